@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCE := platform plugins flows dashboards
+
+.PHONY: demo test lint install constraints
+
+demo: install
+	$(BIN)/cavvy run examples/quickstart.yaml
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy $(SOURCE)
+	$(BIN)/lint-imports
+
+install: .venv/installed
+
+# pip installs torch because it honours a machine's own choice of build (CPU or CUDA). uv installs
+# the rest because it is much faster; without --compile-bytecode every import is twice as slow.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt torch uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# Pin what is installed now.
+constraints:
+	$(BIN)/uv pip freeze --python $(BIN)/python --exclude-editable | sed 's/+cpu$$//' > constraints.txt

@@ -1,0 +1,42 @@
+"""The errors that Cavvy reports without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CavvyError(Exception):
+    """Something went wrong, and the message says what to do about it."""
+
+
+class InputError(CavvyError, ValueError):
+    """The request was refused before it changed anything. The command line exits with 2.
+
+    `key` is the dotted path of the argument at fault, such as `env` or `settings.gamma`.
+    """
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class RunError(CavvyError):
+    """A run began and could not finish. The command line exits with 1."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, which wrote a checkpoint first."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error: the nearest known name, or else a short list of them."""
+    by_lower = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    if nearest:
+        return f" Did you mean '{by_lower[nearest[0]]}'?"
+    if 0 < len(by_lower) <= 15:
+        return f" Choose from: {', '.join(sorted(by_lower.values()))}."
+    return ""

@@ -1,0 +1,84 @@
+"""A multilayer perceptron for each member."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from cavvy.stacked.members import Members
+
+Activation = Literal["tanh", "relu", "elu", "leaky_relu"]
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "elu": nn.functional.elu,
+    "leaky_relu": nn.functional.leaky_relu,
+}
+
+
+class MLP(nn.Module):
+    """Maps `[member, ..., sizes[0]]` to `[member, ..., sizes[-1]]`. Two sizes make one layer.
+
+    With `gains`, one for each output, weights start orthogonal: hidden layers with gain sqrt(2),
+    and each run of outputs that share a gain as a head of its own. Without, they start as
+    `torch.nn.Linear`'s do. The last layer is linear unless `activate_output` is set.
+
+    All layers share one parameter, `weights[member, :]`: each layer's `[output, input]` matrix,
+    then its bias. So an optimiser, a target network and autograd handle one tensor, not many.
+    """
+
+    def __init__(
+        self,
+        members: Members,
+        sizes: Sequence[int],
+        activation: Activation = "relu",
+        *,
+        gains: Sequence[float] | None = None,
+        activate_output: bool = False,
+    ) -> None:
+        super().__init__()
+        self.sizes = tuple(sizes)
+        self.activation = activation
+        self.activate_output = activate_output
+        rows = [_initial_weights(self.sizes, gains) for _ in members.each("weights")]
+        self.weights = nn.Parameter(torch.stack(rows))
+
+    def layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Views of each layer's matrix `[member, output, input]` and bias `[member, output]`."""
+        shapes = list(itertools.pairwise(self.sizes))
+        pieces = self.weights.split([n for i, o in shapes for n in (o * i, o)], dim=1)
+        return [
+            (matrix.unflatten(1, (outputs, inputs)), bias)
+            for (inputs, outputs), matrix, bias in zip(
+                shapes, pieces[::2], pieces[1::2], strict=True
+            )
+        ]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.reference(inputs)
+
+    def reference(self, inputs: Tensor) -> Tensor:
+        """The forward pass in plain torch, which a fused kernel must agree with."""
+        values = inputs.reshape(len(inputs), -1, self.sizes[0])
+        for depth, (matrix, bias) in enumerate(self.layers(), start=2):
+            values = torch.baddbmm(bias.unsqueeze(1), values, matrix.mT)
+            if depth < len(self.sizes) or self.activate_output:
+                values = ACTIVATIONS[self.activation](values)
+        return values.view(*inputs.shape[:-1], self.sizes[-1])
+
+
+def _initial_weights(sizes: tuple[int, ...], gains: Sequence[float] | None) -> Tensor:
+    pieces = []
+    for depth, (inputs, outputs) in enumerate(itertools.pairwise(sizes), start=2):
+        if gains is None:
+            bound = 1 / math.sqrt(inputs)
+            pieces.append(torch.empty(outputs * (inputs + 1)).uniform_(-bound, bound))
+            continue
+        for gain, head in itertools.groupby(gains if depth == len(sizes) else [2**0.5] * outputs):
+            matrix = nn.init.orthogonal_(torch.empty(len(list(head)), inputs), gain)
+            pieces.append(matrix.flatten())
+        pieces.append(torch.zeros(outputs))
+    return torch.cat(pieces)

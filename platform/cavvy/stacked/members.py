@@ -1,0 +1,115 @@
+"""The members of a cohort, and each one's random streams."""
+
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_BLOCK = 16_384
+
+
+class _Stream:
+    """Noise for one purpose, drawn a block at a time because a call per member is slow."""
+
+    def __init__(self, members: "Members", name: str) -> None:
+        self._members = members
+        self._name = name
+        self.seek(number=0, size=0, used=0)
+
+    def seek(self, number: int, size: int, used: int) -> None:
+        self.number, self.size, self.used = number, size, used
+        block = np.empty((len(self._members), size), np.float32)
+        for row, seed in zip(block, self._members.seeds, strict=True):
+            generator = np.random.default_rng([seed, zlib.crc32(self._name.encode()), number])
+            draw = generator.standard_normal if self._name.endswith("normal") else generator.random
+            draw(dtype=np.float32, out=row)
+        if self._name.endswith("gumbel"):
+            block = -np.log(-np.log(block.clip(min=1e-20)))
+        self._block = torch.from_numpy(block).to(self._members.device)
+
+    def take(self, shape: Sequence[int]) -> Tensor:
+        count = math.prod(shape)
+        if self.used + count > self.size:
+            self.seek(self.number + 1, max(_BLOCK, count), used=0)
+        self.used += count
+        return self._block[:, self.used - count : self.used].view(len(self._members), *shape)
+
+
+class Members:
+    """The seeds that are stacked together, and the device that they live on.
+
+    Every draw returns `[member, *shape]`. A member's row depends on its seed, the purpose and the
+    draws made so far for that purpose, and never on who else is stacked. To keep that true, do
+    not let the number of draws depend on the data.
+    """
+
+    def __init__(self, seeds: Sequence[int], device: torch.device | str = "cpu") -> None:
+        self.seeds = tuple(seeds)
+        self.device = torch.device(device)
+        self.capturable = self.device.type == "cuda"
+        """Whether an update may be recorded as a CUDA graph. Code that cannot be sets it False."""
+        self._streams: dict[str, _Stream] = {}
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # A copy of a network still belongs to the same members.
+
+    def uniform(self, purpose: str, *shape: int) -> Tensor:
+        """Uniform noise in [0, 1)."""
+        return self._stream(f"{purpose}/uniform").take(shape)
+
+    def normal(self, purpose: str, *shape: int) -> Tensor:
+        """Standard normal noise."""
+        return self._stream(f"{purpose}/normal").take(shape)
+
+    def gumbel(self, purpose: str, *shape: int) -> Tensor:
+        """Standard Gumbel noise: the argmax of logits plus this is a sample from their softmax."""
+        return self._stream(f"{purpose}/gumbel").take(shape)
+
+    def integers(self, purpose: str, below: int, *shape: int) -> Tensor:
+        """Integers in [0, below). Two draws make each, since a float32 has only 24 bits."""
+        coarse, fine = self.uniform(purpose, 2, *shape).double().unbind(1)
+        return ((coarse + fine * 2.0**-24) * below).long()
+
+    def permutations(self, purpose: str, count: int, size: int) -> Tensor:
+        """`count` shuffles of `range(size)`."""
+        return self.uniform(purpose, count, size).argsort(dim=-1, stable=True)
+
+    def each(self, purpose: str) -> Iterator[int]:
+        """Yield each member's index, with torch's global generator seeded for that member."""
+        seeds = self.integers(purpose, 2**32, 1)[:, 0].tolist()
+        with self._own_generator():
+            for member, seed in enumerate(seeds):
+                torch.default_generator.manual_seed(seed)
+                if self.device.type == "cuda":
+                    torch.cuda.default_generators[self.device.index or 0].manual_seed(seed)
+                yield member
+
+    def state(self) -> dict[str, Tensor]:
+        """Where each stream stands, repeated for each member."""
+        return {
+            name: torch.tensor([[stream.number, stream.size, stream.used]]).repeat(len(self), 1)
+            for name, stream in self._streams.items()
+        }
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._streams.clear()
+        for name, position in state.items():
+            self._stream(name).seek(*position[0].tolist())
+
+    def _stream(self, name: str) -> _Stream:
+        if name not in self._streams:
+            self._streams[name] = _Stream(self, name)
+        return self._streams[name]
+
+    @contextmanager
+    def _own_generator(self) -> Iterator[None]:
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            yield

@@ -1,0 +1,117 @@
+"""Optimisers that clip, step and stop each member on its own."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from cavvy.stacked.state import TrainingOnly
+
+
+class Optimizer(TrainingOnly):
+    """Holds moments and step counts with members first. Subclasses supply the rule."""
+
+    steps: Tensor
+
+    def __init__(self, parameters: Iterable[Tensor], moments: Sequence[str]) -> None:
+        super().__init__()
+        self._weights = [parameter for parameter in parameters if parameter.requires_grad]
+        self._names = moments
+        self._gradients: list[Tensor] = []
+        self.register_buffer("steps", torch.zeros(len(self._weights[0]), dtype=torch.int64))
+        for index, weight in enumerate(self._weights):
+            for name in moments:
+                self.register_buffer(f"{name}_{index}", torch.zeros_like(weight))
+
+    def backward(self, loss: Tensor) -> None:
+        """Add the gradient of each member's loss to what the next `step` will apply.
+
+        Only this optimiser's parameters get a gradient, and none is left in `.grad`.
+        """
+        found = torch.autograd.grad(loss.sum(), self._weights, materialize_grads=True)
+        if self._gradients:
+            self._gradients = [a + b for a, b in zip(self._gradients, found, strict=True)]
+        else:
+            self._gradients = list(found)
+
+    @torch.no_grad()
+    def step(
+        self,
+        learning_rate: Tensor,
+        max_grad_norm: Tensor | None = None,
+        active: Tensor | None = None,
+    ) -> None:
+        """Apply and clear the gradients. Each argument holds one value for each member.
+
+        A member that is not `active` keeps its weights, moments and step count.
+        """
+        gradients, self._gradients = self._gradients, []
+        self._reference_step(gradients, learning_rate, max_grad_norm, active)
+
+    def _reference_step(
+        self,
+        gradients: list[Tensor],
+        learning_rate: Tensor,
+        max_grad_norm: Tensor | None,
+        active: Tensor | None,
+    ) -> None:
+        members = len(self.steps)
+        self.steps += 1 if active is None else active.view(members)
+        if max_grad_norm is not None:
+            norms = torch.stack([g.reshape(members, -1).norm(dim=1) for g in gradients], dim=1)
+            scale = (max_grad_norm.view(members) / (norms.norm(dim=1) + 1e-6)).clamp(max=1)
+            gradients = [g * _spread(scale, g) for g in gradients]
+        for index, (weight, gradient) in enumerate(zip(self._weights, gradients, strict=True)):
+            moments = self._moments(index)
+            direction, new_moments = self._rule(gradient, moments)
+            moved = weight - _spread(learning_rate, weight) * direction
+            for old, new in zip([weight, *moments], [moved, *new_moments], strict=True):
+                # Selected, not multiplied: an inactive member's gradient may be NaN.
+                old.copy_(new if active is None else new.where(_spread(active, new), old))
+
+    def _moments(self, index: int) -> list[Tensor]:
+        return [getattr(self, f"{name}_{index}") for name in self._names]
+
+    def _rule(self, gradient: Tensor, moments: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The direction to move against, and the new moments."""
+        raise NotImplementedError
+
+
+class Adam(Optimizer):
+    """Adam, as `torch.optim.Adam` computes it."""
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        eps: float = 1e-8,
+        betas: tuple[float, float] = (0.9, 0.999),
+    ) -> None:
+        super().__init__(parameters, ("mean", "square"))
+        self.eps = eps
+        self.betas = betas
+
+    def _rule(self, gradient: Tensor, moments: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        mean = moments[0].lerp(gradient, 1 - self.betas[0])
+        square = moments[1].lerp(gradient.square(), 1 - self.betas[1])
+        steps = _spread(self.steps, gradient).double()
+        mean_bias, square_bias = ((1 - beta**steps).float() for beta in self.betas)
+        return mean / mean_bias / ((square / square_bias).sqrt() + self.eps), [mean, square]
+
+
+class RMSprop(Optimizer):
+    """RMSprop, as `torch.optim.RMSprop` computes it."""
+
+    def __init__(
+        self, parameters: Iterable[Tensor], eps: float = 1e-8, alpha: float = 0.99
+    ) -> None:
+        super().__init__(parameters, ("square",))
+        self.eps = eps
+        self.alpha = alpha
+
+    def _rule(self, gradient: Tensor, moments: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        square = moments[0].lerp(gradient.square(), 1 - self.alpha)
+        return gradient / (square.sqrt() + self.eps), [square]
+
+
+def _spread(values: Tensor, like: Tensor) -> Tensor:
+    return values.view(-1, *[1] * (like.dim() - 1))

@@ -1,0 +1,43 @@
+"""Apply one function to every tensor in nested tuples, dicts and dataclasses."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+Tree = TypeVar("Tree")
+
+
+def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """`tree` with `function` applied to each tensor and to its partners in `others`."""
+    result: Any = tree
+    if isinstance(tree, Tensor):
+        result = function(tree, *others)
+    elif isinstance(tree, dict):
+        partners: Any = others
+        result = {
+            key: tree_map(function, value, *[other[key] for other in partners])
+            for key, value in tree.items()
+        }
+    elif isinstance(tree, tuple | list):
+        result = type(tree)(tree_map(function, *row) for row in zip(tree, *others, strict=True))  # type: ignore[call-overload]
+    elif dataclasses.is_dataclass(tree):
+        result = type(tree)(**tree_map(function, vars(tree), *map(vars, others)))
+    return result  # type: ignore[no-any-return]
+
+
+def pick(tree: Tree, index: Tensor) -> Tree:
+    """Each member's own rows: tensors `[member, row, ...]` become `[*index.shape, ...]`."""
+    members = torch.arange(len(index), device=index.device).view(-1, *[1] * (index.dim() - 1))
+    flat_index: dict[int, Tensor] = {}
+
+    def rows(tensor: Tensor) -> Tensor:
+        count = tensor.shape[1]
+        if count not in flat_index:
+            flat_index[count] = (index + members * count).flatten()
+        chosen = tensor.flatten(0, 1).index_select(0, flat_index[count])
+        return chosen.view(*index.shape, *tensor.shape[2:])
+
+    return tree_map(rows, tree)
