@@ -1,1 +1,34 @@
-"""Cavvy."""
+"""Cavvy: reinforcement-learning experiments in which every run is a population."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from cavvy.errors import CavvyError, InputError, Interrupted, RunError
+
+if TYPE_CHECKING:
+    from cavvy.jobs import evaluate, load, resume, train
+    from cavvy.registry.hooks import Plugin, Point, RunInfo, hookimpl
+
+__all__ = [
+    "CavvyError",
+    "InputError",
+    "Interrupted",
+    "Plugin",
+    "Point",
+    "RunError",
+    "RunInfo",
+    "evaluate",
+    "hookimpl",
+    "load",
+    "resume",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'cavvy' has no attribute '{name}'")
+    is_hook = name in ("Plugin", "Point", "RunInfo", "hookimpl")
+    return getattr(
+        importlib.import_module("cavvy.registry.hooks" if is_hook else "cavvy.jobs"), name
+    )

@@ -1,0 +1,68 @@
+"""Agents: networks, a loss and an update. An agent never steps an environment."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from torch import Tensor
+
+from cavvy.contracts.component import Component
+from cavvy.contracts.settings import Settings, part, per_member, structural
+from cavvy.contracts.steps import Situation
+from cavvy.spaces import Distribution
+
+
+class AgentSettings(Settings):
+    """The settings that the engine honours for every agent.
+
+    An agent that learns adds a part named `buffer`, and one that can learn from actions other
+    than its own adds a part named `explorer`.
+    """
+
+    n_envs: int = structural(1, "Environments that each member steps side by side.", ge=1)
+    gamma: float = per_member(0.99, "The discount. Lower values look less far ahead.", ge=0, le=1)
+    normalize_observations: bool = structural(
+        False, "Standardise Box observations, pixels apart, by their running mean and deviation."
+    )
+    scale_rewards: Literal["deviation", "max"] | None = structural(
+        None,
+        "Divide rewards by the running deviation of the discounted return, or by the largest "
+        "absolute reward so far.",
+    )
+    frame_stack: int = structural(1, "Show the policy this many latest observations.", ge=1)
+    max_episode_steps: int | None = structural(None, "Truncate episodes at this length.", ge=1)
+    reward: str | None = part("reward", None, "A reward source to learn from.")
+
+
+@dataclass
+class Decision:
+    """An action `[member, 1, environment, size]`, and what an explorer may want to know."""
+
+    action: Tensor
+    memory: Tensor | None = None
+    """Every recurrent network's new memory, joined in the order in which they were built."""
+    distribution: Distribution | None = None
+    q_values: Tensor | None = None
+
+
+class Agent(Component):
+    """An algorithm on the member axis. `SoloAgent` is the simpler way to write one."""
+
+    Settings: ClassVar[type[AgentSettings]] = AgentSettings
+
+    @property
+    def steps_per_update(self) -> int:
+        """How many steps each environment takes between calls of `learn`."""
+        return 256
+
+    @property
+    def random_steps(self) -> int:
+        """Until a member has taken this many steps, it trains on uniformly random actions."""
+        return 0
+
+    def act(self, situation: Situation, greedy: bool) -> Decision:
+        """Choose actions: the best if `greedy`, or else a sample. Runs without gradients."""
+        raise NotImplementedError
+
+    def learn(self, buffer: Any) -> dict[str, Tensor]:
+        """Update after a collection, and return metrics with one value for each member."""
+        return {}

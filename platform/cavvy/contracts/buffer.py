@@ -1,0 +1,89 @@
+"""Buffers keep raw steps, and hand them to an agent as it should see them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from torch import Tensor
+
+from cavvy.contracts.component import Component
+from cavvy.contracts.steps import Situation, Steps
+
+Tree = TypeVar("Tree")
+
+
+class Buffer(Component):
+    """Implement `RolloutBuffer` or `ReplayBuffer`. `self.context.view` converts what is read."""
+
+    def add(self, steps: Steps) -> None:
+        """Take in one collection of raw steps."""
+        raise NotImplementedError
+
+    def clear(self) -> None:
+        """Forget every step."""
+        raise NotImplementedError
+
+    def latest_episodes(self, member: int, count: int) -> list[Steps]:
+        """Up to `count` whole episodes, oldest first, raw and with time as their only axis."""
+        raise NotImplementedError
+
+
+class RolloutBuffer(Buffer):
+    """For on-policy agents: only steps that the present policy took."""
+
+    def rollout(self) -> Steps:
+        """The latest collection, `[member, time, environment]`."""
+        raise NotImplementedError
+
+    def epochs(
+        self, data: Tree, valid: Tensor, count: int, batch_size: int, length: int = 1
+    ) -> Iterator[list[tuple[Tree, Tensor]]]:
+        """Shuffle tensors `[member, time, environment, ...]` into minibatches, `count` times.
+
+        A minibatch is `[member, length, sequence, ...]` with its own `valid`. A sequence stays in
+        one environment, and each step appears once in an epoch.
+        """
+        raise NotImplementedError
+
+
+@dataclass(kw_only=True)
+class Batch:
+    """Sequences drawn from replay, `[member, time, batch]`. Without memory, time has length 1."""
+
+    current: Situation
+    action: Tensor
+    valid: Tensor
+    """False for padding and burn-in."""
+    reward: Tensor
+    """The discounted sum of up to n rewards."""
+    discount: Tensor
+    """What the bootstrap is worth: gamma to the power of the steps summed, or 0 on termination."""
+    following: Situation
+    """The situations to bootstrap from. Evaluate all of them, and hand the values to `target`."""
+    ahead: Tensor | None = None
+    """For each step, the time in `following` that it bootstraps from, if not its own."""
+    weight: Tensor | None = None
+    """Importance weights, where sampling is not uniform."""
+    index: Tensor | None = None
+    """Where the buffer keeps each sequence, for `prioritize`."""
+
+    def target(self, following_value: Tensor) -> Tensor:
+        """The n-step target of each step, given the value of each situation in `following`."""
+        if self.ahead is not None:
+            following_value = following_value.gather(1, self.ahead)
+        return self.reward + self.discount * following_value
+
+
+class ReplayBuffer(Buffer):
+    """For off-policy agents: steps from any earlier policy."""
+
+    def __len__(self) -> int:
+        """How many steps each member holds."""
+        raise NotImplementedError
+
+    def sample(self, batch_size: int) -> Batch:
+        """Draw about `batch_size` steps for each member, as sequences if they carry memory."""
+        raise NotImplementedError
+
+    def prioritize(self, batch: Batch, error: Tensor) -> None:
+        """Take note of each step's temporal-difference error."""

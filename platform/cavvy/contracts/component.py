@@ -1,0 +1,117 @@
+"""What agents, explorers, buffers, networks and reward sources have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from torch import Tensor
+
+from cavvy.contracts import settings as base
+from cavvy.contracts.steps import Steps
+from cavvy.spaces import Observation, Spaces
+from cavvy.stacked import Members, Stateful
+
+if TYPE_CHECKING:
+    from cavvy.contracts.network import Network, Outputs
+
+
+class Shared:
+    """Belongs to the cohort, so a deep copy of a network refers to the same one."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self
+
+
+@dataclass
+class Progress(Shared):
+    """How far each member has come, in environment steps."""
+
+    steps: int = 0
+    previous: int = 0
+    """`steps` before the latest collection."""
+    total: int | None = None
+    """None when the budget is in episodes."""
+
+    @property
+    def fraction(self) -> float:
+        return min(1.0, self.steps / self.total) if self.total else 0.0
+
+    def crossed(self, interval: int) -> bool:
+        """Whether the latest collection reached a multiple of `interval`."""
+        return self.steps // interval > self.previous // interval
+
+
+class Values(Shared):
+    """Per-member settings as tensors `[member, 1, 1]`, under their field names.
+
+    The engine changes them in place as schedules move and members are retuned. A setting that is
+    None has no tensor; it is None for every member of a cohort or for none.
+    """
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Tensor: ...
+
+
+class View(Protocol):
+    """Turns what was stored into what a learner sees, with each member's present normalisers."""
+
+    @property
+    def rewrites_rewards(self) -> bool:
+        """Whether a reward source is in use, so that `reward` needs the whole record."""
+
+    def observation(self, raw: Observation) -> Observation:
+        """Encoded and normalised. Shapes start with `[member, time, batch]`."""
+
+    def reward(self, steps: Steps) -> Tensor:
+        """The reward source's reward for raw one-step records, scaled."""
+
+    def scale(self, reward: Tensor) -> Tensor:
+        """The scaling alone, for when no reward source is in use."""
+
+    def steps(self, steps: Steps) -> Steps:
+        """A raw record with its observations and rewards converted."""
+
+
+@dataclass(frozen=True)
+class Context(Shared):
+    """What the engine hands to each part of a learner."""
+
+    members: Members
+    spaces: Spaces
+    progress: Progress
+    settings: Any
+    """This part's settings. Read only structural fields here, and the others from `values`."""
+    values: Values
+    member_settings: list[Any]
+    """This part's settings for each member, kept current."""
+    n_envs: int
+    gamma: Tensor
+    view: View
+    network: Callable[[str, "Outputs"], "Network"]
+    """Builds the network that a setting names: `context.network("critic", Outputs(1))`."""
+
+
+class Component(Stateful):
+    """A part of a learner. It is built on the CPU and then moved to the members' device.
+
+    Keep all that changes in parameters and buffers with members first, or override `state` and
+    `restore`. Draw all noise from `self.members`.
+    """
+
+    Settings: ClassVar[type[base.Settings]] = base.Settings
+    settings: Any
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context = context
+        self.members = context.members
+        self.spaces = context.spaces
+        self.progress = context.progress
+        self.settings = context.settings
+        self.values = context.values
+
+    @classmethod
+    def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
+        """Why this cannot work in `spaces`, to follow its name: "needs discrete actions"."""
+        return None

@@ -1,0 +1,19 @@
+"""Explorers change the actions that a learner takes while it trains."""
+
+from torch import Tensor
+
+from cavvy.contracts.agent import Decision
+from cavvy.contracts.component import Component
+from cavvy.contracts.steps import Situation, Steps
+
+
+class Explorer(Component):
+    """An explorer on the member axis. `SoloExplorer` is the simpler way to write one."""
+
+    def explore(self, situation: Situation, decision: Decision) -> Tensor:
+        """The actions to take in place of `decision.action`. They must be legal."""
+        raise NotImplementedError
+
+    def observe(self, steps: Steps) -> dict[str, Tensor]:
+        """Learn from the latest raw steps, and return metrics with one value for each member."""
+        return {}

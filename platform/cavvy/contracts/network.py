@@ -1,0 +1,47 @@
+"""Networks map situations to numbers. The agent says how many it needs."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from cavvy.contracts.component import Component, Context
+from cavvy.contracts.steps import Situation
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What an agent asks of a network."""
+
+    size: int | None
+    """How many linear outputs. None asks for the last hidden layer, however wide it is."""
+    extra: int = 0
+    """The width of a second input, such as a critic's action. It must not affect the memory."""
+    gains: tuple[float, ...] | None = None
+    """Asks for orthogonal initial weights, with this gain for each output."""
+
+
+class Network(Component):
+    """A network on the member axis. An ordinary `torch.nn.Module` can be used in its place."""
+
+    size: int
+    """The width of the output. The constructor sets it."""
+    memory_size: int = 0
+    memory_start: int = 0
+    """Where this network's share of a situation's memory begins. The engine sets it."""
+
+    def __init__(self, context: Context, outputs: Outputs) -> None:
+        super().__init__(context)
+
+    def forward(
+        self, situation: Situation, extra: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The output `[member, time, batch, size]`, and the memory after the last time.
+
+        That memory is `[member, 1, batch, memory_size]`, or None if the network has none.
+        """
+        raise NotImplementedError
+
+    def recall(self, situation: Situation) -> Tensor:
+        """This network's memory before the first time, `[member, batch, memory_size]`."""
+        assert situation.memory is not None
+        return situation.memory[:, 0, :, self.memory_start : self.memory_start + self.memory_size]

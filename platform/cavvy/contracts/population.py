@@ -1,0 +1,73 @@
+"""The population: every member of a run, driven as one. Jobs are short loops over it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from cavvy.registry.hooks import Point
+
+
+@dataclass
+class Member:
+    """One learner's standing: `running`, `completed` or `failed`, and why it stopped early."""
+
+    index: int
+    seed: int
+    settings: dict[str, Any]
+    status: str = "running"
+    reason: str | None = None
+    steps: int = 0
+    episodes: int = 0
+
+
+@dataclass
+class Score:
+    """A member's evaluation episodes, in the order in which they were assigned."""
+
+    returns: list[float]
+    lengths: list[int]
+    capped: int = 0
+    """How many episodes were cut off because the environment would not end them."""
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def mean(self) -> float | None:
+        """The mean return, or None if the environment or the policy gave a NaN."""
+        return sum(self.returns) / len(self.returns) if self.returns else None
+
+
+class Population(Protocol):
+    """Members are named by their index, which never changes."""
+
+    members: list[Member]
+
+    def advance(self, steps: int) -> list[Point]:
+        """Train each running member `steps` further, to the end of an update, and return metrics.
+
+        `advance(a); advance(b)` equals `advance(a + b)`.
+        """
+
+    def evaluate(
+        self, episodes: int, *, held_out: bool = False, members: Sequence[int] | None = None
+    ) -> dict[int, Score]:
+        """Play greedy episodes without touching training.
+
+        Choose among members by the default episodes, which are the same for all of them. Report
+        the `held_out` ones.
+        """
+
+    def copy(self, source: int, target: int) -> None:
+        """Give `target` the learner state of `source`.
+
+        It keeps its own settings, buffer, environments and random streams.
+        """
+
+    def retune(self, member: int, settings: Mapping[str, Any]) -> None:
+        """Change per-member settings, from the next update on."""
+
+    def reset(self, member: int) -> None:
+        """Put a member's learner state back as it was before training."""
+
+    def retire(self, member: int, reason: str) -> None:
+        """Stop training a member and free its compute. It can still be evaluated."""

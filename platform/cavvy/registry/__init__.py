@@ -1,0 +1,1 @@
+"""Plugin hooks, discovery, and the resolution of names and settings."""

@@ -1,0 +1,97 @@
+"""The hooks that a plugin can implement."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pluggy
+
+hookimpl = pluggy.HookimplMarker("cavvy")
+hookspec = pluggy.HookspecMarker("cavvy")
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """A name for a class. Give the class as `"module:Class"` and it is imported only when used.
+
+    `requires` names an optional module that it needs, and `install` the package that brings it.
+    """
+
+    name: str
+    target: str | type
+    requires: str | None = None
+    install: str | None = None
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """A run, as lifecycle hooks see it. `workspace` is the workspace's folder."""
+
+    id: str
+    name: str
+    workspace: Path
+    settings: dict[str, Any]
+    steps: int
+    """Where the run starts. Above 0 it is resumed, and may repeat metrics past this step."""
+
+
+class Point(NamedTuple):
+    """One value of one member's metric."""
+
+    member: int
+    step: int
+    name: str
+    value: float
+
+
+class Hooks:
+    """Registration hooks return `Plugin`s. Lifecycle hooks are called in the driving process."""
+
+    @hookspec
+    def cavvy_agents(self) -> Any:
+        """Subclasses of `Agent` or `SoloAgent`."""
+
+    @hookspec
+    def cavvy_explorers(self) -> Any:
+        """Subclasses of `Explorer` or `SoloExplorer`."""
+
+    @hookspec
+    def cavvy_buffers(self) -> Any:
+        """Subclasses of `RolloutBuffer` or `ReplayBuffer`."""
+
+    @hookspec
+    def cavvy_networks(self) -> Any:
+        """Subclasses of `Network`, or ordinary `torch.nn.Module`s."""
+
+    @hookspec
+    def cavvy_rewards(self) -> Any:
+        """Subclasses of `RewardSource`."""
+
+    @hookspec
+    def cavvy_connectors(self) -> Any:
+        """Subclasses of `Connector`, each named by its prefix."""
+
+    @hookspec
+    def cavvy_metrics(self) -> Any:
+        """Subclasses of `MetricProcessor`."""
+
+    @hookspec
+    def cavvy_trackers(self) -> Any:
+        """Classes with lifecycle hooks, which are called only for runs that `--track` them."""
+
+    @hookspec
+    def cavvy_run_started(self, run: RunInfo) -> None:
+        """Training starts or resumes."""
+
+    @hookspec
+    def cavvy_metrics_logged(self, run: RunInfo, points: Sequence[Point]) -> None:
+        """Metrics were stored."""
+
+    @hookspec
+    def cavvy_checkpoint_saved(self, run: RunInfo, step: int) -> None:
+        """A checkpoint was written."""
+
+    @hookspec
+    def cavvy_run_ended(self, run: RunInfo, status: str) -> None:
+        """Training ended as `completed`, `failed` or `interrupted`."""

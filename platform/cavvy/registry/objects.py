@@ -1,0 +1,169 @@
+"""Text that names a Python object, so that a spec can be stored and sent to another process.
+
+`package.module:Name` and `folder/file.py:Name` work in any process. An object that cannot be
+imported, such as a class in a notebook, gets a `python:` name that only its own process knows.
+"""
+
+import functools
+import hashlib
+import importlib
+import re
+import secrets
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from cavvy.errors import InputError, suggest
+
+LIVE = "python:"
+_FILE_MODULE = "_cavvy_file_"
+_live: dict[str, Any] = {}
+_files: dict[Path, tuple[bytes, ModuleType]] = {}
+
+
+def name_object(value: Any) -> str:
+    """The reference for an object. A reference stays as it is, but with an absolute path."""
+    if isinstance(value, Path):
+        value = str(value)
+    if isinstance(value, str):
+        path = file_of(value)
+        return value if path is None else str(path) + value[value.rindex(".py") + 3 :]
+    module = sys.modules.get(getattr(value, "__module__", None) or "__main__")
+    name = getattr(value, "__qualname__", None) or type(value).__qualname__
+    if module and module.__name__ != "__main__" and _find(module, name) is value:
+        is_file = module.__name__.startswith(_FILE_MODULE)
+        return f"{module.__file__ if is_file else module.__name__}:{name}"
+    for reference, known in _live.items():
+        if known is value:
+            return reference
+    reference = f"{LIVE}{_short_name(value)}#{secrets.token_hex(4)}"
+    _live[reference] = value
+    return reference
+
+
+def display_name(reference: str) -> str:
+    """A reference as it should appear in a table."""
+    if reference.startswith(LIVE):
+        return reference.removeprefix(LIVE).partition("#")[0]
+    return Path(reference).name if file_of(reference) else reference
+
+
+def load_object(reference: str) -> Any:
+    """The object that a reference names."""
+    if reference.startswith(LIVE):
+        if reference not in _live:
+            raise InputError(
+                f"'{display_name(reference)}' was defined in a script or notebook, so Cavvy cannot "
+                "import it. Pass it again from Python: an environment as env=..., and anything "
+                "else in plugins=[...]."
+            )
+        return _live[reference]
+    source, _, name = reference.rpartition(":")
+    if not source or not name:
+        raise InputError(f"'{reference}' should look like file.py:Name or package.module:Name.")
+    module = load_module(source)
+    found = _find(module, name)
+    if found is None:
+        public = [key for key in vars(module) if not key.startswith("_")]
+        raise InputError(f"{source} has no '{name}'.{suggest(name, public)}")
+    return found
+
+
+def load_module(source: str) -> ModuleType:
+    """A module by name, from the working folder too, or a file, run again only if it changed."""
+    try:
+        path = file_of(source)
+        if path is not None:
+            return _load_file(path)
+        search_in(Path.cwd())
+        return importlib.import_module(source)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Could not import {source}: {type(error).__name__}: {error}") from error
+
+
+def search_in(folder: Path) -> None:
+    """Let imports fall back on a folder."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def file_of(reference: str) -> Path | None:
+    """The file in `file.py` or `file.py:Name`."""
+    found = re.fullmatch(r"(.+\.py)(:[^/]+)?", reference)
+    return Path(found[1]).expanduser().resolve() if found else None
+
+
+def strings_in(data: Any) -> list[str]:
+    """Every string among the values of nested plain data."""
+    if isinstance(data, dict):
+        data = list(data.values())
+    if isinstance(data, list | tuple):
+        return [text for item in data for text in strings_in(item)]
+    return [data] if isinstance(data, str) else []
+
+
+def rebind(references: Iterable[str], values: Iterable[Any]) -> None:
+    """Let objects stand in for the stored `python:` references that have their names."""
+    by_name = {_short_name(value): value for value in values}
+    for reference in references:
+        if reference.startswith(LIVE) and display_name(reference) in by_name:
+            _live[reference] = by_name[display_name(reference)]
+
+
+@dataclass(frozen=True)
+class Luggage:
+    """What a worker needs before it can load the objects that some plain data names."""
+
+    path: list[str]
+    files: list[Path]
+    live: bytes
+
+    @classmethod
+    def pack(cls, data: Any) -> "Luggage":
+        wanted = {text: _live[text] for text in strings_in(data) if text in _live}
+        try:
+            live = cloudpickle.dumps(wanted)
+        except Exception as error:
+            names = ", ".join(map(display_name, wanted))
+            raise InputError(
+                f"Could not send {names} to a worker process: {error}. Use workers=1 to train in "
+                "this process."
+            ) from error
+        files = [path for path, (_, module) in _files.items() if module.__name__.encode() in live]
+        return cls(list(sys.path), files, live)
+
+    def unpack(self) -> None:
+        sys.path[:] = self.path
+        for path in self.files:
+            _load_file(path)
+        _live.update(cloudpickle.loads(self.live))
+
+
+def _load_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        siblings = [file.name for file in path.parent.glob("*.py")]
+        raise InputError(f"There is no file {path}.{suggest(path.name, siblings)}")
+    source = path.read_bytes()
+    if path not in _files or _files[path][0] != source:
+        name = _FILE_MODULE + hashlib.sha256(bytes(path)).hexdigest()[:12]
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        search_in(path.parent)
+        exec(compile(source, path, "exec"), vars(module))
+        _files[path] = (source, module)
+    return _files[path][1]
+
+
+def _find(module: ModuleType, name: str) -> Any:
+    return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+
+
+def _short_name(value: Any) -> str:
+    return str(getattr(value, "__name__", None) or type(value).__name__)

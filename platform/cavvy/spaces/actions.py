@@ -1,0 +1,124 @@
+"""Actions as tensors `[..., size]`: floats in a Box's own units, or else indices from zero."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cavvy.errors import InputError
+from cavvy.spaces.distributions import Categorical
+from cavvy.stacked import Members
+
+
+class Actions:
+    """An action space, flattened to `size` numbers.
+
+    A discrete space has `choices[i]` options for number `i`. Its mask is a boolean vector with an
+    entry for each option of each number in turn. `logits` is how many outputs a policy needs.
+    """
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+        self.choices: tuple[int, ...] = ()
+        self._start: Any = 0
+        if isinstance(space, spaces.Discrete):
+            self.choices, self._start = (int(space.n),), int(space.start)
+        elif isinstance(space, spaces.MultiDiscrete):
+            self.choices, self._start = tuple(space.nvec.ravel().tolist()), space.start.ravel()
+        elif isinstance(space, spaces.MultiBinary):
+            self.choices = (2,) * int(np.prod(space.shape))
+        elif not isinstance(space, spaces.Box):
+            raise InputError(
+                f"Cavvy cannot act in a {type(space).__name__} space. Use a wrapper to turn the "
+                "actions into Box, Discrete, MultiDiscrete or MultiBinary.",
+                "env",
+            )
+        self.is_continuous = isinstance(space, spaces.Box)
+        self.is_bounded = not isinstance(space, spaces.Box) or bool(
+            (np.abs([space.low, space.high]) < 1e30).all()
+        )
+        self.size = int(np.prod(space.shape or ()))
+        self.dtype = torch.float32 if self.is_continuous else torch.int64
+        one_each = self.is_continuous or isinstance(space, spaces.MultiBinary)
+        self.logits = self.size if one_each else sum(self.choices)
+        self._tables: dict[torch.device, tuple[Tensor, Tensor]] = {}
+
+    def to_env(self, actions: NDArray[Any]) -> Any:
+        """`[count, size]` as a sequence of actions for `env.step`, clipped to a Box's bounds."""
+        space = self.space
+        if isinstance(space, spaces.Discrete):
+            return (actions[:, 0] + self._start).tolist()
+        shape = (len(actions), *(space.shape or ()))
+        if not isinstance(space, spaces.Box):
+            return (actions + self._start).astype(space.dtype).reshape(shape)
+        if np.dtype(space.dtype).kind != "f":
+            actions = actions.round()
+        return actions.reshape(shape).clip(space.low, space.high).astype(space.dtype)
+
+    def from_env(self, actions: Any) -> NDArray[Any]:
+        """The inverse of `to_env`. Raises ValueError for an action that the space lacks."""
+        flat = np.asarray(actions).reshape(len(actions), self.size)
+        if self.is_continuous:
+            return flat.astype(np.float32)
+        indices = (flat - self._start).astype(np.int64)
+        wrong = (indices != flat - self._start) | (indices < 0) | (indices >= self.choices)
+        if wrong.any():
+            raise ValueError(f"{actions[wrong.any(1).argmax()]} is not an action in {self.space}")
+        return np.asarray(indices)
+
+    def from_unit(self, unit: Tensor) -> Tensor:
+        """Map [-1, 1] onto a bounded Box."""
+        centre, radius = self._table(unit.device)
+        return centre + unit * radius
+
+    def to_unit(self, action: Tensor) -> Tensor:
+        """Map a bounded Box onto [-1, 1]."""
+        centre, radius = self._table(action.device)
+        return (action - centre) / radius.clamp(min=1e-30)
+
+    def categorical(self, logits: Tensor, mask: Tensor | None = None) -> Categorical:
+        """The distribution over a discrete space that a network's `[..., logits]` stand for."""
+        if isinstance(self.space, spaces.MultiBinary):
+            logits = torch.stack([torch.zeros_like(logits), logits], dim=-1).flatten(-2)
+        if len(set(self.choices)) == 1:
+            legal = None if mask is None else mask.unflatten(-1, (self.size, -1))
+            return Categorical(logits.unflatten(-1, (self.size, -1)), legal)
+        index, exists = self._table(logits.device)
+        return Categorical(
+            logits[..., index], exists if mask is None else mask[..., index] & exists
+        )
+
+    def noise(self, members: Members, purpose: str, *batch: int) -> Tensor:
+        """What a distribution over these actions needs for `[member, *batch]` samples."""
+        if self.is_continuous:
+            return members.normal(purpose, *batch, self.size)
+        return members.gumbel(purpose, *batch, self.size, max(self.choices))
+
+    def random(
+        self, members: Members, purpose: str, *batch: int, mask: Tensor | None = None
+    ) -> Tensor:
+        """Uniformly random legal actions, or standard normal ones in a Box without bounds."""
+        if self.is_continuous and self.is_bounded:
+            return self.from_unit(members.uniform(purpose, *batch, self.size) * 2 - 1)
+        noise = self.noise(members, purpose, *batch)
+        if self.is_continuous:
+            return noise
+        logits = noise.new_zeros(len(members), *batch, self.logits)
+        return self.categorical(logits, mask).sample(noise)
+
+    def _table(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """A Box's centre and radius, or where each option's logit is and whether it exists."""
+        if device not in self._tables:
+            if isinstance(self.space, spaces.Box):
+                low, high = np.array([self.space.low.ravel(), self.space.high.ravel()], float)
+                pair = [(x / 2).astype(np.float32) for x in (high + low, high - low)]
+            else:
+                counts, option = np.array(self.choices)[:, None], np.arange(max(self.choices))
+                offsets = counts.cumsum(axis=0) - counts
+                pair = [offsets + option.clip(max=counts - 1), option < counts]
+            first, second = (torch.as_tensor(array, device=device) for array in pair)
+            self._tables[device] = (first, second)
+        return self._tables[device]
