@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from cavvy.stacked.kernels.perceptron import fused_mlp
 from cavvy.stacked.members import Members
 
 Activation = Literal["tanh", "relu", "elu", "leaky_relu"]
@@ -48,8 +49,19 @@ class MLP(nn.Module):
 
     def layers(self) -> list[tuple[Tensor, Tensor]]:
         """Views of each layer's matrix `[member, output, input]` and bias `[member, output]`."""
+        return self._split(self.weights)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        shape = self.sizes, self.activation, self.activate_output
+        return fused_mlp(inputs, self.weights, *shape, self._reference)
+
+    def reference(self, inputs: Tensor) -> Tensor:
+        """The forward pass in plain torch, which a fused kernel must agree with."""
+        return self._reference(inputs, self.weights)
+
+    def _split(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         shapes = list(itertools.pairwise(self.sizes))
-        pieces = self.weights.split([n for i, o in shapes for n in (o * i, o)], dim=1)
+        pieces = weights.split([n for i, o in shapes for n in (o * i, o)], dim=1)
         return [
             (matrix.unflatten(1, (outputs, inputs)), bias)
             for (inputs, outputs), matrix, bias in zip(
@@ -57,13 +69,9 @@ class MLP(nn.Module):
             )
         ]
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.reference(inputs)
-
-    def reference(self, inputs: Tensor) -> Tensor:
-        """The forward pass in plain torch, which a fused kernel must agree with."""
+    def _reference(self, inputs: Tensor, weights: Tensor) -> Tensor:
         values = inputs.reshape(len(inputs), -1, self.sizes[0])
-        for depth, (matrix, bias) in enumerate(self.layers(), start=2):
+        for depth, (matrix, bias) in enumerate(self._split(weights), start=2):
             values = torch.baddbmm(bias.unsqueeze(1), values, matrix.mT)
             if depth < len(self.sizes) or self.activate_output:
                 values = ACTIVATIONS[self.activation](values)

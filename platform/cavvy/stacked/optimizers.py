@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+from cavvy.stacked.kernels.perceptron import only_gradients_of
+from cavvy.stacked.kernels.updates import Rule, fused_step
 from cavvy.stacked.state import TrainingOnly
 
 
@@ -28,13 +30,13 @@ class Optimizer(TrainingOnly):
 
         Only this optimiser's parameters get a gradient, and none is left in `.grad`.
         """
-        found = torch.autograd.grad(loss.sum(), self._weights, materialize_grads=True)
+        with only_gradients_of(self._weights):
+            found = torch.autograd.grad(loss.sum(), self._weights, materialize_grads=True)
         if self._gradients:
             self._gradients = [a + b for a, b in zip(self._gradients, found, strict=True)]
         else:
             self._gradients = list(found)
 
-    @torch.no_grad()
     def step(
         self,
         learning_rate: Tensor,
@@ -45,9 +47,16 @@ class Optimizer(TrainingOnly):
 
         A member that is not `active` keeps its weights, moments and step count.
         """
+        if not self._gradients:
+            raise RuntimeError("There is no gradient to apply. Call backward(loss) before step().")
         gradients, self._gradients = self._gradients, []
-        self._reference_step(gradients, learning_rate, max_grad_norm, active)
+        settings = learning_rate, max_grad_norm, active
+        states = [[weight, *self._moments(index)] for index, weight in enumerate(self._weights)]
+        rule = self._fused_rule()
+        if rule is None or not fused_step(rule, gradients, states, self.steps, *settings):
+            self._reference_step(gradients, *settings)
 
+    @torch.no_grad()
     def _reference_step(
         self,
         gradients: list[Tensor],
@@ -76,6 +85,10 @@ class Optimizer(TrainingOnly):
         """The direction to move against, and the new moments."""
         raise NotImplementedError
 
+    def _fused_rule(self) -> Rule | None:
+        """`_rule` as the kernel takes it, or None if the kernel does not know it."""
+        return None
+
 
 class Adam(Optimizer):
     """Adam, as `torch.optim.Adam` computes it."""
@@ -97,6 +110,9 @@ class Adam(Optimizer):
         mean_bias, square_bias = ((1 - beta**steps).float() for beta in self.betas)
         return mean / mean_bias / ((square / square_bias).sqrt() + self.eps), [mean, square]
 
+    def _fused_rule(self) -> Rule | None:
+        return (*self.betas, self.eps) if type(self)._rule is Adam._rule else None
+
 
 class RMSprop(Optimizer):
     """RMSprop, as `torch.optim.RMSprop` computes it."""
@@ -111,6 +127,9 @@ class RMSprop(Optimizer):
     def _rule(self, gradient: Tensor, moments: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         square = moments[0].lerp(gradient.square(), 1 - self.alpha)
         return gradient / (square.sqrt() + self.eps), [square]
+
+    def _fused_rule(self) -> Rule | None:
+        return (None, self.alpha, self.eps) if type(self)._rule is RMSprop._rule else None
 
 
 def _spread(values: Tensor, like: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from cavvy.stacked.kernels.updates import fused_blend
 from cavvy.stacked.members import Members
 
 State = dict[str, Tensor]
@@ -80,7 +81,7 @@ class Target(TrainingOnly, Generic[Network]):
         for target, source in zip(self.network.parameters(), online.parameters(), strict=True):
             if tau is None:
                 target.copy_(source)
-            else:
+            elif not fused_blend(target, source, tau):
                 target.lerp_(source, tau.view(-1, *[1] * (target.dim() - 1)))
         for statistic, current in zip(self.network.buffers(), online.buffers(), strict=True):
             statistic.copy_(current)

@@ -1,0 +1,48 @@
+"""Compile the kernels into one object file that needs neither numba nor Python to run."""
+
+import ctypes
+from typing import Any
+
+import numba
+from llvmlite import binding as llvm
+from numba import types
+
+from cavvy.stacked.kernels.native import SIGNATURES
+from cavvy.stacked.kernels.source import passes, steps
+from cavvy.stacked.kernels.source.vectors import OPTIONS
+
+_KERNELS = passes.forward, passes.backward, steps.step, steps.blend
+_TYPES = {
+    ctypes.c_int64: types.int64,
+    ctypes.c_double: types.float64,
+    ctypes.c_void_p: types.CPointer(types.int64),
+}
+
+
+def object_code(machine: Any) -> bytes:
+    """Machine code for an LLVM target machine, with a symbol for each name in `SIGNATURES`."""
+    module = llvm.parse_assembly("")
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    for kernel in _KERNELS:
+        signature = types.void(*[_TYPES[kind] for kind in SIGNATURES[kernel.__name__]])
+        function = numba.cfunc(signature, **OPTIONS)(kernel)
+        part = llvm.parse_assembly(function.inspect_llvm())
+        part.get_function(function.native_name).name = f"cavvy_{kernel.__name__}"
+        module.link_in(part)
+
+    # Once the rest is private, LLVM sees that nothing raises and drops the calls into Python.
+    for value in [*module.functions, *module.global_variables]:
+        if not value.is_declaration and not value.name.startswith("cavvy_"):
+            value.linkage = "internal"
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+
+    outside = [f.name for f in module.functions if f.is_declaration and f.name[:5] != "llvm."]
+    if outside:
+        raise RuntimeError(
+            f"The fused kernels need {', '.join(outside)}, which cached code cannot call. "
+            "Set CAVVY_KERNELS=0 to run without them."
+        )
+    return bytes(machine.emit_object(module))

@@ -1,0 +1,179 @@
+"""The forward and backward passes of a stacked MLP.
+
+Each member's samples go through all layers a tile at a time, which keeps them in the cache. A tile
+is `[feature, TILE]`, with the inputs' rows first and then each layer's. Vectors run along samples,
+so the weights are used as they lie, and a layer with one output wastes no lanes.
+"""
+
+from typing import Any
+
+from numba import int64
+
+from cavvy.stacked.kernels.perceptron import TANH, TILE
+from cavvy.stacked.kernels.source.matrices import add_product, transpose
+from cavvy.stacked.kernels.source.vectors import (
+    LANES,
+    Floats,
+    Vector,
+    compiled,
+    filled,
+    floats_at,
+    if_less,
+    load,
+    load_up_to,
+    multiply_add,
+    store,
+    store_up_to,
+    total,
+)
+
+
+@compiled
+def _clamp(values: Vector, limit: float) -> Vector:
+    values = if_less(limit, values, limit, values)
+    return if_less(values, -limit, -limit, values)
+
+
+@compiled
+def _tanh(x: Vector) -> Vector:
+    """A rational function fitted to tanh on [-9, 9], beyond which float32 rounds it to 1."""
+    x = _clamp(x, 9.0)
+    square = x * x
+    above = multiply_add(square, 1.34198237e-08, 2.06612639e-05)
+    above = multiply_add(square, above, 0.00349899616)
+    above = multiply_add(square, above, 0.133839803)
+    below = multiply_add(square, 7.8047301e-07, 0.00032910385)
+    below = multiply_add(square, below, 0.0258902067)
+    below = multiply_add(square, below, 0.467173018)
+    return _clamp(x * multiply_add(square, above, 1.0) / multiply_add(square, below, 1.0), 1.0)
+
+
+@compiled
+def _activate(values: Floats, rows: int, samples: int, activation: int) -> None:
+    for row in range(rows):
+        for at in range(row * TILE, row * TILE + samples, LANES):
+            x = load(values + at)
+            store(values + at, _tanh(x) if activation == TANH else if_less(x, 0.0, 0.0, x))
+
+
+@compiled
+def _through_activation(deltas: Floats, values: Floats, rows: int, activation: int) -> None:
+    """Turn gradients of activated `values` into gradients of what was activated."""
+    for at in range(0, rows * TILE, LANES):
+        delta, y = load(deltas + at), load(values + at)
+        if activation == TANH:
+            store(deltas + at, delta - delta * y * y)
+        else:
+            store(deltas + at, if_less(0.0, y, delta, 0.0))
+
+
+@compiled
+def _clear(values: Floats, count: int) -> None:
+    for at in range(0, count, LANES):
+        store_up_to(values + at, filled(0.0), count - at)
+
+
+@compiled
+def _padded(count: int) -> int:
+    return (count + LANES - 1) & -LANES
+
+
+@compiled
+def _read(plan: Any) -> Any:
+    """The fields of `perceptron.Plan.table`."""
+    return plan[0], plan[1], plan[2], plan[3], plan[4], plan[5], floats_at(plan[6])
+
+
+@compiled
+def _sizes(plan: Any, layer: int) -> tuple[int, int]:
+    return plan[7 + layer], plan[8 + layer]
+
+
+def forward(
+    plan: Any, members: int, samples: int, weights: int, inputs: int, outputs: int, kept: int
+) -> None:
+    """Fill `outputs`. Tiles are left in `kept` for the backward pass, unless its address is 0."""
+    layers, activated, activation, parameters, features, _, scratch = _read(plan)
+    first, last = _sizes(plan, 0)[0], _sizes(plan, layers - 1)[1]
+    tiles = (samples + TILE - 1) // TILE
+    for number in range(members * tiles):
+        member, start = number // tiles, number % tiles * TILE
+        count, sample = min(TILE, samples - start), member * samples + start
+        padded = _padded(count)
+        values = floats_at(kept) + number * features * TILE if kept else scratch
+        if count < padded:
+            _clear(values, first * TILE)
+        transpose(values, int64(TILE), floats_at(inputs) + sample * first, first, count, first)
+        matrix = floats_at(weights) + member * parameters
+        for layer in range(layers):
+            columns, rows = _sizes(plan, layer)
+            bias, results = matrix + rows * columns, values + columns * TILE
+            for row in range(rows):
+                for at in range(0, padded, LANES):
+                    store(results + (row * TILE + at), bias[row])
+            left = matrix, columns, int64(1)
+            add_product((results, int64(TILE)), left, (values, int64(TILE)), rows, padded, columns)
+            if layer < activated:
+                _activate(results, rows, padded, activation)
+            matrix, values = bias + rows, results
+        transpose(floats_at(outputs) + sample * last, last, values, int64(TILE), last, count)
+
+
+@compiled
+def _add_layer_gradient(
+    out: Floats, deltas: Floats, values: Floats, flipped: Floats, shape: Any, count: int
+) -> None:
+    columns, rows = shape
+    stride = _padded(columns) | LANES  # An odd number of vectors spreads rows over the cache.
+    transpose(flipped, stride, values, int64(TILE), columns, count)
+    left = deltas, int64(TILE), int64(1)
+    add_product((out, columns), left, (flipped, stride), rows, columns, count)
+    for row in range(rows):
+        sums = filled(0.0)
+        for at in range(0, count, LANES):
+            sums = sums + load_up_to(deltas + (row * TILE + at), count - at)
+        out[rows * columns + row] += total(sums)
+
+
+def backward(
+    plan: Any,
+    members: int,
+    samples: int,
+    weights: int,
+    kept: int,
+    of_outputs: int,
+    of_weights: int,
+    of_inputs: int,
+) -> None:
+    """From the gradient of the outputs, fill those of weights and inputs whose address is not 0."""
+    layers, activated, activation, parameters, features, widest, scratch = _read(plan)
+    first, last = _sizes(plan, 0)[0], _sizes(plan, layers - 1)[1]
+    tiles, stride = (samples + TILE - 1) // TILE, int64(TILE)
+    deltas, earlier, flipped = scratch, scratch + widest * TILE, scratch + 2 * widest * TILE
+    for number in range(members * tiles):
+        member, start = number // tiles, number % tiles * TILE
+        count, sample = min(TILE, samples - start), member * samples + start
+        if of_weights and start == 0:
+            _clear(floats_at(of_weights) + member * parameters, parameters)
+        if count < TILE:
+            _clear(deltas, last * TILE)
+        transpose(deltas, stride, floats_at(of_outputs) + sample * last, last, count, last)
+        values = floats_at(kept) + ((number + 1) * features - last) * TILE
+        offset = (member + 1) * parameters
+        for layer in range(layers - 1, -1, -1):
+            columns, rows = shape = _sizes(plan, layer)
+            if layer < activated:
+                _through_activation(deltas, values, rows, activation)
+            values, offset = values + -columns * TILE, offset - rows * (columns + 1)
+            if of_weights:
+                out = floats_at(of_weights) + offset
+                _add_layer_gradient(out, deltas, values, flipped, shape, count)
+            if layer or of_inputs:
+                _clear(earlier, columns * TILE)
+                left = floats_at(weights) + offset, int64(1), columns
+                add_product(
+                    (earlier, stride), left, (deltas, stride), columns, _padded(count), rows
+                )
+                deltas, earlier = earlier, deltas
+        if of_inputs:
+            transpose(floats_at(of_inputs) + sample * first, first, deltas, stride, first, count)
