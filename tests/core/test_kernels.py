@@ -57,6 +57,7 @@ def assert_near(found, expected):
         ((4, 400, 300, 1), (1, 10)),
         ((3, 256, 256, 2), (1, 2)),
         ((17, 33, 5, 83, 19), (3, 47)),
+        ((19, 150, 35), (3,)),
         ((130, 7), (2, 5, 13)),
         ((1, 1), ()),
     ],
@@ -69,7 +70,7 @@ def test_outputs_and_gradients_match_float64(calls, sizes, leading, activation, 
     assert_near(found, results(exact, exact, inputs.double(), upstream.double()))
     assert [name for name, _ in calls] == ["forward", "backward"]
     with torch.no_grad():
-        assert torch.equal(mlp(inputs), found[0])
+        assert_near([mlp(inputs)], found[:1])
 
 
 def test_tanh_is_accurate_and_bounded():
@@ -145,6 +146,9 @@ def test_a_member_is_unaffected_by_its_neighbours(activation, samples):
     assert all(torch.equal(a[1:2], b) for a, b in zip(together, apart, strict=True))
     assert together[0][0].isnan().all()
     assert together[2][2].isnan().any()
+    with torch.no_grad():
+        assert torch.equal(cohort(inputs)[1:2], alone(inputs[1:2].clone()))
+        assert cohort(inputs)[0].isnan().all()
 
 
 def test_an_actor_loss_skips_the_gradients_that_nobody_wants(calls):
@@ -189,6 +193,15 @@ def test_torch_sees_every_operation_when_it_needs_to(calls, monkeypatch):
     monkeypatch.setenv("CAVVY_KERNELS", "0")
     assert torch.equal(mlp(fresh), expected)
     assert not calls
+
+
+def test_large_products_go_to_torch_when_it_has_several_threads(calls):
+    mlp, inputs = network((512, 512), seeds=[0]), torch.randn(1, 256, 512)
+    torch.set_num_threads(2)
+    mlp(inputs)
+    assert not calls
+    mlp(inputs[:, :8])
+    assert calls
 
 
 def test_a_soft_update_moves_each_member_by_its_own_fraction():

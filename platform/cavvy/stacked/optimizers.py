@@ -33,9 +33,8 @@ class Optimizer(TrainingOnly):
         with only_gradients_of(self._weights):
             found = torch.autograd.grad(loss.sum(), self._weights, materialize_grads=True)
         if self._gradients:
-            self._gradients = [a + b for a, b in zip(self._gradients, found, strict=True)]
-        else:
-            self._gradients = list(found)
+            found = tuple(a + b for a, b in zip(self._gradients, found, strict=True))
+        self._gradients[:] = found  # In place, since setting a module's attribute is slow.
 
     def step(
         self,
@@ -49,7 +48,8 @@ class Optimizer(TrainingOnly):
         """
         if not self._gradients:
             raise RuntimeError("There is no gradient to apply. Call backward(loss) before step().")
-        gradients, self._gradients = self._gradients, []
+        gradients = self._gradients.copy()
+        self._gradients.clear()
         settings = learning_rate, max_grad_norm, active
         states = [[weight, *self._moments(index)] for index, weight in enumerate(self._weights)]
         rule = self._fused_rule()

@@ -1,7 +1,7 @@
 """Load the kernels' machine code, compiling it first if no cache has it.
 
-numba's own cache would import numba and SciPy in every process, which takes about a second. This
-one holds a plain object file and needs only llvmlite. Fresh and cached runs load the same bytes.
+numba's own cache would import numba and SciPy in every process, which takes over half a second.
+This one holds an object file and needs only llvmlite. Fresh and cached runs load the same bytes.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from typing import Any
 _INTEGER, _INTEGERS, _REAL = ctypes.c_int64, ctypes.c_void_p, ctypes.c_double
 SIGNATURES: dict[str, list[Any]] = {
     "forward": [_INTEGERS, *[_INTEGER] * 6],
+    "forward_few": [_INTEGERS, *[_INTEGER] * 5],
     "backward": [_INTEGERS, *[_INTEGER] * 7],
     "step": [*[_INTEGERS, _INTEGER, _INTEGER] * 2, _INTEGER, _INTEGER, *[_REAL] * 3],
     "blend": [_INTEGER] * 5,
@@ -66,9 +67,14 @@ def _engine() -> Any:
 
 
 def _compile(machine: Any) -> bytes:
-    from cavvy.stacked.kernels.source.build import object_code
+    try:
+        from cavvy.stacked.kernels.source.build import object_code
 
-    return object_code(machine)
+        return object_code(machine)
+    except Exception as error:
+        raise RuntimeError(
+            "numba could not compile the fused kernels. Set CAVVY_KERNELS=0 to run without them."
+        ) from error
 
 
 def cached(name: str, build: Callable[[], bytes]) -> bytes:

@@ -16,6 +16,8 @@ from cavvy.stacked.kernels.tensors import address, aligned, enabled, recycled
 
 TILE = 64
 TANH, RELU = range(2)
+_FEW = 4  # Up to so many samples are faster one by one than in a tile.
+_LARGE = 2**15  # With fewer parameters, torch is slower even on several threads.
 _FUSED = {"tanh": TANH, "relu": RELU}
 
 Reference = Callable[[Tensor, Tensor], Tensor]
@@ -70,14 +72,24 @@ def fused_mlp(
         return reference(inputs, weights)
     members = shape[0]
     samples = count // (members * sizes[0])
-    outputs = inputs.new_empty((*shape[:-1], sizes[-1]))
+    if plan.parameters >= _LARGE and _pays_to_share(samples * plan.parameters):
+        return reference(inputs, weights)
+    outputs = inputs.new_empty(*shape[:-1], sizes[-1])
     arguments = plan.address, members, samples, weights_at, inputs_at, outputs.data_ptr()
     if not (torch.is_grad_enabled() and (weights.requires_grad or inputs.requires_grad)):
-        kernel("forward")(*arguments, 0)
+        if samples <= _FEW:
+            kernel("forward_few")(*arguments)
+        else:
+            kernel("forward")(*arguments, 0)
         return outputs
     kept = recycled(members, -(-samples // TILE), plan.features, TILE)
     kernel("forward")(*arguments, kept.data_ptr())
     return _Recorded.apply(inputs, weights, (outputs, kept, plan, samples, reference))  # type: ignore[no-any-return]
+
+
+def _pays_to_share(products: int) -> bool:
+    """Whether torch's threads beat a kernel's one. The number of members must play no part."""
+    return products * (torch.get_num_threads() - 1) >= 2**26
 
 
 class _Recorded(torch.autograd.Function):
@@ -99,8 +111,8 @@ class _Recorded(torch.autograd.Function):
         if not (for_inputs or for_weights):
             return None, None, None
         gradient = gradients[0].contiguous()
-        sources = enabled() and [address(weights), address(kept), address(gradient)]
-        if torch.is_grad_enabled() or not (sources and all(sources)):
+        sources = address(weights), address(kept), address(gradient)
+        if torch.is_grad_enabled() or not all(sources):
             return *_replay(ctx.reference, inputs, weights, gradient), None
         of_inputs = recycled(*inputs.shape) if for_inputs else None
         of_weights = recycled(*weights.shape) if for_weights else None

@@ -32,10 +32,8 @@ def enabled() -> bool:
 def address(tensor: Tensor, dtype: torch.dtype = torch.float32) -> int:
     """Where the tensor's values lie, or 0 unless they lie in order in the CPU's memory."""
     plain = type(tensor) in _PLAIN and tensor.dtype is dtype and tensor.is_cpu
-    if not plain or not tensor.is_contiguous() or tensor.is_neg():
-        return 0
     try:
-        return tensor.data_ptr()
+        return tensor.data_ptr() if plain and tensor.is_contiguous() else 0
     except RuntimeError:  # A batch of gradients looks plain, but has no storage.
         return 0
 

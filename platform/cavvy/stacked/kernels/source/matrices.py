@@ -10,12 +10,24 @@ from numba import types
 from numba.core import cgutils
 
 from cavvy.stacked.kernels.source import vectors
-from cavvy.stacked.kernels.source.vectors import LANES, Floats, compiled, floats, instruction
+from cavvy.stacked.kernels.source.vectors import (
+    LANES,
+    Floats,
+    compiled,
+    filled,
+    floats,
+    instruction,
+    load,
+    load_up_to,
+    multiply_add,
+    total,
+)
 
 # A block's sums, with one row of the right factor, must fit the vector registers.
 _WIDE = 64 if LANES == 16 else 16
-_WIDE_ROWS = 4
+_WIDE_ROWS = 4 if LANES == 16 else 6
 _NARROW_ROWS = 8
+_DEPTH = 128  # So many rows of a wide strip stay in the first-level cache.
 
 _integer = types.int64
 
@@ -40,12 +52,13 @@ def _block_product(rows: int, width: int, ragged: bool) -> Any:
             )
             for target in targets
         ]
+        factors = [_row(builder, left, left_stride, row) for row in range(rows)]
         with cgutils.for_range(builder, depth) as loop:
             right_row = builder.gep(right, [builder.mul(loop.index, right_stride)])
-            left_column = builder.gep(left, [builder.mul(loop.index, left_step)])
+            column = builder.mul(loop.index, left_step)
             shared = vectors.emit_load(builder, right_row, width)
-            for row, running in enumerate(sums):
-                factor = builder.load(_row(builder, left_column, left_stride, row))
+            for row, running in zip(factors, sums, strict=True):
+                factor = builder.load(builder.gep(row, [column]))
                 terms = vectors.splat(builder, factor, width), shared, builder.load(running)
                 builder.store(vectors.emit_multiply_add(builder, *terms), running)
         for target, running in zip(targets, sums, strict=True):
@@ -93,12 +106,27 @@ def add_product(out: Any, left: Any, right: Any, rows: int, columns: int, depth:
         rest = columns - column
         target, factors = (out[0] + column, out[1]), (right[0] + column, right[1])
         if rest >= _WIDE:
-            _wide_strip(target, left, factors, rows, rest, depth)
+            for start in range(0, depth, _DEPTH):
+                near = left[0] + start * left[2], left[1], left[2]
+                part = factors[0] + start * right[1], right[1]
+                _wide_strip(target, near, part, rows, rest, min(_DEPTH, depth - start))
         elif rest >= LANES:
             _narrow_strip(target, left, factors, rows, rest, depth)
         else:
             _ragged_strip(target, left, factors, rows, rest, depth)
         column += _WIDE if rest >= _WIDE else LANES
+
+
+@compiled
+def dot(left: Floats, right: Floats, size: int) -> float:
+    whole = size & -LANES
+    sums = filled(0.0)
+    for at in range(0, whole, LANES):
+        sums = multiply_add(load(left + at), load(right + at), sums)
+    if whole < size:
+        rest = size - whole
+        sums = multiply_add(load_up_to(left + whole, rest), load_up_to(right + whole, rest), sums)
+    return total(sums)  # type: ignore[no-any-return]
 
 
 @instruction(types.void, floats, _integer, floats, _integer)

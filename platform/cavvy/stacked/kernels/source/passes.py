@@ -10,7 +10,7 @@ from typing import Any
 from numba import int64
 
 from cavvy.stacked.kernels.perceptron import TANH, TILE
-from cavvy.stacked.kernels.source.matrices import add_product, transpose
+from cavvy.stacked.kernels.source.matrices import add_product, dot, transpose
 from cavvy.stacked.kernels.source.vectors import (
     LANES,
     Floats,
@@ -49,11 +49,15 @@ def _tanh(x: Vector) -> Vector:
 
 
 @compiled
+def _activated(x: Vector, activation: int) -> Vector:
+    return _tanh(x) if activation == TANH else if_less(x, 0.0, 0.0, x)
+
+
+@compiled
 def _activate(values: Floats, rows: int, samples: int, activation: int) -> None:
     for row in range(rows):
         for at in range(row * TILE, row * TILE + samples, LANES):
-            x = load(values + at)
-            store(values + at, _tanh(x) if activation == TANH else if_less(x, 0.0, 0.0, x))
+            store(values + at, _activated(load(values + at), activation))
 
 
 @compiled
@@ -89,6 +93,28 @@ def _sizes(plan: Any, layer: int) -> tuple[int, int]:
     return plan[7 + layer], plan[8 + layer]
 
 
+def forward_few(
+    plan: Any, members: int, samples: int, weights: int, inputs: int, outputs: int
+) -> None:
+    """Fill `outputs` a sample at a time, for batches that would leave a tile's vectors empty."""
+    layers, activated, activation, parameters, _, _, scratch = _read(plan)
+    first, last = _sizes(plan, 0)[0], _sizes(plan, layers - 1)[1]
+    for sample in range(members * samples):
+        matrix = floats_at(weights) + sample // samples * parameters
+        values, free = floats_at(inputs) + sample * first, scratch
+        for layer in range(layers):
+            columns, rows = _sizes(plan, layer)
+            bias = matrix + rows * columns
+            results = free if layer < layers - 1 else floats_at(outputs) + sample * last
+            for row in range(rows):
+                results[row] = bias[row] + dot(matrix + row * columns, values, columns)
+            if layer < activated:
+                for at in range(0, rows, LANES):
+                    x = load_up_to(results + at, rows - at)
+                    store_up_to(results + at, _activated(x, activation), rows - at)
+            matrix, values, free = bias + rows, results, free + rows
+
+
 def forward(
     plan: Any, members: int, samples: int, weights: int, inputs: int, outputs: int, kept: int
 ) -> None:
@@ -121,9 +147,14 @@ def forward(
 
 @compiled
 def _add_layer_gradient(
-    out: Floats, deltas: Floats, values: Floats, flipped: Floats, shape: Any, count: int
+    out: Floats,
+    deltas: Floats,
+    values: Floats,
+    flipped: Floats,
+    rows: int,
+    columns: int,
+    count: int,
 ) -> None:
-    columns, rows = shape
     stride = _padded(columns) | LANES  # An odd number of vectors spreads rows over the cache.
     transpose(flipped, stride, values, int64(TILE), columns, count)
     left = deltas, int64(TILE), int64(1)
@@ -161,13 +192,13 @@ def backward(
         values = floats_at(kept) + ((number + 1) * features - last) * TILE
         offset = (member + 1) * parameters
         for layer in range(layers - 1, -1, -1):
-            columns, rows = shape = _sizes(plan, layer)
+            columns, rows = _sizes(plan, layer)
             if layer < activated:
                 _through_activation(deltas, values, rows, activation)
             values, offset = values + -columns * TILE, offset - rows * (columns + 1)
             if of_weights:
                 out = floats_at(of_weights) + offset
-                _add_layer_gradient(out, deltas, values, flipped, shape, count)
+                _add_layer_gradient(out, deltas, values, flipped, rows, columns, count)
             if layer or of_inputs:
                 _clear(earlier, columns * TILE)
                 left = floats_at(weights) + offset, int64(1), columns

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from cavvy.stacked.kernels.source.matrices import dot
 from cavvy.stacked.kernels.source.vectors import (
     LANES,
     Floats,
     Vector,
     byte_at,
     compiled,
-    filled,
     floats_at,
     if_less,
     load_up_to,
@@ -17,7 +17,6 @@ from cavvy.stacked.kernels.source.vectors import (
     scalar_sqrt,
     sqrt,
     store_up_to,
-    total,
 )
 
 # The moments of a dead unit decay into denormal numbers, on which arithmetic is very slow.
@@ -54,11 +53,7 @@ def _gradient_norm(table: Any, tensors: int, member: int) -> float:
     for tensor in range(tensors):
         size, gradient = table[5 * tensor], _row(table, tensor, 1, member)
         for start in range(0, size, 512):  # Short runs in float32, joined in float64.
-            sums = filled(0.0)
-            for at in range(start, min(size, start + 512), LANES):
-                values = load_up_to(gradient + at, size - at)
-                sums = multiply_add(values, values, sums)
-            squares += total(sums)
+            squares += dot(gradient + start, gradient + start, min(512, size - start))
     return scalar_sqrt(squares)
 
 

@@ -44,7 +44,7 @@ def compiled(function: Function) -> Function:
 
 
 def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Turn `emit(builder, *values)`, which writes LLVM IR, into a function that kernels can call."""
+    """Turn `emit(builder, *values)`, which writes LLVM IR, into a function for kernels."""
 
     def define(emit: Callable[..., Any]) -> Any:
         def convert(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any:
