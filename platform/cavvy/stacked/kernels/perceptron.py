@@ -84,7 +84,7 @@ def fused_mlp(
         return outputs
     kept = recycled(members, -(-samples // TILE), plan.features, TILE)
     kernel("forward")(*arguments, kept.data_ptr())
-    return _Recorded.apply(inputs, weights, (outputs, kept, plan, samples, reference))  # type: ignore[no-any-return]
+    return _Recorded.apply(inputs, weights, (outputs, kept, plan, samples, reference))  # type: ignore[no-any-return, no-untyped-call]
 
 
 def _pays_to_share(products: int) -> bool:

@@ -54,7 +54,7 @@ def _gradient_norm(table: Any, tensors: int, member: int) -> float:
         size, gradient = table[5 * tensor], _row(table, tensor, 1, member)
         for start in range(0, size, 512):  # Short runs in float32, joined in float64.
             squares += dot(gradient + start, gradient + start, min(512, size - start))
-    return scalar_sqrt(squares)
+    return scalar_sqrt(squares)  # type: ignore[no-any-return]
 
 
 def step(
