@@ -1,7 +1,8 @@
 """Agents and explorers written for one learner. The engine keeps a copy for each member.
 
-Whatever the constructor assigns to `self` is state if it is a module, an optimiser, a tensor, an
-array, a number, or a dict or list of plain data. The engine saves it and copies it between members.
+An attribute is state if it is a module, an optimiser, a parameter or a list or dict of those, made
+by the constructor, or else plain data: numbers, text, arrays, tensors and containers of them. The
+engine saves state and copies it between members, so read `self.settings` anew at each call.
 Torch's global generator is seeded for the member around every call, so draw all noise from torch.
 """
 

@@ -69,6 +69,22 @@ class Actions:
             raise ValueError(f"{actions[wrong.any(1).argmax()]} is not an action in {self.space}")
         return np.asarray(indices)
 
+    def checked(self, action: Any, mask: NDArray[Any] | None = None) -> NDArray[Any]:
+        """One action from a user's code, as `[size]`. Raises ValueError unless it is legal."""
+        space = self.space
+        try:
+            with np.errstate(invalid="ignore"):
+                flat: NDArray[Any] = self.from_env([np.asarray(action, dtype=float)])[0]
+            if isinstance(space, spaces.Box):
+                low, high = np.array([space.low.ravel(), space.high.ravel()], np.float32)
+                if not ((low <= flat) & (flat <= high) & np.isfinite(flat)).all():
+                    raise ValueError
+        except (TypeError, ValueError):
+            raise ValueError(f"{action!r} is not an action in {space}") from None
+        if mask is not None and not mask[np.cumsum(self.choices) - self.choices + flat].all():
+            raise ValueError(f"the action mask forbids {action!r}")
+        return flat
+
     def from_unit(self, unit: Tensor) -> Tensor:
         """Map [-1, 1] onto a bounded Box."""
         centre, radius = self._table(unit.device)

@@ -5,6 +5,7 @@ from cavvy.stacked.layers import MLP, Activation
 from cavvy.stacked.members import Members
 from cavvy.stacked.moments import RunningMoments, masked_mean, standardize
 from cavvy.stacked.optimizers import Adam, Optimizer, RMSprop
+from cavvy.stacked.plain import is_plain, pack, unpack
 from cavvy.stacked.state import Counter, State, Stateful, Target, TrainingOnly
 from cavvy.stacked.trees import pick, tree_map
 
@@ -22,8 +23,11 @@ __all__ = [
     "Target",
     "TrainingOnly",
     "graphed",
+    "is_plain",
     "masked_mean",
+    "pack",
     "pick",
     "standardize",
     "tree_map",
+    "unpack",
 ]
