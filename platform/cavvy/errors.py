@@ -1,6 +1,7 @@
 """The errors that Cavvy reports without a traceback."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -20,7 +21,14 @@ class InputError(CavvyError, ValueError):
 
 
 class RunError(CavvyError):
-    """A run began and could not finish. The command line exits with 1."""
+    """Work began and could not finish. The command line exits with 1.
+
+    `run` is the name of the stored run that failed, if there is one.
+    """
+
+    def __init__(self, message: str, run: str | None = None) -> None:
+        super().__init__(message)
+        self.run = run
 
 
 class Interrupted(KeyboardInterrupt):
@@ -40,3 +48,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if 0 < len(by_lower) <= 15:
         return f" Choose from: {', '.join(sorted(by_lower.values()))}."
     return ""
+
+
+def describe(error: BaseException) -> str:
+    """An unexpected error in one line, with the place that raised it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{place}"

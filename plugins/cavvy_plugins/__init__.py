@@ -12,7 +12,23 @@ def cavvy_agents() -> list[Plugin]:
     return _plugins(
         "agents",
         ppo="ppo:PPO",
+        a2c="a2c:A2C",
+        vdqn="dqn:VanillaDQN",
+        dqn="dqn:DQN",
+        ddpg="td3:DDPG",
+        td3="td3:TD3",
+        sac="sac:SAC",
         random="random:Random",
+    )
+
+
+@hookimpl
+def cavvy_explorers() -> list[Plugin]:
+    return _plugins(
+        "explorers",
+        epsilon="epsilon:Epsilon",
+        gaussian="gaussian:GaussianNoise",
+        **{"ornstein-uhlenbeck": "ornstein_uhlenbeck:OrnsteinUhlenbeck"},
     )
 
 
@@ -21,6 +37,8 @@ def cavvy_buffers() -> list[Plugin]:
     return _plugins(
         "buffers",
         rollout="rollout:Rollout",
+        replay="replay:Replay",
+        prioritized="prioritized:Prioritized",
     )
 
 

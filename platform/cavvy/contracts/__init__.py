@@ -12,7 +12,8 @@ from cavvy.contracts.reward import RewardSource
 from cavvy.contracts.settings import Function, Schedule, Settings, part, per_member, structural
 from cavvy.contracts.solo import Experience, SoloAgent, SoloExplorer
 from cavvy.contracts.steps import Situation, Steps
-from cavvy.registry.objects import load_object
+from cavvy.errors import suggest
+from cavvy.registry.objects import load_module, load_object
 
 __all__ = [
     "Agent",
@@ -46,8 +47,10 @@ __all__ = [
     "Steps",
     "Values",
     "View",
+    "load_module",
     "load_object",
     "part",
     "per_member",
     "structural",
+    "suggest",
 ]

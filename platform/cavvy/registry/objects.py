@@ -96,7 +96,7 @@ def search_in(folder: Path) -> None:
 
 def file_of(reference: str) -> Path | None:
     """The file in `file.py` or `file.py:Name`."""
-    found = re.fullmatch(r"(.+\.py)(:[^/]+)?", reference)
+    found = re.fullmatch(r"(?!\w+:)(.+\.py)(:[^/]+)?", reference)
     return Path(found[1]).expanduser().resolve() if found else None
 
 

@@ -7,9 +7,9 @@ from cavvy.stacked.members import Members
 
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
-    """Each member's mean over its valid samples: `[member, time, batch]` to `[member, 1, 1]`."""
-    count = valid.sum((1, 2), keepdim=True).clamp(min=1)
-    return values.where(valid, 0.0).sum((1, 2), keepdim=True) / count
+    """Each member's mean over its valid samples: `[..., time, batch]` to `[..., 1, 1]`."""
+    count = valid.sum((-2, -1), keepdim=True).clamp(min=1)
+    return values.where(valid, 0.0).sum((-2, -1), keepdim=True) / count
 
 
 def standardize(values: Tensor, valid: Tensor) -> Tensor:

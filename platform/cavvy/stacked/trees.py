@@ -22,9 +22,10 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
             for key, value in tree.items()
         }
     elif isinstance(tree, tuple | list):
-        result = type(tree)(tree_map(function, *row) for row in zip(tree, *others, strict=True))  # type: ignore[call-overload]
+        result = type(tree)(tree_map(function, *row) for row in zip(tree, *others, strict=True))
     elif dataclasses.is_dataclass(tree):
-        result = type(tree)(**tree_map(function, vars(tree), *map(vars, others)))
+        kind: Any = type(tree)
+        result = kind(**tree_map(function, vars(tree), *map(vars, others)))
     return result  # type: ignore[no-any-return]
 
 

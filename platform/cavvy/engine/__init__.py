@@ -1,0 +1,1 @@
+"""Environment stepping, the collector, cohorts, the population and the evaluator."""

@@ -1,0 +1,215 @@
+"""The collector: the only code that lets a policy act in environments."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cavvy.contracts import Decision, Situation, Steps
+from cavvy.engine.episodes import Episodes
+
+
+class Ending(NamedTuple):
+    """An episode that ended at `time` of a collection."""
+
+    member: int
+    env: int
+    time: int
+    total_reward: float
+    length: int
+    capped: bool
+    info: dict[str, Any]
+
+
+class Fault(NamedTuple):
+    """Why a member could not go on."""
+
+    env: int
+    time: int
+    problem: str
+
+
+@dataclass
+class Collection:
+    """Raw steps and what happened during them. Members are named by their row."""
+
+    steps: Steps = field(init=False)
+    endings: list[Ending] = field(default_factory=list)
+    faults: dict[int, Fault] = field(default_factory=dict)
+    infos: list[tuple[int, str, Any]] = field(default_factory=list)
+    """The member, key and value of each chosen `info` entry."""
+
+
+class Collector:
+    """Turns a policy and running episodes into step records.
+
+    A member that meets a NaN, or has no legal action, gets a fault. Its environments then idle, as
+    do those that have played all their episodes, and an idle step is not `valid`.
+    """
+
+    def __init__(
+        self,
+        episodes: Episodes,
+        device: torch.device,
+        memory_size: int,
+        cap: int | None = None,
+        info_keys: Sequence[str] = (),
+    ) -> None:
+        self.episodes = episodes
+        self._device = device
+        self._on_cpu = device.type == "cpu"
+        self._cap = cap
+        self._info_keys = info_keys
+        self._actions = episodes.spaces.actions
+        leaves = episodes.spaces.observations.leaves
+        self._float_keys = [leaf.key for leaf in leaves if leaf.dtype.kind == "f"]
+        members, envs = episodes.shape
+        self.memory: Tensor | None = None
+        if memory_size:
+            self.memory = torch.zeros(members, 1, envs, memory_size, device=device)
+
+    @torch.no_grad()
+    def collect(self, act: Callable[[Situation], Decision], length: int) -> Collection:
+        """Take `length` steps in every environment, or fewer if all fall idle."""
+        episodes, collection = self.episodes, Collection()
+        rows, memories = [], []
+        self._check(collection, 0, episodes.observation, episodes.mask, episodes.live)
+        for time in range(length):
+            observation, mask, first = episodes.observation, episodes.mask, episodes.lengths == 0
+            starts = self._now(first)
+            if self.memory is not None:
+                self.memory = self.memory.where(~starts.unsqueeze(-1), 0.0)
+                memories.append(self.memory)
+            decision = act(
+                Situation(
+                    observation={key: self._now(array) for key, array in observation.items()},
+                    first=starts,
+                    mask=None if mask is None else self._now(mask),
+                    memory=self.memory,
+                )
+            )
+            self.memory = decision.memory
+            action = self._as_array(decision.action)
+            if self._actions.is_continuous:
+                self._check_finite(collection, time, "the action", action)
+            outcome = episodes.step(action)
+            self._check_finite(collection, time, "the reward", outcome.reward)
+            capped = None
+            ended = outcome.terminated | outcome.truncated
+            if self._cap:
+                capped = (episodes.lengths >= self._cap) & ~ended & episodes.live
+                outcome.truncated, ended = outcome.truncated | capped, ended | capped
+            self._check(collection, time, outcome.observation, outcome.mask, ~ended)
+            rows.append((observation, first, mask, action, outcome, episodes.live))
+            for key in self._info_keys:
+                collection.infos += [
+                    (row // episodes.shape[1], key, info[key])
+                    for row, info in enumerate(outcome.infos)
+                    if key in info
+                ]
+            if ended.any():
+                self._finish(collection, time, ended & episodes.live, capped, outcome.infos)
+            if episodes.all_idle:
+                break
+        collection.steps = self._record(rows, memories)
+        episodes.forget_old_actions()
+        return collection
+
+    def _finish(
+        self,
+        collection: Collection,
+        time: int,
+        ended: NDArray[Any],
+        capped: NDArray[Any] | None,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        episodes = self.episodes
+        rows = ended.nonzero()[0].tolist()
+        for row in rows:
+            member, env = divmod(row, episodes.shape[1])
+            total, length = float(episodes.returns[row]), int(episodes.lengths[row])
+            was_capped = capped is not None and bool(capped[row])
+            ending = Ending(member, env, time, total, length, was_capped, dict(infos[row]))
+            collection.endings.append(ending)
+        episodes.begin_next(rows)
+        self._check(collection, time, episodes.observation, episodes.mask, episodes.live)
+
+    def _check(
+        self,
+        collection: Collection,
+        time: int,
+        observation: dict[str, NDArray[Any]],
+        mask: NDArray[Any] | None,
+        must_act: NDArray[Any],
+    ) -> None:
+        for key in self._float_keys:
+            name = "the observation" if key == "observation" else f"the observation's '{key}'"
+            self._check_finite(collection, time, name, observation[key])
+        if mask is not None:
+            offsets = np.cumsum((0, *self._actions.choices[:-1]))
+            stuck = ~np.logical_or.reduceat(mask, offsets, axis=1).all(axis=1)
+            self._fail(collection, time, stuck & must_act, "the action mask left no legal action")
+            mask[stuck] = True
+
+    def _check_finite(
+        self, collection: Collection, time: int, name: str, array: NDArray[Any]
+    ) -> None:
+        if not math.isfinite(np.add.reduce(array, axis=None)):
+            bad = ~np.isfinite(array).reshape(len(array), -1).all(axis=1)
+            self._fail(collection, time, bad, f"{name} was NaN or infinite")
+            array[bad] = 0
+
+    def _fail(self, collection: Collection, time: int, bad: NDArray[Any], problem: str) -> None:
+        for row in (bad & self.episodes.live).nonzero()[0].tolist():
+            member, env = divmod(row, self.episodes.shape[1])
+            collection.faults.setdefault(member, Fault(env, time, problem))
+            self.episodes.stop_member(member)
+
+    def _as_array(self, action: Tensor) -> NDArray[Any]:
+        members, envs = self.episodes.shape
+        expected = (members, 1, envs, self._actions.size)
+        if action.shape != expected or action.dtype != self._actions.dtype:
+            raise ValueError(
+                f"actions should be {self._actions.dtype} of shape {expected}, "
+                f"not {action.dtype} of shape {tuple(action.shape)}"
+            )
+        array: NDArray[Any] = (action if self._on_cpu else action.cpu()).numpy()
+        return array.reshape(members * envs, -1).copy()
+
+    def _now(self, array: NDArray[Any]) -> Tensor:
+        """`[member * env, ...]` as `[member, 1, env, ...]`."""
+        members, envs = self.episodes.shape
+        tensor = torch.from_numpy(array.reshape(members, 1, envs, *array.shape[1:]))
+        return tensor if self._on_cpu else tensor.to(self._device)
+
+    def _over_time(self, arrays: Sequence[Any], dtype: Any = None) -> Tensor:
+        """A sequence of `[member * env, ...]` as `[member, time, env, ...]`."""
+        stacked = np.array(arrays, dtype)
+        stacked = stacked.reshape(len(arrays), *self.episodes.shape, *stacked.shape[2:])
+        tensor = torch.from_numpy(np.ascontiguousarray(stacked.swapaxes(0, 1)))
+        return tensor if self._on_cpu else tensor.to(self._device)
+
+    def _record(self, rows: list[tuple[Any, ...]], memories: list[Tensor]) -> Steps:
+        observations, firsts, masks, actions, outcomes, valid = zip(*rows, strict=True)
+        stack, masked = self._over_time, masks[0] is not None
+        return Steps(
+            observation={key: stack([o[key] for o in observations]) for key in observations[0]},
+            first=stack(firsts),
+            mask=stack(masks) if masked else None,
+            memory=torch.cat(memories, dim=1) if memories else None,
+            action=stack(actions),
+            reward=stack([outcome.reward for outcome in outcomes], np.float32),
+            next_observation={
+                key: stack([outcome.observation[key] for outcome in outcomes])
+                for key in observations[0]
+            },
+            terminated=stack([outcome.terminated for outcome in outcomes]),
+            truncated=stack([outcome.truncated for outcome in outcomes]),
+            valid=stack(valid),
+            next_mask=stack([outcome.mask for outcome in outcomes]) if masked else None,
+        )

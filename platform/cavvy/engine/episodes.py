@@ -1,0 +1,157 @@
+"""The episode under way in each environment, and how to bring it back after a restart."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from cavvy.contracts import Environments, Outcome
+from cavvy.spaces import Spaces
+from cavvy.stacked import State
+
+LONGEST_REPLAY = 50_000
+
+
+class Episodes:
+    """Arrays with a row for each environment of each member. They are replaced, never changed,
+    once the collector has seen them.
+
+    `seed_of(slot, number)` gives the seed of a slot's numbered episode, or None if it has no more.
+    """
+
+    def __init__(
+        self,
+        environments: Environments,
+        spaces: Spaces,
+        shape: tuple[int, int],
+        seed_of: Callable[[int, int], int | None],
+        state: State | None = None,
+    ) -> None:
+        self.spaces = spaces
+        self.shape = shape
+        self._environments = environments
+        self._seed_of = seed_of
+        count = shape[0] * shape[1]
+        self._slots = list(range(count))
+        self._numbers = np.full(count, -1)
+        self._actions: list[NDArray[Any]] = []
+        self.observation = spaces.observations.allocate(count)
+        self.mask = np.ones((count, sum(spaces.actions.choices)), bool) if spaces.masked else None
+        self.returns = np.zeros(count)
+        self.lengths = np.zeros(count, np.int64)
+        self._set_live(np.ones(count, bool))
+        self.not_replayed = 0
+        """How many environments had to start afresh when `state` was restored."""
+        if state is None:
+            self.begin_next(range(count))
+        else:
+            self._replay(state)
+
+    def step(self, action: NDArray[Any]) -> Outcome:
+        """Step every live environment. Idle ones keep their observation and earn nothing."""
+        self._actions.append(action)
+        if self._all_live:
+            outcome = self._environments.step(self._slots, self.spaces.actions.to_env(action))
+            self.observation, self.mask = outcome.observation, outcome.mask
+        else:
+            outcome = self._step_some(self.live.nonzero()[0].tolist(), action)
+        self.returns += outcome.reward
+        self.lengths += self.live
+        return outcome
+
+    def begin_next(self, rows: Sequence[int]) -> None:
+        """Start the next episode in each of `rows`, or let it idle if it has none."""
+        starting, seeds = [], []
+        for row in rows:
+            self._numbers[row] += 1
+            self.returns[row] = self.lengths[row] = 0
+            seed = self._seed_of(self._slots[row], int(self._numbers[row]))
+            if seed is None:
+                self._stop(slice(row, row + 1))
+            else:
+                starting.append(row)
+                seeds.append(seed)
+        if starting:
+            slots = [self._slots[row] for row in starting]
+            self._take(starting, self._environments.reset(slots, seeds))
+
+    def stop_member(self, member: int) -> None:
+        self._stop(slice(member * self.shape[1], (member + 1) * self.shape[1]))
+
+    def keep(self, members: Sequence[int]) -> None:
+        """Forget every other member."""
+        rows = np.arange(len(self._slots)).reshape(self.shape)[list(members)].ravel()
+        self.shape = (len(members), self.shape[1])
+        self._slots = [self._slots[row] for row in rows]
+        self._actions = [action[rows] for action in self._actions]
+        self.observation = {key: array[rows] for key, array in self.observation.items()}
+        self.mask = None if self.mask is None else self.mask[rows]
+        self._numbers, self.returns = self._numbers[rows], self.returns[rows]
+        self.lengths = self.lengths[rows]
+        self._set_live(self.live[rows])
+
+    def forget_old_actions(self) -> None:
+        needed = min(int(self.lengths.max()), LONGEST_REPLAY)
+        del self._actions[: max(0, len(self._actions) - needed)]
+
+    def state(self) -> State:
+        """Each episode's number, its actions so far, and the observation that they led to."""
+        actions = np.zeros((len(self._slots), 0, self.spaces.actions.size))
+        if self._actions:
+            actions = np.stack(self._actions, axis=1)
+        arrays = {"numbers": self._numbers, "lengths": self.lengths, "actions": actions}
+        arrays |= {f"observation.{key}": array for key, array in self.observation.items()}
+        return {
+            name: torch.from_numpy(array.reshape(*self.shape, *array.shape[1:]))
+            for name, array in arrays.items()
+        }
+
+    def _replay(self, state: State) -> None:
+        saved = {name: tensor.flatten(0, 1).numpy() for name, tensor in state.items()}
+        actions, lengths = saved["actions"], saved["lengths"]
+        self._numbers = saved["numbers"] - 1
+        self.begin_next(range(len(self._slots)))
+        times = actions.shape[1]
+        same = lengths <= times
+        for time in range(times):
+            self._set_live(same & (lengths >= times - time))
+            outcome = self.step(actions[:, time])
+            same &= ~(outcome.terminated | outcome.truncated)
+        for key, array in self.observation.items():
+            same &= (array == saved[f"observation.{key}"]).reshape(len(same), -1).all(axis=1)
+        self._set_live(np.ones_like(same))
+        self.not_replayed = int((~same).sum())
+        self.begin_next((~same).nonzero()[0].tolist())
+
+    def _step_some(self, rows: list[int], action: NDArray[Any]) -> Outcome:
+        count = len(self._slots)
+        reward, infos = np.zeros(count), [dict[str, Any]()] * count
+        terminated, truncated = np.zeros((2, count), bool)
+        if rows:
+            slots = [self._slots[row] for row in rows]
+            some = self._environments.step(slots, self.spaces.actions.to_env(action[rows]))
+            self._take(rows, some)
+            reward[rows] = some.reward
+            terminated[rows], truncated[rows] = some.terminated, some.truncated
+            for row, info in zip(rows, some.infos, strict=True):
+                infos[row] = info
+        return Outcome(self.observation, reward, terminated, truncated, self.mask, infos)
+
+    def _take(self, rows: list[int], outcome: Outcome) -> None:
+        self.observation = {key: array.copy() for key, array in self.observation.items()}
+        for key, array in self.observation.items():
+            array[rows] = outcome.observation[key]
+        if self.mask is not None:
+            self.mask = self.mask.copy()
+            self.mask[rows] = outcome.mask
+
+    def _stop(self, rows: slice) -> None:
+        live = self.live.copy()
+        live[rows] = False
+        self._set_live(live)
+
+    def _set_live(self, live: NDArray[Any]) -> None:
+        self.live = live
+        self._all_live, self.all_idle = bool(live.all()), not live.any()

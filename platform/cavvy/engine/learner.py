@@ -1,0 +1,196 @@
+"""An agent with its parts, built from settings: all that a cohort's members know."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cavvy import contracts
+from cavvy.contracts import Context, Decision, Network, Outputs, Progress, Situation, Steps, Values
+from cavvy.contracts.settings import Linear, PerMember
+from cavvy.engine.modules import ModuleNetwork
+from cavvy.engine.solo import SoloAgentAdapter, SoloExplorerAdapter
+from cavvy.engine.states import nest, section
+from cavvy.engine.view import MemberView
+from cavvy.errors import InputError
+from cavvy.registry.choices import Choice, marked
+from cavvy.spaces import Spaces
+from cavvy.stacked import Members, State, Stateful
+
+_OWN = ("buffer", "noise")  # What a member keeps when it is given another's state.
+
+
+class Learner:
+    """Acts and, if built for `training`, learns. `choices` holds each member's settings."""
+
+    def __init__(
+        self,
+        choices: Sequence[Choice],
+        members: Members,
+        spaces: Spaces,
+        progress: Progress,
+        *,
+        training: bool = True,
+        n_envs: int | None = None,
+    ) -> None:
+        self.members, self.spaces, self.progress = members, spaces, progress
+        self.choices = list(choices)
+        settings: Any = choices[0].settings
+        self.n_envs: int = n_envs or settings.n_envs
+        self.memory_size = 0
+        self.view = MemberView(members, spaces, settings)
+        self._values = {prefix: Values() for prefix, _ in choices[0].walk()}
+        self._member_settings: dict[str, list[Any]] = {prefix: [] for prefix in self._values}
+        self._schedules: list[tuple[Tensor, Tensor, Tensor]] = []
+        self.retune(choices)
+        self.agent: contracts.Agent = self._build("")
+        self._parts: dict[str, Any] = {"view": self.view, "agent": self.agent}
+        for name in ("reward", "explorer", "buffer"):
+            if training and name in choices[0].parts:
+                self._parts[name] = self._build(f"{name}.")
+        self.explorer: contracts.Explorer | None = self._parts.get("explorer")
+        self.buffer: contracts.Buffer | None = self._parts.get("buffer")
+        if "reward" in self._parts:
+            self.view.use(self._parts["reward"])
+        for part in self._parts.values():
+            part.to(members.device).eval()
+        self._trained = [weight for weight in self.agent.parameters() if weight.requires_grad]
+
+    def retune(self, choices: Sequence[Choice]) -> None:
+        """Take over each member's per-member settings."""
+        self.choices = list(choices)
+        self._schedules = []
+        by_member = [dict(choice.walk()) for choice in choices]
+        for prefix, values in self._values.items():
+            each = self._member_settings[prefix]
+            each[:] = [parts[prefix].settings for parts in by_member]
+            for name in marked(type(each[0]), PerMember):
+                given = [getattr(settings, name) for settings in each]
+                if not isinstance(given[0], int | float):
+                    continue
+                start = self._column([float(value) for value in given])
+                tensor = vars(values).setdefault(name, start.clone()).copy_(start)
+                if any(falls := [isinstance(value, Linear) for value in given]):
+                    self._schedules.append((tensor, start, start * self._column(falls)))
+        self._follow_schedules()
+
+    def act(self, situation: Situation, greedy: bool = False) -> Decision:
+        """Decide on a raw situation, which is encoded in place."""
+        situation.raw = situation.observation
+        situation.observation = self.view.observation(situation.raw)
+        return self.agent.act(situation, greedy)
+
+    def explore(self, situation: Situation) -> Decision:
+        """Decide as training does."""
+        decision = self.act(situation)
+        if self.progress.steps < self.agent.random_steps:
+            decision.action = self.spaces.actions.random(
+                self.members, "warm-up", 1, self.n_envs, mask=situation.mask
+            )
+        if self.explorer is not None:
+            decision.action = self.explorer.explore(situation, decision)
+        return decision
+
+    def learn(self, steps: Steps) -> dict[str, Tensor]:
+        """Take in a collection and update. Returns metrics under their full names."""
+        self.progress.previous = self.progress.steps
+        self.progress.steps += self.agent.steps_per_update * self.n_envs
+        self._follow_schedules()
+        metrics = {}
+        if self.explorer is not None:
+            metrics |= nest("explorer/", self.explorer.observe(steps))
+        self.view.observe_rewards(steps, self._values[""].gamma)
+        if self.buffer is not None:
+            self.buffer.add(steps)
+        self.agent.train()
+        metrics |= nest("train/", self.agent.learn(self.buffer))
+        self.agent.eval()
+        # Last, so that an on-policy agent learns from the very inputs that it acted on.
+        self.view.observe_observations(steps)
+        return metrics
+
+    @torch.no_grad()
+    def diverged(self) -> list[int]:
+        """The rows of members with a weight that is not finite."""
+        if not self._trained:
+            return []
+        sums = torch.stack([weight.reshape(len(weight), -1).sum(1) for weight in self._trained])
+        rows: list[int] = (~sums.isfinite().all(0)).nonzero()[:, 0].tolist()
+        return rows
+
+    def state(self, transferable: bool = False) -> State:
+        """All state, or only what passes from one member to another."""
+        state: State = {}
+        for name, part in (self._parts | {"noise": self.members}).items():
+            if not (transferable and name in _OWN):
+                state |= nest(f"{name}.", part.state())
+        return state
+
+    def restore(self, state: State, transferable: bool = False) -> None:
+        for name, part in (self._parts | {"noise": self.members}).items():
+            if not (transferable and name in _OWN):
+                part.restore(section(f"{name}.", state))
+        self._follow_schedules()
+
+    def weights(self) -> State:
+        """What acting needs: the agent's networks and the observation normaliser."""
+        return nest("view.", self.view.weights()) | nest("agent.", self.agent.weights())
+
+    def load_weights(self, weights: State) -> None:
+        own = self.weights()
+        for key in sorted(own.keys() | weights.keys()):
+            ours, theirs = own.get(key), weights.get(key)
+            # Bytes hold plain data, whose length is free to differ.
+            if ours is None or theirs is None or _shape(ours) != _shape(theirs):
+                raise InputError(
+                    f"The saved weights do not fit: '{key}' is {_shape(theirs)} in them and "
+                    f"{_shape(ours)} here. Use the same agent, networks and normalisation."
+                )
+        parts: dict[str, Stateful] = {"view.": self.view, "agent.": self.agent}
+        for prefix, part in parts.items():
+            part.load_weights(section(prefix, weights))
+
+    def _build(self, prefix: str, outputs: Outputs | None = None) -> Any:
+        choice = dict(self.choices[0].walk())[prefix]
+        context = Context(
+            members=self.members,
+            spaces=self.spaces,
+            progress=self.progress,
+            settings=choice.settings,
+            values=self._values[prefix],
+            member_settings=self._member_settings[prefix],
+            n_envs=self.n_envs,
+            gamma=self._values[""].gamma,
+            view=self.view,
+            network=lambda name, outputs: self._build(f"{prefix}{name}.", outputs),
+        )
+        plugin = choice.plugin
+        bases = getattr(plugin, "__mro__", ())
+        if outputs is not None:
+            if Network not in bases:
+                return self._give_memory(ModuleNetwork(context, outputs, plugin))
+            return self._give_memory(plugin(context, outputs))
+        if contracts.SoloAgent in bases:
+            return SoloAgentAdapter(context, plugin)
+        if contracts.SoloExplorer in bases:
+            return SoloExplorerAdapter(context, plugin)
+        return plugin(context)
+
+    def _give_memory(self, network: Network) -> Network:
+        network.memory_start = self.memory_size
+        self.memory_size += network.memory_size
+        return network
+
+    def _follow_schedules(self) -> None:
+        for tensor, start, fall in self._schedules:
+            torch.sub(start, fall, alpha=self.progress.fraction, out=tensor)
+
+    def _column(self, values: Sequence[float]) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self.members.device).view(-1, 1, 1)
+
+
+def _shape(tensor: Tensor | None) -> str:
+    if tensor is None:
+        return "missing"
+    return "plain data" if tensor.dtype == torch.uint8 else f"of shape {tuple(tensor.shape[1:])}"

@@ -1,0 +1,35 @@
+"""What every cohort of a run is told."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from cavvy.engine.recipe import Recipe
+from cavvy.spaces import Spaces
+
+
+@dataclass(frozen=True)
+class Plan:
+    agent: str
+    env: Recipe
+    eval_env: Recipe
+    spaces: Spaces
+    plugins: list[str] = field(default_factory=list)
+    seed: int = 0
+    """Keys the evaluation episodes."""
+    steps: int | None = None
+    episodes: int | None = None
+    log_info: list[str] = field(default_factory=list)
+    metrics: list[str] = field(default_factory=list)
+    threads: int = 1
+    env_workers: int | None = 1
+    """Processes that step each cohort's environments. None takes `spare_cores` if they are slow."""
+    spare_cores: int = 1
+
+    @property
+    def log_every(self) -> int:
+        return max(1, self.steps // 200) if self.steps else 1000
+
+    def names(self) -> list[Any]:
+        """Plain data that holds every reference which a worker must be able to load."""
+        recipes = [asdict(replace(env, registration=None)) for env in (self.env, self.eval_env)]
+        return [self.agent, self.plugins, self.metrics, recipes]

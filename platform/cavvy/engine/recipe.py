@@ -1,0 +1,114 @@
+"""How to make a run's environment, in whichever process needs it."""
+
+import contextlib
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from cavvy.contracts import Connector, Environments
+from cavvy.errors import InputError, describe, suggest
+from cavvy.registry.arguments import decode_arguments
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.objects import display_name, load_object
+from cavvy.spaces import Spaces
+
+Env = gymnasium.Env[Any, Any]
+TRAINING, CHOOSING, HELD_OUT = range(3)
+
+
+def episode_seed(purpose: int, *key: int) -> int:
+    """A 31-bit seed. Each purpose has its own remainder modulo 4, so no two can share one."""
+    digest = hashlib.blake2b(repr(key).encode(), digest_size=4).digest()
+    return (int.from_bytes(digest) >> 3) * 4 + purpose
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An environment's reference, arguments and wrappers."""
+
+    reference: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[dict[str, Any]] = ()
+    frame_stack: int = 1
+    max_episode_steps: int | None = None
+    registration: Any = None
+
+    def portable(self) -> "Recipe":
+        """With the id's registration attached, for a worker that never ran the user's script."""
+        return replace(self, registration=gymnasium.registry.get(self.reference))
+
+    def make(self, catalog: Catalog) -> Env:
+        if self.registration is not None:
+            gymnasium.registry.setdefault(self.reference, self.registration)
+        connector, name = self._connector(catalog)
+        try:
+            env = connector.environment(name, decode_arguments(self.arguments))
+        except InputError as error:
+            raise InputError(str(error), error.key or "env") from error
+        except Exception as error:
+            message = f"Could not make {display_name(self.reference)}: {describe(error)}"
+            raise InputError(message, "env") from error
+        for wrapper in self.wrappers:
+            env = _wrap(env, wrapper["wrapper"], decode_arguments(wrapper["arguments"]))
+        if self.max_episode_steps:
+            env = gymnasium.wrappers.TimeLimit(env, self.max_episode_steps)
+        if self.frame_stack > 1:
+            env = gymnasium.wrappers.FrameStackObservation(env, self.frame_stack)
+        return env
+
+    def batch(self, catalog: Catalog, spaces: Spaces, seeds: Sequence[int]) -> Environments | None:
+        """The connector's own way to step many copies, if it has one and no wrapper is in use."""
+        if self.wrappers or self.frame_stack > 1 or self.max_episode_steps:
+            return None
+        connector, name = self._connector(catalog)
+        return connector.environments(name, decode_arguments(self.arguments), spaces, seeds)
+
+    def probe(self, catalog: Catalog) -> Spaces:
+        """Make the environment once, check that it keeps to its spaces, and return those."""
+        name = display_name(self.reference)
+        with contextlib.closing(self.make(catalog)) as env:
+            try:
+                observation, info = env.reset(seed=episode_seed(TRAINING))
+                masked = "action_mask" in info or env.has_wrapper_attr("action_masks")
+                spaces = Spaces(env.observation_space, env.action_space, masked)
+                shapes = [np.shape(leaf.read(observation)) for leaf in spaces.observations.leaves]
+            except InputError:
+                raise
+            except Exception as error:
+                raise InputError(
+                    f"{name} failed its first reset, which should take a seed and return "
+                    f"(observation, info): {describe(error)}",
+                    "env",
+                ) from error
+        for leaf, shape in zip(spaces.observations.leaves, shapes, strict=True):
+            if shape != leaf.shape:
+                message = f"{name} returned '{leaf.key}' with shape {shape}, not {leaf.shape}."
+                raise InputError(message, "env")
+        return spaces
+
+    def _connector(self, catalog: Catalog) -> tuple[Connector, str]:
+        prefix, colon, name = self.reference.partition(":")
+        if not colon or prefix not in catalog.names("connector"):
+            prefix, name = "gymnasium", self.reference
+        return catalog.load("connector", prefix, "env")(), name
+
+
+def _wrap(env: Env, reference: str, arguments: dict[str, Any]) -> Env:
+    if ":" not in reference:
+        module, _, name = reference.rpartition(".")
+        if not module and name not in gymnasium.wrappers.__all__:
+            hint = suggest(name, gymnasium.wrappers.__all__)
+            raise InputError(f"Gymnasium has no wrapper '{name}'.{hint}", "wrappers")
+        reference = f"{module or 'gymnasium.wrappers'}:{name}"
+    try:
+        wrapped: Env = load_object(reference)(env, **arguments)
+    except InputError as error:
+        raise InputError(str(error), "wrappers") from error
+    except Exception as error:
+        message = f"Could not apply {display_name(reference)}: {describe(error)}"
+        raise InputError(message, "wrappers") from error
+    return wrapped

@@ -1,0 +1,107 @@
+"""Each member's normalisers and reward source, applied whenever steps are read."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cavvy.contracts import AgentSettings, RewardSource, Steps
+from cavvy.spaces import Observation, Spaces
+from cavvy.stacked import Members, RunningMoments, Stateful, TrainingOnly
+
+_LIMIT = 10.0  # Normalised observations and scaled rewards are clipped here, as in VecNormalize.
+
+
+class RewardScale(TrainingOnly):
+    """What to divide rewards by: the deviation of the discounted return, or the largest reward."""
+
+    returns: Tensor
+    divisor: Tensor
+
+    def __init__(self, members: Members, settings: AgentSettings) -> None:
+        super().__init__()
+        self.moments = RunningMoments(members, 1) if settings.scale_rewards == "deviation" else None
+        self.register_buffer("returns", torch.zeros(len(members), settings.n_envs).double())
+        self.register_buffer("divisor", torch.zeros(len(members), 1, 1))
+
+    def update(self, reward: Tensor, steps: Steps, gamma: Tensor) -> None:
+        if self.moments is None:
+            largest = reward.abs().where(steps.valid, 0.0).amax((1, 2), keepdim=True)
+            self.divisor.copy_(self.divisor.maximum(largest))
+            return
+        returns, latest = reward.cpu().numpy().astype(np.float64), self.returns.cpu().numpy()
+        carried = (gamma * ~steps.first).cpu().numpy()
+        for time in range(returns.shape[1]):
+            latest = returns[:, time] = returns[:, time] + carried[:, time] * latest
+        discounted = torch.from_numpy(returns).to(reward.device)
+        self.returns.copy_(discounted[:, -1])
+        self.moments.update(discounted.unsqueeze(-1), steps.valid)
+        self.divisor.copy_(self.moments.deviation[..., 0])
+
+    def forward(self, reward: Tensor) -> Tensor:
+        return (reward / self.divisor.where(self.divisor > 0, 1.0)).clamp(-_LIMIT, _LIMIT)
+
+
+class MemberView(Stateful):
+    """Implements `View`. Only training updates it, so evaluation never moves a normaliser."""
+
+    def __init__(self, members: Members, spaces: Spaces, settings: AgentSettings) -> None:
+        super().__init__()
+        self._observations = spaces.observations
+        self._normalized = [
+            leaf
+            for leaf in spaces.observations.leaves
+            if leaf.is_measurement and settings.normalize_observations
+        ]
+        self.moments: Any = nn.ModuleList(
+            RunningMoments(members, int(np.prod(leaf.encoded_shape))) for leaf in self._normalized
+        )
+        self.reward_scale = RewardScale(members, settings) if settings.scale_rewards else None
+        self._sources: list[RewardSource] = []  # A list keeps its state out of this module's.
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "MemberView":
+        return self
+
+    def use(self, source: RewardSource) -> None:
+        self._sources = [source]
+
+    @property
+    def rewrites_rewards(self) -> bool:
+        return bool(self._sources)
+
+    def observation(self, raw: Observation) -> Observation:
+        encoded = self._observations.encode(raw)
+        for index, leaf in enumerate(self._normalized):
+            moments, values = self.moments[index], encoded[leaf.key]
+            standard = (values.flatten(3) - moments.mean) / moments.deviation
+            encoded[leaf.key] = standard.float().clamp_(-_LIMIT, _LIMIT).view(values.shape)
+        return encoded
+
+    def reward(self, steps: Steps) -> Tensor:
+        return self.scale(self._unscaled(steps))
+
+    def scale(self, reward: Tensor) -> Tensor:
+        return reward if self.reward_scale is None else self.reward_scale(reward)
+
+    def steps(self, steps: Steps) -> Steps:
+        return replace(
+            steps,
+            observation=self.observation(steps.observation),
+            next_observation=self.observation(steps.next_observation),
+            reward=self.reward(steps),
+        )
+
+    def observe_rewards(self, steps: Steps, gamma: Tensor) -> None:
+        if self.reward_scale is not None:
+            self.reward_scale.update(self._unscaled(steps), steps, gamma)
+
+    def observe_observations(self, steps: Steps) -> None:
+        for index, leaf in enumerate(self._normalized):
+            encoded = leaf.encode(steps.observation[leaf.key])
+            self.moments[index].update(encoded.flatten(3), steps.valid)
+
+    def _unscaled(self, steps: Steps) -> Tensor:
+        with torch.no_grad():
+            return self._sources[0].reward(steps) if self._sources else steps.reward

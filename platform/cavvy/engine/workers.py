@@ -1,0 +1,168 @@
+"""An object that answers the same calls in this process or in a child of its own.
+
+A child never imports `__main__`. It gets what it needs by cloudpickle over a private socket, and
+exits as soon as its parent does, even in the middle of a call.
+"""
+
+import contextlib
+import importlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from cavvy.errors import CavvyError, InputError, RunError, describe
+from cavvy.registry.objects import Luggage
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Host:
+    """Holds objects in this process. A call runs when its answer is asked for."""
+
+    def __init__(self) -> None:
+        self._objects: dict[int, Any] = {}
+        self._calls: list[tuple[int, Any, tuple[Any, ...]]] = []
+
+    def prepare(self, data: Any) -> None:
+        """Make the objects that some plain data names available."""
+
+    def send(self, key: int, action: str | Callable[..., Any], *args: Any) -> None:
+        """Call a method of the object `key` by name, or make that object with a factory."""
+        self._calls.append((key, action, args))
+
+    def receive(self) -> Any:
+        key, action, args = self._calls.pop(0)
+        try:
+            if isinstance(action, str):
+                return getattr(self._objects[key], action)(*args)
+            self._objects[key] = action(*args)
+        except CavvyError:
+            raise
+        except Exception as error:
+            raise RunError(describe(error)) from error
+        return None
+
+    def close(self) -> None:
+        while self._objects:
+            with contextlib.suppress(Exception):
+                self._objects.popitem()[1].close()
+
+
+class Worker(Host):
+    """Holds objects in a child process, which starts to import `preload` at once."""
+
+    def __init__(self, preload: str, threads: int) -> None:
+        ours, theirs = socket.socketpair()
+        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), preload],
+                stdin=subprocess.PIPE,
+                stdout=2,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,  # Ctrl-C reaches only the driver, which then checkpoints.
+            )
+        self._connection = Connection(ours.detach())
+        self._unanswered = 0
+        self._used = False
+
+    def prepare(self, data: Any) -> None:
+        self._write(Luggage.pack(data))
+
+    def send(self, key: int, action: str | Callable[..., Any], *args: Any) -> None:
+        self._write((key, action, args))
+        self._unanswered += 1
+        self._used = True
+
+    def receive(self) -> Any:
+        try:
+            answer = cloudpickle.loads(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            raise self._death() from None
+        self._unanswered -= 1
+        if isinstance(answer, CavvyError):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self._connection.close()
+        if self._used and not self._unanswered:  # Let it close its environments.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout=5)
+        self._process.kill()
+        self._process.communicate()
+
+    def _write(self, message: Any) -> None:
+        try:
+            payload = cloudpickle.dumps(message)
+        except Exception as error:
+            raise InputError(f"Could not send to a worker process: {describe(error)}") from error
+        try:
+            self._connection.send_bytes(payload)
+        except OSError:
+            raise self._death() from None
+
+    def _death(self) -> RunError:
+        code = self._process.wait()
+        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        return RunError(f"A worker process {cause}.")
+
+
+def call_all(calls: Sequence[tuple[Host, int, Any, *tuple[Any, ...]]]) -> list[Any]:
+    """Start every call before waiting for any. Each is a host and the arguments of its `send`."""
+    for host, *message in calls:
+        host.send(*message)
+    return [host.receive() for host, *_ in calls]
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)  # The parent holds the other end and never writes.
+    os.killpg(0, signal.SIGKILL)
+
+
+def _serve(connection: Connection, preload: str) -> None:
+    # A scheduler may signal every process of a job. The driver decides when to stop.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    importlib.import_module(preload)
+    host, luggage = Host(), []
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            payload = connection.recv_bytes()
+            try:
+                while luggage:
+                    luggage.pop().unpack()
+                message = cloudpickle.loads(payload)
+                if isinstance(message, Luggage):
+                    luggage.append(message)
+                    continue
+                host.send(*message[:2], *message[2])
+                answer = cloudpickle.dumps(host.receive())
+            except Exception as error:
+                known = isinstance(error, CavvyError)
+                answer = cloudpickle.dumps(error if known else RunError(describe(error)))
+            connection.send_bytes(answer)
+    host.close()
+    sys.stdout.flush()
+    os._exit(0)  # Tearing torch down would take half a second.
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])), sys.argv[2])

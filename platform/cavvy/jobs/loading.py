@@ -1,0 +1,109 @@
+"""A stored policy, for use in one's own code."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from cavvy.contracts import Progress, Situation
+from cavvy.engine.learner import Learner
+from cavvy.errors import InputError
+from cavvy.jobs import evaluation
+from cavvy.jobs.policies import find_policies
+from cavvy.jobs.specs import EvaluateSpec
+from cavvy.registry.catalog import Catalog
+from cavvy.spaces import Spaces
+from cavvy.stacked import Members
+
+
+class Policy:
+    """One member's policy, with its normaliser and memory. `cavvy.load` makes it."""
+
+    def __init__(self, spec: EvaluateSpec) -> None:
+        self._spec = spec
+        self._policies = policies = find_policies(spec.policy, spec.plugins, only_best=True)
+        self._catalog = Catalog(policies.plugins)
+        [self._choice] = evaluation.settle(spec, policies, self._catalog)
+        if policies.run is None:
+            self._spaces = evaluation.prepare(spec).plan.spaces
+        else:
+            self._spaces = Spaces.from_json(policies.run.spaces)
+        self._learner: Learner | None = None
+        self._memory: torch.Tensor | None = None
+        self._fresh = True
+
+    def make_env(self, **arguments: Any) -> gymnasium.Env[Any, Any]:
+        """The environment as the policy knows it: with its arguments, wrappers and frame stack."""
+        spec = EvaluateSpec.parse(self._spec.model_dump() | {"env_args": arguments})
+        return evaluation.environment(spec, self._policies, self._choice).make(self._catalog)
+
+    def reset(self) -> None:
+        """Forget all memory, as at the start of an episode."""
+        self._fresh = True
+
+    @torch.no_grad()
+    def predict(
+        self, observation: Any, *, stochastic: bool = False, mask: Any = None, first: Any = False
+    ) -> Any:
+        """The action for one observation, or an array of them for a batch.
+
+        A batch has one more leading axis on every array. `mask` holds the legal actions. A policy
+        with memory keeps it between calls, and forgets it in the rows where `first` is true.
+        """
+        raw, count = self._read(observation)
+        rows = count or 1
+        learner = self._learner_for(rows)
+        starts = torch.tensor(np.broadcast_to(first, rows), dtype=torch.bool).view(1, 1, rows)
+        starts |= self._fresh
+        if learner.memory_size:
+            if self._fresh or self._memory is None:
+                self._memory = torch.zeros(1, 1, rows, learner.memory_size)
+            self._memory = self._memory.where(~starts.unsqueeze(-1), 0.0)
+        if mask is not None:
+            options = sum(self._spaces.actions.choices)
+            if np.size(mask) != rows * options:
+                raise InputError(f"The mask should have {options} entries for each observation.")
+            mask = torch.tensor(np.asarray(mask, bool)).view(1, 1, rows, options)
+        situation = Situation(observation=raw, first=starts, mask=mask, memory=self._memory)
+        decision = learner.act(situation, greedy=not stochastic)
+        self._memory, self._fresh = decision.memory, False
+        actions = self._spaces.actions.to_env(decision.action[0, 0].numpy())
+        return actions[0] if count is None else np.asarray(actions)
+
+    def _read(self, observation: Any) -> tuple[dict[str, torch.Tensor], int | None]:
+        """Raw tensors, and the size of the batch if it is one."""
+        raw, batches = {}, set()
+        for leaf in self._spaces.observations.leaves:
+            try:
+                array = np.array(leaf.read(observation), leaf.dtype)
+            except (LookupError, TypeError, ValueError) as error:
+                space = self._spaces.observations.space
+                raise InputError(f"The observation should be from {space}: {error!r}") from None
+            if leaf.shape not in (array.shape, array.shape[1:]) or not array.size:
+                raise InputError(
+                    f"'{leaf.key}' should have shape {leaf.shape}, or be a batch of that, not "
+                    f"{array.shape}."
+                )
+            batches.add(None if array.shape == leaf.shape else len(array))
+            raw[leaf.key] = torch.from_numpy(array.reshape(1, 1, -1, *leaf.shape))
+        if len(batches) > 1:
+            raise InputError("The parts of the observation have different batch sizes.")
+        return raw, batches.pop()
+
+    def _learner_for(self, rows: int) -> Learner:
+        if self._learner is None or self._learner.n_envs != rows:
+            [member] = self._policies.members
+            members = self._learner.members if self._learner else Members([self._spec.seed])
+            self._learner = Learner(
+                [self._choice],
+                members,
+                self._spaces,
+                Progress(member.steps),
+                training=False,
+                n_envs=rows,
+            )
+            if self._policies.weights:
+                self._learner.load_weights(self._policies.weights[member.index])
+            self._fresh = True
+        return self._learner

@@ -1,0 +1,44 @@
+"""Keyword arguments as JSON, without turning a tuple or an array into a list on the way."""
+
+from pathlib import PurePath
+from typing import Any
+
+from cavvy.registry.objects import LIVE, load_object, name_object
+
+_TUPLE, _ARRAY, _ITEMS, _OBJECT = (f"{LIVE}{tag}" for tag in ("tuple", "array", "items", "object"))
+
+
+def encode_arguments(value: Any) -> Any:
+    if type(value).__module__ == "numpy" and hasattr(value, "dtype"):
+        return {_ARRAY: [value.tolist(), value.dtype.str]} if value.ndim else value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, list):
+        return [encode_arguments(item) for item in value]
+    if type(value) is tuple:
+        return {_TUPLE: encode_arguments(list(value))}
+    if isinstance(value, dict):
+        if all(isinstance(key, str) for key in value):
+            return {key: encode_arguments(item) for key, item in value.items()}
+        return {_ITEMS: encode_arguments([list(pair) for pair in value.items()])}
+    return {_OBJECT: name_object(value)}
+
+
+def decode_arguments(value: Any) -> Any:
+    if isinstance(value, list):
+        return [decode_arguments(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if _ARRAY in value:
+        import numpy as np
+
+        return np.array(*value[_ARRAY])
+    if _TUPLE in value:
+        return tuple(decode_arguments(value[_TUPLE]))
+    if _ITEMS in value:
+        return dict(decode_arguments(value[_ITEMS]))
+    if _OBJECT in value:
+        return load_object(value[_OBJECT])
+    return {key: decode_arguments(item) for key, item in value.items()}

@@ -1,0 +1,146 @@
+"""Which plugins there are: those installed, and those that a job names."""
+
+import functools
+import importlib.util
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+import pluggy
+
+from cavvy.errors import InputError, describe, suggest
+from cavvy.registry.hooks import Hooks, Plugin
+from cavvy.registry.objects import display_name, load_module, load_object
+
+# Each kind's hook is `cavvy_KINDs`. Its contracts are named here so that torch need not be loaded.
+KINDS: dict[str, tuple[str, ...]] = {
+    "agent": ("Agent", "SoloAgent"),
+    "explorer": ("Explorer", "SoloExplorer"),
+    "buffer": ("Buffer",),
+    "network": ("Network",),
+    "reward": ("RewardSource",),
+    "connector": ("Connector",),
+    "metric": ("MetricProcessor",),
+    "tracker": (),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A registered plugin, and where it came from."""
+
+    kind: str
+    plugin: Plugin
+    package: str
+    version: str | None
+
+    def load(self) -> Any:
+        name, requires, target = self.plugin.name, self.plugin.requires, self.plugin.target
+        if requires and importlib.util.find_spec(requires) is None:
+            raise InputError(
+                f"The {self.kind} '{name}' needs {requires}. Install it with: "
+                f"pip install '{self.plugin.install or requires}'"
+            )
+        return load_object(target) if isinstance(target, str) else target
+
+
+class Catalog:
+    """Every plugin by kind and name. `problems` describes the packages that had to be skipped."""
+
+    def __init__(self, sources: Sequence[str] = ()) -> None:
+        self.entries: dict[tuple[str, str], Entry] = {}
+        self.problems: list[str] = []
+        self.manager = pluggy.PluginManager("cavvy")
+        self.manager.add_hookspecs(Hooks)
+        for point in _entry_points():
+            package = point.dist.name if point.dist else point.name
+            try:
+                found = self._register(point.load())
+            except Exception as error:
+                self.problems.append(f"Skipped the plugins of {package}: {describe(error)}")
+                continue
+            self._add(found, package, point.dist.version if point.dist else None)
+        for source in sources:
+            try:
+                self._add(self._register_source(source), source, None)
+            except InputError as error:
+                raise InputError(str(error), "plugins") from error
+            except Exception as error:
+                raise InputError(f"The plugin {source}: {describe(error)}", "plugins") from error
+
+    def names(self, kind: str) -> list[str]:
+        return [name for entry_kind, name in self.entries if entry_kind == kind]
+
+    def load(self, kind: str, name: str, key: str | None = None) -> Any:
+        """The class behind a plugin's name, or behind a reference such as `idea.py:MyAgent`."""
+        try:
+            if (kind, name) in self.entries:
+                found = self.entries[kind, name].load()
+            elif ":" in name:
+                found = load_object(name)
+            else:
+                raise InputError(f"There is no {kind} '{name}'.{suggest(name, self.names(kind))}")
+        except InputError as error:
+            raise InputError(str(error), key or kind) from error
+        # Any callable may be a factory of torch modules, and a tracker needs only its hooks.
+        if not (callable(found) if kind in ("network", "tracker") else _kind_of(found) == kind):
+            bases = " or ".join(f"cavvy.contracts.{base}" for base in KINDS[kind])
+            message = f"'{display_name(name)}' is no {kind}: it should be a subclass of {bases}."
+            raise InputError(message, key or kind)
+        return found
+
+    def _register_source(self, source: str) -> list[tuple[str, Plugin]]:
+        if ":" not in source.rpartition("/")[2]:
+            module = load_module(source)
+            return [] if self.manager.is_registered(module) else self._register(module)
+        found = load_object(source)
+        if kind := _kind_of(found):
+            name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", found.__name__).lower()
+            return [(kind, Plugin(name, found))]
+        if not any(name.startswith("cavvy_") for name in dir(found)):
+            return []
+        return self._register(found() if isinstance(found, type) else found)
+
+    def _register(self, provider: object) -> list[tuple[str, Plugin]]:
+        others = self.manager.get_plugins()
+        try:
+            self.manager.register(provider)
+            self.manager.check_pending()
+            found = [
+                (kind, plugin)
+                for kind in KINDS
+                for plugins in self.manager.subset_hook_caller(f"cavvy_{kind}s", others)()
+                for plugin in plugins
+            ]
+            if not all(isinstance(plugin, Plugin) for _, plugin in found):
+                raise TypeError("a registration hook must return a list of cavvy.Plugin")
+        except Exception:
+            if self.manager.is_registered(provider):
+                self.manager.unregister(provider)
+            raise
+        return found
+
+    def _add(self, found: list[tuple[str, Plugin]], package: str, version: str | None) -> None:
+        for kind, plugin in found:
+            if taken := self.entries.get((kind, plugin.name)):
+                raise InputError(
+                    f"Both {taken.package} and {package} register the {kind} '{plugin.name}'. "
+                    "Rename it in one of them, or uninstall one."
+                )
+            self.entries[kind, plugin.name] = Entry(kind, plugin, package, version)
+
+
+@functools.cache
+def _entry_points() -> list[metadata.EntryPoint]:
+    return sorted(metadata.entry_points(group="cavvy"), key=lambda point: point.value)
+
+
+def _kind_of(found: Any) -> str | None:
+    bases = {
+        base.__name__
+        for base in getattr(found, "__mro__", ())
+        if base.__module__.startswith("cavvy.contracts.")
+    }
+    return next((kind for kind, contracts in KINDS.items() if bases.intersection(contracts)), None)

@@ -1,0 +1,185 @@
+"""From an agent's name and flat, dotted settings to checked settings for it and for its parts."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from cavvy.contracts.buffer import RolloutBuffer
+from cavvy.contracts.settings import Part, PerMember, Settings
+from cavvy.errors import InputError, suggest
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.objects import display_name, name_object
+from cavvy.registry.validation import explain
+from cavvy.spaces import Spaces
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A plugin with its settings, and the parts that those name."""
+
+    kind: str
+    name: str
+    plugin: Any
+    settings: Settings
+    parts: dict[str, "Choice"]
+
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, "Choice"]]:
+        """This choice and all below it, each with the prefix of its keys."""
+        yield prefix, self
+        for field, choice in self.parts.items():
+            yield from choice.walk(f"{prefix}{field}.")
+
+    def key(self, prefix: str, field: str) -> str:
+        """A field as users write it."""
+        return field if field in self.settings.unprefixed else prefix + field
+
+    def flat(self, prefix: str = "") -> dict[str, Any]:
+        """Every setting as plain data, in the form that `resolve` reads."""
+        flat = {}
+        parts = marked(type(self.settings), Part)
+        for field, value in self.settings.model_dump(mode="json").items():
+            choice = self.parts.get(field)
+            if choice and self.parts.get(parts[field].like or "") == choice:
+                continue  # Left out, a twin goes on following the part that it is like.
+            flat[self.key(prefix, field)] = value
+            if choice:
+                flat |= choice.flat(f"{prefix}{field}.")
+        return flat
+
+    def structure(self) -> dict[str, str]:
+        """What the members of one cohort must agree on."""
+        free = {
+            choice.key(prefix, field)
+            for prefix, choice in self.walk()
+            for field in marked(type(choice.settings), PerMember)
+            if isinstance(getattr(choice.settings, field), int | float)
+        }
+        return {key: "" if key in free else json.dumps(v) for key, v in self.flat().items()}
+
+    def needs_steps(self) -> list[str]:
+        return [c.key(prefix, f) for prefix, c in self.walk() for f in c.settings.needs_steps()]
+
+    def refusal(self, spaces: Spaces) -> str | None:
+        """Why this, or one of its parts, cannot work in `spaces`."""
+        for _, choice in self.walk():
+            refuses = getattr(choice.plugin, "refuses", None)
+            if reason := refuses and refuses(choice.settings, spaces):
+                return f"{display_name(choice.name)} {reason.rstrip('.')}"
+        return None
+
+
+def marked(model: type[Settings], marker: type) -> dict[str, Any]:
+    """The fields of a settings model that carry a marker, with the marker."""
+    return {
+        name: item
+        for name, field in model.model_fields.items()
+        for item in field.metadata
+        if isinstance(item, marker)
+    }
+
+
+def settings_model(plugin: Any) -> type[Settings]:
+    model = getattr(plugin, "Settings", Settings)
+    return model if isinstance(model, type) and issubclass(model, Settings) else Settings
+
+
+def resolve(catalog: Catalog, agent: str, settings: Mapping[str, Any]) -> Choice:
+    """Check an agent's settings. An error's key is `agent` or `settings.KEY`."""
+    choice = _resolve(catalog, "agent", agent, dict(settings), "")
+    buffer = choice.parts.get("buffer")
+    if "explorer" in choice.parts and buffer and issubclass(buffer.plugin, RolloutBuffer):
+        raise _no_explorer(agent)
+    return choice
+
+
+def fitting_agents(catalog: Catalog, spaces: Spaces) -> list[str]:
+    """The agents that work in `spaces` with their default settings."""
+    fitting = []
+    for name in catalog.names("agent"):
+        try:
+            if resolve(catalog, name, {}).refusal(spaces) is None:
+                fitting.append(name)
+        except InputError:
+            continue
+    return fitting
+
+
+def _resolve(catalog: Catalog, kind: str, name: str, given: dict[str, Any], prefix: str) -> Choice:
+    plugin = catalog.load(kind, name, f"settings.{prefix[:-1]}" if prefix else None)
+    model = settings_model(plugin)
+    parts: dict[str, Choice] = {}
+    for field, part in marked(model, Part).items():
+        default = model.model_fields[field].default
+        if choice := _resolve_part(catalog, field, part, default, given, parts, prefix):
+            parts[field] = choice
+    try:
+        settings = model.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        field = str(problem["loc"][0]) if problem["loc"] else ""
+        key = field if field in model.unprefixed else prefix + field
+        if problem["type"] != "extra_forbidden":
+            message = f"{display_name(name)}: {explain(problem, key)}"
+        elif field.partition(".")[0] == "explorer" and "explorer" not in model.model_fields:
+            raise _no_explorer(name) from None
+        else:
+            known = [prefix + known for known in model.model_fields]
+            known += [k for f, choice in parts.items() for k in choice.flat(f"{prefix}{f}.")]
+            message = f"{display_name(name)} has no setting '{key}'.{suggest(key, known)}"
+        raise InputError(message, f"settings.{key}".rstrip(".")) from None
+    return Choice(kind, name, plugin, settings, parts)
+
+
+def _resolve_part(
+    catalog: Catalog,
+    field: str,
+    part: Part,
+    default: str | None,
+    given: dict[str, Any],
+    earlier: dict[str, Choice],
+    prefix: str,
+) -> Choice | None:
+    """Take the part's keys out of `given`, and leave its name there."""
+    key = f"settings.{prefix}{field}"
+    defaults = dict(part.settings)
+    if twin := earlier.get(part.like or ""):
+        default, defaults = twin.name, twin.flat()
+    chosen = given.get(field, default)
+    own: dict[str, Any] = {}
+    if isinstance(chosen, Mapping):
+        own = dict(chosen)
+        chosen = own.pop("name", default)
+    if chosen is None and twin:
+        chosen = default
+    for dotted in [name for name in given if name.startswith(f"{field}.")]:
+        own[dotted.removeprefix(f"{field}.")] = given.pop(dotted)
+    if chosen is None or chosen == "none":
+        if own:
+            names = suggest("", catalog.names(part.kind))
+            raise InputError(f"'{field}.{next(iter(own))}' needs '{field}' to be set.{names}", key)
+        given[field] = None
+        return None
+    if not (isinstance(chosen, str) or callable(chosen)):
+        raise InputError(f"'{field}' should name a {part.kind}, not be {chosen!r}.", key)
+    name = given[field] = name_object(chosen)
+    plugin = catalog.load(part.kind, name, key)
+    if part.needs and not issubclass(plugin, part.needs):
+        raise InputError(
+            f"'{display_name(name)}' cannot be this agent's {field}, which must be a "
+            f"{part.needs.__name__}, such as '{default}'.",
+            key,
+        )
+    own |= {k: given.pop(k) for k in settings_model(plugin).unprefixed if k in given}
+    own = (defaults if name == default else {}) | own
+    return _resolve(catalog, part.kind, name, own, f"{prefix}{field}.")
+
+
+def _no_explorer(agent: str) -> InputError:
+    return InputError(
+        f"{display_name(agent)} learns only from actions that its own policy chose, so it takes no "
+        "explorer. Use an agent with a replay buffer.",
+        "settings.explorer",
+    )

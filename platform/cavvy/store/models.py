@@ -1,0 +1,98 @@
+"""The tables. A change here needs a migration in `migrations/versions`."""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, DateTime, Double, ForeignKey, MetaData, Text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+def now() -> datetime:
+    """The time in UTC, without a zone because SQLite would drop it."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        float: Double,
+        datetime: DateTime,
+        dict[str, Any]: JSON,
+        list[Any]: JSON,
+    }
+
+
+def _of_run() -> Any:
+    return mapped_column(ForeignKey("runs.number", ondelete="CASCADE"), primary_key=True)
+
+
+class Run(Base):
+    """`id` names a run for ever. `number` is a short key for the rows that belong to it."""
+
+    __tablename__ = "runs"
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    job: Mapped[str]
+    status: Mapped[str]
+    error: Mapped[str | None]
+    agent: Mapped[str]
+    env: Mapped[str]
+    spec: Mapped[dict[str, Any]]
+    spaces: Mapped[dict[str, Any]]
+    layout: Mapped[dict[str, Any]]
+    """The cohorts and their thread count. Rounding depends on them, so they never change."""
+    provenance: Mapped[dict[str, Any]]
+    seconds: Mapped[float] = mapped_column(default=0.0)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    updated_at: Mapped[datetime] = mapped_column(default=now, onupdate=now)
+    members: Mapped[list["RunMember"]] = relationship(order_by="RunMember.index", lazy="selectin")
+
+
+class RunMember(Base):
+    __tablename__ = "members"
+
+    run: Mapped[int] = _of_run()
+    index: Mapped[int] = mapped_column(primary_key=True)
+    seed: Mapped[int] = mapped_column(BigInteger)
+    status: Mapped[str]
+    reason: Mapped[str | None]
+    steps: Mapped[int] = mapped_column(BigInteger)
+    episodes: Mapped[int] = mapped_column(BigInteger)
+    settings: Mapped[dict[str, Any]]
+    score: Mapped[dict[str, Any] | None]
+    """The held-out evaluation of the final policy."""
+    weights_sha256: Mapped[str | None]
+
+
+class Metric(Base):
+    __tablename__ = "metrics"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    run: Mapped[int] = _of_run()
+    name: Mapped[str] = mapped_column(primary_key=True)
+    member: Mapped[int] = mapped_column(primary_key=True)
+    step: Mapped[int] = mapped_column(BigInteger, primary_key=True)
+    value: Mapped[float]
+    seconds: Mapped[float]
+
+
+class Snapshot(Base):
+    """A member's policy at one step. `score` is on the episodes for choosing, if it was played."""
+
+    __tablename__ = "snapshots"
+
+    run: Mapped[int] = _of_run()
+    member: Mapped[int] = mapped_column(primary_key=True)
+    step: Mapped[int] = mapped_column(BigInteger, primary_key=True)
+    score: Mapped[float | None]
+    weights_sha256: Mapped[str]

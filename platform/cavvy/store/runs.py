@@ -1,0 +1,129 @@
+"""Finding, making and writing runs."""
+
+import itertools
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from cavvy.errors import InputError, suggest
+from cavvy.registry.hooks import Point
+from cavvy.store import locks
+from cavvy.store.artifacts import Artifact
+from cavvy.store.models import Metric, Run, RunMember
+from cavvy.store.workspace import Workspace
+
+
+def find(workspace: Workspace, name: str) -> Run:
+    """The run with this name or id, with or without `run:` before it."""
+    name = name.removeprefix("run:")
+    names: Sequence[str] = []
+    if workspace.exists:
+        with workspace.reading() as session:
+            if run := session.scalar(sa.select(Run).where((Run.name == name) | (Run.id == name))):
+                return run
+            names = session.scalars(sa.select(Run.name)).all()
+    hint = suggest(name, names) or f" The workspace is {workspace.home}."
+    raise InputError(f"There is no run '{name}'.{hint}")
+
+
+def require_free(workspace: Workspace, name: str | None) -> None:
+    if name is not None and workspace.exists:
+        with workspace.reading() as session:
+            if session.scalar(sa.select(Run.number).where(Run.name == name)):
+                raise _taken(name)
+
+
+def status(workspace: Workspace, run: Run) -> str:
+    """The stored status, except that a run whose process has died is `interrupted`."""
+    if run.status != "running" or locks.is_held(_lock(workspace, run.id)):
+        return run.status
+    with workspace.reading() as session:  # It may have ended since `run` was read.
+        latest = session.get_one(Run, run.number).status
+    return "interrupted" if latest == "running" else latest
+
+
+def folder(workspace: Workspace, run: Run) -> Artifact:
+    return workspace.artifacts / "runs" / run.id
+
+
+class RunWriter:
+    """The one process that may write a run."""
+
+    def __init__(self, workspace: Workspace, run: Run) -> None:
+        self.workspace, self.run = workspace, run
+        self.folder = folder(workspace, run)
+
+    @classmethod
+    @contextmanager
+    def create(cls, workspace: Workspace, run: Run, stem: str) -> Iterator["RunWriter"]:
+        """Store a new run. Without a name, it gets `stem` and the first free number."""
+        run.id = uuid.uuid4().hex
+        with workspace.reading():
+            pass  # Fails with the cause if the workspace cannot be made.
+        with locks.hold(_lock(workspace, run.id), patience=1):
+            try:
+                with workspace.writing() as session:
+                    if run.name is None:
+                        stem = re.sub(r"[^\w.-]+", "-", stem).strip("-")
+                        names = sa.select(Run.name).where(
+                            Run.name.startswith(stem, autoescape=True)
+                        )
+                        taken = set(session.scalars(names))
+                        options = (f"{stem}-{number}" for number in itertools.count(1))
+                        run.name = next(name for name in options if name not in taken)
+                    session.add(run)
+            except sa.exc.IntegrityError:
+                raise _taken(run.name) from None
+            yield cls(workspace, run)
+
+    @classmethod
+    @contextmanager
+    def reopen(cls, workspace: Workspace, name: str) -> Iterator["RunWriter"]:
+        run = find(workspace, name)
+        try:
+            with locks.hold(_lock(workspace, run.id), patience=1):
+                yield cls(workspace, find(workspace, run.id))
+        except locks.Held:
+            raise InputError(f"The run '{run.name}' is still running elsewhere.") from None
+
+    def write(
+        self,
+        members: Sequence[dict[str, Any]] = (),
+        points: Sequence[Point] = (),
+        **fields: Any,
+    ) -> None:
+        """Change the run's fields and its members' fields, and add metrics, all at once."""
+        number = self.run.number
+        with self.workspace.writing() as session:
+            if fields:
+                session.execute(sa.update(Run).where(Run.number == number).values(fields))
+            if members:
+                session.execute(sa.update(RunMember), [own | {"run": number} for own in members])
+            if points:
+                common = {"run": number, "seconds": fields.get("seconds", self.run.seconds)}
+                rows = [point._asdict() | common for point in points]
+                session.connection().execute(sa.insert(Metric), rows)
+        for name, value in fields.items():
+            setattr(self.run, name, value)
+
+    def drop_metrics_after(self, steps: dict[int, int]) -> None:
+        """Forget what each member logged past the given step."""
+        limit = sa.case(steps, value=Metric.member)
+        with self.workspace.writing() as session:
+            later = (Metric.run == self.run.number) & (Metric.step > limit)
+            session.connection().execute(sa.delete(Metric).where(later))
+
+
+def _lock(workspace: Workspace, run_id: str) -> Path:
+    return workspace.home / "locks" / run_id
+
+
+def _taken(name: str) -> InputError:
+    return InputError(
+        f"A run named '{name}' already exists. Choose another name, or resume that run.", "name"
+    )

@@ -1,0 +1,116 @@
+"""Policy snapshots: one small safetensors file for a member at a step."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from cavvy.errors import RunError
+from cavvy.store import runs
+from cavvy.store.artifacts import Artifact
+from cavvy.store.models import Run, Snapshot
+from cavvy.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    from cavvy.stacked import State
+
+FORMAT = 1
+
+
+def best(snapshots: Sequence[Snapshot]) -> Snapshot | None:
+    """The one with the highest score. Of equals, the latest, and then the first member."""
+    scored = [snapshot for snapshot in snapshots if snapshot.score is not None]
+    return max(scored, key=lambda one: (one.score, one.step, -one.member), default=None)
+
+
+class Snapshots:
+    """One run's snapshots. A row is committed only after its file is whole."""
+
+    def __init__(self, workspace: Workspace, run: Run) -> None:
+        self._workspace, self._run = workspace, run
+        self._folder = runs.folder(workspace, run) / "policies"
+
+    def by_member(self) -> dict[int, list[Snapshot]]:
+        """Each member's snapshots, oldest first."""
+        with self._workspace.reading() as session:
+            return self._by_member(session)
+
+    def add(
+        self,
+        weights: Mapping[int, "State"],
+        steps: Mapping[int, int],
+        scores: Mapping[int, float | None],
+        keep: int,
+    ) -> None:
+        """Store a snapshot of each member, then thin each one's to `keep`."""
+        from cavvy.engine.states import digest
+
+        rows = []
+        for member, state in weights.items():
+            row = Snapshot(run=self._run.number, member=member, step=steps[member])
+            row.score, row.weights_sha256 = scores.get(member), digest(state)
+            manifest = {"format": FORMAT, "run": self._run.id, "member": member, "step": row.step}
+            self._file(row).write_tensors(state, json.dumps(manifest))
+            rows.append(row)
+        with self._workspace.writing() as session:
+            for row in rows:
+                session.merge(row)
+            surplus = [s for own in self._by_member(session).values() for s in _surplus(own, keep)]
+            for snapshot in surplus:
+                session.delete(snapshot)
+        for snapshot in surplus:
+            self._file(snapshot).remove()
+
+    def drop_after(self, steps: Mapping[int, int]) -> None:
+        """Forget each member's snapshots past the given step, and any file without a row."""
+        kept = set()
+        with self._workspace.writing() as session:
+            for member, own in self._by_member(session).items():
+                for snapshot in own:
+                    if snapshot.step > steps[member]:
+                        session.delete(snapshot)
+                    else:
+                        kept.add(_name(snapshot))
+        for name in set(self._folder.names()) - kept:
+            (self._folder / name).remove()
+
+    def read(self, snapshot: Snapshot) -> "State":
+        from safetensors import SafetensorError
+
+        from cavvy.engine.states import digest
+
+        file = self._file(snapshot)
+        try:
+            state = file.read_tensors()
+        except (FileNotFoundError, SafetensorError):
+            state = None
+        if state is None or digest(state) != snapshot.weights_sha256:
+            raise RunError(f"The policy file {file} is missing, cut short or altered.")
+        return state
+
+    def _by_member(self, session: Session) -> dict[int, list[Snapshot]]:
+        query = sa.select(Snapshot).where(Snapshot.run == self._run.number)
+        found = defaultdict(list)
+        for snapshot in session.scalars(query.order_by(Snapshot.member, Snapshot.step)):
+            found[snapshot.member].append(snapshot)
+        return dict(found)
+
+    def _file(self, snapshot: Snapshot) -> Artifact:
+        return self._folder / _name(snapshot)
+
+
+def _name(snapshot: Snapshot) -> str:
+    return f"{snapshot.member}-{snapshot.step}.safetensors"
+
+
+def _surplus(snapshots: Sequence[Snapshot], keep: int) -> list[Snapshot]:
+    """What to remove so that the rest stay evenly spread. The best and the last always stay."""
+    left, surplus, top = list(snapshots), [], best(snapshots)
+    while len(left) > keep:
+        steps = [0, *(snapshot.step for snapshot in left)]
+        gaps = {i: steps[i + 2] - steps[i] for i in range(len(left) - 1) if left[i] is not top}
+        surplus.append(left.pop(min(gaps, key=gaps.__getitem__)))
+    return surplus

@@ -1,0 +1,135 @@
+"""A stochastic policy with a state-value critic."""
+
+import torch
+from torch import Tensor, nn
+
+from cavvy.contracts import (
+    AgentSettings,
+    Context,
+    Decision,
+    Outputs,
+    Situation,
+    part,
+    structural,
+)
+from cavvy.spaces import Distribution, Gaussian
+from cavvy.stacked import MLP, Counter
+
+
+class ActorCriticSettings(AgentSettings):
+    network: str = part("network", "mlp", "The actor's network.")
+    critic: str | None = part("network", None, "The critic's network.", like="network")
+    share_trunk: bool = structural(False, "Give actor and critic one network with two heads.")
+    ortho_init: bool = structural(True, "Start from orthogonal weights and a near-uniform policy.")
+    log_std_init: float = structural(0.0, "The first log deviation of continuous actions.")
+    use_sde: bool = structural(
+        False, "Explore with noise that is a function of the state, which moves more smoothly."
+    )
+    sde_sample_freq: int = structural(
+        -1, "Steps between draws of that function. -1 draws once for each rollout.", ge=-1
+    )
+
+
+class ActorCritic(nn.Module):
+    """Two networks, or one whose last output is the value."""
+
+    def __init__(self, context: Context, steps_per_update: int) -> None:
+        super().__init__()
+        settings: ActorCriticSettings = context.settings
+        self._context, self._actions = context, context.spaces.actions
+        members, logits = context.members, self._actions.logits
+        self._shared = settings.share_trunk
+
+        def gains(*values: float) -> tuple[float, ...] | None:
+            return values if settings.ortho_init else None
+
+        heads = [0.01] * logits + [1.0] * self._shared
+        self.head = None
+        spread = [logits]
+        if settings.use_sde:
+            self.actor = context.network("network", Outputs(None, gains=gains()))
+            self.head = MLP(members, [self.actor.size, len(heads)], gains=gains(*heads))
+            self.exploration = StateDependentNoise(context, self.actor.size, steps_per_update)
+            spread = [self.actor.size, logits]
+        else:
+            self.actor = context.network("network", Outputs(len(heads), gains=gains(*heads)))
+        self.critic = None
+        if not self._shared:
+            self.critic = context.network("critic", Outputs(1, gains=gains(1.0)))
+        if self._actions.is_continuous:
+            self.log_std = nn.Parameter(torch.full((len(members), *spread), settings.log_std_init))
+
+    def act(self, situation: Situation, greedy: bool) -> Decision:
+        distribution, _, features, memory = self._policy(situation)
+        if situation.memory is not None and self.critic is not None and self.critic.memory_size:
+            memory = _joined(memory, self.critic(situation)[1])
+        if greedy:
+            action = distribution.mode()
+        elif features is not None:
+            action = distribution.mode() + self.exploration(features, self.log_std)
+        else:
+            batch = situation.first.shape[1:]
+            action = distribution.sample(self._actions.noise(self._context.members, "act", *batch))
+        return Decision(action, memory, distribution)
+
+    def forward(self, situation: Situation) -> tuple[Distribution, Tensor, Tensor | None]:
+        """The policy, the value `[member, time, batch]`, and the memory after the last time."""
+        distribution, value, _, memory = self._policy(situation)
+        if self.critic is not None:
+            output, critic_memory = self.critic(situation)
+            value, memory = output.squeeze(-1), _joined(memory, critic_memory)
+        assert value is not None
+        return distribution, value, memory
+
+    def value(self, situation: Situation) -> Tensor:
+        if self.critic is None:
+            return self.forward(situation)[1]
+        output: Tensor = self.critic(situation)[0]
+        return output.squeeze(-1)
+
+    def _policy(
+        self, situation: Situation
+    ) -> tuple[Distribution, Tensor | None, Tensor | None, Tensor | None]:
+        output, memory = self.actor(situation)
+        features = value = None
+        if self.head is not None:
+            features, output = output.detach(), self.head(output)
+        if self._shared:
+            output, value = output[..., :-1], output[..., -1]
+        if not self._actions.is_continuous:
+            return self._actions.categorical(output, situation.mask), value, None, memory
+        log_std = self.log_std.unsqueeze(1)
+        if features is None:
+            return Gaussian(output, log_std.unsqueeze(1)), value, None, memory
+        variance = features.square() @ (2 * log_std).exp()
+        return Gaussian(output, 0.5 * (variance + 1e-6).log()), value, features, memory
+
+
+class StateDependentNoise(nn.Module):
+    """Raffin's gSDE: the features times a random matrix, which each environment keeps a while."""
+
+    def __init__(self, context: Context, features: int, steps_per_update: int) -> None:
+        super().__init__()
+        self._members = context.members
+        self._shape = (features, context.spaces.actions.size)
+        self._rollout = steps_per_update
+        frequency = context.settings.sde_sample_freq
+        self._period = frequency if frequency > 0 else steps_per_update
+        self.calls = Counter(context.members)
+        # Drawn anew at the start of each rollout, so a checkpoint need not hold it.
+        self._noise: Tensor | None = None
+
+    def forward(self, features: Tensor, log_std: Tensor) -> Tensor:
+        envs = features.shape[2]
+        due = self.calls.value % self._rollout % self._period == 0
+        if self._noise is None or due or self._noise.shape[2] != envs:
+            self._noise = self._members.normal("sde", 1, envs, *self._shape)
+        self.calls.value += 1
+        matrices = self._noise * log_std.exp()[:, None, None]
+        return (features.unsqueeze(-1) * matrices).sum(-2)
+
+
+def _joined(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return torch.cat([first, second], dim=-1)

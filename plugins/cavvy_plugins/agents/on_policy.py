@@ -1,0 +1,120 @@
+"""What PPO and A2C share: an actor-critic, and advantages estimated from one rollout."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cavvy.contracts import (
+    Agent,
+    Context,
+    Decision,
+    RolloutBuffer,
+    Schedule,
+    Situation,
+    Steps,
+    part,
+    per_member,
+    structural,
+)
+from cavvy.spaces import Spaces
+from cavvy.stacked import masked_mean, tree_map
+from cavvy_plugins.agents.actor_critic import ActorCritic, ActorCriticSettings
+
+
+class OnPolicySettings(ActorCriticSettings):
+    n_steps: int = structural(2048, "Steps in each environment between updates.", ge=1)
+    learning_rate: Schedule = per_member(3e-4, "The optimiser's step size.", ge=0)
+    gae_lambda: float = per_member(
+        0.95, "Trades the critic's bias (0) against the variance of real returns (1).", ge=0, le=1
+    )
+    ent_coef: Schedule = per_member(0.0, "The entropy bonus. More keeps the policy random.", ge=0)
+    vf_coef: float = per_member(0.5, "The weight of the value loss.", ge=0)
+    max_grad_norm: float = per_member(0.5, "Longer gradients are scaled down to this.", gt=0)
+    buffer: str = part("buffer", "rollout", "Holds the latest collection.", needs=RolloutBuffer)
+
+
+@dataclass
+class Samples:
+    """A rollout as the loss needs it. `log_prob` and `value` are the collecting policy's."""
+
+    situation: Situation
+    action: Tensor
+    log_prob: Tensor
+    value: Tensor
+    advantage: Tensor
+    returns: Tensor
+
+
+def generalized_advantage(
+    steps: Steps, value: Tensor, next_value: Tensor, gamma: Tensor, gae_lambda: Tensor
+) -> Tensor:
+    """GAE over `[member, time, env]`. A time limit ends the sum but still bootstraps."""
+    error = steps.reward + gamma * next_value.where(~steps.terminated, 0.0) - value
+    advantage = error.where(steps.valid, 0.0)
+    carried = gamma * gae_lambda * (steps.valid & ~steps.ended)
+    # The recurrence A[t] = error[t] + carried[t] * A[t + 1], solved by doubling its reach.
+    reach = 1
+    while reach < advantage.shape[1]:
+        advantage[:, :-reach] += carried[:, :-reach] * advantage[:, reach:]
+        carried[:, :-reach] = carried[:, :-reach] * carried[:, reach:]
+        reach *= 2
+    return advantage
+
+
+def explained_variance(samples: Samples, valid: Tensor) -> Tensor:
+    """1 if the critic predicts the returns, and 0 if it does no better than their mean."""
+
+    def variance(values: Tensor) -> Tensor:
+        return masked_mean((values - masked_mean(values, valid)).square(), valid)
+
+    return 1 - variance(samples.advantage) / variance(samples.returns)
+
+
+class OnPolicy(Agent):
+    """Subclasses supply `learn`."""
+
+    settings: OnPolicySettings
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.policy = ActorCritic(context, self.settings.n_steps)
+
+    @classmethod
+    def refuses(cls, settings: OnPolicySettings, spaces: Spaces) -> str | None:
+        if settings.use_sde and not spaces.actions.is_continuous:
+            return "needs continuous actions for use_sde"
+        return None
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.settings.n_steps
+
+    def act(self, situation: Situation, greedy: bool) -> Decision:
+        return self.policy.act(situation, greedy)
+
+    @torch.no_grad()
+    def samples(self, steps: Steps) -> Samples:
+        """Score a rollout in one pass, which costs less than scoring each step while acting.
+
+        The weights are still those that acted and each step carries its memory, so all steps can
+        be scored side by side.
+        """
+        was_training = self.training
+        self.eval()
+        flat = tree_map(lambda field: field.flatten(1, 2).unsqueeze(1), steps)
+        distribution, value, memory = self.policy(flat)
+        following = Situation(
+            observation=flat.next_observation, first=torch.zeros_like(flat.first), memory=memory
+        )
+        log_prob, value, next_value = (
+            tensor.view(steps.valid.shape)
+            for tensor in (distribution.log_prob(flat.action), value, self.policy.value(following))
+        )
+        self.train(was_training)
+        advantage = generalized_advantage(
+            steps, value, next_value, self.values.gamma, self.values.gae_lambda
+        )
+        return Samples(
+            steps.situation(), steps.action, log_prob, value, advantage, advantage + value
+        )

@@ -1,0 +1,51 @@
+"""Builders that tests share."""
+
+import contextlib
+
+import torch
+
+from cavvy.contracts import Progress
+from cavvy.contracts.population import Member
+from cavvy.engine.learner import Learner
+from cavvy.engine.placement import Placement
+from cavvy.engine.plan import Plan
+from cavvy.engine.population import Population, deal
+from cavvy.engine.recipe import Recipe
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.choices import resolve
+from cavvy.registry.objects import name_object
+from cavvy.stacked import Members
+
+
+def recipe(env, **arguments):
+    return Recipe(name_object(env), arguments)
+
+
+def learner(agent, env, settings=None, seeds=(0,), total=None, device="cpu"):
+    """A stacked learner for an environment's spaces. `settings` may be a list, one a seed."""
+    catalog = Catalog()
+    each = settings if isinstance(settings, list) else [settings or {}] * len(seeds)
+    choices = [resolve(catalog, name_object(agent), own) for own in each]
+    spaces = recipe(env).probe(catalog)
+    return Learner(choices, Members(seeds, device), spaces, Progress(total=total))
+
+
+@contextlib.contextmanager
+def population(agent, env, settings=None, seeds=(0, 1), total=None, workers=1, device="cpu"):
+    """A population with no store."""
+    catalog, agent = Catalog(), name_object(agent)
+    flat = resolve(catalog, agent, settings or {}).flat()
+    made = recipe(env)
+    plan = Plan(agent, made, made, made.probe(catalog), steps=total)
+    members = [Member(index, seed, flat) for index, seed in enumerate(seeds)]
+    hosts = Placement(workers).start()
+    try:
+        yield Population(plan, members, deal(range(len(seeds)), workers), hosts, [device])
+    finally:
+        for host in hosts:
+            host.close()
+
+
+def same(first, second):
+    """Whether two states are equal, bit for bit."""
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
