@@ -65,3 +65,9 @@ def cavvy_metrics() -> list[Plugin]:
         avg_reward="averages:AverageReward",
         avg_length="averages:AverageLength",
     )
+
+
+@hookimpl
+def cavvy_trackers() -> list[Plugin]:
+    target = f"{__name__}.trackers.tensorboard:TensorBoard"
+    return [Plugin("tensorboard", target, requires="tensorboard", install="cavvy[tensorboard]")]
