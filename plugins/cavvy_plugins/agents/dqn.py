@@ -1,0 +1,168 @@
+"""Deep Q-learning (Mnih et al., 2015), with and without a target network."""
+
+import re
+from typing import Any
+
+import torch
+from gymnasium.spaces import Discrete
+from pydantic import model_validator
+from torch import Tensor
+from torch.nn.functional import smooth_l1_loss
+
+from cavvy.contracts import (
+    Context,
+    Decision,
+    Outputs,
+    ReplayBuffer,
+    Schedule,
+    Situation,
+    part,
+    per_member,
+    structural,
+)
+from cavvy.spaces import Spaces
+from cavvy.stacked import Adam, Target, graphed
+from cavvy_plugins.agents.off_policy import Lesson, Metrics, OffPolicy, OffPolicySettings, Update
+
+_HARD = re.compile(r"hard\[update_freq=([^],]+)]")
+_SOFT = re.compile(r"soft\[tau=([^],]+)(?:,update_freq=([^],]+))?]")
+
+
+class VanillaDQNSettings(OffPolicySettings):
+    learning_rate: Schedule = per_member(1e-4, "Adam's step size.", ge=0)
+    batch_size: int = structural(32, "Steps drawn from replay for each gradient.", ge=1)
+    train_freq: int = structural(4, "Steps in each environment between rounds of updates.", ge=1)
+    max_grad_norm: float | None = per_member(
+        10.0, "Longer gradients are scaled down to this.", gt=0
+    )
+    duelling: bool = structural(False, "Learn Q as a state's value plus each action's advantage.")
+    q_penalty: float | None = per_member(
+        None, "The weight of a penalty on each taken action's squared Q. It curbs growth.", ge=0
+    )
+    soft_exploitation: bool = structural(
+        False, "When not exploring, sample from softmax(Q / temperature) and do not take the best."
+    )
+    temperature: Schedule = per_member(1.0, "Higher makes soft exploitation more random.", ge=0)
+    network: str = part("network", "mlp", "The Q-network.", settings={"activation": "relu"})
+    explorer: str | None = part("explorer", "epsilon", "Changes the actions taken in training.")
+
+
+class DQNSettings(VanillaDQNSettings):
+    target_update_interval: int = structural(
+        10_000, "Environment steps between updates of the target network.", ge=1
+    )
+    tau: float = per_member(1.0, "How far an update moves the target. 1 copies.", ge=0, le=1)
+    target_update: str | None = structural(
+        None,
+        "Sets target_update_interval and tau at once: hard[update_freq=10], or soft[tau=0.01] "
+        "for an update at every step.",
+    )
+    double: bool = structural(
+        False, "Let the online network choose the next action. This curbs overestimation."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out_target_update(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("target_update") is None:
+            return given
+        spelt = str(given["target_update"]).replace(" ", "")
+        if hard := _HARD.fullmatch(spelt):
+            tau, interval = "1", hard[1]
+        elif soft := _SOFT.fullmatch(spelt):
+            tau, interval = soft[1], soft[2] or "1"
+        else:
+            raise ValueError(
+                "target_update should look like hard[update_freq=10] or soft[tau=0.01], "
+                f"not '{given['target_update']}'"
+            )
+        return given | {"target_update": None, "tau": tau, "target_update_interval": interval}
+
+
+class VanillaDQN(OffPolicy):
+    """Q-learning that bootstraps from the very network that it trains."""
+
+    Settings = VanillaDQNSettings
+    settings: VanillaDQNSettings
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        outputs = self.spaces.actions.logits + self.settings.duelling
+        self.network = context.network("network", Outputs(outputs))
+        self.optimizer = Adam(self.network.parameters())
+        self._update = graphed(self.members, self._gradient_step)
+
+    @classmethod
+    def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
+        return None if isinstance(spaces.actions.space, Discrete) else "needs Discrete actions"
+
+    def act(self, situation: Situation, greedy: bool) -> Decision:
+        output, memory = self.network(situation)
+        scores = q = self.q_values(output)
+        if self.settings.soft_exploitation and not greedy:
+            gumbel = self.members.gumbel("act", *q.shape[1:])
+            scores = q + self.values.temperature.unsqueeze(-1) * gumbel
+        return Decision(_best(scores, situation.mask), memory, q_values=q)
+
+    def q_values(self, output: Tensor) -> Tensor:
+        """What a network's output says of each action. Duelling puts the state's value last."""
+        if not self.settings.duelling:
+            return output
+        advantage, value = output[..., :-1], output[..., -1:]
+        return value + advantage - advantage.mean(-1, keepdim=True)
+
+    def bootstrap(self, following: Situation) -> Tensor:
+        """The value of each situation, `[member, time, batch]`."""
+        return _best_value(self.q_values(self.network(following)[0]), following.mask)
+
+    def loss(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
+        """Each member's Huber loss, and each step's error."""
+        batch = lesson.batch
+        with torch.no_grad():
+            target = batch.target(self.bootstrap(batch.following))
+        q = self.q_values(self.network(batch.current)[0]).gather(-1, batch.action).squeeze(-1)
+        loss = smooth_l1_loss(q, target, reduction="none")
+        if self.settings.q_penalty is not None:
+            loss = loss + self.values.q_penalty * q.square()
+        return lesson.mean(loss), q.detach() - target
+
+    def update(self, lessons: list[Lesson]) -> Update:
+        return self._update(lessons)
+
+    def _gradient_step(self, lessons: list[Lesson]) -> Update:
+        loss, errors = self.descend(self.optimizer, self.loss, lessons)
+        return errors, {"loss": loss}
+
+
+class DQN(VanillaDQN):
+    """Q-learning that bootstraps from a lagging target network."""
+
+    Settings = DQNSettings
+    settings: DQNSettings
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.target = Target(self.network)
+
+    def learn(self, buffer: ReplayBuffer) -> Metrics:
+        interval, tau = self.settings.target_update_interval, self.values.tau
+        # The online network stood still while collecting, so the updates that fell due make one.
+        if due := self.progress.steps // interval - self.progress.previous // interval:
+            self.target.update(tau if due == 1 else 1 - (1 - tau) ** due)
+        return super().learn(buffer)
+
+    def bootstrap(self, following: Situation) -> Tensor:
+        q = self.q_values(self.target(following)[0])
+        if not self.settings.double:
+            return _best_value(q, following.mask)
+        choice = _best(self.q_values(self.network(following)[0]), following.mask)
+        return q.gather(-1, choice).squeeze(-1)
+
+
+def _best(q: Tensor, mask: Tensor | None) -> Tensor:
+    return (q if mask is None else q.where(mask, -torch.inf)).argmax(-1, keepdim=True)
+
+
+def _best_value(q: Tensor, mask: Tensor | None) -> Tensor:
+    # Looked up, so that a final situation with no legal action has a finite value to discount.
+    return q.amax(-1) if mask is None else q.gather(-1, _best(q, mask)).squeeze(-1)

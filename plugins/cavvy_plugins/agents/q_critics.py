@@ -1,0 +1,138 @@
+"""What DDPG, TD3 and SAC share: an actor that climbs the Q-values of its critics.
+
+Inside these agents, actions are scaled to [-1, 1].
+"""
+
+import functools
+from typing import Any
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from cavvy.contracts import Context, Decision, Outputs, Situation, part, per_member, structural
+from cavvy.spaces import Distribution, Spaces
+from cavvy.stacked import MLP, Adam, Target
+from cavvy_plugins.agents.off_policy import Lesson, OffPolicy, OffPolicySettings
+
+
+class QActorCriticSettings(OffPolicySettings):
+    tau: float = per_member(0.005, "How far an update moves the target networks.", ge=0, le=1)
+    network: str = part("network", "mlp", "The actor's network.")
+    critic: str | None = part("network", None, "Each critic's network.", like="network")
+    n_critics: int = structural(2, "Critics. Trusting the lowest curbs overestimation.", ge=1)
+    share_trunk: bool = structural(
+        False, "Make actor and critics heads on one `network`, which the critics train."
+    )
+    head_hidden: tuple[PositiveInt, ...] = structural(
+        (256,), "With share_trunk, the width of each hidden layer of a head.", min_length=1
+    )
+
+
+class Head(nn.Module):
+    """Takes a network's place on top of a shared trunk."""
+
+    memory_size = 0
+
+    def __init__(self, context: Context, features: int, outputs: int) -> None:
+        super().__init__()
+        self.layers = MLP(context.members, [features, *context.settings.head_hidden, outputs])
+
+    def forward(self, situation: Situation, extra: Tensor | None = None) -> tuple[Tensor, None]:
+        features = situation.observation["features"]
+        return self.layers(features if extra is None else torch.cat([features, extra], -1)), None
+
+
+class Critics(nn.Module):
+    """The Q-networks, and the trunk under them if there is one."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        settings, size = context.settings, context.spaces.actions.size
+        self.trunk = context.network("network", Outputs(None)) if settings.share_trunk else None
+        self.each = nn.ModuleList(
+            context.network("critic", Outputs(1, extra=size))
+            if self.trunk is None
+            else Head(context, self.trunk.size + size, 1)
+            for _ in range(settings.n_critics)
+        )
+
+    def read(self, situation: Situation) -> tuple[Situation, Tensor | None]:
+        """The situation as actor and critics take it, and the trunk's new memory."""
+        if self.trunk is None:
+            return situation, None
+        features, memory = self.trunk(situation)
+        return Situation(observation={"features": features}, first=situation.first), memory
+
+    def forward(self, seen: Situation, action: Tensor, count: int | None = None) -> Tensor:
+        """The lowest Q-value of the first `count` critics, `[member, time, batch]`."""
+        values = [critic(seen, action)[0] for critic in list(self.each)[:count]]
+        lowest: Tensor = functools.reduce(torch.minimum, values)
+        return lowest.squeeze(-1)
+
+
+class QActorCritic(OffPolicy):
+    """Subclasses supply `choose`, `bootstrap` and `update`."""
+
+    settings: QActorCriticSettings
+    error_weight = 1.0
+    """What each critic's squared error is multiplied by."""
+
+    def __init__(self, context: Context, outputs: int) -> None:
+        super().__init__(context)
+        self.critics = Critics(context)
+        trunk = self.critics.trunk
+        self.actor: nn.Module = (
+            context.network("network", Outputs(outputs))
+            if trunk is None
+            else Head(context, trunk.size, outputs)
+        )
+        self.target_critics = Target(self.critics)
+        self.critic_optimizer = Adam(self.critics.parameters())
+        self.actor_optimizer = Adam(self.actor.parameters())
+
+    @classmethod
+    def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
+        if not spaces.actions.is_continuous:
+            return "needs Box actions"
+        if not spaces.actions.is_bounded:
+            return "needs finite bounds on its actions, to scale a tanh to"
+        return None
+
+    def choose(self, output: Tensor, greedy: bool) -> tuple[Tensor, Distribution | None]:
+        """The action for the actor's output, and the distribution behind it if there is one."""
+        raise NotImplementedError
+
+    def bootstrap(self, lesson: Lesson) -> Tensor:
+        """The value of each following situation, `[member, time, batch]`."""
+        raise NotImplementedError
+
+    def act(self, situation: Situation, greedy: bool) -> Decision:
+        seen, trunk_memory = self.critics.read(situation)
+        output, actor_memory = self.actor(seen)
+        action, distribution = self.choose(output, greedy)
+        memory = None
+        if situation.memory is not None:
+            of_critics = [c(seen, action)[1] for c in self.critics.each if c.memory_size]
+            in_order = (trunk_memory, *of_critics, actor_memory)
+            memory = torch.cat([own for own in in_order if own is not None], dim=-1)
+        return Decision(self.spaces.actions.from_unit(action), memory, distribution)
+
+    @torch.no_grad()
+    def seen(self, situation: Situation) -> Situation:
+        """The actor's input. No gradient of the actor's reaches a shared trunk."""
+        return self.critics.read(situation)[0]
+
+    def critic_loss(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
+        """The sum of the critics' squared errors, and the size of each step's mean error."""
+        batch = lesson.batch
+        with torch.no_grad():
+            target = batch.target(self.bootstrap(lesson))
+        seen, action = (
+            self.critics.read(batch.current)[0],
+            self.spaces.actions.to_unit(batch.action),
+        )
+        q = torch.stack([critic(seen, action)[0] for critic in self.critics.each]).squeeze(-1)
+        error = q - target
+        loss = (error.square() * (self.error_weight * lesson.share)).sum((0, 2, 3))
+        return loss, error.detach().abs().mean(0)

@@ -1,0 +1,178 @@
+"""Uniform replay: single steps, n-step returns, and sequences for recurrent learners."""
+
+import torch
+from torch import Tensor
+
+from cavvy.contracts import Batch, Context, ReplayBuffer, Settings, Situation, Steps, structural
+from cavvy.stacked import State, tree_map
+from cavvy_plugins.buffers.ring import Columns, Ring, choose, split
+
+
+class ReplaySettings(Settings):
+    unprefixed = frozenset({"buffer_size", "n_steps"})
+
+    buffer_size: int = structural(
+        1_000_000, "How many of its latest steps each member keeps.", ge=1
+    )
+    n_steps: int = structural(
+        1, "Rewards to sum before bootstrapping. More spread news faster, with more bias.", ge=1
+    )
+    sequence_length: int = structural(
+        8, "For recurrent networks: the steps in a sequence, and so a gradient's reach.", ge=1
+    )
+    burn_in: int = structural(
+        4, "For recurrent networks: earlier steps that only refresh the stored memory.", ge=0
+    )
+
+
+class Replay(ReplayBuffer):
+    """A ring of the latest steps, each as likely to be drawn as any other."""
+
+    Settings = ReplaySettings
+    settings: ReplaySettings
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.ring = Ring(context, self.settings.buffer_size)
+
+    def __len__(self) -> int:
+        return len(self.ring)
+
+    def add(self, steps: Steps) -> None:
+        self.ring.add(steps)
+
+    def clear(self) -> None:
+        self.ring.clear()
+
+    def state(self) -> State:
+        return self.ring.state()
+
+    def restore(self, state: State) -> None:
+        self.ring.restore(state)
+
+    def sample(self, batch_size: int) -> Batch:
+        if not len(self.ring):
+            raise RuntimeError("The replay buffer is empty. Add steps before sampling from it.")
+        recurrent = self.ring.has_memory
+        count = -(-batch_size // self.settings.sequence_length) if recurrent else batch_size
+        ranks, weight = self.draw(count)
+        batch = self._sequences(ranks) if recurrent else self._single_steps(ranks)
+        batch.weight = weight
+        return batch
+
+    def draw(self, count: int) -> tuple[Tensor, Tensor | None]:
+        """The ranks of steps to learn from, `[member, 1, count]`, and any importance weights."""
+        return self.members.integers("replay", len(self.ring), 1, count), None
+
+    def latest_episodes(self, member: int, count: int) -> list[Steps]:
+        if not len(self.ring) or count < 1:
+            return []
+        width, members = self.context.n_envs, len(self.members)
+        slots = self.ring.slots(self._count(len(self.ring))).view(1, -1, width)
+        first, ended, valid = (
+            flags[member] for flags in self.ring.read(slots, "first", "ended", "valid")
+        )
+        begins = (ended | ~valid).roll(1, 0)
+        starts = (self._count(len(first))[0] * begins).cummax(0).values
+        episodes = []
+        for row, env in (ended & first.gather(0, starts)).nonzero()[-count:].tolist():
+            episode = slots[:, int(starts[row, env]) : row + 1, env : env + 1]
+            steps = self.ring.steps(episode.expand(members, -1, -1))
+            episodes.append(tree_map(lambda tensor: tensor[member, :, 0].clone(), steps))
+        return episodes
+
+    def _single_steps(self, ranks: Tensor) -> Batch:
+        slots = last = self.ring.slots(ranks)
+        if self.settings.n_steps == 1:
+            action, first, valid, terminated, reward = self.ring.read(
+                slots, "action", "first", "valid", "terminated", "reward"
+            )
+            reward = self._learned(reward, slots)
+            discount = torch.where(terminated, 0.0, self.context.gamma)
+        else:
+            action, first, valid = self.ring.read(slots, "action", "first", "valid")
+            times = self._count(self.settings.n_steps)
+            end = self._reach(ranks, times)
+            window = self._shifted(ranks, times.minimum(end))
+            reward, discount, _ = self._returns(window, times <= end)
+            last = window[:, -1:]
+        return Batch(
+            current=self._situation(self.ring.sight(slots), first),
+            action=action,
+            valid=valid,
+            reward=reward,
+            discount=discount,
+            following=self._situation(self.ring.next_sight(last), torch.zeros_like(first)),
+            index=slots,
+        )
+
+    def _sequences(self, ranks: Tensor) -> Batch:
+        """A sequence around each anchor. Times count from the anchor, and never leave its episode.
+
+        `following` is the same sequence, `n_steps` longer, so one stored memory starts both.
+        """
+        length, burn_in = self.settings.sequence_length, self.settings.burn_in
+        span = burn_in + length
+        offsets = self._count(span + self.settings.n_steps)
+        start = -self._reach(ranks, -1 - offsets[:, : span - 1])
+        end = self._reach(ranks, offsets)
+        back = self.members.integers("replay/back", length, *ranks.shape[1:])
+        begin = start.maximum(-back) - burn_in
+        # Padding in front is harmless only where an episode begins, since memory is reset there.
+        (resets,) = self.ring.read(self._shifted(ranks, start), "first")
+        times = begin.where(resets, begin.maximum(start)) + offsets
+        window, inside = self._shifted(ranks, times.clamp(start, end)), times <= end
+
+        after_end = self.ring.next_sight(self._shifted(ranks, end))
+        sight = choose(inside, self.ring.sight(window), after_end)
+        action, first, valid = self.ring.read(window, "action", "first", "valid")
+        following = self._situation(sight, first & inside)
+        following.burn_in = burn_in
+        (following.memory,) = self.ring.read(window[:, :1], "memory")
+        reward, discount, summed = self._returns(window[:, :-1], inside[:, :-1])
+        return Batch(
+            current=tree_map(lambda tensor: tensor[:, :span], following),
+            action=action[:, :span],
+            valid=(valid & inside & (offsets >= burn_in))[:, :span],
+            reward=reward,
+            discount=discount,
+            following=following,
+            ahead=offsets[:, :span] + summed,
+            index=window[:, :span],
+        )
+
+    def _returns(self, window: Tensor, inside: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each run of n steps in `window`: its reward, its discount and how long it really is.
+
+        Past the episode's end, the window repeats its last step and is not `inside`.
+        """
+        n, gamma = self.settings.n_steps, self.context.gamma
+        reward, terminated = self.ring.read(window, "reward", "terminated")
+        runs = self._learned(reward, window).where(inside, 0.0).unfold(1, n, 1)
+        summed = inside.unfold(1, n, 1).sum(-1)
+        powers = gamma.unsqueeze(-1) ** self._count(n).flatten()
+        discount = torch.where(terminated[:, n - 1 :], 0.0, gamma**summed)
+        return (runs * powers).sum(-1), discount, summed
+
+    def _reach(self, ranks: Tensor, times: Tensor) -> Tensor:
+        """For how many of `times` in a row a held step leads on to the next held step."""
+        width = self.context.n_envs
+        nearby = ranks + times * width
+        held = (nearby >= 0) & (nearby < len(self.ring) - width)
+        ended, valid = self.ring.read(self.ring.slots(nearby * held), "ended", "valid")
+        return (held & valid & ~ended).cumprod(1).sum(1, keepdim=True)
+
+    def _shifted(self, ranks: Tensor, times: Tensor) -> Tensor:
+        return self.ring.slots(ranks + times * self.context.n_envs)
+
+    def _learned(self, reward: Tensor, slots: Tensor) -> Tensor:
+        view = self.context.view
+        return view.reward(self.ring.steps(slots)) if view.rewrites_rewards else view.scale(reward)
+
+    def _situation(self, sight: Columns, first: Tensor) -> Situation:
+        raw, mask = split(sight)
+        return Situation(observation=self.context.view.observation(raw), first=first, mask=mask)
+
+    def _count(self, stop: int) -> Tensor:
+        """`range(stop)` along the time axis."""
+        return torch.arange(stop, device=self.members.device).view(1, -1, 1)

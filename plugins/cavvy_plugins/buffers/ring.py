@@ -1,0 +1,303 @@
+"""Where a replay buffer keeps its steps."""
+
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cavvy import InputError
+from cavvy.contracts import Context, Steps
+from cavvy.spaces import Observation
+from cavvy.stacked import State, tree_map
+
+Columns = dict[str, Tensor]
+"""Tensors `[member, slot, ...]`. A slot is `row * n_envs + environment`; a row is one time."""
+
+_MASK = "mask"
+_LEAF = "observation."
+_FLAGS = ("first", "valid", "terminated", "truncated")
+_BOOKKEEPING_BYTES = 17  # A reward, five flags and the number of a final observation.
+
+
+class Ring:
+    """The latest raw steps of each member, with every observation stored once.
+
+    A *sight* is an observation with its action mask. The sight that followed a step is in the next
+    row, unless the step ended an episode: such final sights are numbered, and kept in a small ring
+    of their own. So that the newest step has a next row too, one row is always spare.
+    """
+
+    def __init__(self, context: Context, capacity: int) -> None:
+        self._context = context
+        self._members = len(context.members)
+        self._device = context.members.device
+        self._width = context.n_envs
+        self._rows = max(capacity // self._width, 1) + 1
+        self.size = self._rows * self._width
+        """How many slots there are."""
+        sight = sum(array.nbytes for array in context.spaces.observations.allocate(1).values())
+        action = context.spaces.actions.size * context.spaces.actions.dtype.itemsize
+        self._check_fit(self._planned_rows(0), sight + action + _BOOKKEEPING_BYTES)
+        self.clear()
+
+    def clear(self) -> None:
+        self._written = 0
+        self._room = 0
+        self._sights: Columns = {}
+        self._records: Columns = {}
+        self._finals: Columns = {}
+        self._final_room = 0
+        self._final_count = torch.zeros(self._members, 1, dtype=torch.int64, device=self._device)
+        self._member = torch.arange(self._members, device=self._device).view(-1, 1, 1)
+
+    def __len__(self) -> int:
+        return min(self._written, self._rows - 1) * self._width
+
+    @property
+    def oldest(self) -> int:
+        """The slot of the oldest step."""
+        return (self._written * self._width - len(self)) % self.size
+
+    @property
+    def used(self) -> int:
+        """How many slots have ever held a step."""
+        return min(self._written * self._width, self.size)
+
+    @property
+    def has_memory(self) -> bool:
+        return "memory" in self._records
+
+    def slots(self, ranks: Tensor) -> Tensor:
+        """Where steps are, given their ranks by age. The oldest step has rank 0."""
+        return (ranks + self.oldest) % self.size if self.oldest else ranks
+
+    def add(self, steps: Steps) -> None:
+        length, start = steps.valid.shape[1], 0
+        while start < length:
+            count = min(length - start, self._rows - self._written % self._rows, self._rows - 1)
+            self._append(steps if count == length else _times(steps, start, count))
+            start += count
+
+    def read(self, slots: Tensor, *names: str) -> list[Tensor]:
+        """The named fields of the steps in `slots`, `[member, time, batch]`."""
+        places = slots.add(self._member, alpha=self._room)
+        return [_gather(self._records[name], places) for name in names]
+
+    def sight(self, slots: Tensor) -> Columns:
+        """What was seen before each step."""
+        places = slots.add(self._member, alpha=self._room)
+        return {name: _gather(column, places) for name, column in self._sights.items()}
+
+    def next_sight(self, slots: Tensor) -> Columns:
+        """What was seen after each step."""
+        ended, number = self.read(slots, "ended", "final")
+        places = (number % self._final_room).add_(self._member, alpha=self._final_room)
+        finals = {name: _gather(column, places) for name, column in self._finals.items()}
+        return choose(ended, finals, self.sight((slots + self._width) % self.size))
+
+    def steps(self, slots: Tensor) -> Steps:
+        """The whole raw record of each step."""
+        names = [name for name in self._records if name not in ("ended", "final")]
+        observation, mask = split(self.sight(slots))
+        next_observation, next_mask = split(self.next_sight(slots))
+        return Steps(
+            observation=observation,
+            mask=mask,
+            next_observation=next_observation,
+            next_mask=next_mask,
+            **dict(zip(names, self.read(slots, *names), strict=True)),  # type: ignore[arg-type]
+        )
+
+    def state(self) -> State:
+        seen = min(self.used + self._width, self.size)
+        return {
+            "written": torch.full((self._members,), self._written),
+            "final_count": self._final_count,
+            **{f"sights.{name}": column[:, :seen] for name, column in self._sights.items()},
+            **{f"records.{name}": column[:, : self.used] for name, column in self._records.items()},
+            **{f"finals.{name}": column for name, column in self._finals.items()},
+        }
+
+    def restore(self, state: State) -> None:
+        self.clear()
+        self._written = int(state["written"][0])
+        if not self._written:
+            return
+        self._final_count.copy_(state["final_count"])
+        self._sights, self._records, finals = (
+            {
+                key.removeprefix(group): value
+                for key, value in state.items()
+                if key.startswith(group)
+            }
+            for group in ("sights.", "records.", "finals.")
+        )
+        self._finals = {name: column.to(self._device, copy=True) for name, column in finals.items()}
+        self._final_room = next(iter(finals.values())).shape[1]
+        self._allocate(self._planned_rows(self._written))
+
+    def _append(self, steps: Steps) -> None:
+        """Write steps that fit between the newest row and the end of the ring."""
+        count = steps.valid.shape[1]
+        ended, truncated = steps.ended, steps.truncated
+        eventful = bool((ended | steps.first | ~steps.valid).any())
+        if eventful:
+            steps = _blank_invalid(steps)
+            broken = steps.first | ~steps.valid
+            truncated = steps.truncated.clone()
+            truncated[:, :-1] |= broken[:, 1:] & (steps.valid & ~steps.ended)[:, :-1]
+            ended = steps.terminated | truncated
+        sights = _joined(steps.observation, steps.mask)
+        following = _joined(steps.next_observation, steps.next_mask)
+        records = {name: getattr(steps, name) for name in ("action", "reward", *_FLAGS)}
+        records |= {"truncated": truncated, "ended": ended}
+        if steps.memory is not None and steps.memory.shape[-1]:
+            records["memory"] = steps.memory
+        records = {name: column.flatten(1, 2) for name, column in records.items()}
+        records["final"] = self._final_count.expand(-1, count * self._width)
+
+        self._make_room(count, sights, records)
+        if eventful:
+            self._truncate_newest(broken[:, 0])
+            records["final"] = self._keep_finals(records["ended"], following)
+        start = self._written % self._rows * self._width
+        stop = start + count * self._width
+        for store, columns in ((self._sights, sights), (self._records, records)):
+            for name, column in columns.items():
+                store[name][:, start:stop] = column
+        self._written += count
+        for name, column in following.items():
+            self._row(self._sights[name], self._written).copy_(column[:, -self._width :])
+
+    def _row(self, column: Tensor, row: int) -> Tensor:
+        return column.narrow(1, row % self._rows * self._width, self._width)
+
+    def _truncate_newest(self, broken: Tensor) -> None:
+        """End the episodes that the next steps do not go on with, as after a lossy resume."""
+        if not self._written:
+            return
+        row = {name: self._row(column, self._written - 1) for name, column in self._records.items()}
+        cut = broken & row["valid"] & ~row["ended"]
+        if cut.any():
+            seen = {name: self._row(column, self._written) for name, column in self._sights.items()}
+            row["final"].copy_(self._keep_finals(cut, seen).where(cut, row["final"]))
+            row["truncated"] |= cut
+            row["ended"] |= cut
+
+    def _keep_finals(self, ended: Tensor, sights: Columns) -> Tensor:
+        """Store the sights that are final. Every step gets the count of those before it."""
+        counts = self._final_count + ended.cumsum(1)
+        first_needed = self._final_count
+        if self._written:
+            oldest = self._row(self._records["final"], self.oldest // self._width)
+            first_needed = oldest.amin(1, keepdim=True)
+        needed = min(int((counts[:, -1:] - first_needed).max()), self.size)
+        if needed > self._final_room:
+            self._grow_finals(min(needed * 3 // 2, self.size))
+        numbers = counts - ended.long()
+        member, slot = ended.nonzero(as_tuple=True)
+        for name, column in self._finals.items():
+            column[member, numbers[member, slot] % self._final_room] = sights[name][member, slot]
+        self._final_count = counts[:, -1:].clone()
+        return numbers
+
+    def _grow_finals(self, room: int) -> None:
+        numbers = self._final_count - 1 - torch.arange(self._final_room, device=self._device)
+        member = self._member[:, 0]
+        for name, old in self._finals.items():
+            self._finals[name] = old.new_zeros(self._members, room, *old.shape[2:])
+            self._finals[name][member, numbers % room] = old[member, numbers % self._final_room]
+        self._final_room = room
+
+    def _make_room(self, count: int, sights: Columns, records: Columns) -> None:
+        if not self._written:
+            self._sights = {name: column[:, :0] for name, column in sights.items()}
+            self._records = {name: column[:, :0] for name, column in records.items()}
+            self._finals = {name: torch.zeros_like(c[:, :1]) for name, c in sights.items()}
+            self._final_room = 1
+        if self._room < min(self._written + count + 1, self._rows) * self._width:
+            self._allocate(self._planned_rows(self._written + self._written // 2 + count, count))
+
+    def _planned_rows(self, at_least: int, overshoot: int = 0) -> int:
+        """A run that is shorter than the ring needs only part of it, until it is extended."""
+        total = self._context.progress.total
+        planned = self._rows if total is None else -(-total // self._width) + overshoot
+        return min(max(planned, at_least) + 1, self._rows)
+
+    def _allocate(self, rows: int) -> None:
+        """Move into `rows` rows. They are left uninitialised, so unused ones take no memory."""
+        columns = [*self._sights.values(), *self._records.values()]
+        self._check_fit(rows, sum(c.shape[2:].numel() * c.element_size() for c in columns))
+        self._room = rows * self._width
+        for store in (self._sights, self._records):
+            for name, old in store.items():
+                shape = self._members, self._room, *old.shape[2:]
+                store[name] = torch.empty(shape, dtype=old.dtype, device=self._device)
+                store[name][:, : old.shape[1]] = old
+
+    def _check_fit(self, rows: int, step_bytes: int) -> None:
+        steps = (rows - 1) * self._width
+        needed, limit = self._members * steps * step_bytes, _memory_of(self._device)
+        if limit is not None and needed > limit:
+            raise InputError(
+                f"A replay buffer of {steps:,} steps of {step_bytes:,} bytes needs "
+                f"{needed / 1e9:,.1f} GB for a cohort of {self._members}, but {self._device} has "
+                f"{limit / 1e9:,.1f} GB. Lower buffer_size, or train fewer members.",
+                "settings.buffer_size",
+            )
+
+
+def split(sight: Columns) -> tuple[Observation, Tensor | None]:
+    """A sight's observation and action mask."""
+    leaves = {name.removeprefix(_LEAF): leaf for name, leaf in sight.items() if name != _MASK}
+    return leaves, sight.get(_MASK)
+
+
+def choose(condition: Tensor, chosen: Columns, otherwise: Columns) -> Columns:
+    """`torch.where` for each column, with a condition for each step."""
+    return {
+        name: column.where(_spread(condition, column), otherwise[name])
+        for name, column in chosen.items()
+    }
+
+
+def _joined(observation: Observation, mask: Tensor | None) -> Columns:
+    sight = {_LEAF + key: leaf.flatten(1, 2) for key, leaf in observation.items()}
+    return sight if mask is None else sight | {_MASK: mask.flatten(1, 2)}
+
+
+def _gather(column: Tensor, places: Tensor) -> Tensor:
+    if column.dim() == 2:
+        return column.take(places)
+    rows = column.flatten(0, 1).index_select(0, places.flatten())
+    return rows.view(*places.shape, *column.shape[2:])
+
+
+def _spread(flags: Tensor, like: Tensor) -> Tensor:
+    return flags.view(*flags.shape, *[1] * (like.dim() - flags.dim()))
+
+
+def _times(steps: Steps, start: int, count: int) -> Steps:
+    return tree_map(lambda tensor: tensor.narrow(1, start, count), steps)
+
+
+def _blank_invalid(steps: Steps) -> Steps:
+    """Zeros in place of invalid steps, whose NaNs would pass through any mask into a gradient."""
+    if steps.valid.all():
+        return steps
+    return tree_map(lambda tensor: tensor.masked_fill(_spread(~steps.valid, tensor), 0), steps)
+
+
+def _memory_of(device: torch.device) -> int | None:
+    """How many bytes the device has, within a container's limit, where that can be found."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    if device.type != "cpu" or not hasattr(os, "sysconf"):
+        return None
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        path = Path("/sys/fs/cgroup", name)
+        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
+            limits.append(int(text))
+    return min(limits)
