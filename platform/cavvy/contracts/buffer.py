@@ -85,5 +85,9 @@ class ReplayBuffer(Buffer):
         """Draw about `batch_size` steps for each member, as sequences if they carry memory."""
         raise NotImplementedError
 
+    def batches(self, batch_size: int, count: int) -> Iterator[Batch]:
+        """A round's samples in turn. Override this where drawing several at once is cheaper."""
+        return (self.sample(batch_size) for _ in range(count))
+
     def prioritize(self, batch: Batch, error: Tensor) -> None:
         """Take note of each step's temporal-difference error."""
