@@ -20,6 +20,8 @@ class Situation:
     """Recurrent state before the step, `[..., memory]`. A network reads only the first time's."""
     raw: Observation | None = None
     """While acting: the observation before it was encoded and normalised."""
+    idle: frozenset[int] = frozenset()
+    """While acting: the environments, numbered across members, whose action will be ignored."""
     burn_in: int = 0
     """How many leading times only warm the memory up, and so pass no gradient on."""
 

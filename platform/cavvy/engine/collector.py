@@ -91,6 +91,7 @@ class Collector:
                     first=starts,
                     mask=None if mask is None else self._now(mask),
                     memory=self.memory,
+                    idle=episodes.idle,
                 )
             )
             self.memory = decision.memory

@@ -154,4 +154,5 @@ class Episodes:
 
     def _set_live(self, live: NDArray[Any]) -> None:
         self.live = live
+        self.idle = frozenset((~live).nonzero()[0].tolist())
         self._all_live, self.all_idle = bool(live.all()), not live.any()

@@ -74,7 +74,7 @@ class ModuleNetwork(Network):
             module = factory(shape, self._width, **dict(self.settings))
         except Exception as error:
             raise self._refusal(
-                f"is built from its input shape and output size, but {call} raised {describe(error)}"
+                f"is built from an input shape and output size, but {call} raised {describe(error)}"
             ) from error
         if not isinstance(module, nn.Module):
             raise self._refusal(f"should be a torch.nn.Module, but {call} gave {module!r}.")

@@ -132,6 +132,8 @@ class SoloExplorerAdapter(_Instances, Explorer):
         chosen = planned.copy()
         for member, explorer in self._each("explore"):
             for env, action in enumerate(actions.to_env(planned[member, 0])):
+                if member * planned.shape[2] + env in situation.idle:
+                    continue
                 at = (member, 0, env)
                 mask, score = (
                     None if part is None else part[at].copy() for part in (masks, scores)

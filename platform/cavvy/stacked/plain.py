@@ -33,7 +33,7 @@ def is_plain(value: Any) -> bool:
 
 
 def pack(values: Sequence[Any]) -> Tensor:
-    """One value for each member, as uint8 `[member, bytes]`. Raises TypeError unless all are plain."""
+    """One value for each member, as uint8 `[member, bytes]`. Raises TypeError if not plain."""
     texts = [json.dumps(_encode(value), separators=(",", ":")).encode() for value in values]
     rows = np.zeros((len(texts), max(map(len, texts))), np.uint8)
     for row, text in zip(rows, texts, strict=True):
