@@ -18,6 +18,7 @@ def cavvy_agents() -> list[Plugin]:
         ddpg="td3:DDPG",
         td3="td3:TD3",
         sac="sac:SAC",
+        heuristic="heuristic:Heuristic",
         random="random:Random",
     )
 
@@ -27,6 +28,7 @@ def cavvy_explorers() -> list[Plugin]:
     return _plugins(
         "explorers",
         epsilon="epsilon:Epsilon",
+        heuristic="heuristic:Guided",
         gaussian="gaussian:GaussianNoise",
         **{"ornstein-uhlenbeck": "ornstein_uhlenbeck:OrnsteinUhlenbeck"},
     )
@@ -47,6 +49,18 @@ def cavvy_networks() -> list[Plugin]:
     return _plugins(
         "networks",
         mlp="mlp:Perceptron",
+        cnn="composed:CNN",
+        gru="composed:GRU",
+        lstm="composed:LSTM",
+        branches="composed:Branches",
+    )
+
+
+@hookimpl
+def cavvy_rewards() -> list[Plugin]:
+    return _plugins(
+        "rewards",
+        intrinsic="intrinsic:Intrinsic",
     )
 
 
@@ -55,6 +69,7 @@ def cavvy_connectors() -> list[Plugin]:
     return _plugins(
         "connectors",
         gymnasium="gymnasium:Gymnasium",
+        heuristic="heuristic:Heuristics",
     )
 
 

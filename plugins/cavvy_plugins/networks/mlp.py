@@ -1,16 +1,33 @@
-"""The multilayer perceptron."""
+"""The multilayer perceptron, which is also the last stage of every other network."""
+
+from collections.abc import Sequence
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
 from cavvy.contracts import Context, Network, Outputs, Settings, Situation, structural
-from cavvy.stacked import MLP, Activation
+from cavvy.stacked import MLP, Activation, Members
 
 
 class PerceptronSettings(Settings):
     hidden: tuple[PositiveInt, ...] = structural((64, 64), "The width of each hidden layer.")
     activation: Activation = structural("tanh", "What follows each hidden layer.")
+
+
+def dense(
+    members: Members, inputs: int, hidden: Sequence[int], activation: Activation, outputs: Outputs
+) -> tuple[MLP | None, int]:
+    """The layers from `inputs` features to `outputs`, if any are needed, and their final width."""
+    sizes, gains = [inputs + outputs.extra, *hidden], outputs.gains
+    if outputs.size is not None:
+        sizes.append(outputs.size)
+    elif gains is not None:
+        gains = (2**0.5,) * sizes[-1]
+    if len(sizes) == 1:
+        return None, sizes[0]
+    layers = MLP(members, sizes, activation, gains=gains, activate_output=outputs.size is None)
+    return layers, sizes[-1]
 
 
 class Perceptron(Network):
@@ -21,22 +38,10 @@ class Perceptron(Network):
 
     def __init__(self, context: Context, outputs: Outputs) -> None:
         super().__init__(context, outputs)
-        sizes = [self.spaces.observations.features + outputs.extra, *self.settings.hidden]
-        gains = outputs.gains
-        if outputs.size is not None:
-            sizes.append(outputs.size)
-        elif gains is not None:
-            gains = (2**0.5,) * sizes[-1]
-        self.size = sizes[-1]
-        self.layers = None
-        if len(sizes) > 1:
-            self.layers = MLP(
-                self.members,
-                sizes,
-                self.settings.activation,
-                gains=gains,
-                activate_output=outputs.size is None,
-            )
+        features, settings = self.spaces.observations.features, self.settings
+        self.layers, self.size = dense(
+            self.members, features, settings.hidden, settings.activation, outputs
+        )
 
     def forward(self, situation: Situation, extra: Tensor | None = None) -> tuple[Tensor, None]:
         inputs = self.spaces.observations.flatten(situation.observation)
