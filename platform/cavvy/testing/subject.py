@@ -1,0 +1,102 @@
+"""A plugin under test, with the agent and environment that it is tried in."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cavvy.contracts import Progress
+from cavvy.engine.learner import Learner
+from cavvy.engine.recipe import Recipe
+from cavvy.errors import InputError, describe
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.choices import Choice, resolve
+from cavvy.registry.objects import display_name, name_object
+from cavvy.spaces import Spaces
+from cavvy.stacked import Members
+
+SEEDS = (11, 12, 13)
+# Enough for several updates in a short trial. Each applies only where there is such a setting.
+_SMALL = {
+    "agent": {
+        "n_envs": 2,
+        "n_steps": 7,
+        "train_freq": 3,
+        "n_epochs": 2,
+        "batch_size": 8,
+        "learning_starts": 8,
+        "target_update_interval": 16,
+    },
+    "buffer": {"buffer_size": 40},
+}
+
+
+class ContractError(AssertionError):
+    """A plugin broke its contract. The message says how, and what usually causes that."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`prefix` is where the plugin sits in the agent's settings, and empty for the agent itself."""
+
+    choice: Choice
+    prefix: str
+    env: Recipe
+    spaces: Spaces
+
+    @property
+    def part(self) -> Choice:
+        return dict(self.choice.walk())[self.prefix]
+
+    def learner(self) -> Learner:
+        return Learner([self.choice] * len(SEEDS), Members(SEEDS), self.spaces, Progress())
+
+    def require(self, holds: Any, problem: str) -> None:
+        if not holds:
+            name = display_name(self.part.name).rpartition(":")[2]
+            raise ContractError(f"The {self.part.kind} {name} {problem}")
+
+    @contextlib.contextmanager
+    def during(self, activity: str) -> Iterator[None]:
+        """Report any error with what the check was doing."""
+        try:
+            yield
+        except ContractError:
+            raise
+        except Exception as error:
+            self.require(False, f"failed {activity}: {describe(error)}")
+
+
+def subjects(
+    hosts: Sequence[tuple[Any, Recipe]],
+    settings: Mapping[str, Any] | None,
+    part: tuple[str, Any] | None = None,
+    env: Any = None,
+) -> list[Subject]:
+    """Each of the `(agent, environment)` pairs that fits. `part` is a setting and its plugin."""
+    catalog, found, refusals = Catalog(), [], []
+    prefix = f"{part[0]}." if part else ""
+    given = {prefix + key: value for key, value in (settings or {}).items()}
+    given |= dict([part]) if part else {}
+    if env is not None:
+        hosts = [(agent, Recipe(name_object(env))) for agent in dict(hosts)]
+    for agent, recipe in hosts:
+        choice, spaces = _shrunk(catalog, name_object(agent), given), recipe.probe(catalog)
+        if refusal := choice.refusal(spaces):
+            refusals.append(refusal)
+        else:
+            found.append(Subject(choice, prefix, recipe, spaces))
+    if not found:
+        reasons = "; ".join(dict.fromkeys(refusals))
+        raise InputError(f"Nothing can be checked: {reasons}. Pass an env that fits.", "env")
+    return found
+
+
+def _shrunk(catalog: Catalog, agent: str, given: dict[str, Any]) -> Choice:
+    small = {
+        choice.key(prefix, field): value
+        for prefix, choice in resolve(catalog, agent, given).walk()
+        for field, value in _SMALL.get(choice.kind, {}).items()
+        if field in type(choice.settings).model_fields and prefix + field not in given
+    }
+    return resolve(catalog, agent, small | given)
