@@ -1,0 +1,1 @@
+"""Streamlit pages. Queries and statistics come from `cavvy.results`."""

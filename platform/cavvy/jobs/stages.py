@@ -12,12 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from cavvy.errors import InputError, suggest
-from cavvy.jobs.table import JOBS
+from cavvy.jobs.api import JOBS
+from cavvy.jobs.specs import TrainSpec
 from cavvy.registry.objects import search_in, strings_in
 
 _REFERENCE = re.compile(r"stage:([^/@]*)(.*)", re.DOTALL)
+_POLICY = re.compile(r"stage:([^/@]+)(?:/(best|\d+))?(?:@(best|last|\d[\d_]*))?")
 _STAGE_NAME = re.compile(r"\w[\w-]*")
 _LABELS = ("name", "tags")
+_NO_REFERENCES = (*_LABELS, "env_args")
 _INHERITED = ("env", "env_args", "wrappers")
 
 
@@ -35,7 +38,7 @@ class Stage:
         return {
             found[1]: key
             for key, value in self.spec.items()
-            if key not in (*_LABELS, "env_args")
+            if key not in _NO_REFERENCES
             for found in map(_REFERENCE.fullmatch, strings_in(value))
             if found
         }
@@ -47,7 +50,7 @@ class Stage:
             found = _REFERENCE.fullmatch(text)
             return f"run:{runs[found[1]]}{found[2]}" if found else text
 
-        return _rewrite(self.spec, replace, (*_LABELS, "env_args"))
+        return _rewrite(self.spec, replace, _NO_REFERENCES)
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def plan_experiment(
     ordered = _in_order(stages)
     for each in ordered:
         with _inside(each.name):
-            _check(each, str(name))
+            _check(each, str(name), stages)
     return Experiment(str(name), folder, ordered)
 
 
@@ -161,11 +164,29 @@ def _in_order(stages: dict[str, Stage]) -> tuple[Stage, ...]:
     return tuple(order)
 
 
-def _check(stage: Stage, experiment: str) -> None:
+def _check(stage: Stage, experiment: str, stages: dict[str, Stage]) -> None:
     job = JOBS[stage.job]
     spec = job.parse({"name": f"{experiment}-{stage.name}"} | stage.spec)
     # A name that is taken is no fault here: the stage may own that run, or will get a fresh name.
     job.check(spec.model_copy(update={"name": None}))
+    for need, key in stage.needs.items():
+        _check_policy(stage.spec[key], stages[need], key)
+
+
+def _check_policy(reference: Any, source: Stage, key: str) -> None:
+    """What can be told about a stage's policy before that stage has run."""
+    if key not in ("policy", "start_from"):
+        raise InputError(f"'{key}' cannot come from another stage.", key)
+    parts = _POLICY.fullmatch(reference)
+    if parts is None:
+        message = f"'{reference}' should look like stage:NAME[/MEMBER|/best][@STEP|@best]."
+        raise InputError(message, key)
+    trained = JOBS[source.job].parse(source.spec)
+    if not isinstance(trained, TrainSpec):
+        raise InputError(f"The stage '{source.name}' trains no policy.", key)
+    if (parts[2] or "").isdigit() and int(parts[2]) >= trained.seeds:
+        message = f"The members of '{source.name}' are 0 to {trained.seeds - 1}, not {parts[2]}."
+        raise InputError(message, key)
 
 
 @contextmanager
@@ -177,14 +198,21 @@ def _inside(stage: str) -> Iterator[None]:
         raise InputError(str(error), key) from error
 
 
+def is_file(path: Path) -> bool:
+    """For a path made from any text, which may be too long to be one."""
+    try:
+        return path.is_file()
+    except OSError:
+        return False
+
+
 def _anchored(data: dict[str, Any], folder: Path, skipped: tuple[str, ...]) -> dict[str, Any]:
     """With an absolute path for each Python file, and for each other file that `folder` has."""
 
     def anchor(text: str) -> str:
         if re.fullmatch(r"[^:]+\.py(:[^/]+)?", text):
             return str(folder / Path(text.replace("\\", "/")).expanduser())
-        is_file = re.fullmatch(r"[^\n\0]{1,200}\.[A-Za-z]\w*", text) and (folder / text).is_file()
-        return str(folder / text) if is_file else text
+        return str(folder / text) if Path(text).suffix and is_file(folder / text) else text
 
     return _rewrite(data, anchor, skipped)
 

@@ -1,0 +1,75 @@
+"""The `cavvy` command. A command's module is imported only when that command is used."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from types import FrameType
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from cavvy import CavvyError, InputError, Interrupted
+
+_COMMANDS = {
+    "run": ("experiments", "Run an experiment file as a Prefect flow."),
+    "train": ("jobs", "Train an agent on several seeds at once."),
+    "evaluate": ("jobs", "Play episodes with a policy and report its return."),
+    "resume": ("jobs", "Continue a run from its last checkpoint."),
+    "runs": ("queries", "List the runs of this workspace."),
+    "show": ("queries", "Show the result of a run."),
+    "plugins": ("plugins", "List the plugins, or the settings of one."),
+    "check": ("environments", "Try an environment out, and see which agents fit it."),
+    "dashboard": ("dashboard", "Serve the dashboard on this machine."),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0, 1 for a failed run, 2 for bad input, or 128 + a signal."""
+    previous = signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        _app()(arguments)
+        sys.stdout.flush()
+    except (CycloptsError, InputError) as error:
+        return _report(f"Error: {error}", 2)
+    except CavvyError as error:
+        return _report(f"Error: {error}", 1)
+    except Interrupted as stop:
+        return _report(str(stop), 128 + stop.signal)
+    except KeyboardInterrupt:
+        return _report("Interrupted.", 128 + signal.SIGINT)
+    except BrokenPipeError:
+        # Python flushes standard output again at exit, and would complain a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _app() -> App:
+    app = App(
+        name="cavvy",
+        help="Reinforcement-learning experiments in which every run is a population.",
+        help_format="plaintext",
+        version=lambda: version("cavvy"),
+        default_parameter=Parameter(negative=(), show_default=False),
+        print_error=False,
+        exit_on_error=False,
+        verbose=False,
+        suppress_keyboard_interrupt=False,
+        result_action="return_value",
+    )
+    for place, (name, (module, summary)) in enumerate(_COMMANDS.items()):
+        app.command(f"{__name__}.{module}:{name}", name=name, help=summary, sort_key=place)
+    return app
+
+
+def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
+    raise Interrupted("Interrupted.", number)
+
+
+def _report(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status

@@ -1,0 +1,44 @@
+"""What an experiment's stages produced."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Group
+from rich.text import Text
+
+from cavvy.jobs import load_experiment, stage_results
+from cavvy.results import Result
+from cavvy_flows.tables import RETURN_NOTE, RUN_HEADERS, run_cells, table
+
+_NOT_RUN = "not run"
+
+
+@dataclass(frozen=True)
+class ExperimentResult:
+    name: str
+    stages: dict[str, Result | None]
+    """Each stage's run, or None if it made none."""
+    error: str | None
+
+    @classmethod
+    def read(cls, experiment_id: str, error: str | None = None) -> "ExperimentResult":
+        return cls(load_experiment(experiment_id).name, stage_results(experiment_id), error)
+
+    @property
+    def status(self) -> str:
+        return "failed" if self.error else "completed"
+
+    def to_json(self) -> dict[str, Any]:
+        stages = {
+            stage: run.to_json() if run else {"name": None, "status": _NOT_RUN}
+            for stage, run in self.stages.items()
+        }
+        return {"name": self.name, "status": self.status, "error": self.error, "stages": stages}
+
+    def __rich__(self) -> Group:
+        rows = [
+            [stage, *(run_cells(run) if run else ["", _NOT_RUN])]
+            for stage, run in self.stages.items()
+        ]
+        title = Text(f"{self.name}: {self.status}", style="bold")
+        return Group(title, table(["stage", *RUN_HEADERS], rows), Text(RETURN_NOTE))

@@ -1,0 +1,33 @@
+"""Each job as a Prefect task, for flows of your own. They take what the Python functions take."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run, task_run
+
+from cavvy.jobs import JOBS, Experiment, Stage, run_stage, save_experiment
+from cavvy.results import Result
+
+
+@task(name="train", cache_policy=NO_CACHE, persist_result=False)
+def train_task(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> Result:
+    """`cavvy.train`. A retry of the task or of its flow resumes the run."""
+    return _run_once("train", {"agent": agent, "env": env, **options}, quiet)
+
+
+@task(name="evaluate", cache_policy=NO_CACHE, persist_result=False)
+def evaluate_task(policy: Any, *, quiet: bool = False, **options: Any) -> Result:
+    """`cavvy.evaluate`. A retry of the flow does not play the episodes again."""
+    return _run_once("evaluate", {"policy": policy, **options}, quiet)
+
+
+def _run_once(job: str, given: dict[str, Any], quiet: bool) -> Result:
+    """An experiment of one stage, which shares its run with the same call in the same flow run."""
+    spec = JOBS[job].parse(given).model_dump(mode="json", exclude_unset=True)
+    name = re.sub(r"[^\w.-]+", "-", flow_run.flow_name or "task")
+    experiment = Experiment(name, Path.cwd(), (Stage(job, job, spec),))
+    series = f"prefect:{flow_run.id or task_run.id}"
+    return run_stage(save_experiment(experiment, series=series), job, quiet=quiet)

@@ -1,0 +1,100 @@
+"""Experiments as they were submitted, and which run belongs to each stage."""
+
+import itertools
+import uuid
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
+
+from cavvy.errors import InputError
+from cavvy.store.models import Base, Run, now
+from cavvy.store.workspace import Workspace
+
+
+class ExperimentRecord(Base):
+    """One submission. Those of one `series` take over each other's runs."""
+
+    __tablename__ = "experiments"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=lambda: uuid.uuid4().hex)
+    name: Mapped[str]
+    series: Mapped[str]
+    folder: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    stages: Mapped[list["StageRecord"]] = relationship(
+        order_by="StageRecord.number", lazy="selectin"
+    )
+
+    @property
+    def tag(self) -> str:
+        """What its runs are tagged with."""
+        return f"experiment:{self.name}"
+
+
+class StageRecord(Base):
+    __tablename__ = "stages"
+    __table_args__ = (sa.UniqueConstraint("experiment", "name"),)
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    experiment: Mapped[str] = mapped_column(sa.ForeignKey("experiments.id", ondelete="CASCADE"))
+    name: Mapped[str]
+    job: Mapped[str]
+    spec: Mapped[dict[str, Any]]
+    redo: Mapped[bool]
+    fingerprint: Mapped[str | None] = mapped_column(index=True)
+    run_name: Mapped[str | None]
+    """Stored before the run is made, so that a kill between the two loses no run."""
+
+
+def find(workspace: Workspace, experiment_id: str) -> ExperimentRecord:
+    if workspace.exists:
+        with workspace.reading() as session:
+            if record := session.get(ExperimentRecord, experiment_id):
+                return record
+    raise InputError(f"There is no experiment '{experiment_id}' in {workspace.home}.")
+
+
+def claim(
+    workspace: Workspace, experiment: ExperimentRecord, stage: int, fingerprint: str, stem: str
+) -> tuple[str, bool]:
+    """Give a stage the name of its run, and say whether that run exists already.
+
+    It is the latest run that this stage had with this fingerprint, unless that one is a dead end.
+    """
+    with workspace.writing() as session:
+        record = session.get_one(StageRecord, stage)
+        earlier = (
+            sa.select(StageRecord.run_name)
+            .join(ExperimentRecord)
+            .where(ExperimentRecord.series == experiment.series)
+            .where(StageRecord.name == record.name, StageRecord.fingerprint == fingerprint)
+            .order_by(StageRecord.number.desc())
+        )
+        name = session.scalar(
+            earlier.where(StageRecord.number == stage) if record.redo else earlier
+        )
+        run = session.scalar(sa.select(Run).where(Run.name == name))
+        if name is None or (run and not _can_serve(run, experiment)):
+            name, run = _fresh_name(session, stem), None
+        record.fingerprint, record.run_name = fingerprint, name
+        return name, run is not None
+
+
+def _can_serve(run: Run, experiment: ExperimentRecord) -> bool:
+    """Somebody else may have taken the name first, and a run with no member left cannot go on."""
+    alive = any(member.status != "failed" for member in run.members)
+    return alive and experiment.tag in run.spec["tags"]
+
+
+def _fresh_name(session: Session, stem: str) -> str:
+    taken = {
+        name
+        for column in (Run.name, StageRecord.run_name)
+        for name in session.scalars(
+            sa.select(column).where(column.startswith(stem, autoescape=True))
+        )
+    }
+    options = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(name for name in options if name not in taken)
