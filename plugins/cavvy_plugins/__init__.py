@@ -66,11 +66,16 @@ def cavvy_rewards() -> list[Plugin]:
 
 @hookimpl
 def cavvy_connectors() -> list[Plugin]:
-    return _plugins(
-        "connectors",
-        gymnasium="gymnasium:Gymnasium",
-        heuristic="heuristic:Heuristics",
-    )
+    target = f"{__name__}.connectors.envpool:EnvPool"
+    envpool = Plugin("envpool", target, requires="envpool", install="cavvy[envpool]")
+    return [
+        *_plugins(
+            "connectors",
+            gymnasium="gymnasium:Gymnasium",
+            heuristic="heuristic:Heuristics",
+        ),
+        envpool,
+    ]
 
 
 @hookimpl
