@@ -90,10 +90,10 @@ class Fixed:
     """A buffer that hands out the batches that it was given."""
 
     def __init__(self, *batches):
-        self.batches = list(batches)
+        self.given = batches
 
-    def sample(self, batch_size):
-        return self.batches.pop(0)
+    def batches(self, batch_size, count):
+        return iter(self.given)
 
     def prioritize(self, batch, error):
-        self.error = error
+        pass

@@ -158,6 +158,17 @@ def test_invalid_steps_are_never_valid_and_hold_no_nan(kind, memory):
     assert batch.target(seen(batch.following).sum(-1)).isfinite().all()
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_round_gets_as_many_different_batches_as_it_asks_for(kind):
+    replay = filled(buffer({"buffer": kind}, members=2), story("." * 500, members=2), 500)
+    batches = list(replay.batches(5000, 8))
+    assert len({batch.reward.sum().item() for batch in batches}) == len(batches) == 8
+    for batch in batches:
+        assert batch.reward.shape == (2, 1, 5000)
+        assert torch.equal(seen(batch.following)[..., 2], batch.reward)
+        assert seen(batch.current)[..., 3].mean((1, 2)).tolist() == [0, 1]
+
+
 def test_masks_follow_their_observations():
     steps = story(*random_letters(0, 30, 1))
     odd = torch.tensor([0, 1])

@@ -76,9 +76,9 @@ class OffPolicy(Agent):
         if self.progress.steps <= settings.learning_starts or not count:
             return {}
         group = count if settings.accumulate_gradients else 1
-        history = defaultdict(list)
+        batches, history = buffer.batches(settings.batch_size, count), defaultdict(list)
         for _ in range(count // group):
-            lessons = [self.lesson(buffer.sample(settings.batch_size), group) for _ in range(group)]
+            lessons = [self.lesson(next(batches), group) for _ in range(group)]
             errors, metrics = self.update(lessons)
             for lesson, error in zip(lessons, errors, strict=True):
                 buffer.prioritize(lesson.batch, error)

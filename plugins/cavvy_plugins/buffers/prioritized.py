@@ -30,6 +30,7 @@ class Prioritized(Replay):
 
     Settings = PrioritizedSettings
     settings: PrioritizedSettings
+    is_uniform = False
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -1,11 +1,16 @@
 """Uniform replay: single steps, n-step returns, and sequences for recurrent learners."""
 
+from collections.abc import Iterator
+from operator import itemgetter
+
 import torch
 from torch import Tensor
 
 from cavvy.contracts import Batch, Context, ReplayBuffer, Settings, Situation, Steps, structural
 from cavvy.stacked import State, tree_map
 from cavvy_plugins.buffers.ring import Columns, Ring, choose, split
+
+_BLOCK_FEATURES = 2**17  # How many observed numbers to draw at once for each member.
 
 
 class ReplaySettings(Settings):
@@ -30,10 +35,13 @@ class Replay(ReplayBuffer):
 
     Settings = ReplaySettings
     settings: ReplaySettings
+    is_uniform = True
+    """False where learning from one batch changes the chances of the next."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.ring = Ring(context, self.settings.buffer_size)
+        self._features = self.spaces.observations.features
 
     def __len__(self) -> int:
         return len(self.ring)
@@ -59,6 +67,20 @@ class Replay(ReplayBuffer):
         batch = self._sequences(ranks) if recurrent else self._single_steps(ranks)
         batch.weight = weight
         return batch
+
+    def batches(self, batch_size: int, count: int) -> Iterator[Batch]:
+        """Small batches are cut from large ones, as their cost is in calls and not in bytes."""
+        together = min(count, _BLOCK_FEATURES // (batch_size * self._features))
+        if together < 2 or not self.is_uniform or self.ring.has_memory:
+            yield from super().batches(batch_size, count)
+            return
+        for start in range(0, count, together):
+            size = min(together, count - start)
+            block = tree_map(
+                lambda field: field.unflatten(2, (-1, batch_size)).movedim(2, 0).contiguous(),
+                self.sample(size * batch_size),
+            )
+            yield from (tree_map(itemgetter(index), block) for index in range(size))
 
     def draw(self, count: int) -> tuple[Tensor, Tensor | None]:
         """The ranks of steps to learn from, `[member, 1, count]`, and any importance weights."""
