@@ -25,6 +25,8 @@ class Choice:
     plugin: Any
     settings: Settings
     parts: dict[str, "Choice"]
+    unprefixed: frozenset[str] = frozenset()
+    """The fields that go without a prefix. A name that the owner has too stays the owner's."""
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, "Choice"]]:
         """This choice and all below it, each with the prefix of its keys."""
@@ -34,7 +36,7 @@ class Choice:
 
     def key(self, prefix: str, field: str) -> str:
         """A field as users write it."""
-        return field if field in self.settings.unprefixed else prefix + field
+        return field if field in self.unprefixed else prefix + field
 
     def flat(self, prefix: str = "") -> dict[str, Any]:
         """Every setting as plain data, in the form that `resolve` reads."""
@@ -107,20 +109,26 @@ def fitting_agents(catalog: Catalog, spaces: Spaces) -> list[str]:
     return fitting
 
 
-def _resolve(catalog: Catalog, kind: str, name: str, given: dict[str, Any], prefix: str) -> Choice:
+def _resolve(
+    catalog: Catalog,
+    kind: str,
+    name: str,
+    given: dict[str, Any],
+    prefix: str,
+    unprefixed: frozenset[str] = frozenset(),
+) -> Choice:
     plugin = catalog.load(kind, name, f"settings.{prefix[:-1]}" if prefix else None)
     model = settings_model(plugin)
     parts: dict[str, Choice] = {}
     for field, part in marked(model, Part).items():
-        default = model.model_fields[field].default
-        if choice := _resolve_part(catalog, field, part, default, given, parts, prefix):
+        if choice := _resolve_part(catalog, field, part, model, given, parts, prefix):
             parts[field] = choice
     try:
         settings = model.model_validate(given)
     except ValidationError as error:
         problem = error.errors()[0]
         field = str(problem["loc"][0]) if problem["loc"] else ""
-        key = field if field in model.unprefixed else prefix + field
+        key = field if field in unprefixed else prefix + field
         if problem["type"] != "extra_forbidden":
             message = f"{display_name(name)}: {explain(problem, key)}"
         elif field.partition(".")[0] == "explorer" and "explorer" not in model.model_fields:
@@ -130,21 +138,21 @@ def _resolve(catalog: Catalog, kind: str, name: str, given: dict[str, Any], pref
             known += [k for f, choice in parts.items() for k in choice.flat(f"{prefix}{f}.")]
             message = f"{display_name(name)} has no setting '{key}'.{suggest(key, known)}"
         raise InputError(message, f"settings.{key}".rstrip(".")) from None
-    return Choice(kind, name, plugin, settings, parts)
+    return Choice(kind, name, plugin, settings, parts, unprefixed)
 
 
 def _resolve_part(
     catalog: Catalog,
     field: str,
     part: Part,
-    default: str | None,
+    owner: type[Settings],
     given: dict[str, Any],
     earlier: dict[str, Choice],
     prefix: str,
 ) -> Choice | None:
     """Take the part's keys out of `given`, and leave its name there."""
     key = f"settings.{prefix}{field}"
-    defaults = dict(part.settings)
+    default, defaults = owner.model_fields[field].default, dict(part.settings)
     if twin := earlier.get(part.like or ""):
         default, defaults = twin.name, twin.flat()
     chosen = given.get(field, default)
@@ -172,9 +180,10 @@ def _resolve_part(
             f"{part.needs.__name__}, such as '{default}'.",
             key,
         )
-    own |= {k: given.pop(k) for k in settings_model(plugin).unprefixed if k in given}
+    unprefixed = settings_model(plugin).unprefixed.difference(owner.model_fields)
+    own |= {k: given.pop(k) for k in unprefixed if k in given}
     own = (defaults if name == default else {}) | own
-    return _resolve(catalog, part.kind, name, own, f"{prefix}{field}.")
+    return _resolve(catalog, part.kind, name, own, f"{prefix}{field}.", unprefixed)
 
 
 def _no_explorer(agent: str) -> InputError:
