@@ -109,22 +109,27 @@ def test_sequences_stay_in_one_episode_of_one_environment(kind, length, burn_in,
     assert batch.current.burn_in == burn_in and not batch.valid[:, :burn_in].any()
     rows = steps.observation["observation"][0].tolist()
     times = {tuple(row): time for time, envs in enumerate(rows) for row in envs}
-    bootstrap_step = batch.target(seen(batch.following)[..., 2])
+    fields = (
+        seen(batch.following),
+        batch.current.first,
+        batch.current.memory[:, :, :, 0],
+        batch.valid,
+        batch.target(seen(batch.following)[..., 2]),
+    )
     learned = set()
-    for column in range(1200):
-        sequence = seen(batch.following)[0, :, column].tolist()
+    columns = zip(*[field[0].transpose(0, 1).tolist() for field in fields], strict=True)
+    for sequence, first, memory, valid, targets in columns:
         assert len({(env, episode) for env, episode, _, _ in sequence}) == 1
-        assert batch.current.memory[0, 0, column] == times[tuple(sequence[0])]
-        for index in batch.valid[0, :, column].nonzero()[:, 0].tolist():
+        assert memory == [times[tuple(sequence[0])]]
+        for index in np.flatnonzero(valid):
             env, _, step, _ = sequence[index]
             # All that the network reads first: the true past, padded with the episode's start.
             past = [max(step - back, 0) for back in range(index, -1, -1)]
             assert [row[2] for row in sequence[: index + 1]] == past
-            assert batch.current.first[0, : index + 1, column].tolist() == [s == 0 for s in past]
+            assert first[: index + 1] == [earlier == 0 for earlier in past]
             time = times[tuple(sequence[index])]
             reward, discount, count = expected_return(letters[int(env)], time, n, 0.5)
-            target = bootstrap_step[0, index, column].item()
-            assert target == pytest.approx(reward + discount * (step + count))
+            assert targets[index] == reward + discount * (step + count)
             learned.add((env, time))
     assert learned >= {(env, time) for env in range(3) for time in range(40 + burn_in, 70)}
     assert min(time for _, time in learned) >= 40
@@ -185,6 +190,16 @@ def test_normalisers_are_applied_as_they_stand_when_sampling():
     assert set(made.buffer.sample(32).reward.flatten().tolist()) == {1}
     made.learn(between(story("...."), 1, 4))
     assert set(made.buffer.sample(64).reward.flatten().tolist()) == {0.25, 0.5, 0.75, 1}
+
+
+def test_a_reward_source_changes_each_summed_reward_and_not_what_is_stored():
+    def ten_for_each_step_taken(observation, action, reward):
+        return 10 * observation[2]
+
+    settings = {"reward": "intrinsic", "reward.function": ten_for_each_step_taken}
+    replay = filled(buffer(settings | {"n_steps": 2, "gamma": 0.5}), story("..T"), 3)
+    assert set(replay.sample(64).reward.flatten().tolist()) == {1 + 12 / 2, 12 + 23 / 2, 23}
+    assert replay.latest_episodes(0, 1)[0].reward.tolist() == [1, 2, 3]
 
 
 def test_latest_episodes_are_whole_and_oldest_first():
