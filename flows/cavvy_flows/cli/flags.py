@@ -101,7 +101,8 @@ class _Flag:
             return read_assignments(self.spelling, given)
         if self.name == "wrappers":
             return [read_value(text) for text in given]
-        return read_value(given) if self._takes(int, float) else given
+        value = read_value(given) if self._takes(int, float) else given
+        return value if type(value) in (int, float) else given
 
     def _takes(self, *types: type) -> bool:
         return not _types_in(self.field.annotation).isdisjoint(types)

@@ -3,19 +3,47 @@
 Importing this package does not import torch. That happens when a job runs.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from cavvy.jobs.api import JOBS, Job, check_env, evaluate, list_plugins, load, resume, train
 from cavvy.jobs.specs import EvaluateSpec, Spec, TrainSpec
+from cavvy.jobs.stages import Experiment, Stage, plan_experiment
+
+if TYPE_CHECKING:
+    from cavvy.jobs.experiments import (
+        load_experiment,
+        run_stage,
+        save_experiment,
+        stage_results,
+        workspace_folder,
+    )
 
 __all__ = [
     "JOBS",
     "EvaluateSpec",
+    "Experiment",
     "Job",
     "Spec",
+    "Stage",
     "TrainSpec",
     "check_env",
     "evaluate",
     "list_plugins",
     "load",
+    "load_experiment",
+    "plan_experiment",
     "resume",
+    "run_stage",
+    "save_experiment",
+    "stage_results",
     "train",
+    "workspace_folder",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Saved experiments need the database, which a job imports only after starting its workers."""
+    if name not in __all__:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"{__name__}.experiments"), name)

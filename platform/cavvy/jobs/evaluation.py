@@ -34,12 +34,7 @@ class Checked:
 
 def check(spec: EvaluateSpec) -> Checked | None:
     Placement.choose(1, spec.workers, spec.device)
-    if not spec.policy.startswith("stage:"):
-        return prepare(spec)
-    catalog = Catalog(spec.plugins)
-    if spec.env:
-        Recipe(spec.env, spec.env_args, spec.wrappers).probe(catalog)
-    return None
+    return None if spec.policy.startswith("stage:") else prepare(spec)
 
 
 def settle(spec: EvaluateSpec, policies: Policies, catalog: Catalog) -> list[Choice]:
@@ -66,8 +61,8 @@ def environment(spec: EvaluateSpec, policies: Policies, choice: Choice) -> Recip
     )
 
 
-def prepare(spec: EvaluateSpec) -> Checked:
-    policies = find_policies(spec.policy, spec.plugins)
+def prepare(spec: EvaluateSpec, policies: Policies | None = None) -> Checked:
+    policies = policies or find_policies(spec.policy, spec.plugins)
     catalog = Catalog(policies.plugins)
     choice = settle(spec, policies, catalog)[0]
     env = environment(spec, policies, choice)

@@ -17,6 +17,9 @@ from cavvy.store.models import Run, Snapshot
 from cavvy.store.snapshots import Snapshots, best
 from cavvy.store.workspace import Workspace
 
+RUN_REFERENCE = r"([^/@]+)(?:/(best|\d+))?(?:@(best|last|\d[\d_]*))?"
+"""What follows `run:`: a name, a member, and a step."""
+
 
 @dataclass
 class Policies:
@@ -72,7 +75,7 @@ def take_again(run: Run, given: Sequence[str]) -> list[str]:
 
 
 def _from_run(name: str, plugins: Sequence[str], only_best: bool) -> Policies:
-    parts = re.fullmatch(r"([^/@]+)(?:/(best|\d+))?(?:@(best|last|\d[\d_]*))?", name)
+    parts = re.fullmatch(RUN_REFERENCE, name)
     if parts is None:
         raise InputError(f"'run:{name}' should look like run:NAME[/MEMBER|/best][@STEP|@best].")
     workspace = Workspace.current()

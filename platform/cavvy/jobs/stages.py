@@ -13,11 +13,9 @@ from typing import Any
 
 from cavvy.errors import InputError, suggest
 from cavvy.jobs.api import JOBS
-from cavvy.jobs.specs import TrainSpec
 from cavvy.registry.objects import search_in, strings_in
 
 _REFERENCE = re.compile(r"stage:([^/@]*)(.*)", re.DOTALL)
-_POLICY = re.compile(r"stage:([^/@]+)(?:/(best|\d+))?(?:@(best|last|\d[\d_]*))?")
 _STAGE_NAME = re.compile(r"\w[\w-]*")
 _LABELS = ("name", "tags")
 _NO_REFERENCES = (*_LABELS, "env_args")
@@ -72,8 +70,10 @@ def plan_experiment(
     defaults = _anchored(dict(data), folder, (*_LABELS, "stages"))
     name, given = defaults.pop("name"), defaults.pop("stages", None)
     fields = {field for job in JOBS.values() for field in job.spec.model_fields}
-    for key in defaults.keys() - fields:
-        raise InputError(f"An experiment has no '{key}'.{suggest(key, {*fields, 'stages'})}", key)
+    for key in defaults:
+        if key not in fields:
+            hint = suggest(key, {*fields, "stages"})
+            raise InputError(f"An experiment has no '{key}'.{hint}", key)
     if not isinstance(name, str | int):
         raise InputError("'name' should be text.", "name")
     if not given or not isinstance(given, dict):
@@ -165,28 +165,13 @@ def _in_order(stages: dict[str, Stage]) -> tuple[Stage, ...]:
 
 
 def _check(stage: Stage, experiment: str, stages: dict[str, Stage]) -> None:
+    from cavvy.jobs.rehearsal import rehearse  # It imports torch.
+
     job = JOBS[stage.job]
     spec = job.parse({"name": f"{experiment}-{stage.name}"} | stage.spec)
-    # A name that is taken is no fault here: the stage may own that run, or will get a fresh name.
-    job.check(spec.model_copy(update={"name": None}))
+    job.check(spec)
     for need, key in stage.needs.items():
-        _check_policy(stage.spec[key], stages[need], key)
-
-
-def _check_policy(reference: Any, source: Stage, key: str) -> None:
-    """What can be told about a stage's policy before that stage has run."""
-    if key not in ("policy", "start_from"):
-        raise InputError(f"'{key}' cannot come from another stage.", key)
-    parts = _POLICY.fullmatch(reference)
-    if parts is None:
-        message = f"'{reference}' should look like stage:NAME[/MEMBER|/best][@STEP|@best]."
-        raise InputError(message, key)
-    trained = JOBS[source.job].parse(source.spec)
-    if not isinstance(trained, TrainSpec):
-        raise InputError(f"The stage '{source.name}' trains no policy.", key)
-    if (parts[2] or "").isdigit() and int(parts[2]) >= trained.seeds:
-        message = f"The members of '{source.name}' are 0 to {trained.seeds - 1}, not {parts[2]}."
-        raise InputError(message, key)
+        rehearse(spec, key, JOBS[stages[need].job].parse(stages[need].spec))
 
 
 @contextmanager
