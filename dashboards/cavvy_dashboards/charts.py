@@ -9,7 +9,7 @@ import pandas as pd
 def learning_curves(curves: Mapping[str, pd.DataFrame], metric: str) -> alt.LayerChart:
     """A line for each run's mean, within the band of its members. `curves` are by run name."""
     data = pd.concat([curve.assign(run=name) for name, curve in curves.items()], ignore_index=True)
-    legend = alt.Legend(orient="bottom", columns=4, labelLimit=300, symbolOpacity=1)
+    legend = alt.Legend(orient="top", columns=4, labelLimit=300, symbolOpacity=1)
     base = alt.Chart(data).encode(
         x=alt.X("step:Q", title="environment steps for each member", axis=alt.Axis(tickCount=8)),
         color=alt.Color(

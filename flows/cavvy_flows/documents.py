@@ -99,6 +99,9 @@ def _explain(error: MarkedYAMLError, text: str) -> _Refused:
     mark = error.problem_mark or error.context_mark
     if text[mark.index : mark.index + 1] == "\t":
         return _Refused("YAML does not allow a tab here. Use spaces.", mark.line + 1)
+    if "\xa0" in "".join(text.splitlines()[max(0, mark.line - 1) : mark.line + 1]):
+        problem = "this line or the one above has a no-break space. Type an ordinary space there."
+        return _Refused(problem, mark.line + 1)
     problem = str(error.problem)
     if error.context and error.context_mark:
         problem = f"{error.context} (line {error.context_mark.line + 1}), {problem}"

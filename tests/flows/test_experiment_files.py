@@ -52,6 +52,13 @@ def test_overrides_change_options_and_settings(read):
     assert (learn.spec["settings"]["gamma"], learn.spec["settings"]["n_steps"]) == (0.5, 128)
 
 
+def test_quoted_numbers_and_a_job_in_capitals_are_understood(read):
+    learn, _ = read(
+        FILE.replace("0.9", "'0.9'").replace("1e3", '"1000"').replace("train", "Train")
+    ).stages
+    assert learn.job == "train"
+
+
 def test_local_files_are_relative_to_where_they_were_named(read, project, monkeypatch):
     monkeypatch.chdir(project.parent)
     wanted = f"{project}/corridor.py:Corridor"

@@ -84,6 +84,7 @@ def test_a_merge_gives_a_separate_copy_whose_own_keys_win(read):
         ("a:\n\tb: 1", "line 2: YAML does not allow a tab"),
         ("a: 1\nb: [1, 2\nc: 3", r"line 3: .*\(line 2\)"),
         ("a: 1\n---\nb: 2", "line 2: .*single document"),
+        ("a:\xa01\nb: 2", "line 2: .*no-break space"),
         ("a: *missing", "line 1: .*undefined alias"),
         ("a: &a [*a]", "line 1: this value contains itself"),
         ("a: &a {<<: *a}", "line 1: this value contains itself"),

@@ -15,7 +15,7 @@ def page() -> None:
     st.header("Runs")
     runs = results.runs()
     if not runs:
-        st.info("This workspace has no runs yet. Start one in the folder where you ran Cavvy:")
+        st.info("This workspace has no runs yet. Start one from the dashboard's folder:")
         st.code("cavvy train ppo CartPole-v1", language="bash")
         return
     _table(runs)

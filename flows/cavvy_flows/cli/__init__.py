@@ -43,6 +43,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Python flushes standard output again at exit, and would complain a second time.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    except Exception as error:
+        if os.environ.get("CAVVY_TRACEBACK"):
+            raise
+        hint = "Set CAVVY_TRACEBACK=1 to see where."
+        return _report(f"Error: {type(error).__name__}: {error}\n{hint}", 1)
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0

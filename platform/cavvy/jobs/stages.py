@@ -115,9 +115,9 @@ def _stage(
     if not isinstance(own, dict) or "job" not in own:
         raise InputError(f"The stage '{name}' needs a 'job'.{suggest('', JOBS)}")
     spec = _anchored(own, folder, _LABELS)
-    job = spec.pop("job")
-    if not isinstance(job, str) or job not in JOBS:
-        raise InputError(f"There is no job '{job}'.{suggest(str(job), JOBS)}", "job")
+    job = str(spec.pop("job")).lower()
+    if job not in JOBS:
+        raise InputError(f"There is no job '{job}'.{suggest(job, JOBS)}", "job")
     fields = JOBS[job].spec.model_fields
     for path, value in _anchored(changes, Path.cwd(), _LABELS).items():
         is_setting = path.partition(".")[0] not in fields and "settings" in fields
