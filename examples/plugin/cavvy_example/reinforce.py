@@ -11,7 +11,8 @@ class Reinforce(SoloAgent):
 
     class Settings(SoloAgent.Settings):
         width: int = structural(32, "The width of the hidden layer.", ge=1)
-        n_steps: int = structural(512, "Steps in each environment between updates.", ge=1)
+        n_envs: int = structural(8, "Environments that each member steps side by side.", ge=1)
+        n_steps: int = structural(64, "Steps in each environment between updates.", ge=1)
         learning_rate: Schedule = per_member(0.01, "Adam's step size.", ge=0)
 
     def __init__(self, settings, spaces):

@@ -117,7 +117,7 @@ class Recall(gymnasium.Env[Any, Any]):
     wait, drawn at random, is all that the mask allows. A right answer pays 1 and a wrong one -1,
     so without memory the mean return is 0, and an action that the mask forbids raises ValueError.
 
-    With `continuous`, the answer is one number in [-1, 1], and pays itself times the cue's sign.
+    With `continuous`, the right answer is -0.5 or 0.5. It pays 1, and the best guess pays 0.
     With `picture`, the three signals are the channels of a picture.
     """
 
@@ -135,7 +135,7 @@ class Recall(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> Step:
         if self._continuous:
-            earned = float(action[0]) * (2 * self._cue - 1)
+            earned = 1 - 4 * (float(action[0]) - (self._cue - 0.5)) ** 2
         elif action in self._legal:
             earned = 1.0 if action == self._cue else -1.0
         else:

@@ -73,7 +73,7 @@ class Convolutions(nn.Module):
                 1,
                 members,
             ).relu_()
-        by_member = values.unflatten(1, (members, -1)).transpose(0, 1).contiguous()
+        by_member: Tensor = values.unflatten(1, (members, -1)).transpose(0, 1).contiguous()
         return by_member.view(members, times, batch, self.size)
 
 
