@@ -30,7 +30,10 @@ class _Stream:
             draw(dtype=np.float32, out=row)
         if self._name.endswith("gumbel"):
             block = -np.log(-np.log(block.clip(min=1e-20)))
-        self._block = torch.from_numpy(block).to(self._members.device)
+        self._block, device = torch.from_numpy(block), self._members.device
+        if device.type == "cuda":  # From pinned memory, the copy does not wait for the device.
+            self._block = self._block.pin_memory()
+        self._block = self._block.to(device, non_blocking=True)
 
     def take(self, shape: Sequence[int]) -> Tensor:
         count = math.prod(shape)

@@ -1,0 +1,75 @@
+"""Running Cavvy and its peers as processes of their own, and measuring them."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from works import Work
+
+CORES = len(psutil.Process().cpu_affinity())
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    megabytes: float
+    """The peak of resident memory, summed over the process and its children."""
+    output: Any
+
+
+def measure(command: Sequence[Any], environment: dict[str, str] | None = None) -> Measured:
+    """Time a command that prints JSON, from its start to its exit."""
+    with tempfile.TemporaryFile() as output:
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen(
+            [str(word) for word in command], stdout=output, env=os.environ | (environment or {})
+        )
+        while True:
+            with contextlib.suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            with contextlib.suppress(psutil.TimeoutExpired):
+                code = process.wait(timeout=0.5)
+                break
+        seconds = time.perf_counter() - started
+        if code:
+            raise subprocess.CalledProcessError(code, command)
+        output.seek(0)
+        return Measured(seconds, peak / 1e6, json.load(output))
+
+
+def cavvy(job: str, work: Work, *flags: Any) -> Measured:
+    """The command line on a work, in a new workspace."""
+    settings = [f"--set={key}={json.dumps(value)}" for key, value in work.settings.items()]
+    command = [sys.executable, "-m", "cavvy_flows", job, work.agent, work.env, "--json", "--quiet"]
+    with tempfile.TemporaryDirectory() as home:
+        return measure([*command, "--steps", work.steps, *settings, *flags], {"CAVVY_HOME": home})
+
+
+def peer(name: str, steps: int, seeds: int, episodes: int, device: str = "cpu") -> list[Measured]:
+    """Stable-Baselines3 on each seed, with one single-threaded process on each core."""
+    script = Path(__file__).with_name("peer.py")
+    commands = [[sys.executable, script, name, s, steps, episodes, device] for s in range(seeds)]
+    with ThreadPoolExecutor(CORES) as pool:
+        return list(pool.map(lambda command: measure(command, ONE_THREAD), commands))
+
+
+def row(*cells: Any) -> None:
+    """Print a row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*names: str) -> None:
+    row(*names)
+    row(*["---"] * len(names))

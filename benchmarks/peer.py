@@ -1,0 +1,59 @@
+"""One seed of one work in Stable-Baselines3, on one thread. Prints JSON.
+
+python benchmarks/peer.py WORK SEED STEPS EPISODES [DEVICE]
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+import numpy as np
+import stable_baselines3
+import torch
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecNormalize
+from works import WORKS, Work
+
+
+def build(work: Work, seed: int, device: str = "cpu") -> Any:
+    """The model with the same settings as Cavvy's run."""
+    settings = dict(work.settings)
+    env: Any = make_vec_env(work.env, settings.pop("n_envs", 1), seed=seed)
+    if settings.pop("normalize_observations", False):
+        scaled = settings.pop("scale_rewards", None) is not None
+        env = VecNormalize(env, norm_reward=scaled, gamma=settings.get("gamma", 0.99))
+    if hidden := settings.pop("network.hidden", None):
+        settings["policy_kwargs"] = {"net_arch": hidden}
+    if sigma := settings.pop("explorer.sigma", None):
+        zeros = np.zeros(env.action_space.shape)
+        settings["action_noise"] = NormalActionNoise(zeros, zeros + sigma)
+    for key, value in settings.items():
+        if isinstance(value, str) and value.startswith("lin_"):
+            settings[key] = lambda remaining, start=float(value[4:]): max(remaining, 0) * start
+    algorithm = getattr(stable_baselines3, work.agent.upper())
+    return algorithm("MlpPolicy", env, seed=seed, device=device, **settings)
+
+
+def score(model: Any, work: Work, seed: int, episodes: int) -> float:
+    env: Any = make_vec_env(work.env, min(episodes, 10), seed=1_000_000 + 100 * seed)
+    if trained := model.get_vec_normalize_env():
+        env = VecNormalize(env, training=False, norm_reward=False)
+        env.obs_rms = trained.obs_rms
+    return float(np.mean(evaluate_policy(model, env, episodes)[0]))
+
+
+def main(name: str, seed: str, steps: str, episodes: str, device: str = "cpu") -> None:
+    torch.set_num_threads(1)
+    model = build(WORKS[name], int(seed), device)
+    started = time.perf_counter()
+    model.learn(int(steps))
+    seconds = time.perf_counter() - started
+    result = score(model, WORKS[name], int(seed), int(episodes))
+    print(json.dumps({"seconds": seconds, "return": result}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,68 @@
+"""Do the agents learn as well as the Zoo's? Each is scored on 100 unseen episodes a seed.
+
+Where the IQM is more than 10% short of the Zoo's figure, Stable-Baselines3 runs on as many seeds.
+"""
+
+import argparse
+import os
+import tempfile
+
+import measure
+from works import WORKS
+
+import cavvy
+from cavvy.results import estimate
+
+EPISODES = 100
+# Single runs, from the Zoo's benchmark.md. None means that there is no published figure to meet.
+PUBLISHED = {
+    "ppo-acrobot": -73.5,
+    "ppo-pendulum": -172,
+    "a2c-cartpole": 500,
+    "dqn-cartpole": 500,
+    "ddpg-pendulum": -152,
+    "td3-pendulum": -152,
+    "sac-pendulum": -157,
+    "ppo-lunarlander": None,
+    "ppo-pixels": None,
+}
+BY_BEST_CHECKPOINT = {"dqn-cartpole"}
+
+
+def score(name: str, seeds: int, fraction: float, device: str) -> None:
+    work, published = WORKS[name], PUBLISHED[name]
+    steps = int(work.steps * fraction)
+    run = cavvy.train(
+        work.agent,
+        work.env,
+        steps=steps,
+        seeds=seeds,
+        settings=work.settings,
+        device=device,
+        quiet=True,
+    )
+    which = "best" if name in BY_BEST_CHECKPOINT else "last"
+    result = cavvy.evaluate(f"run:{run.name}@{which}", episodes=EPISODES, quiet=True)
+    ours, theirs = result.score, "not run"
+    if published is not None and ours.iqm < published - 0.1 * abs(published):
+        peers = measure.peer(name, steps, seeds, EPISODES)
+        theirs = str(estimate([peer.output["return"] for peer in peers]))
+    each = ", ".join(f"{member.score:.4g}" for member in result.members)
+    measure.row(name, f"{steps:,}", which, ours, each, published or "-", theirs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("works", nargs="*", default=list(PUBLISHED), help=", ".join(PUBLISHED))
+    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--fraction", type=float, default=1.0, help="of each budget")
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    measure.header("Work", "Steps", "Policy", "IQM", "Each seed", "Zoo", "Stable-Baselines3")
+    with tempfile.TemporaryDirectory() as os.environ["CAVVY_HOME"]:
+        for name in options.works:
+            score(name, options.seeds, options.fraction, options.device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""The training that the benchmarks run. Settings are RL Baselines3 Zoo 2.9's unless noted."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Work:
+    agent: str
+    env: str
+    steps: int
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def _work(agent: str, env: str, steps: int, **settings: Any) -> Work:
+    return Work(agent, env, steps, {key.replace("__", "."): v for key, v in settings.items()})
+
+
+_DETERMINISTIC = {"gamma": 0.98, "buffer_size": 200_000, "learning_starts": 10_000}
+
+WORKS = {
+    "ppo-cartpole": _work(
+        "ppo",
+        "CartPole-v1",
+        100_000,
+        n_envs=8,
+        n_steps=32,
+        batch_size=256,
+        n_epochs=20,
+        gamma=0.98,
+        gae_lambda=0.8,
+        ent_coef=0.0,
+        learning_rate="lin_0.001",
+        clip_range="lin_0.2",
+    ),
+    "ppo-defaults": _work("ppo", "CartPole-v1", 50_000),  # Stable-Baselines3's defaults.
+    "ppo-acrobot": _work(
+        "ppo",
+        "Acrobot-v1",
+        1_000_000,
+        n_envs=16,
+        n_steps=256,
+        n_epochs=4,
+        gae_lambda=0.94,
+        normalize_observations=True,
+        scale_rewards="deviation",
+    ),
+    "ppo-pendulum": _work(
+        "ppo",
+        "Pendulum-v1",
+        100_000,
+        n_envs=4,
+        n_steps=1024,
+        gamma=0.9,
+        learning_rate=1e-3,
+        use_sde=True,
+        sde_sample_freq=4,
+    ),
+    "ppo-lunarlander": _work(
+        "ppo",
+        "LunarLander-v3",
+        1_000_000,
+        n_envs=16,
+        n_steps=1024,
+        n_epochs=4,
+        gamma=0.999,
+        gae_lambda=0.98,
+        ent_coef=0.01,
+    ),
+    "ppo-pixels": _work(  # Not a Zoo task.
+        "ppo",
+        f"{Path(__file__).with_name('catch.py')}:Catch",
+        30_000,
+        network="cnn",
+        share_trunk=True,
+        n_envs=16,
+        n_steps=32,
+        batch_size=128,
+        n_epochs=3,
+        learning_rate=1e-3,
+        ent_coef=0.01,
+    ),
+    "a2c-cartpole": _work("a2c", "CartPole-v1", 500_000, n_envs=8),
+    "dqn-cartpole": _work(
+        "dqn",
+        "CartPole-v1",
+        50_000,
+        learning_rate=2.3e-3,
+        batch_size=64,
+        buffer_size=100_000,
+        learning_starts=1000,
+        target_update_interval=10,
+        train_freq=256,
+        gradient_steps=128,
+        exploration_fraction=0.16,
+        exploration_final_eps=0.04,
+        network__hidden=[256, 256],
+    ),
+    "ddpg-pendulum": _work("ddpg", "Pendulum-v1", 20_000, explorer__sigma=0.1, **_DETERMINISTIC),
+    "td3-pendulum": _work("td3", "Pendulum-v1", 20_000, explorer__sigma=0.1, **_DETERMINISTIC),
+    "sac-pendulum": _work("sac", "Pendulum-v1", 20_000, learning_rate=1e-3),
+}
