@@ -8,9 +8,11 @@ from rich.text import Text
 
 from cavvy.jobs import load_experiment, stage_results
 from cavvy.results import Result
-from cavvy_flows.tables import RETURN_NOTE, RUN_HEADERS, run_cells, table
+from cavvy_flows.tables import table
 
 _NOT_RUN = "not run"
+_HEADERS = ("stage", "run", "status", "members", "steps", "return")
+_NOTE = "A return is the IQM across members, with its 95% interval if there are several."
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,11 @@ class ExperimentResult:
         return {"name": self.name, "status": self.status, "error": self.error, "stages": stages}
 
     def __rich__(self) -> Group:
-        rows = [
-            [stage, *(run_cells(run) if run else ["", _NOT_RUN])]
+        rows: list[list[object]] = [
+            [stage, run.name, run.status, len(run.members), f"{run.steps:,}", run.score]
+            if run
+            else [stage, "", _NOT_RUN]
             for stage, run in self.stages.items()
         ]
         title = Text(f"{self.name}: {self.status}", style="bold")
-        return Group(title, table(["stage", *RUN_HEADERS], rows), Text(RETURN_NOTE))
+        return Group(title, table(_HEADERS, rows), Text(_NOTE))
