@@ -7,16 +7,26 @@ if TYPE_CHECKING:
     from cavvy_flows.experiment_file import read_experiment
     from cavvy_flows.orchestration.experiments import run_experiment
     from cavvy_flows.orchestration.server import prefect_server
-    from cavvy_flows.orchestration.tasks import evaluate_task, train_task
+    from cavvy_flows.orchestration.tasks import evaluate_task, pbt_task, train_task, tune_task
 
-__all__ = ["evaluate_task", "prefect_server", "read_experiment", "run_experiment", "train_task"]
+__all__ = [
+    "evaluate_task",
+    "pbt_task",
+    "prefect_server",
+    "read_experiment",
+    "run_experiment",
+    "train_task",
+    "tune_task",
+]
 
 _MODULES = {
     "evaluate_task": "orchestration.tasks",
+    "pbt_task": "orchestration.tasks",
     "prefect_server": "orchestration.server",
     "read_experiment": "experiment_file",
     "run_experiment": "orchestration.experiments",
     "train_task": "orchestration.tasks",
+    "tune_task": "orchestration.tasks",
 }
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cavvy.errors import CavvyError, InputError, Interrupted, RunError
 
 if TYPE_CHECKING:
-    from cavvy.jobs import evaluate, load, resume, train
+    from cavvy.jobs import evaluate, load, pbt, resume, train, tune
     from cavvy.registry.hooks import Plugin, Point, RunInfo, hookimpl
 
 __all__ = [
@@ -20,8 +20,10 @@ __all__ = [
     "evaluate",
     "hookimpl",
     "load",
+    "pbt",
     "resume",
     "train",
+    "tune",
 ]
 
 

@@ -91,3 +91,8 @@ def cavvy_metrics() -> list[Plugin]:
 def cavvy_trackers() -> list[Plugin]:
     target = f"{__name__}.trackers.tensorboard:TensorBoard"
     return [Plugin("tensorboard", target, requires="tensorboard", install="cavvy[tensorboard]")]
+
+
+@hookimpl
+def cavvy_strategies() -> list[Plugin]:
+    return _plugins("evolution", truncation="truncation:Truncation", cso="cso:CompetitiveSwarm")

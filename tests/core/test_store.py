@@ -42,7 +42,7 @@ def test_eight_processes_make_and_write_one_workspace_while_another_reads():
 
 
 def test_the_migrations_make_the_tables_of_the_models():
-    import cavvy.jobs  # noqa: F401  (It brings in every table.)
+    import cavvy.store.experiments  # noqa: F401  (It holds the other tables.)
 
     with Workspace.current().reading() as session:
         context = MigrationContext.configure(

@@ -15,10 +15,13 @@ from cavvy import CavvyError, InputError, Interrupted
 _COMMANDS = {
     "run": ("experiments", "Run an experiment file as a Prefect flow."),
     "train": ("jobs", "Train an agent on several seeds at once."),
+    "pbt": ("jobs", "Train a population whose worst members copy the best."),
+    "tune": ("jobs", "Search settings with Optuna."),
     "evaluate": ("jobs", "Play episodes with a policy and report its return."),
     "resume": ("jobs", "Continue a run from its last checkpoint."),
     "runs": ("queries", "List the runs of this workspace."),
     "show": ("queries", "Show the result of a run."),
+    "export": ("exports", "Write the schedule that PBT found to a file."),
     "plugins": ("plugins", "List the plugins, or the settings of one."),
     "check": ("environments", "Try an environment out, and see which agents fit it."),
     "dashboard": ("dashboard", "Serve the dashboard on this machine."),

@@ -20,13 +20,16 @@ def _command(job: jobs.Job, *positional: str) -> Command:
 
 
 train = _command(jobs.JOBS["train"], "agent", "env")
+pbt = _command(jobs.JOBS["pbt"], "agent", "env")
+tune = _command(jobs.JOBS["tune"], "agent", "env")
 evaluate = _command(jobs.JOBS["evaluate"], "policy")
 
 
 @with_flags(
-    jobs.TrainSpec,
-    only=["steps", "workers", "device", "env", "plugins"],
+    jobs.TuneSpec,
+    only=["steps", "trials", "timeout", "workers", "device", "env", "plugins"],
     steps="A new total for each member, to extend the run.",
+    trials="A new total of trials, to extend a tuning run.",
     device="Another device than the run's own.",
     env="The run's environment, if it has moved or came from a notebook.",
 )

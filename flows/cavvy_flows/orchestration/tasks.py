@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from prefect import task
+from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run, task_run
 
@@ -12,10 +12,16 @@ from cavvy.jobs import JOBS, Experiment, Stage, run_stage, save_experiment
 from cavvy.results import Result
 
 
-@task(name="train", cache_policy=NO_CACHE, persist_result=False)
-def train_task(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> Result:
-    """`cavvy.train`. A retry of the task or of its flow resumes the run."""
-    return _run_once("train", {"agent": agent, "env": env, **options}, quiet)
+def _learning_task(job: str) -> Task[..., Result]:
+    def run(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> Result:
+        return _run_once(job, {"agent": agent, "env": env, **options}, quiet)
+
+    run.__name__ = run.__qualname__ = f"{job}_task"
+    run.__doc__ = f"`cavvy.{job}`. A retry of the task or of its flow resumes the run."
+    return task(name=job, cache_policy=NO_CACHE, persist_result=False)(run)
+
+
+train_task, pbt_task, tune_task = map(_learning_task, ("train", "pbt", "tune"))
 
 
 @task(name="evaluate", cache_policy=NO_CACHE, persist_result=False)

@@ -8,10 +8,12 @@ from cavvy.contracts.explorer import Explorer
 from cavvy.contracts.metric import Episode, MetricProcessor
 from cavvy.contracts.network import Network, Outputs
 from cavvy.contracts.population import Population
+from cavvy.contracts.ranges import Range
 from cavvy.contracts.reward import RewardSource
 from cavvy.contracts.settings import Function, Schedule, Settings, part, per_member, structural
 from cavvy.contracts.solo import Experience, SoloAgent, SoloExplorer
 from cavvy.contracts.steps import Situation, Steps
+from cavvy.contracts.strategy import Move, Standing, Strategy
 from cavvy.errors import suggest
 from cavvy.registry.objects import load_module, load_object
 
@@ -30,12 +32,14 @@ __all__ = [
     "Explorer",
     "Function",
     "MetricProcessor",
+    "Move",
     "Network",
     "Outcome",
     "Outputs",
     "PolicySource",
     "Population",
     "Progress",
+    "Range",
     "ReplayBuffer",
     "RewardSource",
     "RolloutBuffer",
@@ -44,7 +48,9 @@ __all__ = [
     "Situation",
     "SoloAgent",
     "SoloExplorer",
+    "Standing",
     "Steps",
+    "Strategy",
     "Values",
     "View",
     "load_module",

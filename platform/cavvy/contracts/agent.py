@@ -18,6 +18,9 @@ class AgentSettings(Settings):
     than its own adds a part named `explorer`.
     """
 
+    search: ClassVar[dict[str, str]] = {}
+    """The ranges that `tune` and `pbt` search when the user names none."""
+
     n_envs: int = structural(1, "Environments that each member steps side by side.", ge=1)
     gamma: float = per_member(0.99, "The discount. Lower values look less far ahead.", ge=0, le=1)
     normalize_observations: bool = structural(

@@ -1,8 +1,8 @@
 """Buffers keep raw steps, and hand them to an agent as it should see them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from torch import Tensor
 
@@ -77,6 +77,9 @@ class Batch:
 class ReplayBuffer(Buffer):
     """For off-policy agents: steps from any earlier policy."""
 
+    can_be_shared: ClassVar[bool] = False
+    """Whether it honours `context.shared_buffer`, and implements `newest` and `absorb`."""
+
     def __len__(self) -> int:
         """How many steps each member holds."""
         raise NotImplementedError
@@ -88,6 +91,14 @@ class ReplayBuffer(Buffer):
     def batches(self, batch_size: int, count: int) -> Iterator[Batch]:
         """A round's samples in turn. Override this where drawing several at once is cheaper."""
         return (self.sample(batch_size) for _ in range(count))
+
+    def newest(self, times: int) -> Steps:
+        """A shared buffer's latest raw steps, `[1, time, member * environment]`."""
+        raise NotImplementedError
+
+    def absorb(self, foreign: Sequence[Steps]) -> None:
+        """Add what other cohorts' buffers gave as their `newest`."""
+        raise NotImplementedError
 
     def prioritize(self, batch: Batch, error: Tensor) -> None:
         """Take note of each step's temporal-difference error."""

@@ -90,6 +90,8 @@ class Context(Shared):
     view: View
     network: Callable[[str, "Outputs"], "Network"]
     """Builds the network that a setting names: `context.network("critic", Outputs(1))`."""
+    shared_buffer: bool = False
+    """Whether the members share one replay buffer."""
 
 
 class Component(Stateful):

@@ -18,6 +18,8 @@ class Member:
     reason: str | None = None
     steps: int = 0
     episodes: int = 0
+    group: int | None = None
+    """Its population in PBT, or its trial in tuning."""
 
 
 @dataclass
@@ -60,7 +62,8 @@ class Population(Protocol):
     def copy(self, source: int, target: int) -> None:
         """Give `target` the learner state of `source`.
 
-        It keeps its own settings, buffer, environments and random streams.
+        It keeps its own settings, buffer, environments and random streams. In PBT, this also
+        brings a failed `target` back.
         """
 
     def retune(self, member: int, settings: Mapping[str, Any]) -> None:

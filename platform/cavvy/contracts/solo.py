@@ -47,6 +47,11 @@ class Experience(Protocol):
 class SoloSettings(AgentSettings):
     """The settings that the engine honours for a solo agent."""
 
+    search: ClassVar = {
+        "learning_rate": "log:1e-5:1e-2",
+        "gamma": "discount:0.9:0.999",
+    }
+
     n_steps: int = base.structural(128, "Steps in each environment between updates.", ge=1)
     learning_rate: base.Schedule = base.per_member(1e-3, "Every optimiser's step size.", ge=0)
     buffer: str = base.part("buffer", "rollout", "Where steps wait to be learned from.")

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
-from cavvy.contracts import Progress
+from cavvy.contracts import Progress, ReplayBuffer, Steps
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.collector import Collector
 from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
-from cavvy.engine.evaluator import Evaluator, Trial
+from cavvy.engine.evaluator import Evaluator, Match
 from cavvy.engine.journal import Journal
 from cavvy.engine.learner import Learner
 from cavvy.engine.plan import Plan
@@ -23,13 +23,13 @@ from cavvy.engine.states import join, nest, section, take
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
 from cavvy.registry.hooks import Point
-from cavvy.stacked import Members, State
+from cavvy.stacked import Members, State, tree_map
 from cavvy.store.artifacts import Artifact
 
 
 class Cohort:
     """Only running members are stacked. One that stops leaves its weights behind and costs
-    nothing more; one that fails leaves nothing.
+    nothing more. One that fails leaves nothing, unless the plan keeps its place.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Cohort:
     ) -> None:
         self._plan, self._device = plan, torch.device(device)
         self._members = {member.index: member for member in copy.deepcopy(members)}
-        self._running = [m for m in self._members.values() if m.status == "running"]
+        self._stacked = [member for member in self._members.values() if self._stays(member)]
         self._catalog = Catalog(plan.plugins)
         self._evaluator = Evaluator(plan, self._catalog, self._device)
         self._points: list[Point] = []
@@ -58,34 +58,34 @@ class Cohort:
             torch.set_num_threads(plan.threads)
             if self._device.type == "cuda":
                 self._resources.enter_context(torch.cuda.device(self._device))
-            if self._running:
+            if self._stacked:
                 self._start(state, weights)
             self._resources = self._resources.pop_all()
 
     def advance(self, goal: int) -> None:
         """The training loop: collect and learn until each member has taken `goal` steps."""
-        while self._running and self._progress.steps < goal:
+        while self._stacked and self._progress.steps < goal:
             started, learner, before = time.perf_counter(), self._learner, self._progress.steps
             collection = self._collector.collect(learner.explore, learner.agent.steps_per_update)
             failures = {}
             for row, fault in collection.faults.items():
                 step = before + fault.time * learner.n_envs + fault.env + 1
                 failures[row] = f"{fault.problem} at step {step}, in environment {fault.env}"
-            if len(failures) < len(self._running):
-                self._journal.add(collection, learner.learn(collection.steps), started)
+            self._journal.add(collection, learner.learn(collection.steps), started)
             steps = self._progress.steps
             for row in learner.diverged():
                 failures.setdefault(row, f"its weights became NaN or infinite by step {steps}")
             for ending in collection.endings:
-                self._running[ending.member].episodes += 1
-            for row, member in enumerate(self._running):
+                self._stacked[ending.member].episodes += 1
+            for row, member in enumerate(self._stacked):
                 member.steps = steps
-                if row in failures:
+                if row in failures and member.status == "running":
                     member.status, member.reason = "failed", failures[row]
+                    self._episodes.stop_member(row)
                 elif self._plan.episodes and member.episodes >= self._plan.episodes:
                     member.status, member.reason = "completed", "played its episodes"
             if self._progress.crossed(self._plan.log_every):
-                self._flush()
+                self.flush()
             self._drop_stopped()
 
     def report(self, method: str, *args: Any) -> tuple[Any, list[Member], list[Point]]:
@@ -94,18 +94,18 @@ class Cohort:
         points, self._points = self._points, []
         return answer, copy.deepcopy(list(self._members.values())), points
 
-    def evaluate(self, trial: Trial, indices: Sequence[int]) -> dict[int, Score]:
+    def evaluate(self, match: Match, indices: Sequence[int]) -> dict[int, Score]:
         weights = self.weights(indices)
         members = [self._members[index] for index in weights]
-        scores = self._evaluator.evaluate(trial, members, list(weights.values())) if members else []
+        scores = self._evaluator.evaluate(match, members, list(weights.values())) if members else []
         return dict(zip(weights, scores, strict=True))
 
     def weights(self, indices: Sequence[int]) -> dict[int, State]:
         """A policy snapshot of each of these members that is here and has not failed."""
         found = {index: own for index, own in self._stopped.items() if index in indices}
-        stacked = self._learner.weights() if self._running else {}
-        for row, member in enumerate(self._running):
-            if member.index in indices:
+        stacked = self._learner.weights() if self._stacked else {}
+        for row, member in enumerate(self._stacked):
+            if member.index in indices and member.status != "failed":
                 found[member.index] = take(stacked, [row])
         return dict(sorted(found.items()))
 
@@ -114,9 +114,28 @@ class Cohort:
 
     def adopt(self, index: int, incoming: State) -> None:
         state, row = self._learner.state(transferable=True), self._row(index)
-        before, after = range(row), range(row + 1, len(self._running))
+        before, after = range(row), range(row + 1, len(self._stacked))
         joined = join([take(state, before), incoming, take(state, after)])
         self._learner.restore(joined, transferable=True)
+        member = self._members[index]
+        if member.status == "failed":
+            member.status, member.reason = "running", None
+            self._episodes.restart_member(row)
+
+    def newest(self, since: int) -> Steps:
+        """What the members have added to their shared buffer since they had taken `since` steps."""
+        times = (self._progress.steps - since) // self._learner.n_envs
+        return tree_map(lambda field: field.cpu(), self._replay.newest(times))
+
+    def absorb(self, foreign: Sequence[Steps]) -> int:
+        """Add other cohorts' steps to the shared buffer, and return its size."""
+        self._replay.absorb(tree_map(lambda field: field.to(self._device), list(foreign)))
+        return len(self._replay)
+
+    @property
+    def _replay(self) -> ReplayBuffer:
+        assert isinstance(self._learner.buffer, ReplayBuffer)
+        return self._learner.buffer
 
     def reset(self, index: int) -> None:
         fresh = self._new_learner([self._members[index]])
@@ -129,7 +148,7 @@ class Cohort:
         self._members[index].settings = settings
 
     def retire(self, indices: Sequence[int], reason: str) -> None:
-        for member in self._running:
+        for member in self._stacked:
             if member.index in indices:
                 member.status, member.reason = "completed", reason
         self._drop_stopped()
@@ -139,29 +158,34 @@ class Cohort:
         state: State = {}
         for index, weights in self._stopped.items():
             state |= nest(f"stopped.{index}.", weights)
-        if self._running:
-            self._flush()
+        if self._stacked:
+            state |= nest("journal.", self._journal.state())
             state |= nest("learner.", self._learner.state())
             state |= nest("episodes.", self._episodes.state())
             if self._collector.memory is not None:
                 state["memory"] = self._collector.memory
         return file.write_tensors(state)
 
+    def flush(self) -> None:
+        """Close the window of metrics that is open."""
+        if self._stacked:
+            self._points += self._journal.flush(self._progress.steps)
+
     def not_replayed(self) -> int:
-        return self._episodes.not_replayed if self._running else 0
+        return self._episodes.not_replayed if self._stacked else 0
 
     def close(self) -> None:
         self._resources.close()
 
     def _start(self, state: State | None, weights: Mapping[int, State] | None) -> None:
-        plan, seeds = self._plan, [member.seed for member in self._running]
-        steps = self._running[0].steps
+        plan, seeds = self._plan, [member.seed for member in self._stacked]
+        steps = self._stacked[0].steps
         self._progress = Progress(steps, steps, plan.steps)
-        self._learner = self._new_learner(self._running)
+        self._learner = self._new_learner(self._stacked)
         if state:
             self._learner.restore(section("learner.", state))
         elif weights:
-            self._learner.load_weights(join([weights[member.index] for member in self._running]))
+            self._learner.load_weights(join([weights[member.index] for member in self._stacked]))
         width = self._learner.n_envs
 
         def seed_of(slot: int, number: int) -> int:
@@ -183,7 +207,9 @@ class Cohort:
         )
         if state and "memory" in state:
             self._collector.memory = state["memory"].to(self._device)
-        self._journal = Journal([member.index for member in self._running], steps)
+        self._journal = Journal([member.index for member in self._stacked], steps)
+        if state:
+            self._journal.restore(section("journal.", state))
 
     def _new_learner(self, members: Sequence[Member]) -> Learner:
         return Learner(
@@ -191,28 +217,29 @@ class Cohort:
             Members([member.seed for member in members], self._device),
             self._plan.spaces,
             self._progress,
+            shared_buffer=self._plan.shared_buffer,
         )
+
+    def _stays(self, member: Member) -> bool:
+        return member.status == "running" or (member.status == "failed" and self._plan.revivable)
 
     def _drop_stopped(self) -> None:
         """Stack the members that still run afresh, without the others."""
-        rows = [row for row, member in enumerate(self._running) if member.status == "running"]
-        if len(rows) == len(self._running):
+        rows = [row for row, member in enumerate(self._stacked) if self._stays(member)]
+        if len(rows) == len(self._stacked):
             return
-        self._flush()
-        self._stopped |= self.weights([m.index for m in self._running if m.status == "completed"])
-        self._running = [self._running[row] for row in rows]
+        self.flush()
+        self._stopped |= self.weights([m.index for m in self._stacked if m.status == "completed"])
+        self._stacked = [self._stacked[row] for row in rows]
         state = take(self._learner.state(), rows)
         del self._learner
-        if self._running:
-            self._learner = self._new_learner(self._running)
+        if self._stacked:
+            self._learner = self._new_learner(self._stacked)
             self._learner.restore(state)
             self._episodes.keep(rows)
             if self._collector.memory is not None:
                 self._collector.memory = self._collector.memory[rows]
-            self._journal = Journal([m.index for m in self._running], self._progress.steps)
-
-    def _flush(self) -> None:
-        self._points += self._journal.flush(self._progress.steps)
+            self._journal = Journal([m.index for m in self._stacked], self._progress.steps)
 
     def _row(self, index: int) -> int:
-        return [member.index for member in self._running].index(index)
+        return [member.index for member in self._stacked].index(index)

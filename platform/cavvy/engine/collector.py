@@ -74,8 +74,10 @@ class Collector:
             self.memory = torch.zeros(members, 1, envs, memory_size, device=device)
 
     @torch.no_grad()
-    def collect(self, act: Callable[[Situation], Decision], length: int) -> Collection:
-        """Take `length` steps in every environment, or fewer if all fall idle."""
+    def collect(
+        self, act: Callable[[Situation], Decision], length: int, until_idle: bool = False
+    ) -> Collection:
+        """Take `length` steps in every environment, or with `until_idle` fewer if all are done."""
         episodes, collection = self.episodes, Collection()
         rows, memories = [], []
         self._check(collection, 0, episodes.observation, episodes.mask, episodes.live)
@@ -115,7 +117,7 @@ class Collector:
                 ]
             if ended.any():
                 self._finish(collection, time, ended & episodes.live, capped, outcome.infos)
-            if episodes.all_idle:
+            if until_idle and episodes.all_idle:
                 break
         collection.steps = self._record(rows, memories)
         episodes.forget_old_actions()

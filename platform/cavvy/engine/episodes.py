@@ -80,6 +80,12 @@ class Episodes:
     def stop_member(self, member: int) -> None:
         self._stop(slice(member * self.shape[1], (member + 1) * self.shape[1]))
 
+    def restart_member(self, member: int) -> None:
+        """Give a stopped member new episodes."""
+        rows = range(member * self.shape[1], (member + 1) * self.shape[1])
+        self._set_live(self.live | np.isin(range(len(self.live)), rows))
+        self.begin_next(rows)
+
     def keep(self, members: Sequence[int]) -> None:
         """Forget every other member."""
         rows = np.arange(len(self._slots)).reshape(self.shape)[list(members)].ravel()
@@ -102,6 +108,7 @@ class Episodes:
         if self._actions:
             actions = np.stack(self._actions, axis=1)
         arrays = {"numbers": self._numbers, "lengths": self.lengths, "actions": actions}
+        arrays["live"] = self.live
         arrays |= {f"observation.{key}": array for key, array in self.observation.items()}
         return {
             name: torch.from_numpy(array.reshape(*self.shape, *array.shape[1:]))
@@ -114,16 +121,17 @@ class Episodes:
         self._numbers = saved["numbers"] - 1
         self.begin_next(range(len(self._slots)))
         times = actions.shape[1]
-        same = lengths <= times
+        same = (lengths <= times) & saved["live"]
         for time in range(times):
             self._set_live(same & (lengths >= times - time))
             outcome = self.step(actions[:, time])
             same &= ~(outcome.terminated | outcome.truncated)
         for key, array in self.observation.items():
             same &= (array == saved[f"observation.{key}"]).reshape(len(same), -1).all(axis=1)
-        self._set_live(np.ones_like(same))
-        self.not_replayed = int((~same).sum())
-        self.begin_next((~same).nonzero()[0].tolist())
+        self._set_live(saved["live"])
+        lost = (self.live & ~same).nonzero()[0].tolist()
+        self.not_replayed = len(lost)
+        self.begin_next(lost)
 
     def _step_some(self, rows: list[int], action: NDArray[Any]) -> Outcome:
         count = len(self._slots)

@@ -17,7 +17,7 @@ from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.learner import Learner
 from cavvy.engine.plan import Plan
-from cavvy.engine.recipe import CHOOSING, HELD_OUT, episode_seed
+from cavvy.engine.recipe import CHOOSING, HELD_OUT, SEARCHING, episode_seed
 from cavvy.engine.states import join
 from cavvy.errors import describe
 from cavvy.registry.catalog import Catalog
@@ -31,7 +31,7 @@ _STEPS_AT_A_TIME = 128
 
 
 @dataclass(frozen=True)
-class Trial:
+class Match:
     """Which episodes to play, and how."""
 
     episodes: int
@@ -39,6 +39,8 @@ class Trial:
     stochastic: bool = False
     metrics: Sequence[str] = ()
     one_at_a_time: bool = False
+    round: int | None = None
+    """Set for episodes that steer a search. Each round has new ones, so none can be overfitted."""
 
 
 class Evaluator:
@@ -48,22 +50,24 @@ class Evaluator:
         self._plan, self._catalog, self._device = plan, catalog, device
 
     def evaluate(
-        self, trial: Trial, members: Sequence[Member], weights: Sequence[State]
+        self, match: Match, members: Sequence[Member], weights: Sequence[State]
     ) -> list[Score]:
-        if trial.one_at_a_time and len(members) > 1:
+        if match.one_at_a_time and len(members) > 1:
             pairs = zip(members, weights, strict=True)
-            return [self.evaluate(trial, [member], [own])[0] for member, own in pairs]
+            return [self.evaluate(match, [member], [own])[0] for member, own in pairs]
         plan, catalog = self._plan, self._catalog
-        width = 1 if trial.one_at_a_time else min(trial.episodes, _SIDE_BY_SIDE)
+        width = 1 if match.one_at_a_time else min(match.episodes, _SIDE_BY_SIDE)
 
         def seed(member: Member, number: int) -> int:
-            if trial.held_out:
+            if match.held_out:
                 return episode_seed(HELD_OUT, plan.seed, member.index, number)
+            if match.round is not None:
+                return episode_seed(SEARCHING, plan.seed, match.round, number)
             return episode_seed(CHOOSING, plan.seed, number)
 
         def seed_of(slot: int, turn: int) -> int | None:
             number = turn * width + slot % width
-            return seed(members[slot // width], number) if number < trial.episodes else None
+            return seed(members[slot // width], number) if number < match.episodes else None
 
         policy = Learner(
             [resolve(catalog, plan.agent, member.settings) for member in members],
@@ -75,15 +79,15 @@ class Evaluator:
         )
         if any(weights):
             policy.load_weights(join(weights))
-        processors = {name: catalog.load("metric", name, "metrics") for name in trial.metrics}
+        processors = {name: catalog.load("metric", name, "metrics") for name in match.metrics}
         tallies = [_Tally(width, processors, plan) for _ in members]
         first_seeds = [seed(member, number) for member in members for number in range(width)]
         with contextlib.closing(self._open(first_seeds)) as environments:
             episodes = Episodes(environments, plan.spaces, (len(members), width), seed_of)
             collector = Collector(episodes, self._device, policy.memory_size, self._cap)
-            act = functools.partial(policy.act, greedy=not trial.stochastic)
+            act = functools.partial(policy.act, greedy=not match.stochastic)
             while not episodes.all_idle:
-                collection = collector.collect(act, _STEPS_AT_A_TIME)
+                collection = collector.collect(act, _STEPS_AT_A_TIME, until_idle=True)
                 for row, tally in enumerate(tallies):
                     tally.add(collection, row)
         return [tally.score() for tally in tallies]

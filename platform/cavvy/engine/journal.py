@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cavvy.engine.collector import Collection
+from cavvy.engine.states import section
 from cavvy.registry.hooks import Point
+from cavvy.stacked import State
 
 
 class Journal:
@@ -56,6 +58,19 @@ class Journal:
         self._totals.clear()
         self._since, self._seconds = steps, 0.0
         return points
+
+    def state(self) -> State:
+        """The open window, so that a checkpoint leaves no mark on the metrics."""
+        totals = {f"totals.{name}": torch.tensor(own.T) for name, own in self._totals.items()}
+        window = torch.tensor([[self._since, self._seconds]], dtype=torch.float64)
+        return totals | {"window": window.repeat(len(self._members), 1)}
+
+    def restore(self, state: State) -> None:
+        since, self._seconds = state["window"][0].tolist()
+        self._since = int(since)
+        self._totals.update(
+            {name: own.numpy().T for name, own in section("totals.", state).items()}
+        )
 
     def _add(self, name: str, row: int, value: float) -> None:
         totals = self._totals[name]

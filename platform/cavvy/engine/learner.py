@@ -33,7 +33,9 @@ class Learner:
         *,
         training: bool = True,
         n_envs: int | None = None,
+        shared_buffer: bool = False,
     ) -> None:
+        self._shared_buffer = shared_buffer
         self.members, self.spaces, self.progress = members, spaces, progress
         self.choices = list(choices)
         settings: Any = choices[0].settings
@@ -97,7 +99,7 @@ class Learner:
         self.progress.previous = self.progress.steps
         self.progress.steps += self.agent.steps_per_update * self.n_envs
         self._follow_schedules()
-        metrics = {}
+        metrics: dict[str, Tensor] = {}
         if self.explorer is not None:
             metrics |= nest("explorer/", self.explorer.observe(steps))
         self.view.observe_rewards(steps, self._values[""].gamma)
@@ -164,6 +166,7 @@ class Learner:
             gamma=self._values[""].gamma,
             view=self.view,
             network=lambda name, outputs: self._build(f"{prefix}{name}.", outputs),
+            shared_buffer=self._shared_buffer,
         )
         plugin = choice.plugin
         bases = getattr(plugin, "__mro__", ())

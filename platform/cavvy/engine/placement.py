@@ -1,5 +1,6 @@
 """Where cohorts run: how many workers, with how many threads, on which devices."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,9 @@ class Placement:
 
     @property
     def threads(self) -> int:
-        return min(self.spare_cores, _MOST_THREADS)
+        """A cohort's threads. A user's `OMP_NUM_THREADS` can lower them."""
+        limit = os.environ.get("OMP_NUM_THREADS", "")
+        return min(self.spare_cores, (limit.isdigit() and int(limit)) or _MOST_THREADS)
 
     def start(self) -> list[Host]:
         """Start the workers. They import torch while the caller does."""

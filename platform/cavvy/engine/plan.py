@@ -20,6 +20,9 @@ class Plan:
     episodes: int | None = None
     log_info: list[str] = field(default_factory=list)
     metrics: list[str] = field(default_factory=list)
+    revivable: bool = False
+    """Whether a failed member stays stacked, idle, until it is given another's state."""
+    shared_buffer: bool = False
     threads: int = 1
     env_workers: int | None = 1
     """Processes that step each cohort's environments. None takes `spare_cores` if they are slow."""

@@ -1,17 +1,18 @@
 """All cohorts of a run, driven as one."""
 
+import contextlib
 import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.cohort import Cohort
-from cavvy.engine.evaluator import Trial
+from cavvy.engine.evaluator import Match
 from cavvy.engine.plan import Plan
 from cavvy.engine.workers import Host, call_all
-from cavvy.errors import InputError
+from cavvy.errors import InputError, RunError
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import resolve
+from cavvy.registry.choices import overlay, resolve
 from cavvy.registry.hooks import Point
 from cavvy.stacked import State
 from cavvy.store.artifacts import Artifact
@@ -44,11 +45,12 @@ class Population:
         self.members = copy.deepcopy(list(members))
         self.steps = checkpoint.steps if checkpoint else 0
         """The steps asked for so far. Members may be ahead, by less than one collection."""
+        self.restored = checkpoint is not None
         self._by_index = {member.index: member for member in self.members}
-        self._cohorts = [list(cohort) for cohort in cohorts]
+        self.cohorts = [list(cohort) for cohort in cohorts]
         self._hosts = [hosts[number % len(hosts)] for number in range(len(cohorts))]
         self._points: list[Point] = []
-        for host in hosts:
+        for host in hosts[: len(cohorts)]:
             host.prepare([plan.names(), [member.settings for member in members]])
         call_all(
             [
@@ -76,18 +78,23 @@ class Population:
         return self.take_points()
 
     def take_points(self) -> list[Point]:
-        """Metrics that have not been handed over yet. Saving and retiring close a window too."""
+        """Metrics that have not been handed over yet. Retiring closes a window too."""
         points, self._points = self._points, []
         return points
+
+    def flush(self) -> list[Point]:
+        """Close every window of metrics, and hand them over."""
+        self._everywhere("flush")
+        return self.take_points()
 
     def evaluate(
         self, episodes: int, *, held_out: bool = False, members: Sequence[int] | None = None
     ) -> dict[int, Score]:
-        return self.play(Trial(episodes, held_out), members)
+        return self.play(Match(episodes, held_out), members)
 
-    def play(self, trial: Trial, members: Sequence[int] | None = None) -> dict[int, Score]:
+    def play(self, match: Match, members: Sequence[int] | None = None) -> dict[int, Score]:
         """`evaluate`, with every option."""
-        return _merged(self._everywhere("evaluate", trial, self._indices(members)))
+        return _merged(self._everywhere("evaluate", match, self._indices(members)))
 
     def weights(self, members: Sequence[int] | None = None) -> dict[int, State]:
         """A policy snapshot of each member that has not failed."""
@@ -97,15 +104,33 @@ class Population:
         self._require_structure(self._by_index[source].settings, target)
         self._at(target, "adopt", self._at(source, "export"))
 
+    def share_buffers(self, since: int) -> dict[int, int]:
+        """Show each cohort the steps past `since` of the others in its group.
+
+        Returns the size of each group's buffer.
+        """
+        groups = [self._by_index[cohort[0]].group or 0 for cohort in self.cohorts]
+        partners = [
+            [other for other, theirs in enumerate(groups) if theirs == group and other != number]
+            for number, group in enumerate(groups)
+        ]
+        newest = self._everywhere("newest", since) if any(partners) else []
+        calls = {n: ("absorb", [newest[other] for other in own]) for n, own in enumerate(partners)}
+        return dict(zip(groups, self._call(calls), strict=True))
+
     def retune(self, member: int, settings: Mapping[str, Any]) -> None:
-        changed = self._by_index[member].settings | dict(settings)
+        changed = overlay(self._by_index[member].settings, settings)
         self._at(member, "retune", self._require_structure(changed, member))
 
     def reset(self, member: int) -> None:
         self._at(member, "reset")
 
     def retire(self, member: int, reason: str) -> None:
-        self._everywhere("retire", [member], reason)
+        self.retire_all([member], reason)
+
+    def retire_all(self, members: Sequence[int], reason: str) -> None:
+        if any(self._by_index[index].status == "running" for index in members):
+            self._everywhere("retire", list(members), reason)
 
     def save(self, files: Sequence[Artifact]) -> list[str]:
         """Have each cohort write its file, and return their digests."""
@@ -115,31 +140,33 @@ class Population:
         """How many environments could not be brought back to where the checkpoint left them."""
         return sum(self._everywhere("not_replayed"))
 
+    def close(self) -> None:
+        """Free the cohorts, so that the hosts can take others."""
+        for number in reversed(range(len(self.cohorts))):
+            with contextlib.suppress(RunError):  # A dead worker must not hide why the job ended.
+                call_all([(self._hosts[number], number, "close")])
+
     def _require_structure(self, settings: dict[str, Any], member: int) -> dict[str, Any]:
         """`settings` in full, provided that they fit the member's cohort."""
         catalog = Catalog(self.plan.plugins)
         new = resolve(catalog, self.plan.agent, settings)
-        old = resolve(catalog, self.plan.agent, self._by_index[member].settings).structure()
-        for key, value in new.structure().items():
-            if old.get(key) != value:
-                raise InputError(
-                    f"'{key}' is structural: it shapes the computation that members share, so it "
-                    "cannot change during a run.",
-                    f"settings.{key}",
-                )
+        resolve(catalog, self.plan.agent, self._by_index[member].settings).require_same_structure(
+            new
+        )
         return new.flat()
 
     def _indices(self, members: Sequence[int] | None) -> list[int]:
         return list(self._by_index if members is None else members)
 
     def _at(self, member: int, method: str, *args: Any) -> Any:
-        if self._by_index[member].status != "running":
+        status = self._by_index[member].status
+        if status != "running" and not (method == "adopt" and self.plan.revivable):
             raise InputError(f"Member {member} is no longer running.")
-        number = next(n for n, cohort in enumerate(self._cohorts) if member in cohort)
+        number = next(n for n, cohort in enumerate(self.cohorts) if member in cohort)
         return self._call({number: (method, member, *args)})[0]
 
     def _everywhere(self, method: str, *args: Any) -> list[Any]:
-        return self._call(dict.fromkeys(range(len(self._cohorts)), (method, *args)))
+        return self._call(dict.fromkeys(range(len(self.cohorts)), (method, *args)))
 
     def _call(self, calls: Mapping[int, tuple[Any, ...]]) -> list[Any]:
         reports = call_all([(self._hosts[n], n, "report", *call) for n, call in calls.items()])

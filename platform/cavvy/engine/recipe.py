@@ -17,7 +17,7 @@ from cavvy.registry.objects import display_name, load_object
 from cavvy.spaces import Spaces
 
 Env = gymnasium.Env[Any, Any]
-TRAINING, CHOOSING, HELD_OUT = range(3)
+TRAINING, CHOOSING, HELD_OUT, SEARCHING = range(4)
 
 
 def episode_seed(purpose: int, *key: int) -> int:

@@ -127,8 +127,8 @@ class Worker(Host):
 
 def call_all(calls: Sequence[tuple[Host, int, Any, *tuple[Any, ...]]]) -> list[Any]:
     """Start every call before waiting for any. Each is a host and the arguments of its `send`."""
-    for host, *message in calls:
-        host.send(*message)
+    for host, key, action, *args in calls:
+        host.send(key, action, *args)
     return [host.receive() for host, *_ in calls]
 
 
@@ -142,7 +142,7 @@ def _serve(connection: Connection, preload: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     importlib.import_module(preload)
-    host, luggage = Host(), []
+    host, luggage = Host(), list[Luggage]()
     with contextlib.suppress(EOFError, OSError):
         while True:
             payload = connection.recv_bytes()

@@ -6,8 +6,19 @@ Importing this package does not import torch. That happens when a job runs.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from cavvy.jobs.api import JOBS, Job, check_env, evaluate, list_plugins, load, resume, train
-from cavvy.jobs.specs import EvaluateSpec, Spec, TrainSpec
+from cavvy.jobs.api import (
+    JOBS,
+    Job,
+    check_env,
+    evaluate,
+    list_plugins,
+    load,
+    pbt,
+    resume,
+    train,
+    tune,
+)
+from cavvy.jobs.specs import EvaluateSpec, PBTSpec, Spec, TrainSpec, TuneSpec
 from cavvy.jobs.stages import Experiment, Stage, plan_experiment
 
 if TYPE_CHECKING:
@@ -24,20 +35,24 @@ __all__ = [
     "EvaluateSpec",
     "Experiment",
     "Job",
+    "PBTSpec",
     "Spec",
     "Stage",
     "TrainSpec",
+    "TuneSpec",
     "check_env",
     "evaluate",
     "list_plugins",
     "load",
     "load_experiment",
+    "pbt",
     "plan_experiment",
     "resume",
     "run_stage",
     "save_experiment",
     "stage_results",
     "train",
+    "tune",
     "workspace_folder",
 ]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from cavvy.engine.placement import Placement
 from cavvy.engine.workers import Host
 from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.specs import EvaluateSpec, Spec, TrainSpec
+from cavvy.jobs.specs import EvaluateSpec, LearningSpec, PBTSpec, Spec, TrainSpec, TuneSpec
 
 if TYPE_CHECKING:
     from cavvy.jobs.checking import EnvReport
@@ -23,7 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Job:
-    """A kind of work: its spec, and the module whose `check` and `run` do it."""
+    """A kind of work: its spec, and the module whose `check`, `run` and `resume` do it."""
 
     spec: type[Spec]
     module: str
@@ -39,34 +39,41 @@ class Job:
         importlib.import_module(self.module).check(spec)
 
     def run(self, spec: Spec, quiet: bool = False) -> "Result":
-        with contextlib.ExitStack() as stack:
+        with _workers(spec) as start:
+            if isinstance(spec, LearningSpec):
+                start(spec.members)
+            from cavvy.store import runs, workspace
 
-            def start(members: int) -> tuple[Placement, list[Host]]:
-                return stack.enter_context(_workers(members, spec.workers, spec.device))
-
-            started = start(spec.seeds) if isinstance(spec, TrainSpec) else None
-            module = importlib.import_module(self.module)
-            result: Result = module.run(spec, lambda n: started or start(n), Reporter(quiet))
+            runs.require_free(workspace.Workspace.current(), spec.name)
+            result: Result = importlib.import_module(self.module).run(spec, start, Reporter(quiet))
             return result
 
 
 JOBS = {
     "train": Job(TrainSpec, "cavvy.jobs.training"),
     "evaluate": Job(EvaluateSpec, "cavvy.jobs.evaluation"),
+    "pbt": Job(PBTSpec, "cavvy.jobs.evolution"),
+    "tune": Job(TuneSpec, "cavvy.jobs.tuning"),
 }
 
 
 @contextlib.contextmanager
-def _workers(
-    members: int, workers: int | None, device: str
-) -> Iterator[tuple[Placement, list[Host]]]:
-    placement = Placement.choose(members, workers, device)
-    hosts = placement.start()
+def _workers(spec: Spec) -> Iterator[Callable[[int], tuple[Placement, list[Host]]]]:
+    """Yield a function that starts the workers for a number of members, once."""
+    started: list[tuple[Placement, list[Host]]] = []
+
+    def start(members: int) -> tuple[Placement, list[Host]]:
+        if not started:
+            placement = Placement.choose(members, spec.workers, spec.device)
+            started.append((placement, placement.start()))
+        return started[0]
+
     try:
-        yield placement, hosts
+        yield start
     finally:
-        for host in hosts:
-            host.close()
+        for _, hosts in started:
+            for host in hosts:
+                host.close()
 
 
 def _with_options_of(spec: type[Spec]) -> Callable[[Function], Function]:
@@ -100,27 +107,54 @@ def evaluate(policy: Any, *, quiet: bool = False, **options: Any) -> "Result":
     return JOBS["evaluate"].run(EvaluateSpec.parse({"policy": policy, **options}), quiet)
 
 
+@_with_options_of(PBTSpec)
+def pbt(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
+    """Population-based training: the worst members copy the best, and vary their settings."""
+    return JOBS["pbt"].run(PBTSpec.parse({"agent": agent, "env": env, **options}), quiet)
+
+
+@_with_options_of(TuneSpec)
+def tune(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
+    """Search settings with Optuna, and confirm the best on fresh seeds."""
+    return JOBS["tune"].run(TuneSpec.parse({"agent": agent, "env": env, **options}), quiet)
+
+
 def resume(
     run: "str | Result",
     *,
     steps: int | None = None,
+    trials: int | None = None,
+    timeout: float | None = None,
     workers: int | None = None,
     device: str | None = None,
     env: Any = None,
     plugins: Sequence[Any] = (),
     quiet: bool = False,
 ) -> "Result":
-    """Continue a run from its last checkpoint, or extend it to a total of `steps`.
+    """Continue a run from its last checkpoint, or extend it to a total of `steps` or `trials`.
 
     What was defined in a script or notebook must be passed again in a new process: the
     environment as `env`, and any other class or function in `plugins`.
     """
     from cavvy.jobs import resuming
+    from cavvy.results import show
+    from cavvy.store import runs, workspace
 
-    changes = {"steps": steps, "workers": workers, "device": device, "env": env}
-    changes = {key: value for key, value in changes.items() if value is not None}
-    name = run if isinstance(run, str) else run.id
-    return resuming.run(name, changes, plugins, _workers, Reporter(quiet))
+    budgets = {"steps": steps, "trials": trials, "timeout": timeout}
+    given: dict[str, Any] = {**budgets, "workers": workers, "device": device, "env": env}
+    changes = {key: value for key, value in given.items() if value is not None}
+    name, reporter = run if isinstance(run, str) else run.id, Reporter(quiet)
+    with runs.RunWriter.reopen(workspace.Workspace.current(), name) as writer:
+        if resuming.is_done(writer.run, changes) or writer.run.job == "evaluate":
+            reporter.say(f"'{writer.run.name}' has already ended.")
+            return show(writer.run.id)
+        job = JOBS[writer.run.job]
+        spec = resuming.changed_spec(job.spec, writer.run, changes, plugins, reporter)
+        with _workers(spec) as start:
+            result: Result = importlib.import_module(job.module).resume(
+                spec, writer, start, reporter
+            )
+            return result
 
 
 def load(reference: "str | Result", *, plugins: Sequence[Any] = (), seed: int = 0) -> "Policy":

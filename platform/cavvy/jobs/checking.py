@@ -12,7 +12,7 @@ from cavvy.contracts import Decision, Situation
 from cavvy.engine.collector import Collector
 from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
-from cavvy.engine.evaluator import Evaluator, Trial
+from cavvy.engine.evaluator import Evaluator, Match
 from cavvy.engine.plan import Plan
 from cavvy.engine.recipe import TRAINING, episode_seed
 from cavvy.jobs import evaluation
@@ -69,7 +69,7 @@ def check(spec: EvaluateSpec) -> EnvReport:
             replayable &= _equal(seen, outcome.observation)
             second.begin_next((outcome.terminated | outcome.truncated).nonzero()[0].tolist())
     evaluator = Evaluator(plan, catalog, torch.device("cpu"))
-    [score] = evaluator.evaluate(Trial(_EPISODES, held_out=True), checked.policies.members, [{}])
+    [score] = evaluator.evaluate(Match(_EPISODES, held_out=True), checked.policies.members, [{}])
 
     problems = list(score.notes)
     if not seeded:

@@ -1,121 +1,126 @@
 """Drives a population to the end of its budget: advance, evaluate, checkpoint, and store."""
 
-import shlex
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from cavvy.engine.population import Population
-from cavvy.errors import CavvyError, Interrupted, RunError, describe
-from cavvy.jobs.lifecycle import Lifecycle
+from cavvy.errors import RunError
 from cavvy.jobs.planning import stored_score
-from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.signals import deferred_signals
-from cavvy.jobs.specs import TrainSpec
-from cavvy.registry.hooks import Point, RunInfo
-from cavvy.results import Result, show
+from cavvy.jobs.session import Paused, Session
+from cavvy.jobs.specs import LearningSpec
+from cavvy.registry.hooks import Point
 from cavvy.results.statistics import number
 from cavvy.store.checkpoints import Checkpoints
-from cavvy.store.runs import RunWriter
 from cavvy.store.snapshots import Snapshots
 
+CHOOSING_EPISODES, HELD_OUT_EPISODES = 5, 10
 _REPORT_SECONDS = 1.0
 _CHECKPOINT_SECONDS = 600
 _INTERVAL_WITHOUT_BUDGET = 10_000
-_CHOOSING_EPISODES, _HELD_OUT_EPISODES = 5, 10
 
 
 class Driver:
-    """When it evaluates depends only on steps, so neither timing nor a resume changes a result."""
+    """The loop of every job that trains. A job steers it through `stops`, `prepare` and `review`.
+
+    When things happen depends only on steps, so neither timing nor a resume changes a result.
+    """
+
+    keeps_policies = True
 
     def __init__(
         self,
-        spec: TrainSpec,
+        spec: LearningSpec,
         population: Population,
-        writer: RunWriter,
-        lifecycle: Lifecycle,
-        reporter: Reporter,
+        session: Session,
+        state: dict[str, Any] | None = None,
     ) -> None:
-        self._spec, self._population, self._writer = spec, population, writer
-        self._lifecycle, self._reporter = lifecycle, reporter
-        run = writer.run
-        self._snapshots = Snapshots(writer.workspace, run)
-        self._checkpoints = Checkpoints(writer.folder)
-        latest = {index: own[-1] for index, own in self._snapshots.by_member().items()}
+        self.spec, self.population, self.session = spec, population, session
+        self.state = state or {}
+        """What the job keeps in each checkpoint, as JSON data."""
+        self.snapshots = Snapshots(session.writer.workspace, session.writer.run)
+        latest = {index: own[-1] for index, own in self.snapshots.by_member().items()}
         self._saved_at = {index: last.step for index, last in latest.items()}
         self._scored_at = {i: last.step for i, last in latest.items() if last.score is not None}
         tenth = max(1, spec.budget // 10) if spec.budget else _INTERVAL_WITHOUT_BUDGET
-        self._eval_every = tenth if spec.eval_every is None else spec.eval_every
+        self.eval_every = tenth if spec.eval_every is None else spec.eval_every
         self._checkpoint_every = spec.checkpoint_every or tenth
-        self._checkpointed = (self._steps if latest else None, time.monotonic())
-        self._origin = time.monotonic() - run.seconds
+        self._checkpointed = (self.steps if population.restored else None, time.monotonic())
         self._returns: dict[int, float] = {}
         self._failed = {member.index for member in population.members if member.status == "failed"}
-        settings = population.members[0].settings
-        self._info = RunInfo(run.id, run.name, writer.workspace.home, settings, self._steps)
-
-    def run(self) -> Result:
-        name = self._info.name
-        resume = f"Continue with: cavvy resume {shlex.quote(name)}"
-        self._hook("cavvy_run_started")
-        try:
-            with deferred_signals() as signals, self._reporter.bar(name) as show_progress:
-                self._train(signals, show_progress)
-                if signals:
-                    self._checkpoint()
-                    where = f"'{name}' stopped at step {self._steps:,}, with a checkpoint."
-                    raise Interrupted(f"{where} {resume}", signals[0])
-                self._finish()
-        except KeyboardInterrupt:
-            self._end("interrupted")
-            raise
-        except Exception as error:
-            cause = str(error) if isinstance(error, CavvyError) else describe(error)
-            self._end("failed", cause)
-            advice = f"\n{resume}" if self._population.running else ""
-            raise RunError(f"The run '{name}' failed. {cause}{advice}", run=name) from error
-        self._hook("cavvy_run_ended", status="completed")
-        return show(self._info.id)
 
     @property
-    def _steps(self) -> int:
-        return max(member.steps for member in self._population.members)
+    def steps(self) -> int:
+        """The steps that every running member has taken."""
+        running = [member.steps for member in self.population.running]
+        return min(running, default=max(member.steps for member in self.population.members))
 
-    def _train(self, signals: list[int], show_progress: Callable[[float, str], None]) -> None:
-        population, budget, stride = self._population, self._spec.budget, 1
-        intervals = [every for every in (self._eval_every, self._checkpoint_every) if every]
-        if self._checkpointed[0] is None:
-            self._checkpoint()
-        while population.running and not signals and (budget is None or self._steps < budget):
-            before, started = self._steps, time.monotonic()
-            stops = [(before // every + 1) * every for every in intervals]
-            goal = min(*stops, before + stride, budget or before + stride)
-            self._store(population.advance(goal - population.steps))
-            self._require_survivor()
-            rate = (self._steps - before) / (time.monotonic() - started)
-            stride = max(1, int(rate * _REPORT_SECONDS))
-            if self._eval_every and self._steps // self._eval_every > before // self._eval_every:
-                self._evaluate()
+    def run(self) -> None:
+        self.train()
+        self.finish()
+
+    def stops(self) -> list[int]:
+        """The next steps at which something is due."""
+        return [self.next_multiple(self.eval_every)] if self.eval_every else []
+
+    def prepare(self) -> None:
+        """Called before each advance."""
+
+    def review(self, before: int) -> None:
+        """Called after each advance, which began at `before`, and ahead of any checkpoint."""
+        if not any(member.status != "failed" for member in self.population.members):
+            first = self.population.members[0]
+            raise RunError(f"Every member failed. Member {first.index}: {first.reason}.")
+        if self.eval_every and self.crossed(self.eval_every, before):
+            self.evaluate()
+
+    def pause_reason(self) -> str | None:
+        return f"stopped at step {self.steps:,}" if self.session.signals else None
+
+    def next_multiple(self, every: int) -> int:
+        return (self.steps // every + 1) * every
+
+    def crossed(self, every: int, before: int) -> bool:
+        return self.steps // every > before // every
+
+    def train(self) -> None:
+        population, budget, stride = self.population, self.spec.budget, 1
+        self.checkpoint()
+        while population.running and (budget is None or self.steps < budget):
+            if reason := self.pause_reason():
+                self.checkpoint()
+                raise Paused(reason)
+            self.prepare()
+            before, started = self.steps, time.monotonic()
+            stops = [*self.stops(), self.next_multiple(self._checkpoint_every), before + stride]
+            points = population.advance(min(*stops, budget or stops[-1]) - population.steps)
+            stride = max(
+                1, int((self.steps - before) / (time.monotonic() - started) * _REPORT_SECONDS)
+            )
+            is_over = budget is not None and self.steps >= budget
+            self.store(points + population.flush() if is_over else points)
+            self.review(before)
             overdue = time.monotonic() - self._checkpointed[1] > _CHECKPOINT_SECONDS
-            if self._steps // self._checkpoint_every > before // self._checkpoint_every or (
-                overdue and self._spec.checkpoint_every is None
+            if self.crossed(self._checkpoint_every, before) or (
+                overdue and self.spec.checkpoint_every is None
             ):
-                self._checkpoint()
-            show_progress(*self._progress())
+                self.checkpoint()
+            self.session.show_progress(*self.progress())
 
-    def _finish(self) -> None:
-        self._evaluate()
-        self._checkpoint()
-        episodes = self._spec.eval_episodes or _HELD_OUT_EPISODES
-        scores = self._population.evaluate(episodes, held_out=True)
-        snapshots = self._snapshots.by_member()
+    def finish(self) -> None:
+        """Keep the final policies, and score them on the held-out episodes."""
+        self.evaluate()
+        self.checkpoint()
+        episodes = self.spec.eval_episodes or HELD_OUT_EPISODES
+        scores = self.population.evaluate(episodes, held_out=True)
+        snapshots = self.snapshots.by_member()
         rows = []
-        for member in self._population.members:
+        for member in self.population.members:
             score = scores.get(member.index)
             for note in score.notes if score else ():
-                self._reporter.warn(f"Member {member.index}: {note}")
+                self.session.reporter.warn(f"Member {member.index}: {note}")
             rows.append(
                 {
                     "index": member.index,
@@ -124,94 +129,75 @@ class Driver:
                     "weights_sha256": snapshots[member.index][-1].weights_sha256,
                 }
             )
-        self._writer.write(rows, status="completed", seconds=self._seconds())
+        self.session.writer.write(rows)
 
-    def _evaluate(self) -> None:
-        """Score the members that have moved on, keep their policies, and retire at the target."""
+    def evaluate(self) -> dict[int, float | None]:
+        """Score the members that have moved on, and keep their policies."""
         steps = self._moved_since(self._scored_at)
         if not steps:
-            return
-        episodes = self._spec.eval_episodes or _CHOOSING_EPISODES
-        scores = self._population.evaluate(episodes, members=list(steps))
+            return {}
+        episodes = self.spec.eval_episodes or CHOOSING_EPISODES
+        scores = self.population.evaluate(episodes, members=list(steps))
         points = []
         for index, score in scores.items():
             if score.mean is not None:
                 length = statistics.fmean(score.lengths)
                 points.append(Point(index, steps[index], "eval/return", score.mean))
                 points.append(Point(index, steps[index], "eval/length", length))
-        self._snapshot(steps, {index: score.mean for index, score in scores.items()})
+        means = {index: score.mean for index, score in scores.items()}
+        self._snapshot(steps, means)
         self._scored_at |= steps
-        target = self._spec.target_return
-        for index, score in scores.items():
-            if target is not None and score.mean is not None and score.mean >= target:
-                self._population.retire(index, "reached the target return")
-        self._store(points + self._population.take_points())
+        self.store(points)
+        return means
 
-    def _checkpoint(self) -> None:
-        population = self._population
-        if self._checkpointed[0] == self._steps:
+    def checkpoint(self) -> None:
+        population, session = self.population, self.session
+        if self._checkpointed[0] == self.steps:
             return
         self._snapshot(self._moved_since(self._saved_at), {})
+        self.store(population.take_points())  # A resume must find these already stored.
+        contents = {
+            "steps": population.steps,
+            "seconds": session.seconds,
+            "members": [asdict(member) for member in population.members],
+            "cohorts": population.cohorts,
+            "job": self.state,
+        }
+        Checkpoints(session.writer.folder).write(population.save, contents)
+        self._checkpointed = (self.steps, time.monotonic())
+        session.hook("cavvy_checkpoint_saved", step=self.steps)
 
-        def contents() -> dict[str, Any]:
-            self._store(population.take_points())  # A resume must find these already stored.
-            members = [asdict(member) for member in population.members]
-            return {"steps": population.steps, "seconds": self._seconds(), "members": members}
+    def store(self, points: Sequence[Point]) -> None:
+        members, session = self.population.members, self.session
+        session.writer.write([vars(member) for member in members], points, seconds=session.seconds)
+        self._returns |= {p.member: p.value for p in points if p.name == "rollout/return"}
+        if points:
+            session.hook("cavvy_metrics_logged", points=points)
+        failed = {member.index: member for member in members if member.status == "failed"}
+        for index in sorted(failed.keys() - self._failed):
+            session.reporter.warn(f"Member {index} stopped: {failed[index].reason}.")
+        self._failed = set(failed)
 
-        cohorts = len(self._writer.run.layout["cohorts"])
-        self._checkpoints.write(cohorts, population.save, contents)
-        self._checkpointed = (self._steps, time.monotonic())
-        self._hook("cavvy_checkpoint_saved", step=self._steps)
+    def progress(self) -> tuple[float, str]:
+        """The fraction done, and a remark."""
+        running, episodes = self.population.running, self.population.plan.episodes
+        fractions = [self.steps / self.spec.budget if self.spec.budget else 0.0]
+        if episodes and running:
+            fractions.append(min(member.episodes for member in running) / episodes)
+        remark = f"{self.steps:,} steps"
+        if self._returns:
+            remark += f", training return {number(statistics.fmean(self._returns.values()))}"
+        return min(1.0, max(fractions)) if running else 1.0, remark
 
     def _snapshot(self, steps: dict[int, int], scores: dict[int, float | None]) -> None:
-        if steps:
-            weights = self._population.weights(list(steps))
-            self._snapshots.add(weights, steps, scores, self._spec.keep_snapshots)
+        if steps and self.keeps_policies:
+            weights = self.population.weights(list(steps))
+            self.snapshots.add(weights, steps, scores, self.spec.keep_snapshots)
             self._saved_at |= steps
 
     def _moved_since(self, marks: dict[int, int]) -> dict[int, int]:
         return {
             member.index: member.steps
-            for member in self._population.members
+            for member in self.population.members
             if member.status != "failed" and marks.get(member.index) != member.steps
         }
-
-    def _store(self, points: Sequence[Point]) -> None:
-        members = self._population.members
-        self._writer.write([vars(member) for member in members], points, seconds=self._seconds())
-        self._returns |= {p.member: p.value for p in points if p.name == "rollout/return"}
-        if points:
-            self._hook("cavvy_metrics_logged", points=points)
-
-    def _require_survivor(self) -> None:
-        members = self._population.members
-        failed = [member for member in members if member.status == "failed"]
-        if len(failed) == len(members):
-            raise RunError(f"Every member failed. Member {failed[0].index}: {failed[0].reason}.")
-        for member in failed:
-            if member.index not in self._failed:
-                self._failed.add(member.index)
-                self._reporter.warn(f"Member {member.index} stopped: {member.reason}.")
-
-    def _progress(self) -> tuple[float, str]:
-        running, spec = self._population.running, self._spec
-        fractions = [self._steps / spec.budget if spec.budget else 0.0]
-        if spec.episodes and running:
-            fractions.append(min(member.episodes for member in running) / spec.episodes)
-        remark = f"{self._steps:,} steps"
-        if self._returns:
-            remark += f", training return {number(statistics.fmean(self._returns.values()))}"
-        return min(1.0, max(fractions)) if running else 1.0, remark
-
-    def _end(self, status: str, error: str | None = None) -> None:
-        try:
-            self._writer.write(status=status, error=error, seconds=self._seconds())
-        except Exception as second:  # The first error is the one to raise.
-            self._reporter.warn(f"Could not mark the run as {status}: {describe(second)}")
-        self._hook("cavvy_run_ended", status=status)
-
-    def _seconds(self) -> float:
-        return time.monotonic() - self._origin
-
-    def _hook(self, hook: str, **arguments: Any) -> None:
-        self._lifecycle.call(hook, self._reporter, run=self._info, **arguments)

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 
-from cavvy.engine.evaluator import Trial
+from cavvy.engine.evaluator import Match
 from cavvy.engine.placement import Placement
 from cavvy.engine.plan import Plan
 from cavvy.engine.population import Population, deal
@@ -15,7 +15,7 @@ from cavvy.jobs.policies import Policies, find_policies
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import EvaluateSpec
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import Choice, resolve
+from cavvy.registry.choices import Choice, overlay, resolve
 from cavvy.registry.objects import display_name
 from cavvy.results import Result, show
 from cavvy.store import runs
@@ -29,7 +29,7 @@ class Checked:
     plan: Plan
     catalog: Catalog
     policies: Policies
-    trial: Trial
+    match: Match
 
 
 def check(spec: EvaluateSpec) -> Checked | None:
@@ -40,7 +40,8 @@ def check(spec: EvaluateSpec) -> Checked | None:
 def settle(spec: EvaluateSpec, policies: Policies, catalog: Catalog) -> list[Choice]:
     """Each member's settings, with the spec's on top."""
     choices = [
-        resolve(catalog, policies.agent, m.settings | spec.settings) for m in policies.members
+        resolve(catalog, policies.agent, overlay(m.settings, spec.settings))
+        for m in policies.members
     ]
     for member, choice in zip(policies.members, choices, strict=True):
         member.settings = choice.flat()
@@ -79,13 +80,12 @@ def prepare(spec: EvaluateSpec, policies: Policies | None = None) -> Checked:
     plan = Plan(
         policies.agent, env, env, spaces, policies.plugins, spec.seed, steps, metrics=metrics
     )
-    trial = Trial(spec.episodes, True, spec.stochastic, metrics, one_at_a_time=spec.render)
-    return Checked(plan, catalog, policies, trial)
+    match = Match(spec.episodes, True, spec.stochastic, metrics, one_at_a_time=spec.render)
+    return Checked(plan, catalog, policies, match)
 
 
 def run(spec: EvaluateSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
     workspace, started = Workspace.current(), time.monotonic()
-    runs.require_free(workspace, spec.name)
     checked = prepare(spec)
     members, weights = checked.policies.members, checked.policies.weights
     for note in checked.catalog.problems + checked.policies.notes:
@@ -95,11 +95,12 @@ def run(spec: EvaluateSpec, start: planning.StartWorkers, reporter: Reporter) ->
     cohorts = deal([member.index for member in members], placement.workers)
     reporter.say(f"Evaluating {spec.policy}: {spec.episodes} episodes for each member.")
     population = Population(plan, members, cohorts, hosts, placement.devices, weights=weights)
-    scores = population.play(checked.trial)
+    scores = population.play(checked.match)
     for note in dict.fromkeys(note for score in scores.values() for note in score.notes):
         reporter.warn(note)
 
-    new = planning.new_run("evaluate", spec, plan, checked.catalog, members, cohorts)
+    layout = {"cohorts": cohorts, "threads": plan.threads}
+    new = planning.new_run("evaluate", spec, plan, checked.catalog, members, layout)
     source = checked.policies.run
     new.provenance |= {"source_run": source.id if source else None}
     new.status, new.seconds = "completed", time.monotonic() - started

@@ -18,7 +18,9 @@ def fingerprint(job: str, spec: Spec, folder: Path) -> str:
     data = spec.model_dump(mode="json", exclude_defaults=True)
     texts = strings_in(spec.model_dump(mode="json", exclude={"name", "tags"}))
     files = _with_imports([file for text in texts for file in _files_named(text, folder)])
-    references = strings_in([data.get("policy"), data.get("start_from")])
+    references = strings_in(
+        [data.get(key) for key in ("policy", "start_from", "preset", "schedule")]
+    )
     runs = [show(found[1]) for text in references if (found := re.match(r"run:([^/@]+)", text))]
     parts = [
         job,

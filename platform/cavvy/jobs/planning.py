@@ -18,7 +18,8 @@ from cavvy.registry.objects import display_name
 from cavvy.spaces import Spaces
 from cavvy.store.models import Run, RunMember
 
-StartWorkers = Callable[[int], tuple[Placement, list[Host]]]
+Workers = tuple[Placement, list[Host]]
+StartWorkers = Callable[[int], Workers]
 """Gives the workers for a number of members. The caller of the job closes them."""
 
 
@@ -41,7 +42,7 @@ def new_run(
     plan: Plan,
     catalog: Catalog,
     members: Sequence[Member],
-    cohorts: list[list[int]],
+    layout: dict[str, Any],
 ) -> Run:
     return Run(
         name=spec.name,
@@ -51,8 +52,8 @@ def new_run(
         env=display_name(plan.env.reference),
         spec=spec.model_dump(mode="json"),
         spaces=plan.spaces.to_json(),
-        layout={"cohorts": cohorts, "threads": plan.threads},
-        provenance=provenance.record(catalog, [plan.names(), [m.settings for m in members]]),
+        layout=layout,
+        provenance=provenance.record(catalog, [spec.model_dump(), plan.names(), layout]),
         members=[RunMember(**asdict(member)) for member in members],
     )
 

@@ -63,7 +63,7 @@ def find_policies(
 
 def take_again(run: Run, given: Sequence[str]) -> list[str]:
     """Let objects from this process stand in for the run's, and return all of its plugins."""
-    stored = strings_in([run.spec, [member.settings for member in run.members]])
+    stored = strings_in([run.spec, run.layout, [member.settings for member in run.members]])
     rebind(stored, [load_object(reference) for reference in given if reference.startswith(LIVE)])
     own: list[str] = run.spec["plugins"]
     objects: list[Any] = [load_object(name) for name in own if name.startswith(LIVE)]
@@ -86,6 +86,11 @@ def _from_run(name: str, plugins: Sequence[str], only_best: bool) -> Policies:
         raise InputError(f"The run '{run.name}' has no saved policy.")
     who, when = parts[2] or ("best" if only_best else None), parts[3] or "last"
     notes = provenance.revisit(run.provenance)
+    if run.outcome and (who == "best" or (who is None and run.job == "tune")):
+        chosen_by_search = run.outcome["reported"]
+        if who and run.job == "pbt":
+            chosen_by_search = [run.outcome["winner"]]
+        available = {index: available[index] for index in chosen_by_search}
     if who and who != "best":
         if int(who) not in available:
             members = ", ".join(map(str, available))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import file_of, search_in, strings_in
+from cavvy.registry.objects import file_of, search_in, searched_folders, strings_in
 from cavvy.store.artifacts import Artifact
 
 _LIBRARIES = ("cavvy", "torch", "numpy", "numba", "gymnasium")
@@ -22,6 +22,7 @@ def record(catalog: Catalog, references: Any) -> dict[str, Any]:
         "versions": {"python": platform.python_version()} | versions,
         "git_commit": _commit(),
         "directory": str(Path.cwd()),
+        "import_from": [str(folder) for folder in searched_folders()],
         "files": {str(file): _digest(file) for file in sorted(files)},
     }
 
@@ -34,7 +35,8 @@ def keep_files(provenance: dict[str, Any], folder: Artifact) -> None:
 
 def revisit(provenance: dict[str, Any]) -> list[str]:
     """Make the run's own modules importable again, and describe the files that have changed."""
-    search_in(Path(provenance["directory"]))
+    for folder in (provenance["directory"], *provenance["import_from"]):
+        search_in(Path(folder))
     return [
         f"{path} has changed since the run was made."
         for path, digest in provenance["files"].items()

@@ -2,9 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from cavvy.errors import InputError, suggest
 from cavvy.registry.arguments import encode_arguments
@@ -13,6 +21,7 @@ from cavvy.registry.validation import explain
 
 MOST_MEMBERS = 10_000
 DEFAULT_STEPS = 100_000
+STRATEGY = "strategy."
 
 
 def _reference(value: Any) -> str:
@@ -21,7 +30,9 @@ def _reference(value: Any) -> str:
     return name_object(value)
 
 
-def _policy(value: Any) -> Any:
+def _run_reference(value: Any) -> Any:
+    if isinstance(value, PurePath):
+        return str(value)
     return f"run:{value.name}" if hasattr(value, "members") else value
 
 
@@ -65,7 +76,7 @@ def _run_name(name: str) -> str:
 
 
 Reference = Annotated[str, BeforeValidator(_reference)]
-PolicyReference = Annotated[str, BeforeValidator(_policy)]
+RunReference = Annotated[str, BeforeValidator(_run_reference)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Arguments = Annotated[dict[str, Any], AfterValidator(encode_arguments)]
 Wrappers = Annotated[
@@ -107,6 +118,10 @@ class Spec(BaseModel):
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """Check plain data. The `InputError` has the key at fault."""
+        for key, value in given.items():
+            field = cls.model_fields.get(key)
+            if isinstance(value, bool) and field and field.annotation is not bool:
+                raise InputError(f"'{key}' cannot be {str(value).lower()}.", key)
         try:
             return cls.model_validate(given)
         except ValidationError as error:
@@ -119,20 +134,17 @@ class Spec(BaseModel):
             raise InputError(f"There is no option '{key}'.{hint}", key) from None
 
 
-class TrainSpec(Spec):
-    """Train an agent on several seeds at once."""
+class LearningSpec(Spec):
+    """What every job that trains takes."""
 
     agent: Reference = Field(description="An agent's name, or file.py:Class.")
     env: Reference = Field(description="A Gymnasium id, module:id, or file.py:Class.")
     steps: int | None = _field(
-        None,
-        f"Environment steps for each member: {DEFAULT_STEPS:,} unless episodes are given.",
-        ge=1,
+        None, f"Environment steps for each member: {DEFAULT_STEPS:,} by default.", ge=1
     )
-    episodes: int | None = _field(None, "Stop a member after this many episodes.", ge=1)
     seeds: int = _field(4, "How many members to train.", ge=1, le=MOST_MEMBERS)
-    target_return: float | None = _field(None, "Stop a member once an evaluation reaches this.")
-    start_from: PolicyReference | None = _field(None, "Start from these weights, as run:NAME.")
+    preset: RunReference | None = _field(None, "Start from the best settings of run:NAME.")
+    start_from: RunReference | None = _field(None, "Start from these weights, as run:NAME.")
     checkpoint_every: int | None = _field(
         None, "Steps between checkpoints: by default a tenth of the run, or ten minutes.", ge=1
     )
@@ -155,13 +167,106 @@ class TrainSpec(Spec):
     @property
     def budget(self) -> int | None:
         """The budget in steps, if there is one."""
-        return self.steps or (None if self.episodes else DEFAULT_STEPS)
+        return self.steps or DEFAULT_STEPS
+
+    @property
+    def members(self) -> int:
+        """How many members train at once."""
+        return self.seeds
+
+    @property
+    def agent_settings(self) -> dict[str, Any]:
+        return self.settings
+
+    @model_validator(mode="after")
+    def _limit_members(self) -> Self:
+        if self.members > MOST_MEMBERS:
+            raise ValueError(
+                f"That makes {self.members:,} members, and {MOST_MEMBERS:,} is the most"
+            )
+        return self
+
+
+class TrainSpec(LearningSpec):
+    """Train an agent on several seeds at once."""
+
+    episodes: int | None = _field(
+        None, "Stop a member after this many episodes. Steps then have no default limit.", ge=1
+    )
+    target_return: float | None = _field(None, "Stop a member once an evaluation reaches this.")
+    schedule: RunReference | None = _field(
+        None, "Follow the settings of a PBT winner: run:NAME, or the file it was exported to."
+    )
+
+    @property
+    def budget(self) -> int | None:
+        return self.steps if self.episodes else super().budget
+
+
+class SearchSpec(LearningSpec):
+    """What the jobs that search settings take."""
+
+    search: dict[str, Any] = _field(
+        {},
+        "A setting's range: log:A:B, uniform:A:B, int:A:B, discount:A:B or choice:A,B,... "
+        "The agent has default ones.",
+    )
+    objective: Reference = _field(
+        "return", "What to seek: return, length, a metric processor, or a logged metric."
+    )
+    direction: Literal["max", "min"] = _field("max", "Whether to seek the max or the min.")
+
+
+class PBTSpec(SearchSpec):
+    """Train a population whose worst members copy the best and vary their settings."""
+
+    seeds: int = _field(1, "How many separate populations to train.", ge=1)
+    population: int = _field(8, "Members in a population.", ge=2)
+    interval: int | None = _field(None, "Steps in a generation: by default a tenth of all.", ge=1)
+    warmup: int = _field(0, "Steps before the first member is replaced.", ge=0)
+    strategy: Reference = _field("truncation", "Who copies whom. Set it with strategy.KEY.")
+    shared_buffer: bool = _field(False, "Let a population's members share one replay buffer.")
+
+    @property
+    def members(self) -> int:
+        return self.seeds * self.population
+
+    @property
+    def agent_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in self.settings.items() if not key.startswith(STRATEGY)}
+
+
+class TuneSpec(SearchSpec):
+    """Search settings with Optuna, and confirm the best on fresh seeds."""
+
+    seeds: int = _field(3, "Seeds for each trial.", ge=1)
+    trials: int = _field(32, "How many trials to run. The first has the starting settings.", ge=1)
+    batch: int = _field(8, "Trials trained at once. Fewer let the sampler learn sooner.", ge=1)
+    space: Reference | None = _field(
+        None, "In place of ranges, a function from an Optuna trial to settings."
+    )
+    sampler: Literal["tpe", "random", "grid"] = _field("tpe", "tpe, random or grid.")
+    pruner: Literal["median", "hyperband", "none"] = _field("median", "median, hyperband or none.")
+    eval_every: int | None = _field(
+        None, "Steps between a pruner's looks at a trial: by default a fifth of them.", ge=1
+    )
+    timeout: float | None = _field(None, "Seconds that the search may take.", gt=0)
+    confirm: int = _field(3, "How many of the best trials to train again.", ge=1)
+    confirm_seeds: int = _field(4, "Fresh seeds for each of those.", ge=1)
+
+    @property
+    def members(self) -> int:
+        return max(min(self.batch, self.trials) * self.seeds, self.confirm * self.confirm_seeds)
+
+    @property
+    def rung(self) -> int:
+        return self.eval_every or max(1, (self.budget or 0) // 5)
 
 
 class EvaluateSpec(Spec):
     """Play a policy, and report its return and metrics."""
 
-    policy: PolicyReference = Field(description="run:NAME[/MEMBER|/best][@STEP|@best], or random.")
+    policy: RunReference = Field(description="run:NAME[/MEMBER|/best][@STEP|@best], or random.")
     env: Reference | None = _field(None, "Where to play: by default where the policy was trained.")
     episodes: int = _field(10, "Episodes for each member.", ge=1)
     stochastic: bool = _field(False, "Sample actions, instead of taking the best.")

@@ -14,13 +14,14 @@ from cavvy.errors import InputError, describe, suggest
 from cavvy.registry.hooks import Hooks, Plugin
 from cavvy.registry.objects import display_name, load_module, load_object
 
-# Each kind's hook is `cavvy_KINDs`. Its contracts are named here so that torch need not be loaded.
+# Each kind's contracts are given by name, so that torch need not be loaded.
 KINDS: dict[str, tuple[str, ...]] = {
     "agent": ("Agent", "SoloAgent"),
     "explorer": ("Explorer", "SoloExplorer"),
     "buffer": ("Buffer",),
     "network": ("Network",),
     "reward": ("RewardSource",),
+    "strategy": ("Strategy",),
     "connector": ("Connector",),
     "metric": ("MetricProcessor",),
     "tracker": (),
@@ -111,7 +112,7 @@ class Catalog:
             found = [
                 (kind, plugin)
                 for kind in KINDS
-                for plugins in self.manager.subset_hook_caller(f"cavvy_{kind}s", others)()
+                for plugins in self.manager.subset_hook_caller(_hook_of(kind), others)()
                 for plugin in plugins
             ]
             if not all(isinstance(plugin, Plugin) for _, plugin in found):
@@ -135,6 +136,10 @@ class Catalog:
 @functools.cache
 def _entry_points() -> list[metadata.EntryPoint]:
     return sorted(metadata.entry_points(group="cavvy"), key=lambda point: point.value)
+
+
+def _hook_of(kind: str) -> str:
+    return "cavvy_" + re.sub("y$", "ie", kind) + "s"
 
 
 def _kind_of(found: Any) -> str | None:

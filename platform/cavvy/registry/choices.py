@@ -61,6 +61,16 @@ class Choice:
         }
         return {key: "" if key in free else json.dumps(v) for key, v in self.flat().items()}
 
+    def require_same_structure(self, other: "Choice", at: str | None = None) -> None:
+        ours, theirs = self.structure(), other.structure()
+        for key in [*theirs, *ours]:
+            if ours.get(key) != theirs.get(key):
+                raise InputError(
+                    f"'{key}' is structural: it shapes the computation that members share, so it "
+                    "cannot change during a run. 'tune' can search it.",
+                    at or f"settings.{key}",
+                )
+
     def needs_steps(self) -> list[str]:
         return [c.key(prefix, f) for prefix, c in self.walk() for f in c.settings.needs_steps()]
 
@@ -95,6 +105,18 @@ def resolve(catalog: Catalog, agent: str, settings: Mapping[str, Any]) -> Choice
     if "explorer" in choice.parts and buffer and issubclass(buffer.plugin, RolloutBuffer):
         raise _no_explorer(agent)
     return choice
+
+
+def resolve_part(catalog: Catalog, kind: str, name: str, settings: Mapping[str, Any]) -> Choice:
+    """Check a plugin that stands beside the agent, whose settings users write as `KIND.KEY`."""
+    catalog.load(kind, name)
+    return _resolve(catalog, kind, name, dict(settings), f"{kind}.")
+
+
+def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Resolved settings with others on top. A part that is swapped loses its old settings."""
+    swapped = tuple(f"{key}." for key, value in above.items() if below.get(key, value) != value)
+    return {key: value for key, value in below.items() if not key.startswith(swapped)} | dict(above)
 
 
 def fitting_agents(catalog: Catalog, spaces: Spaces) -> list[str]:

@@ -69,6 +69,10 @@ class Hooks:
         """Subclasses of `RewardSource`."""
 
     @hookspec
+    def cavvy_strategies(self) -> Any:
+        """Subclasses of `Strategy`, for population-based training."""
+
+    @hookspec
     def cavvy_connectors(self) -> Any:
         """Subclasses of `Connector`, each named by its prefix."""
 

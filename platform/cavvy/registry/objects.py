@@ -23,6 +23,7 @@ from cavvy.errors import InputError, suggest
 LIVE = "python:"
 _FILE_MODULE = "_cavvy_file_"
 _live: dict[str, Any] = {}
+_folders: list[Path] = []
 _files: dict[Path, tuple[bytes, ModuleType]] = {}
 
 
@@ -92,6 +93,12 @@ def search_in(folder: Path) -> None:
     """Let imports fall back on a folder."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+        _folders.append(folder)
+
+
+def searched_folders() -> list[Path]:
+    """The folders that `search_in` has added."""
+    return list(_folders)
 
 
 def file_of(reference: str) -> Path | None:
@@ -161,7 +168,7 @@ def _load_file(path: Path) -> ModuleType:
     return _files[path][1]
 
 
-def _find(module: ModuleType, name: str) -> Any:
+def _find(module: Any, name: str) -> Any:
     return functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
 
 

@@ -3,6 +3,7 @@
 from cavvy.results.curves import curve, metric_names, metrics
 from cavvy.results.queries import runs, show
 from cavvy.results.result import MemberResult, Result
+from cavvy.results.searches import schedule, trials
 from cavvy.results.statistics import Estimate, estimate
 
 __all__ = [
@@ -14,5 +15,7 @@ __all__ = [
     "metric_names",
     "metrics",
     "runs",
+    "schedule",
     "show",
+    "trials",
 ]

@@ -1,6 +1,6 @@
 """Metrics as tables, and as curves that are small enough to draw."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -50,7 +50,10 @@ def curve(run: str, metric: str) -> "pd.DataFrame":
     import pandas as pd
 
     table = metrics(run, metric).pivot(index="step", columns="member", values="value")
-    table = table.ffill(limit_area="inside")
+    members = runs.find(Workspace.current(), run).members
+    ends = np.array([member.steps for member in members if member.index in table.columns])
+    is_past_end = table.index.to_numpy()[:, None] > ends
+    table = table.ffill().mask(is_past_end & table.isna())
     band = {"mean": table.mean(axis=1), "low": table.min(axis=1), "high": table.max(axis=1)}
     return thin(pd.DataFrame(band).reset_index())
 
@@ -60,5 +63,5 @@ def thin(band: "pd.DataFrame") -> "pd.DataFrame":
     if len(band) <= MOST_POINTS:
         return band
     stretches = band.groupby(np.arange(len(band)) * (MOST_POINTS // 2 - 1) // len(band))
-    rows = [stretches["low"].idxmin(), stretches["high"].idxmax(), [0, len(band) - 1]]
+    rows: list[Any] = [stretches["low"].idxmin(), stretches["high"].idxmax(), [0, len(band) - 1]]
     return band.loc[np.unique(np.concatenate(rows))].reset_index(drop=True)

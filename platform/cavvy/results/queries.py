@@ -1,10 +1,12 @@
 """Runs, read from the workspace."""
 
 from datetime import UTC
+from typing import Any
 
 import sqlalchemy as sa
 
 from cavvy.results.result import MemberResult, Result
+from cavvy.store import generations
 from cavvy.store import runs as stored
 from cavvy.store.models import Run, RunMember
 from cavvy.store.workspace import Workspace
@@ -42,7 +44,19 @@ def _result(workspace: Workspace, run: Run) -> Result:
         members=[_member(member, status) for member in run.members],
         spec=run.spec,
         provenance=run.provenance,
+        search=run.outcome | (_history(workspace, run) if run.job == "pbt" else {}),
     )
+
+
+def _history(workspace: Workspace, run: Run) -> dict[str, Any]:
+    found = [
+        ({"generation": own.number, "step": own.step}, own)
+        for own in generations.read(workspace, run)
+    ]
+    return {
+        "generations": [when | {"members": own.members} for when, own in found],
+        "lineage": [when | move for when, own in found for move in own.lineage],
+    }
 
 
 def _member(member: RunMember, run_status: str) -> MemberResult:
@@ -50,6 +64,7 @@ def _member(member: RunMember, run_status: str) -> MemberResult:
     return MemberResult(
         index=member.index,
         seed=member.seed,
+        group=member.group,
         status=run_status if member.status == "running" else member.status,
         reason=member.reason,
         steps=member.steps,

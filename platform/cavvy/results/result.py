@@ -1,13 +1,13 @@
 """A run's result, as an object, as JSON and as a table."""
 
-import html
 import statistics
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from cavvy.results.statistics import Estimate, estimate, number
+from cavvy.results import tables
+from cavvy.results.statistics import Estimate, estimate
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class MemberResult:
     index: int
     seed: int
+    group: int | None
+    """Its population in PBT, or its trial in tuning."""
     status: str
     reason: str | None
     steps: int
@@ -52,16 +54,29 @@ class Result:
     members: list[MemberResult]
     spec: dict[str, Any]
     provenance: dict[str, Any]
+    search: dict[str, Any]
+    """What `pbt` or `tune` found, such as `lineage` or `best`. JSON has these at its top level."""
+
+    @property
+    def reported(self) -> list[MemberResult]:
+        """The members whose scores are the run's: all, or the winners of a search."""
+        chosen = self.search.get("reported")
+        return [member for member in self.members if chosen is None or member.index in chosen]
+
+    @property
+    def winner(self) -> MemberResult:
+        """A member with the settings that a search chose. Without a search, all have the same."""
+        return next(m for m in self.members if self.search.get("winner", m.index) == m.index)
 
     @cached_property
     def score(self) -> Estimate:
-        """The return across the members that have one. JSON calls it `return`."""
-        return estimate([member.score for member in self.members if member.score is not None])
+        """The return across the reported members that have one. JSON calls it `return`."""
+        return estimate([member.score for member in self.reported if member.score is not None])
 
     @property
     def steps(self) -> int:
         """The most steps that any member has taken."""
-        return max(member.steps for member in self.members)
+        return max((member.steps for member in self.members), default=0)
 
     @property
     def metrics(self) -> dict[str, float | None]:
@@ -73,7 +88,9 @@ class Result:
         return {name: statistics.fmean(own) if own else None for name, own in found.items()}
 
     def to_json(self) -> dict[str, Any]:
-        document = asdict(self) | {"created_at": self.created_at.isoformat(timespec="seconds")}
+        document = asdict(self)
+        document["created_at"] = self.created_at.isoformat(timespec="seconds")
+        document |= document.pop("search")
         for member, own in zip(self.members, document["members"], strict=True):
             own["return"] = member.score
         return document | {
@@ -87,58 +104,11 @@ class Result:
 
         console = Console(color_system=None, force_jupyter=False, width=100)
         with console.capture() as captured:
-            console.print(self)
+            console.print(self, soft_wrap=True)
         return captured.get().rstrip()
 
     def __rich__(self) -> "RenderableType":
-        from rich import box
-        from rich.console import Group
-        from rich.table import Table
-        from rich.text import Text
-
-        header, *rows = self._rows()
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-        for name in header:
-            table.add_column(name, justify="left" if name in ("status", "note") else "right")
-        for row in rows:
-            table.add_row(*map(Text, row))
-        return Group(Text(self._title(), style="bold"), table, *map(Text, self._summary()))
+        return tables.for_terminal(self)
 
     def _repr_html_(self) -> str:
-        def cells(tag: str, texts: list[str]) -> str:
-            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
-
-        header, *rows = self._rows()
-        body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
-        table = f"<table><tr>{cells('th', header)}</tr>{body}</table>"
-        return cells("b", [self._title()]) + table + cells("div", self._summary())
-
-    def _title(self) -> str:
-        return f"{self.name}: {self.agent} on {self.env}, {self.status}"
-
-    def _rows(self) -> list[list[str]]:
-        rows = [["member", "seed", "status", "steps", "return", "episodes", "note"]]
-        for member in self.members:
-            capped = f"{member.capped} episodes capped" if member.capped else None
-            spread = statistics.pstdev(member.returns) if len(member.returns) > 1 else None
-            rows.append(
-                [
-                    str(member.index),
-                    str(member.seed),
-                    member.status,
-                    f"{member.steps:,}",
-                    number(member.score) + ("" if spread is None else f" ± {number(spread)}"),
-                    str(len(member.returns)),
-                    "; ".join(filter(None, [member.reason, capped])),
-                ]
-            )
-        return rows if any(row[-1] for row in rows[1:]) else [row[:-1] for row in rows]
-
-    def _summary(self) -> list[str]:
-        lines = [self.error] if self.error else []
-        scored = sum(member.score is not None for member in self.members)
-        if scored > 1:
-            lines.append(f"return: {self.score} (IQM of {scored} members, with its 95% interval)")
-        elif scored:
-            lines.append(f"return: {self.score}")
-        return lines + [f"{name}: {number(value)}" for name, value in self.metrics.items()]
+        return tables.as_html(self)

@@ -29,7 +29,7 @@ class Spaces:
         return cls(_rebuild(stored["observation"]), _rebuild(stored["action"]), stored["masked"])
 
     def mismatch(self, other: "Spaces") -> str | None:
-        """Why a policy made for these spaces cannot act in `other`. Observation bounds may differ."""
+        """Why a policy for these spaces cannot act in `other`. Observation bounds may differ."""
         ours, theirs = (
             [(leaf.key, type(leaf.space), leaf.shape, leaf.encoded_shape) for leaf in side.leaves]
             for side in (self.observations, other.observations)

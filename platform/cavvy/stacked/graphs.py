@@ -58,7 +58,7 @@ class _Recording(Generic[Result]):
         return tree_map(Tensor.clone, self._result)
 
     def _warm_up(self, arguments: tuple[Any, Any]) -> Result:
-        """A real update, run on the stream that will record, so that libraries set themselves up."""
+        """A real update on the stream that will record, so that libraries set themselves up."""
         args, kwargs = tree_map(_dense_copy, arguments)
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):

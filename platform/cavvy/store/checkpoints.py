@@ -24,6 +24,9 @@ class Checkpoint:
     steps: int
     seconds: float
     members: list[dict[str, Any]]
+    cohorts: list[list[int]]
+    job: dict[str, Any]
+    """Whatever else the job needs to go on."""
 
     def file(self, cohort: int) -> Artifact:
         return _cohort_file(self.folder, cohort)
@@ -36,16 +39,13 @@ class Checkpoints:
         self._root = run_folder / "checkpoints"
 
     def write(
-        self,
-        cohorts: int,
-        save: Callable[[Sequence[Artifact]], list[str]],
-        contents: Callable[[], dict[str, Any]],
+        self, save: Callable[[Sequence[Artifact]], list[str]], contents: dict[str, Any]
     ) -> None:
-        """Have `save` write the cohorts' files, seal them with `contents()`, and drop old ones."""
+        """Have `save` write the cohorts' files, seal them with `contents`, and drop old ones."""
         numbers = self._numbers()
         folder = self._root / str(max(numbers, default=0) + 1)
-        digests = save([_cohort_file(folder, cohort) for cohort in range(cohorts)])
-        body = contents() | {"cohorts": digests}
+        digests = save([_cohort_file(folder, cohort) for cohort in range(len(contents["cohorts"]))])
+        body = contents | {"files": digests}
         manifest = {"format": FORMAT, "sha256": _digest(body), "checkpoint": body}
         (folder / _MANIFEST).write(json.dumps(manifest, indent=1).encode())
         whole = [n for n in numbers if _MANIFEST in (self._root / str(n)).names()]
@@ -54,7 +54,7 @@ class Checkpoints:
 
     def latest(self, warn: Callable[[str], None]) -> Checkpoint | None:
         """The newest sound checkpoint, or None if none was ever finished."""
-        damaged = []
+        damaged: list[tuple[Artifact, str]] = []
         for number in self._numbers():
             folder = self._root / str(number)
             if _MANIFEST not in folder.names():
@@ -89,11 +89,11 @@ def _read(folder: Artifact) -> Checkpoint | str:
         sound = False
     if not sound:
         return f"The checkpoint file {folder / _MANIFEST} is cut short or altered."
-    for cohort, digest in enumerate(body["cohorts"]):
+    for cohort, digest in enumerate(body["files"]):
         if _cohort_file(folder, cohort).digest() != digest:
             file = _cohort_file(folder, cohort)
             return f"The checkpoint file {file} is missing, cut short or altered."
-    return Checkpoint(folder, body["steps"], body["seconds"], body["members"])
+    return Checkpoint(folder, **{key: value for key, value in body.items() if key != "files"})
 
 
 def _cohort_file(folder: Artifact, cohort: int) -> Artifact:

@@ -52,6 +52,8 @@ class Run(Base):
     layout: Mapped[dict[str, Any]]
     """The cohorts and their thread count. Rounding depends on them, so they never change."""
     provenance: Mapped[dict[str, Any]]
+    outcome: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """What a search found. `reported` lists the members whose scores are the run's, if not all."""
     seconds: Mapped[float] = mapped_column(default=0.0)
     created_at: Mapped[datetime] = mapped_column(default=now)
     updated_at: Mapped[datetime] = mapped_column(default=now, onupdate=now)
@@ -64,6 +66,7 @@ class RunMember(Base):
     run: Mapped[int] = _of_run()
     index: Mapped[int] = mapped_column(primary_key=True)
     seed: Mapped[int] = mapped_column(BigInteger)
+    group: Mapped[int | None]
     status: Mapped[str]
     reason: Mapped[str | None]
     steps: Mapped[int] = mapped_column(BigInteger)
@@ -96,3 +99,15 @@ class Snapshot(Base):
     step: Mapped[int] = mapped_column(BigInteger, primary_key=True)
     score: Mapped[float | None]
     weights_sha256: Mapped[str]
+
+
+class Generation(Base):
+    """What one generation of PBT found, and whom it then replaced."""
+
+    __tablename__ = "generations"
+
+    run: Mapped[int] = _of_run()
+    number: Mapped[int] = mapped_column(primary_key=True)
+    step: Mapped[int] = mapped_column(BigInteger)
+    members: Mapped[list[Any]]
+    lineage: Mapped[list[Any]]

@@ -14,7 +14,7 @@ from cavvy.errors import InputError, suggest
 from cavvy.registry.hooks import Point
 from cavvy.store import locks
 from cavvy.store.artifacts import Artifact
-from cavvy.store.models import Metric, Run, RunMember
+from cavvy.store.models import Metric, Run, RunMember, Snapshot
 from cavvy.store.workspace import Workspace
 
 
@@ -111,12 +111,43 @@ class RunWriter:
         for name, value in fields.items():
             setattr(self.run, name, value)
 
-    def drop_metrics_after(self, steps: dict[int, int]) -> None:
-        """Forget what each member logged past the given step."""
-        limit = sa.case(steps, value=Metric.member)
+    def add_members(self, members: Sequence[dict[str, Any]]) -> None:
         with self.workspace.writing() as session:
-            later = (Metric.run == self.run.number) & (Metric.step > limit)
-            session.connection().execute(sa.delete(Metric).where(later))
+            session.add_all(RunMember(run=self.run.number, **member) for member in members)
+
+    def drop_members_from(self, index: int) -> None:
+        """Forget the members with this index or a higher one, and all that they logged."""
+        with self.workspace.writing() as session:
+            for column in (RunMember.index, Metric.member, Snapshot.member):
+                table = column.class_
+                session.execute(
+                    sa.delete(table).where(table.run == self.run.number, column >= index)
+                )
+
+    def drop_metrics_after(self, steps: dict[int, int]) -> None:
+        """Forget what each of these members logged past the given step."""
+        later = (Metric.member == sa.bindparam("index")) & (Metric.step > sa.bindparam("last"))
+        with self.workspace.writing() as session:
+            session.connection().execute(
+                sa.delete(Metric).where(Metric.run == self.run.number, later),
+                [{"index": index, "last": last} for index, last in steps.items()],
+            )
+
+    def means_after(self, step: int, members: Sequence[int]) -> dict[int, dict[str, float]]:
+        """Each member's mean of each metric, over the points past `step`."""
+        means: dict[int, dict[str, float]] = {member: {} for member in members}
+        with self.workspace.reading() as session:
+            # Name by name, so that the primary key finds the points without a scan of the run.
+            own = Metric.run == self.run.number
+            name: str | None = ""
+            while name := session.scalar(
+                sa.select(sa.func.min(Metric.name)).where(own, Metric.name > name)
+            ):
+                query = sa.select(Metric.member, sa.func.avg(Metric.value)).group_by(Metric.member)
+                chosen = (Metric.name == name, Metric.member.in_(members), Metric.step > step)
+                for member, mean in session.execute(query.where(own, *chosen)):
+                    means[member][name] = mean
+        return means
 
 
 def _lock(workspace: Workspace, run_id: str) -> Path:

@@ -70,7 +70,7 @@ class Snapshots:
         with self._workspace.writing() as session:
             for member, own in self._by_member(session).items():
                 for snapshot in own:
-                    if snapshot.step > steps[member]:
+                    if snapshot.step > steps.get(member, snapshot.step):
                         session.delete(snapshot)
                     else:
                         kept.add(_name(snapshot))

@@ -17,7 +17,7 @@ from cavvy.store.artifacts import Artifact
 
 VERSION_TABLE = "cavvy_version"  # Not Alembic's default, which Optuna uses.
 _MIGRATIONS = Path(__file__).parent / "migrations"
-_BUSY_SECONDS = 60
+BUSY_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Workspace:
 def _engine(url: sa.URL) -> sa.Engine:
     if url.get_backend_name() != "sqlite":
         return sa.create_engine(url, pool_pre_ping=True)
-    engine = sa.create_engine(url, connect_args={"timeout": _BUSY_SECONDS})
+    engine = sa.create_engine(url, connect_args={"timeout": BUSY_SECONDS})
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
@@ -93,7 +93,7 @@ def _open(home: Path, url: sa.URL) -> sa.Engine:
         missing = engine.dialect.name == "sqlite" and not Path(url.database or "").exists()
         if missing or url not in _ready:
             engine.dispose()
-            with locks.hold(home / "locks" / "migration", patience=_BUSY_SECONDS):
+            with locks.hold(home / "locks" / "migration", patience=BUSY_SECONDS):
                 _migrate(engine)
             _ready.add(url)
     except (OSError, ImportError, sa.exc.SQLAlchemyError) as error:

@@ -8,7 +8,7 @@ from typing import Any
 from cavvy.contracts.population import Member
 from cavvy.contracts.settings import PerMember
 from cavvy.engine.cohort import Cohort
-from cavvy.engine.evaluator import Trial
+from cavvy.engine.evaluator import Match
 from cavvy.engine.plan import Plan
 from cavvy.engine.recipe import Recipe
 from cavvy.engine.states import join, section, take
@@ -146,7 +146,7 @@ class _Trials:
                 self._advance(cohort, self._steps)
             with during("in evaluation"):
                 for stochastic in (False, True):
-                    scores = cohort.evaluate(Trial(3, stochastic=stochastic), range(len(SEEDS)))
+                    scores = cohort.evaluate(Match(3, stochastic=stochastic), range(len(SEEDS)))
                     for score in scores.values():
                         self._require(score.returns, f"got no score. {' '.join(score.notes)}")
 

@@ -1,5 +1,7 @@
 """Advantage actor-critic (Mnih et al., 2016), in its synchronous form."""
 
+from typing import ClassVar
+
 from torch import Tensor
 
 from cavvy.contracts import Context, RolloutBuffer, Schedule, per_member, structural
@@ -8,6 +10,14 @@ from cavvy_plugins.agents.on_policy import OnPolicy, OnPolicySettings, Samples, 
 
 
 class A2CSettings(OnPolicySettings):
+    search: ClassVar = {
+        "learning_rate": "log:1e-5:1e-2",
+        "gamma": "discount:0.9:0.999",
+        "gae_lambda": "uniform:0.8:1",
+        "ent_coef": "log:1e-6:0.1",
+        "vf_coef": "uniform:0.1:1",
+    }
+
     n_steps: int = structural(5, "Steps in each environment between updates.", ge=1)
     learning_rate: Schedule = per_member(7e-4, "The optimiser's step size.", ge=0)
     gae_lambda: float = per_member(1.0, "Below 1, advantages lean on the critic.", ge=0, le=1)

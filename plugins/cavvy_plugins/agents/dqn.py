@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with and without a target network."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from gymnasium.spaces import Discrete
@@ -29,6 +29,12 @@ _SOFT = re.compile(r"soft\[tau=([^],]+)(?:,update_freq=([^],]+))?]")
 
 
 class VanillaDQNSettings(OffPolicySettings):
+    search: ClassVar = {
+        "learning_rate": "log:1e-5:1e-2",
+        "gamma": "discount:0.9:0.999",
+        "exploration_final_eps": "uniform:0:0.2",
+    }
+
     learning_rate: Schedule = per_member(1e-4, "Adam's step size.", ge=0)
     batch_size: int = structural(32, "Steps drawn from replay for each gradient.", ge=1)
     train_freq: int = structural(4, "Steps in each environment between rounds of updates.", ge=1)

@@ -1,5 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,14 @@ TERMS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
 
 
 class PPOSettings(OnPolicySettings):
+    search: ClassVar = {
+        "learning_rate": "log:1e-5:3e-3",
+        "gamma": "discount:0.9:0.999",
+        "gae_lambda": "uniform:0.8:1",
+        "clip_range": "uniform:0.1:0.4",
+        "ent_coef": "log:1e-6:0.1",
+    }
+
     batch_size: int = structural(64, "Steps in a minibatch.", ge=1)
     n_epochs: int = structural(10, "Passes over each rollout.", ge=1)
     clip_range: Schedule = per_member(0.2, "How far a probability ratio may move from 1.", gt=0)

@@ -4,7 +4,7 @@ Inside these agents, actions are scaled to [-1, 1].
 """
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import PositiveInt
@@ -17,6 +17,12 @@ from cavvy_plugins.agents.off_policy import Lesson, OffPolicy, OffPolicySettings
 
 
 class QActorCriticSettings(OffPolicySettings):
+    search: ClassVar = {
+        "learning_rate": "log:1e-5:1e-2",
+        "gamma": "discount:0.9:0.999",
+        "tau": "log:0.001:0.05",
+    }
+
     tau: float = per_member(0.005, "How far an update moves the target networks.", ge=0, le=1)
     network: str = part("network", "mlp", "The actor's network.")
     critic: str | None = part("network", None, "Each critic's network.", like="network")

@@ -30,6 +30,7 @@ class Prioritized(Replay):
 
     Settings = PrioritizedSettings
     settings: PrioritizedSettings
+    can_be_shared = False
     is_uniform = False
 
     def __init__(self, context: Context) -> None:

@@ -1,6 +1,6 @@
 """Uniform replay: single steps, n-step returns, and sequences for recurrent learners."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
 import torch
@@ -35,6 +35,7 @@ class Replay(ReplayBuffer):
 
     Settings = ReplaySettings
     settings: ReplaySettings
+    can_be_shared = True
     is_uniform = True
     """False where learning from one batch changes the chances of the next."""
 
@@ -47,7 +48,20 @@ class Replay(ReplayBuffer):
         return len(self.ring)
 
     def add(self, steps: Steps) -> None:
+        if self.context.shared_buffer:
+            steps = tree_map(lambda field: field.transpose(0, 1).flatten(1, 2).unsqueeze(0), steps)
         self.ring.add(steps)
+
+    def newest(self, times: int) -> Steps:
+        held, width = len(self.ring), self.ring.width
+        ranks = self._count(held)[:, max(0, held - times * width) :]
+        return self.ring.steps(self.ring.slots(ranks).view(1, -1, width))
+
+    def absorb(self, foreign: Sequence[Steps]) -> None:
+        for steps in foreign:
+            self.ring.interrupt()
+            self.ring.add(steps)
+            self.ring.interrupt()
 
     def clear(self) -> None:
         self.ring.clear()
@@ -89,7 +103,7 @@ class Replay(ReplayBuffer):
     def latest_episodes(self, member: int, count: int) -> list[Steps]:
         if not len(self.ring) or count < 1:
             return []
-        width, members = self.context.n_envs, len(self.members)
+        width, members = self.ring.width, len(self.members)
         slots = self.ring.slots(self._count(len(self.ring))).view(1, -1, width)
         first, ended, valid = (
             flags[member] for flags in self.ring.read(slots, "first", "ended", "valid")
@@ -178,14 +192,14 @@ class Replay(ReplayBuffer):
 
     def _reach(self, ranks: Tensor, times: Tensor) -> Tensor:
         """For how many of `times` in a row a held step leads on to the next held step."""
-        width = self.context.n_envs
+        width = self.ring.width
         nearby = ranks + times * width
         held = (nearby >= 0) & (nearby < len(self.ring) - width)
         ended, valid = self.ring.read(self.ring.slots(nearby * held), "ended", "valid")
         return (held & valid & ~ended).cumprod(1).sum(1, keepdim=True)
 
     def _shifted(self, ranks: Tensor, times: Tensor) -> Tensor:
-        return self.ring.slots(ranks + times * self.context.n_envs)
+        return self.ring.slots(ranks + times * self.ring.width)
 
     def _learned(self, reward: Tensor, slots: Tensor) -> Tensor:
         view = self.context.view

@@ -30,9 +30,10 @@ class Ring:
 
     def __init__(self, context: Context, capacity: int) -> None:
         self._context = context
-        self._members = len(context.members)
+        # Shared, it is one member's ring whose rows hold every member's environments.
+        self._members = 1 if context.shared_buffer else len(context.members)
         self._device = context.members.device
-        self._width = context.n_envs
+        self._width = context.n_envs * len(context.members) // self._members
         self._rows = max(capacity // self._width, 1) + 1
         self.size = self._rows * self._width
         """How many slots there are."""
@@ -71,6 +72,15 @@ class Ring:
     def slots(self, ranks: Tensor) -> Tensor:
         """Where steps are, given their ranks by age. The oldest step has rank 0."""
         return (ranks + self.oldest) % self.size if self.oldest else ranks
+
+    @property
+    def width(self) -> int:
+        """How many slots make a row."""
+        return self._width
+
+    def interrupt(self) -> None:
+        """End every episode here, because the next steps come from other environments."""
+        self._truncate_newest(torch.tensor(True, device=self._device))
 
     def add(self, steps: Steps) -> None:
         length, start = steps.valid.shape[1], 0
@@ -221,7 +231,7 @@ class Ring:
 
     def _planned_rows(self, at_least: int, overshoot: int = 0) -> int:
         """A run that is shorter than the ring needs only part of it, until it is extended."""
-        total = self._context.progress.total
+        total = None if self._context.shared_buffer else self._context.progress.total
         planned = self._rows if total is None else -(-total // self._width) + overshoot
         return min(max(planned, at_least) + 1, self._rows)
 

@@ -76,4 +76,4 @@ def _pad(field: Tensor, times: int) -> Tensor:
 
 def _as_sequences(field: Tensor, length: int) -> Tensor:
     """`[member, time, env, ...]` as `[member, length, sequence, ...]`."""
-    return field.unflatten(1, (-1, length)).transpose(1, 2).flatten(2, 3).contiguous()
+    return torch.unflatten(field, 1, (-1, length)).transpose(1, 2).flatten(2, 3).contiguous()

@@ -1,4 +1,4 @@
-"""Runs, their members, metrics and policy snapshots."""
+"""Runs, their members, metrics, policy snapshots and generations."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def upgrade() -> None:
         *_required(number=sa.Integer, id=sa.Text, name=sa.Text, job=sa.Text, status=sa.Text),
         *_optional(error=sa.Text),
         *_required(agent=sa.Text, env=sa.Text, spec=sa.JSON, spaces=sa.JSON, layout=sa.JSON),
-        *_required(provenance=sa.JSON, seconds=sa.Double),
+        *_required(provenance=sa.JSON, outcome=sa.JSON, seconds=sa.Double),
         *_required(created_at=sa.DateTime, updated_at=sa.DateTime),
         sa.PrimaryKeyConstraint("number", name="pk_runs"),
         sa.UniqueConstraint("id", name="uq_runs_id"),
@@ -45,7 +45,7 @@ def upgrade() -> None:
         ["index"],
         *_required(index=sa.Integer, seed=sa.BigInteger, status=sa.Text),
         *_required(steps=sa.BigInteger, episodes=sa.BigInteger, settings=sa.JSON),
-        *_optional(reason=sa.Text, score=sa.JSON, weights_sha256=sa.Text),
+        *_optional(group=sa.Integer, reason=sa.Text, score=sa.JSON, weights_sha256=sa.Text),
     )
     _create_for_run(
         "metrics",
@@ -59,4 +59,9 @@ def upgrade() -> None:
         ["member", "step"],
         *_required(member=sa.Integer, step=sa.BigInteger, weights_sha256=sa.Text),
         *_optional(score=sa.Double),
+    )
+    _create_for_run(
+        "generations",
+        ["number"],
+        *_required(number=sa.Integer, step=sa.BigInteger, members=sa.JSON, lineage=sa.JSON),
     )

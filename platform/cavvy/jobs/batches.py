@@ -1,0 +1,107 @@
+"""Drivers for a batch of trials, whose members carry their trial's number as their group."""
+
+import statistics
+import time
+from collections import defaultdict
+from typing import Any
+
+from cavvy.engine.population import Population
+from cavvy.jobs.driver import Driver
+from cavvy.jobs.objective import Objective
+from cavvy.jobs.session import Session
+from cavvy.jobs.specs import TuneSpec
+from cavvy.jobs.study import Study
+
+
+class Batch(Driver):
+    """`span` is the part of the progress bar that it fills, and `deadline` when it must pause."""
+
+    spec: TuneSpec
+
+    def __init__(
+        self,
+        spec: TuneSpec,
+        population: Population,
+        session: Session,
+        state: dict[str, Any],
+        objective: Objective,
+        span: tuple[float, float],
+        deadline: float,
+    ) -> None:
+        super().__init__(spec, population, session, state)
+        self._objective, self._span, self._deadline = objective, span, deadline
+        self.trials: defaultdict[int, list[int]] = defaultdict(list)
+        for member in population.members:
+            self.trials[member.group or 0].append(member.index)
+
+    def stops(self) -> list[int]:
+        """The objective is measured at each rung, and over the last one at the end."""
+        return [self.next_multiple(self.spec.rung)]
+
+    def review(self, before: int) -> None:
+        if self.steps >= (self.spec.budget or 0) or not self.population.running:
+            self.state["values"] = {str(n): value for n, value in self.measure().items()}
+
+    def measure(self) -> dict[int, float | None]:
+        """Each trial's mean objective over its seeds, or None if any of them has none."""
+        since = max(0, self.steps - self.spec.rung)
+        found = self._objective.measure(self, self.steps // self.spec.rung, since)
+        self.state["logged"] = sorted({name for own in found.values() for name in own["metrics"]})
+        means = {}
+        for number, members in self.trials.items():
+            values: list[Any] = [found.get(index, {}).get("objective") for index in members]
+            means[number] = None if None in values else statistics.fmean(values)
+        return means
+
+    def pause_reason(self) -> str | None:
+        if time.monotonic() > self._deadline:
+            return "ran out of time"
+        return "stopped" if self.session.signals else None
+
+    def progress(self) -> tuple[float, str]:
+        fraction, remark = super().progress()
+        numbers = ", ".join(map(str, self.trials))
+        if not self.state["confirming"]:
+            numbers = f"{min(self.trials)} to {max(self.trials)}"
+        doing = "confirming trials" if self.state["confirming"] else "trials"
+        return self._span[0] + fraction * self._span[1], f"{doing} {numbers}, {remark}"
+
+
+class Search(Batch):
+    """Trains trials, and retires the members of those that are pruned or have diverged."""
+
+    keeps_policies = False
+
+    def search(self, study: Study) -> None:
+        self._study = study
+        self._retire_finished()
+        self.train()
+        self.checkpoint()
+        for number in set(study.running()) & self.trials.keys():
+            study.complete(number, self.state["values"][str(number)])
+        running = self.population.running
+        self.session.writer.write([{"index": m.index, "status": "completed"} for m in running])
+
+    def review(self, before: int) -> None:
+        study, is_last = self._study, self.steps >= (self.spec.budget or 0)
+        failed = {member.group for member in self.population.members if member.status == "failed"}
+        for number in [n for n in study.running() if n in failed] if failed else ():
+            study.complete(number, None)
+        if failed:
+            self._retire_finished()
+        super().review(before)
+        due = self.crossed(self.spec.rung, before) and self.population.running
+        if due and not is_last and self.spec.pruner != "none":
+            values = {n: value for n, value in self.measure().items() if value is not None}
+            for number in study.should_prune(values, self.steps // self.spec.rung):
+                study.prune(number)
+            self._retire_finished()
+
+    def _retire_finished(self) -> None:
+        running = self._study.running()
+        failed = {member.group for member in self.population.members if member.status == "failed"}
+        for number, members in self.trials.items():
+            if number not in running:
+                reason = "another seed of its trial failed" if number in failed else "pruned"
+                self.population.retire_all(members, reason)
+        self.store(self.population.take_points())

@@ -1,0 +1,114 @@
+"""What a search seeks, and the ranges that it may search."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from cavvy.contracts import Range
+from cavvy.engine.evaluator import Match
+from cavvy.errors import InputError, suggest
+from cavvy.jobs import planning
+from cavvy.jobs.driver import CHOOSING_EPISODES, Driver
+from cavvy.jobs.learning import Setup
+from cavvy.jobs.specs import SearchSpec
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.choices import Choice, overlay, resolve
+from cavvy.registry.hooks import Point
+from cavvy.registry.objects import display_name
+
+_OF_EPISODES = ("return", "length")
+_LOGGED = ("train/", "rollout/", "info/", "explorer/")
+
+
+class Objective:
+    """An evaluation's return or length, a metric processor, or a metric that training logs."""
+
+    def __init__(self, spec: SearchSpec, catalog: Catalog) -> None:
+        self.name, self._sign = spec.objective, 1 if spec.direction == "max" else -1
+        self._episodes = spec.eval_episodes or CHOOSING_EPISODES
+        self.processors: list[str] = []
+        if self.name in catalog.names("metric") or ":" in self.name:
+            catalog.load("metric", self.name, "objective")
+            self.processors = [self.name]
+        elif self.name not in _OF_EPISODES and not self.name.startswith(_LOGGED):
+            hint = suggest(self.name, [*_OF_EPISODES, *catalog.names("metric")])
+            raise InputError(
+                f"There is no objective '{self.name}'.{hint} A logged metric is named in full, as "
+                "in train/value_loss.",
+                "objective",
+            )
+
+    def merit(self, value: float | None) -> float:
+        """Higher is better, and a missing value is the worst."""
+        return -math.inf if value is None or math.isnan(value) else self._sign * value
+
+    def measure(self, driver: Driver, round: int, since: int) -> dict[int, dict[str, Any]]:
+        """Evaluate the running members on this round's episodes, and log the objective.
+
+        Each gets its `objective`, `return`, `length`, and its mean training `metrics` past `since`.
+        """
+        population = driver.population
+        running = {member.index: member.steps for member in population.running}
+        driver.store(population.flush())
+        logged = driver.session.writer.means_after(since, list(running))
+        scores = population.play(
+            Match(self._episodes, metrics=self.processors, round=round), list(running)
+        )
+        found, points = {}, []
+        for index, score in scores.items():
+            own = {k: v for k, v in logged[index].items() if k.startswith(_LOGGED)}
+            played = {"return": score.mean, "length": _mean(score.lengths)}
+            value = (own | score.metrics | played).get(self.name)
+            found[index] = {"objective": value, **played, "metrics": own}
+            if value is not None:
+                points.append(Point(index, running[index], "search/objective", value))
+        driver.store(points)
+        return found
+
+    def never_measured(self, known: Sequence[str]) -> str:
+        return f"No member has a value for '{self.name}'.{suggest(self.name, known)}"
+
+
+def searched(spec: SearchSpec, setup: Setup) -> dict[str, Any]:
+    """The spec's ranges, or else the agent's own for the settings that the user left alone."""
+    settings: Any = setup.choice.settings
+    free = setup.choice.flat().keys() - spec.settings.keys()
+    return spec.search or {key: text for key, text in settings.search.items() if key in free}
+
+
+def read_ranges(spec: SearchSpec, setup: Setup) -> dict[str, Range]:
+    """The ranges to search, each checked against its setting."""
+    given = searched(spec, setup)
+    if not given:
+        raise InputError(
+            f"{display_name(spec.agent)} has nothing to search by default. Give ranges, as in "
+            "search gamma=discount:0.9:0.999.",
+            "search",
+        )
+    ranges = {}
+    for key, text in given.items():
+        try:
+            ranges[key] = Range.parse(text)
+            for value in ranges[key].examples:
+                vary(setup, {key: value})
+        except ValueError as error:
+            sentence = str(error) if isinstance(error, InputError) else f"'{key}': {error}."
+            raise InputError(sentence.replace("?.", "?"), f"search.{key}") from None
+    return ranges
+
+
+def vary(setup: Setup, values: dict[str, Any]) -> Choice:
+    """The starting settings with searched values on top."""
+    choice = resolve(setup.catalog, setup.spec.agent, overlay(setup.choice.flat(), values))
+    for key in ("frame_stack", "max_episode_steps"):
+        if getattr(choice.settings, key) != getattr(setup.choice.settings, key):
+            raise InputError(
+                f"'{key}' changes the environment, so it cannot be searched.", "search"
+            )
+    planning.require_fit(setup.catalog, choice, setup.plan.spaces, setup.spec.env)
+    return choice
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return statistics.fmean(values) if values else None

@@ -1,0 +1,87 @@
+"""One sitting at a run: its clock, signals, progress bar and hooks, and how it ends."""
+
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cavvy.errors import CavvyError, Interrupted, RunError, describe
+from cavvy.jobs.reporter import Reporter
+from cavvy.jobs.signals import deferred_signals
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.hooks import RunInfo
+from cavvy.results import Result, show
+from cavvy.store.runs import RunWriter
+
+
+class Paused(Exception):
+    """The work has written a checkpoint and stops here. The message says where and why."""
+
+
+def add_trackers(catalog: Catalog, names: Sequence[str]) -> None:
+    for name in dict.fromkeys(names):
+        catalog.manager.register(catalog.load("tracker", name, "track")(), name)
+
+
+class Session:
+    def __init__(
+        self,
+        writer: RunWriter,
+        catalog: Catalog,
+        reporter: Reporter,
+        settings: dict[str, Any],
+        steps: int = 0,
+    ) -> None:
+        self.writer, self.reporter = writer, reporter
+        self.signals: list[int] = []
+        self._plugins = catalog.manager
+        self._origin = time.monotonic() - writer.run.seconds
+        self._info = RunInfo(writer.run.id, writer.run.name, writer.workspace.home, settings, steps)
+
+    @property
+    def seconds(self) -> float:
+        """How long the run has worked, in this sitting and in those before."""
+        return time.monotonic() - self._origin
+
+    def run(self, work: Callable[[], None]) -> Result:
+        """Do the work, and store how it ended."""
+        name = self._info.name
+        advice = f"Continue with: cavvy resume {shlex.quote(name)}"
+        self.hook("cavvy_run_started")
+        try:
+            with deferred_signals() as self.signals, self.reporter.bar(name) as self.show_progress:
+                work()
+        except Paused as pause:
+            self._end("interrupted")
+            message = f"'{name}' {pause}, with a checkpoint. {advice}"
+            if self.signals:
+                raise Interrupted(message, self.signals[0]) from None
+            raise RunError(message, run=name) from None
+        except KeyboardInterrupt:
+            self._end("interrupted")
+            raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, CavvyError) else describe(error)
+            self._end("failed", cause)
+            raise RunError(f"The run '{name}' failed. {cause}\n{advice}", run=name) from error
+        self.writer.write(status="completed", seconds=self.seconds)
+        self.hook("cavvy_run_ended", status="completed")
+        return show(self._info.id)
+
+    def hook(self, name: str, **arguments: Any) -> None:
+        """Call a lifecycle hook. A plugin that fails there costs the run nothing."""
+        arguments["run"] = self._info
+        for implementation in getattr(self._plugins.hook, name).get_hookimpls():
+            try:
+                implementation.function(*[arguments[key] for key in implementation.argnames])
+            except Exception as error:
+                self._plugins.unregister(implementation.plugin)
+                who = implementation.plugin_name
+                self.reporter.warn(f"{who} failed in {name}, and is left out: {describe(error)}")
+
+    def _end(self, status: str, error: str | None = None) -> None:
+        try:
+            self.writer.write(status=status, error=error, seconds=self.seconds)
+        except Exception as second:  # The first error is the one to raise.
+            self.reporter.warn(f"Could not mark the run as {status}: {describe(second)}")
+        self.hook("cavvy_run_ended", status=status)

@@ -1,0 +1,164 @@
+import math
+import time
+
+import optuna
+import pytest
+
+import cavvy
+from cavvy import results
+from cavvy.engine.cohort import Cohort
+from cavvy.jobs import evolution, tuning
+from cavvy.jobs.specs import PBTSpec, TuneSpec
+from cavvy.jobs.study import Study
+from tests.core.dials import Dial, Echo, run_and_kill
+
+
+def tune(agent=Dial, env=Echo, **options):
+    usual = {"steps": 50, "trials": 5, "workers": 1, "quiet": True, "eval_episodes": 1}
+    usual |= {"search": {"gain": "uniform:0:5"}, "confirm": 2, "confirm_seeds": 2, "seeds": 2}
+    return cavvy.tune(agent, env, **usual | options)
+
+
+def test_the_best_trials_are_confirmed_on_fresh_seeds_and_serve_as_a_preset(workspace):
+    run = tune(batch=2, pruner="none")
+    table, best = results.trials(run.name), run.to_json()["best"]
+    assert table.gain[0] == 1 and table.gain.nunique() == 5
+    assert table.value.tolist() == pytest.approx((5 * table.gain).tolist())
+    assert best["settings"]["gain"] == table.gain.max()
+    assert best["searched"] == best["confirmed"] == best["return"]["mean"] == run.score.mean
+    assert [member.seed for member in run.members] == [0, 1] * 5 + [2, 3] * 2
+    assert f"--preset run:{run.name}" in repr(run)
+
+    study = optuna.load_study(study_name=run.name, storage=f"sqlite:///{workspace}/cavvy.db")
+    assert study.best_params == {"gain": best["settings"]["gain"]}
+    again = cavvy.train(Dial, Echo, steps=100, preset=run, settings={"pace": 20}, workers=1)
+    assert again.score.mean == cavvy.evaluate(run, workers=1).score.mean == run.score.mean
+
+
+def test_steady_seeds_beat_one_lucky_seed():
+    run = tune(search={"gamble": [True]}, settings={"gain": 60}, steps=10, trials=2, seeds=3)
+    assert results.trials(run.name).value.tolist() == pytest.approx([60, 100 / 3])
+    assert [(own["trial"], own["confirmed"]) for own in run.search["confirmed"]] == [
+        (0, 60),
+        (1, 0),
+    ]
+
+
+def test_a_diverged_trial_ranks_worst_and_stops_nothing():
+    settings = {"gain": -5, "fatal_above": 0}
+    run = tune(search={"gain": "choice:-5,9,-3"}, settings=settings, sampler="grid", steps=10)
+    table = results.trials(run.name)
+    assert table.value.tolist() == [-5, -math.inf, -3]
+    assert set(table.state) == {"complete"}  # A failed trial would be hidden from the sampler.
+    assert run.search["best"]["settings"]["gain"] == -3
+
+
+def test_structural_settings_split_the_batch():
+    search = {"pace": "choice:10,25,30", "gain": "int:1:2"}
+    table = results.trials(tune(search=search, sampler="grid", trials=99, pruner="none").name)
+    assert len(table) == 6
+    assert table.value.tolist() == (table.gain * -(-50 // table.pace)).tolist()
+
+
+@pytest.mark.parametrize("pruner", ["median", "hyperband"])
+def test_pruned_trials_stop_costing_anything(pruner, monkeypatch):
+    stacked, learn = [], Dial.learn
+    monkeypatch.setattr(Dial, "learn", lambda s, b: stacked.append(len(s.members)) or learn(s, b))
+    run = tune(trials=18, batch=6, pruner=pruner, sampler="random", seeds=1)
+    table = results.trials(run.name)
+    pruned = table[table.state == "pruned"]
+    assert len(pruned) and pruned.gain.max() < table.gain.max()
+    assert all(
+        run.members[n].steps < 50 and run.members[n].reason == "pruned" for n in pruned.trial
+    )
+    assert 10 * sum(stacked) == sum(member.steps for member in run.members)
+
+
+def test_a_function_defines_a_conditional_space():
+    def space(trial):
+        if trial.suggest_categorical("slow", [False, True]):
+            return {"pace": 25}
+        return {"gain": trial.suggest_float("gain", 2, 3)}
+
+    table = results.trials(tune(search={}, space=space, trials=12, pruner="none").name)[1:]
+    assert set(table[table.pace == 25].gain) == {1}
+    assert table[table.pace == 10].gain.between(2, 3).all() and table.pace.nunique() == 2
+
+
+@pytest.mark.parametrize(
+    ("method", "at"),
+    [
+        ((Cohort, "advance"), 13),
+        ((Study, "annotate"), 3),
+        ((Study, "complete"), 3),
+        ((Cohort, "weights"), 9),
+    ],
+)
+def test_a_killed_study_resumes_with_none_left_running(method, at):
+    whole = tune(batch=1)
+    run_and_kill(lambda: tune(batch=1, name="hurt"), method, at)
+    assert results.show("hurt").status == "interrupted"
+    resumed = cavvy.resume("hurt", quiet=True)
+    assert results.trials("hurt").state.tolist() == ["complete"] * 5
+    assert results.trials("hurt").equals(results.trials(whole.name))
+    assert (resumed.search, len(resumed.members)) == (whole.search, len(whole.members))
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random"])
+def test_five_more_trials_have_five_new_settings(sampler):
+    run = cavvy.resume(tune(sampler=sampler), trials=10, quiet=True)
+    table = results.trials(run.name)
+    assert (table.gain.nunique(), run.search["best"]["settings"]["gain"]) == (10, table.gain.max())
+    with pytest.raises(cavvy.InputError, match="Extend it with 'trials'"):
+        cavvy.resume(run, steps=500)
+
+
+def test_a_timeout_bounds_the_search(monkeypatch):
+    now, learn, real = [0.0], Dial.learn, time.monotonic
+
+    def slowly(self, buffer):
+        now[0] += 1000
+        return learn(self, buffer)
+
+    monkeypatch.setattr(Dial, "learn", slowly)
+    monkeypatch.setattr(time, "monotonic", lambda: real() + now[0])
+    run = tune(trials=50, batch=2, timeout=22_000, pruner="none")
+    assert (run.status, run.search["trials"], now[0]) == ("completed", 6, 20_000)
+    with pytest.raises(cavvy.RunError, match="ran out of time"):
+        tune(timeout=1500, name="late")
+    assert cavvy.resume("late", timeout=1e9).search["trials"] == 5
+
+
+def test_real_trials_run_across_worker_processes():
+    search = {"learning_rate": "log:1e-4:1e-2", "network.hidden": "choice:[4],[8,8]"}
+    settings = {"n_steps": 16, "batch_size": 16, "n_epochs": 1}
+    run = tune("ppo", "CartPole-v1", search=search, settings=settings, workers=2, batch=3, steps=32)
+    table = results.trials(run.name)
+    assert (
+        table["network.hidden"][0] == [64, 64] and len(set(map(str, table["network.hidden"]))) == 3
+    )
+    assert cavvy.load(run).predict([0, 0, 0, 0]) in (0, 1)
+
+
+@pytest.mark.parametrize("agent", ["ppo", "a2c", "vdqn", "dqn", "ddpg", "td3", "sac"])
+def test_every_agent_has_a_default_space_that_both_searches_take(agent):
+    given = {"agent": agent, "env": "CartPole-v1" if "dqn" in agent else "Pendulum-v1"}
+    assert {"learning_rate", "gamma"} < tuning.check(TuneSpec.parse(given)).space.keys()
+    fixed = PBTSpec.parse(given | {"settings": {"gamma": 0.9}})
+    assert "gamma" not in evolution.check(fixed).ranges
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sampler": "grid"}, "A grid needs choice or int"),
+        ({"search": {}}, "nothing to search by default"),
+        ({"search": {"frame_stack": "int:1:4"}}, "changes the environment"),
+        ({"pruner": "best"}, "'median', 'hyperband' or 'none'"),
+        ({"preset": "run:nothing"}, "no run 'nothing'"),
+    ],
+)
+def test_bad_input_is_refused_before_training(options, message, workspace):
+    with pytest.raises(cavvy.InputError, match=message):
+        tune(**options)
+    assert not workspace.exists()
