@@ -23,7 +23,7 @@ def calls(monkeypatch):
         return lambda *arguments: (made.append((name, arguments)), kernel(name)(*arguments))
 
     monkeypatch.setattr(perceptron, "kernel", spy)
-    monkeypatch.delenv("CAVVY_KERNELS", raising=False)
+    monkeypatch.setattr("cavvy.stacked.kernels.tensors.TURNED_OFF", False)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -190,7 +190,7 @@ def test_torch_sees_every_operation_when_it_needs_to(calls, monkeypatch):
         assert forward_ad.unpack_dual(mlp(forward_ad.make_dual(inputs, fresh))).tangent.any()
     assert copy.deepcopy(mlp).to("meta")(inputs.to("meta")).shape == (3, 5, 2)
     network(activation="elu")(inputs)
-    monkeypatch.setenv("CAVVY_KERNELS", "0")
+    monkeypatch.setattr("cavvy.stacked.kernels.tensors.TURNED_OFF", True)
     assert torch.equal(mlp(fresh), expected)
     assert not calls
 

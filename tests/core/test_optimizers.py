@@ -21,7 +21,7 @@ RULES = [
 @pytest.fixture(autouse=True, params=["fused", "plain"])
 def path(request, monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setenv("CAVVY_KERNELS", "1" if request.param == "fused" else "0")
+    monkeypatch.setattr("cavvy.stacked.kernels.tensors.TURNED_OFF", request.param != "fused")
     return request.param
 
 

@@ -79,7 +79,7 @@ def test_a_damaged_checkpoint_falls_back_on_the_one_before(file, damage, workspa
 def test_with_no_sound_checkpoint_nothing_is_overwritten(workspace):
     run = train(steps=40)
     for file in workspace.rglob("*.safetensors"):
-        file.write_bytes(file.read_bytes()[:-1] + b"\x01")
+        file.write_bytes(file.read_bytes()[:-4] + b"junk")
     with pytest.raises(cavvy.RunError, match="No other is left"):
         cavvy.resume(run, steps=80)
     with pytest.raises(cavvy.RunError, match=r"policy file .* altered"):

@@ -113,7 +113,8 @@ def test_loss_gradients_and_step_match_stable_baselines3(agent, env, settings):
     valid = torch.ones(1, 64, 1, dtype=torch.bool)
     situation = Situation(observation={"observation": observation}, first=~valid)
     samples = Samples(situation, action.to(ours.spaces.actions.dtype), *rest)
-    loss, terms = ours.loss(samples, valid)
+    batch = ours.minibatches([(samples, valid)])[0] if agent == "ppo" else (samples, valid)
+    loss, terms = ours.loss(*batch)
     gradients = torch.autograd.grad(loss.sum(), [weight for weight, _ in pairs], retain_graph=True)
     norm = torch.cat([gradient.flatten() for gradient in gradients]).norm()
     ours.optimizer.backward(loss)
@@ -126,7 +127,7 @@ def test_loss_gradients_and_step_match_stable_baselines3(agent, env, settings):
         assert logged["train/approx_kl"] == pytest.approx(terms[3].item(), rel=1e-3)
     policy_loss = logged["train/policy_gradient_loss" if agent == "ppo" else "train/policy_loss"]
     expected = policy_loss + 0.5 * logged["train/value_loss"] + 0.02 * logged["train/entropy_loss"]
-    assert loss.item() == pytest.approx(expected, rel=1e-5)
+    assert loss.sum().item() == pytest.approx(expected, rel=1e-5)
     close = functools.partial(torch.testing.assert_close, rtol=1e-3)
     for (weight, modules), gradient in zip(pairs, gradients, strict=True):
         close(gradient.flatten() * min(1, 0.5 / norm), flat(*modules, gradient=True), atol=1e-6)

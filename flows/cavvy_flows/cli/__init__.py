@@ -1,5 +1,7 @@
 """The `cavvy` command. A command's module is imported only when that command is used."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -30,6 +32,8 @@ _COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0, 1 for a failed run, 2 for bad input, or 128 + a signal."""
+    gc.set_threshold(100_000)  # Python's 700 would sweep the heap all through the imports.
+    atexit.register(gc.freeze)  # And the last one would hold up the exit.
     previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
         _app()(arguments)

@@ -5,6 +5,7 @@ exits as soon as its parent does, even in the middle of a call.
 """
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -141,7 +142,10 @@ def _serve(connection: Connection, preload: str) -> None:
     # A scheduler may signal every process of a job. The driver decides when to stop.
     signal.signal(signal.SIGTERM, lambda *_: None)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    gc.disable()  # Imports make millions of lasting objects, which need no sweeping.
     importlib.import_module(preload)
+    gc.freeze()
+    gc.enable()
     host, luggage = Host(), list[Luggage]()
     with contextlib.suppress(EOFError, OSError):
         while True:

@@ -69,7 +69,9 @@ class Policy:
         decision = learner.act(situation, greedy=not stochastic)
         self._memory, self._fresh = decision.memory, False
         actions = self._spaces.actions.to_env(decision.action[0, 0].numpy())
-        return actions[0] if count is None else np.asarray(actions)
+        if count is not None:
+            return actions
+        return actions[0] if np.ndim(actions[0]) else int(actions[0])
 
     def _read(self, observation: Any) -> tuple[dict[str, torch.Tensor], int | None]:
         """Raw tensors, and the size of the batch if it is one."""

@@ -50,7 +50,7 @@ class Actions:
         """`[count, size]` as a sequence of actions for `env.step`, clipped to a Box's bounds."""
         space = self.space
         if isinstance(space, spaces.Discrete):
-            return (actions[:, 0] + self._start).tolist()
+            return actions[:, 0] + self._start
         shape = (len(actions), *(space.shape or ()))
         if not isinstance(space, spaces.Box):
             return (actions + self._start).astype(space.dtype).reshape(shape)
@@ -99,6 +99,8 @@ class Actions:
         """The distribution over a discrete space that a network's `[..., logits]` stand for."""
         if isinstance(self.space, spaces.MultiBinary):
             logits = torch.stack([torch.zeros_like(logits), logits], dim=-1).flatten(-2)
+        if self.size == 1:
+            return Categorical(logits.unsqueeze(-2), None if mask is None else mask.unsqueeze(-2))
         if len(set(self.choices)) == 1:
             legal = None if mask is None else mask.unflatten(-1, (self.size, -1))
             return Categorical(logits.unflatten(-1, (self.size, -1)), legal)
@@ -122,6 +124,8 @@ class Actions:
         noise = self.noise(members, purpose, *batch)
         if self.is_continuous:
             return noise
+        if mask is None and self.size == 1:
+            return noise.argmax(-1)
         logits = noise.new_zeros(len(members), *batch, self.logits)
         return self.categorical(logits, mask).sample(noise)
 

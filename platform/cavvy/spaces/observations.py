@@ -60,6 +60,8 @@ class Leaf:
 
     def encode(self, raw: Tensor) -> Tensor:
         """`[..., *shape]` to `[..., *encoded_shape]`."""
+        if self.is_measurement and len(self.shape) == 1 and raw.dtype is torch.float32:
+            return raw
         batch = raw.shape[: raw.dim() - len(self.shape)]
         if self._sizes is not None:
             return self._one_hot(raw, batch)
@@ -120,6 +122,8 @@ class Observations:
 
     def flatten(self, encoded: Observation) -> Tensor:
         """All encoded leaves as one vector, `[..., features]`."""
+        if len(self.leaves) == 1 and len(self.leaves[0].encoded_shape) == 1:
+            return encoded[self.leaves[0].key]
         parts = [encoded[leaf.key].flatten(-len(leaf.encoded_shape)) for leaf in self.leaves]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
 

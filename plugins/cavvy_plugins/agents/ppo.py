@@ -1,12 +1,14 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 from cavvy.contracts import Context, RolloutBuffer, Schedule, per_member, structural
-from cavvy.stacked import Adam, graphed, masked_mean, standardize
+from cavvy.stacked import Adam, graphed, standardize
 from cavvy_plugins.agents.on_policy import OnPolicy, OnPolicySettings, Samples, explained_variance
 
 TERMS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
@@ -37,6 +39,24 @@ class PPOSettings(OnPolicySettings):
     )
 
 
+@dataclass
+class Minibatch:
+    """Samples, with what stays the same however often they are learned from."""
+
+    samples: Samples
+    share: Tensor
+    """Each sample's weight in the mean of one optimiser step. It is 0 where it is not valid."""
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
+    """PPO's objective for each sample: the lower of the plain and the clipped one.
+
+    The clipped one is lower only where it is flat, so it needs no gradient of its own.
+    """
+    clipped = ratio.detach().clamp(1 - clip_range, 1 + clip_range)
+    return (ratio * advantage).clamp_max(clipped * advantage)
+
+
 class PPO(OnPolicy):
     """Proximal policy optimisation, for discrete and continuous actions."""
 
@@ -49,17 +69,21 @@ class PPO(OnPolicy):
         self._update = graphed(self.members, self._gradient_step)
 
     def learn(self, buffer: RolloutBuffer) -> dict[str, Tensor]:
+        """The logged terms are means over the last epoch, or with `target_kl` over all."""
         settings, steps = self.settings, buffer.rollout()
         samples = self.samples(steps)
         length = 1 if steps.memory is None else settings.sequence_length
+        epochs = buffer.epochs(samples, steps.valid, settings.n_epochs, settings.batch_size, length)
         active = None if settings.target_kl is None else torch.ones_like(steps.valid[:, :1, :1])
-        history = []
-        for epoch in buffer.epochs(
-            samples, steps.valid, settings.n_epochs, settings.batch_size, length
-        ):
-            for group in [epoch] if settings.accumulate_gradients else ([b] for b in epoch):
-                terms, active = self._update(group, active)
-                history.append(terms)
+        with_entropy = any(own.ent_coef for own in self.context.member_settings)
+        history, previous = [], None
+        for number, epoch in enumerate(epochs, start=1):
+            if epoch is not previous:
+                groups, previous = self.minibatches(epoch), epoch
+            with_terms = active is not None or number == settings.n_epochs
+            for group in groups:
+                terms, active = self._update(group, active, with_entropy, with_terms)
+                history += [] if terms is None else [terms]
             # On a GPU, asking would wait for the device, which costs more than it saves.
             if active is not None and active.is_cpu and not active.any():
                 break
@@ -68,46 +92,55 @@ class PPO(OnPolicy):
         metrics["learning_rate"] = self.values.learning_rate
         return metrics
 
-    def loss(self, batch: Samples, valid: Tensor) -> tuple[Tensor, Tensor]:
-        """Each member's loss `[member, 1, 1]`, and its `TERMS` stacked before that."""
-        values = self.values
-        distribution, value, _ = self.policy(batch.situation)
-        advantage = batch.advantage
-        if self.settings.normalize_advantage:
-            advantage = standardize(advantage, valid)
+    def minibatches(self, epoch: list[tuple[Samples, Tensor]]) -> list[list[Minibatch]]:
+        """The minibatches of each optimiser step in an epoch."""
+        counts = [valid.sum((1, 2), keepdim=True) for _, valid in epoch]
+        if self.settings.accumulate_gradients:
+            counts = [torch.stack(counts).sum(0)] * len(counts)
+        batches = []
+        for (samples, valid), count in zip(epoch, counts, strict=True):
+            share = valid / count.clamp(min=1)
+            if self.settings.normalize_advantage:
+                samples = replace(samples, advantage=standardize(samples.advantage, valid))
+            batches.append(Minibatch(samples, share))
+        return [batches] if self.settings.accumulate_gradients else [[one] for one in batches]
 
-        log_ratio = distribution.log_prob(batch.action) - batch.log_prob
+    def loss(
+        self, batch: Minibatch, with_entropy: bool = True, with_terms: bool = True
+    ) -> tuple[Tensor, Tensor | None]:
+        """Each sample's part of its member's loss, and the `TERMS` as `[term, member, 1, 1]`."""
+        old, values = batch.samples, self.values
+        distribution, value, _ = self.policy(old.situation)
+        log_ratio = distribution.log_prob(old.action) - old.log_prob
         ratio = log_ratio.exp()
-        clipped = ratio.clamp(1 - values.clip_range, 1 + values.clip_range)
-        policy_loss = -torch.minimum(ratio * advantage, clipped * advantage)
+        surrogate = clipped_surrogate(ratio, old.advantage, values.clip_range)
 
         if self.settings.clip_range_vf is not None:
             limit = values.clip_range_vf
-            value = batch.value + (value - batch.value).clamp(-limit, limit)
-        value_loss = (value - batch.returns).square()
-        entropy = distribution.entropy()
+            value = old.value + (value - old.value).clamp(-limit, limit)
+        value_loss = mse_loss(value, old.returns, reduction="none")
 
-        total = policy_loss + values.vf_coef * value_loss - values.ent_coef * entropy
+        loss = values.vf_coef * value_loss - surrogate
+        if with_entropy:
+            loss = loss - values.ent_coef * distribution.entropy()
+        loss = loss * batch.share
+        if not with_terms:
+            return loss, None
         with torch.no_grad():
-            kl, was_clipped = ratio - 1 - log_ratio, ratio != clipped
-            terms = torch.stack([policy_loss, value_loss, entropy, kl, was_clipped])
-        return masked_mean(total, valid), masked_mean(terms, valid)
+            kl, clipped = ratio - 1 - log_ratio, ((ratio - 1).abs() > values.clip_range).float()
+            terms = torch.stack([-surrogate, value_loss, distribution.entropy(), kl, clipped])
+            return loss, (terms * batch.share).sum((-2, -1), keepdim=True)
 
     def _gradient_step(
-        self, batches: list[tuple[Samples, Tensor]], active: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
+        self, batches: list[Minibatch], active: Tensor | None, with_entropy: bool, with_terms: bool
+    ) -> tuple[Tensor | None, Tensor | None]:
         """One optimiser step. Returns the terms, NaN for members that had already stopped."""
-        if len(batches) == 1:
-            loss, terms = self.loss(*batches[0])
+        terms = None
+        for batch in batches:
+            loss, own = self.loss(batch, with_entropy, with_terms)
             self.optimizer.backward(loss)
-        else:
-            counts = torch.stack([valid.sum((1, 2), keepdim=True) for _, valid in batches])
-            terms = counts.new_zeros(())
-            for batch, share in zip(batches, counts / counts.sum(0).clamp(min=1), strict=True):
-                loss, own_terms = self.loss(*batch)
-                self.optimizer.backward(loss * share)
-                terms = terms + own_terms * share
-        if active is not None:
+            terms = own if terms is None or own is None else terms + own
+        if active is not None and terms is not None:
             too_far = terms[TERMS.index("approx_kl")] > 1.5 * self.values.target_kl
             terms, active = terms.where(active, torch.nan), active & ~too_far
         self.optimizer.step(self.values.learning_rate, self.values.max_grad_norm, active)

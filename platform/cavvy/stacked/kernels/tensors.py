@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+TURNED_OFF = os.environ.get("CAVVY_KERNELS") == "0"
 _PLAIN = (Tensor, nn.Parameter)
 _POOLED = range(2**14, 2**24)
 _CACHE_LINE = 64
@@ -19,13 +20,13 @@ _CACHE_LINE = 64
 def enabled() -> bool:
     """False if kernels are turned off, or if torch has to see each operation to transform it."""
     return not (
-        torch.compiler.is_compiling()
+        TURNED_OFF
+        or torch.compiler.is_compiling()
         or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
         or torch.is_autocast_enabled("cpu")
         or forward_ad._current_level >= 0
-        or os.environ.get("CAVVY_KERNELS") == "0"
     )
 
 
