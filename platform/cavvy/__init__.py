@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cavvy.errors import CavvyError, InputError, Interrupted, RunError
 
 if TYPE_CHECKING:
+    from cavvy import results
     from cavvy.jobs import evaluate, load, pbt, resume, train, tune
     from cavvy.registry.hooks import Plugin, Point, RunInfo, hookimpl
 
@@ -21,6 +22,7 @@ __all__ = [
     "hookimpl",
     "load",
     "pbt",
+    "results",
     "resume",
     "train",
     "tune",
@@ -28,6 +30,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "results":
+        return importlib.import_module("cavvy.results")
     if name not in __all__:
         raise AttributeError(f"module 'cavvy' has no attribute '{name}'")
     is_hook = name in ("Plugin", "Point", "RunInfo", "hookimpl")

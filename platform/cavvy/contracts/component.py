@@ -92,6 +92,8 @@ class Context(Shared):
     """Builds the network that a setting names: `context.network("critic", Outputs(1))`."""
     shared_buffer: bool = False
     """Whether the members share one replay buffer."""
+    neighbours: int = 1
+    """How many cohorts share the device's memory, this one included."""
 
 
 class Component(Stateful):

@@ -176,6 +176,7 @@ class Cohort:
 
     def close(self) -> None:
         self._resources.close()
+        vars(self).pop("_learner", None)
 
     def _start(self, state: State | None, weights: Mapping[int, State] | None) -> None:
         plan, seeds = self._plan, [member.seed for member in self._stacked]
@@ -218,6 +219,7 @@ class Cohort:
             self._plan.spaces,
             self._progress,
             shared_buffer=self._plan.shared_buffer,
+            neighbours=self._plan.neighbours,
         )
 
     def _stays(self, member: Member) -> bool:

@@ -34,8 +34,9 @@ class Learner:
         training: bool = True,
         n_envs: int | None = None,
         shared_buffer: bool = False,
+        neighbours: int = 1,
     ) -> None:
-        self._shared_buffer = shared_buffer
+        self._shared_buffer, self._neighbours = shared_buffer, neighbours
         self.members, self.spaces, self.progress = members, spaces, progress
         self.choices = list(choices)
         settings: Any = choices[0].settings
@@ -167,6 +168,7 @@ class Learner:
             view=self.view,
             network=lambda name, outputs: self._build(f"{prefix}{name}.", outputs),
             shared_buffer=self._shared_buffer,
+            neighbours=self._neighbours,
         )
         plugin = choice.plugin
         bases = getattr(plugin, "__mro__", ())

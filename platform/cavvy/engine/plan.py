@@ -23,6 +23,8 @@ class Plan:
     revivable: bool = False
     """Whether a failed member stays stacked, idle, until it is given another's state."""
     shared_buffer: bool = False
+    neighbours: int = 1
+    """How many cohorts share each device's memory."""
     threads: int = 1
     env_workers: int | None = 1
     """Processes that step each cohort's environments. None takes `spare_cores` if they are slow."""

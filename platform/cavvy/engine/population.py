@@ -1,8 +1,8 @@
 """All cohorts of a run, driven as one."""
 
-import contextlib
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from cavvy.contracts.population import Member, Score
@@ -10,7 +10,7 @@ from cavvy.engine.cohort import Cohort
 from cavvy.engine.evaluator import Match
 from cavvy.engine.plan import Plan
 from cavvy.engine.workers import Host, call_all
-from cavvy.errors import InputError, RunError
+from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import overlay, resolve
 from cavvy.registry.hooks import Point
@@ -41,7 +41,7 @@ class Population:
         checkpoint: Checkpoint | None = None,
         weights: Mapping[int, State] | None = None,
     ) -> None:
-        self.plan = plan
+        self.plan = plan = replace(plan, neighbours=-(-len(cohorts) // len(set(devices))))
         self.members = copy.deepcopy(list(members))
         self.steps = checkpoint.steps if checkpoint else 0
         """The steps asked for so far. Members may be ahead, by less than one collection."""
@@ -143,8 +143,7 @@ class Population:
     def close(self) -> None:
         """Free the cohorts, so that the hosts can take others."""
         for number in reversed(range(len(self.cohorts))):
-            with contextlib.suppress(RunError):  # A dead worker must not hide why the job ended.
-                call_all([(self._hosts[number], number, "close")])
+            call_all([(self._hosts[number], number, "close")])
 
     def _require_structure(self, settings: dict[str, Any], member: int) -> dict[str, Any]:
         """`settings` in full, provided that they fit the member's cohort."""

@@ -92,6 +92,10 @@ class SoloAgentAdapter(_Instances, Agent):
         shape = (observation.shape[2], self.spaces.actions.size)
         chosen = []
         for member, agent in self._each("act"):
+            # A diverged member may still be stacked, and torch's distributions raise on its NaNs.
+            if situation.idle.issuperset(range(member * shape[0], (member + 1) * shape[0])):
+                chosen.append(observation.new_zeros(1, *shape, dtype=self.spaces.actions.dtype))
+                continue
             action = agent.act(
                 observation[member, 0], None if mask is None else mask[member, 0], greedy
             )
@@ -101,8 +105,8 @@ class SoloAgentAdapter(_Instances, Agent):
                     f"{self.name}.act returned shape {tuple(action.shape)}. It should return "
                     f"[batch, size], which is {shape} here."
                 )
-            chosen.append(action.reshape(1, *shape))
-        return Decision(torch.stack(chosen).to(self.spaces.actions.dtype))
+            chosen.append(action.reshape(1, *shape).to(self.spaces.actions.dtype))
+        return Decision(torch.stack(chosen))
 
     def learn(self, buffer: Any) -> dict[str, Tensor]:
         reads: dict[Any, Any] = {}

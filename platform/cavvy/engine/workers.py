@@ -107,8 +107,11 @@ class Worker(Host):
         if self._used and not self._unanswered:  # Let it close its environments.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(timeout=5)
-        self._process.kill()
-        self._process.communicate()
+        try:
+            self._process.communicate(timeout=2)  # With its input closed, it ends its children too.
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
 
     def _write(self, message: Any) -> None:
         try:

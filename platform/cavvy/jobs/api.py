@@ -157,11 +157,17 @@ def resume(
             return result
 
 
-def load(reference: "str | Result", *, plugins: Sequence[Any] = (), seed: int = 0) -> "Policy":
-    """A policy to call from your own code. Of a whole run, it is the best member."""
+def load(
+    reference: "str | Result", *, env: Any = None, plugins: Sequence[Any] = (), seed: int = 0
+) -> "Policy":
+    """A policy to call from your own code. Of a whole run, it is the best member.
+
+    A policy that was never trained, such as `random`, needs an `env` for its spaces.
+    """
     from cavvy.jobs.loading import Policy
 
-    return Policy(EvaluateSpec.parse({"policy": reference, "plugins": plugins, "seed": seed}))
+    given = {"policy": reference, "env": env, "plugins": plugins, "seed": seed}
+    return Policy(EvaluateSpec.parse(given))
 
 
 def list_plugins(plugins: Sequence[Any] = ()) -> "PluginList":

@@ -1,12 +1,11 @@
 """The `tune` job: Optuna proposes trials in batches, and the best are confirmed on fresh seeds."""
 
-import contextlib
 import json
 import math
 import time
 from collections import defaultdict
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from cavvy.contracts import Range
 from cavvy.contracts.population import Member
@@ -26,6 +25,7 @@ from cavvy.store import studies
 from cavvy.store.checkpoints import Checkpoint, Checkpoints
 from cavvy.store.runs import RunWriter
 
+SomeBatch = TypeVar("SomeBatch", bound=Batch)
 _LARGEST_GRID = 100_000
 
 
@@ -75,6 +75,7 @@ class Tuning:
             self._confirm()
 
     def _search(self) -> list[str]:
+        """Run one batch of trials, and return the names of the metrics that it logged."""
         study, spec = self._study, self.spec
         unfinished = self._unfinished(confirming=False)
         choices = {}
@@ -87,15 +88,10 @@ class Tuning:
                     study.fail(number)
                     raise RunError(f"The settings of trial {number} are wrong. {error}") from error
                 study.annotate(number, settings=choices[number].flat())
-        population, state = self._populate(choices, range(spec.seeds), unfinished, False)
-        with contextlib.closing(population):
-            share = 1 / (study.size + spec.confirm)
-            span = (study.finished() * share, len(study.running()) * share)
-            batch = Search(
-                spec, population, self._session, state, self.objective, span, self._deadline
-            )
-            batch.search(study)
-        return list(state.get("logged", []))
+        batch = self._batch(Search, choices, range(spec.seeds), unfinished)
+        batch.search(study)
+        batch.population.close()
+        return list(batch.state.get("logged", []))
 
     def _confirm(self) -> None:
         study, spec = self._study, self.spec
@@ -107,55 +103,60 @@ class Tuning:
             number: resolve(self.setup.catalog, spec.agent, trial.user_attrs["settings"])
             for number, trial in best.items()
         }
-        seeds = range(spec.seeds, spec.seeds + spec.confirm_seeds)
-        population, state = self._populate(choices, seeds, unfinished, True)
-        with contextlib.closing(population):
-            share = spec.confirm / (study.size + spec.confirm)
-            span = (1 - share, share)
-            batch = Batch(
-                spec, population, self._session, state, self.objective, span, self._deadline
-            )
-            batch.run()
+        fresh_seeds = range(spec.seeds, spec.seeds + spec.confirm_seeds)
+        batch = self._batch(Batch, choices, fresh_seeds, unfinished)
+        batch.run()
         scores = {m.index: m.score for m in show(self._session.writer.run.id).members}
-        confirmed = [
-            {
-                "trial": number,
-                "settings": choices[number].flat(),
-                "searched": trial.value,
-                "confirmed": state["values"][str(number)],
-                "return": asdict(
-                    estimate([s for i in batch.trials[number] if (s := scores[i]) is not None])
-                ),
-                "members": batch.trials[number],
-            }
-            for number, trial in best.items()
-        ]
+        confirmed: list[dict[str, Any]] = []
+        for number, trial in best.items():
+            members = batch.trials[number]
+            returns = [score for index in members if (score := scores[index]) is not None]
+            confirmed.append(
+                {
+                    "trial": number,
+                    "settings": choices[number].flat(),
+                    "searched": trial.value,
+                    "confirmed": batch.state["values"][str(number)],
+                    "return": asdict(estimate(returns)),
+                    "members": members,
+                }
+            )
         confirmed.sort(key=lambda own: -self.objective.merit(own["confirmed"]))
         winners = confirmed[0]["members"]
         outcome = {"reported": winners, "winner": winners[0], "trials": study.finished()}
         self._session.writer.write(outcome=outcome | {"best": confirmed[0], "confirmed": confirmed})
+
+    def _batch(
+        self,
+        kind: type[SomeBatch],
+        choices: dict[int, Choice],
+        seeds: range,
+        checkpoint: Checkpoint | None,
+    ) -> SomeBatch:
+        study, spec = self._study, self.spec
+        population = self._restore(checkpoint) if checkpoint else self._populate(choices, seeds)
+        state = checkpoint.job if checkpoint else {"confirming": kind is Batch}
+        share = 1 / (study.size + spec.confirm)
+        span = (study.finished() * share, (len(study.running()) or spec.confirm) * share)
+        return kind(spec, population, self._session, state, self.objective, span, self._deadline)
 
     def _unfinished(self, confirming: bool) -> Checkpoint | None:
         """The checkpoint that this sitting began with, if it is of this phase."""
         checkpoint, self._checkpoint = self._checkpoint, None
         return checkpoint if checkpoint and checkpoint.job["confirming"] == confirming else None
 
-    def _populate(
-        self,
-        choices: dict[int, Choice],
-        seeds: range,
-        checkpoint: Checkpoint | None,
-        confirming: bool,
-    ) -> tuple[Population, dict[str, Any]]:
-        writer = self._session.writer
+    def _restore(self, checkpoint: Checkpoint) -> Population:
+        writer, members = self._session.writer, [Member(**own) for own in checkpoint.members]
         threads = writer.run.layout["threads"]
-        if checkpoint:
-            members = [Member(**own) for own in checkpoint.members]
-            restored = self.setup.populate(
-                members, checkpoint.cohorts, self._workers, threads, checkpoint
-            )
-            learning.rewind(writer, restored, checkpoint, self._session.reporter)
-            return restored, checkpoint.job
+        restored = self.setup.populate(
+            members, checkpoint.cohorts, self._workers, threads, checkpoint
+        )
+        learning.rewind(writer, restored, checkpoint, self._session.reporter)
+        return restored
+
+    def _populate(self, choices: dict[int, Choice], seeds: range) -> Population:
+        """A member for each trial and seed. Trials of another structure get other cohorts."""
+        writer = self._session.writer
         members, alike = [], defaultdict(list)
         for number, choice in choices.items():
             for seed in seeds:
@@ -170,9 +171,11 @@ class Tuning:
             for own in sorted(alike.values(), key=len, reverse=True)
             for cohort in deal(own, min(len(own), max(1, round(count * len(own) / len(members)))))
         ]
-        population = self.setup.populate(members, cohorts, self._workers, threads)
+        population = self.setup.populate(
+            members, cohorts, self._workers, writer.run.layout["threads"]
+        )
         writer.add_members([asdict(member) for member in members])
-        return population, {"confirming": confirming}
+        return population
 
 
 def check(spec: TuneSpec) -> Tuning:

@@ -248,11 +248,12 @@ class Ring:
 
     def _check_fit(self, rows: int, step_bytes: int) -> None:
         steps = (rows - 1) * self._width
-        needed, limit = self._members * steps * step_bytes, _memory_of(self._device)
+        copies = self._members * self._context.neighbours
+        needed, limit = copies * steps * step_bytes, _memory_of(self._device)
         if limit is not None and needed > limit:
             raise InputError(
                 f"A replay buffer of {steps:,} steps of {step_bytes:,} bytes needs "
-                f"{needed / 1e9:,.1f} GB for a cohort of {self._members}, but {self._device} has "
+                f"{needed / 1e9:,.1f} GB in {copies} copies, but {self._device} has "
                 f"{limit / 1e9:,.1f} GB. Lower buffer_size, or train fewer members.",
                 "settings.buffer_size",
             )
