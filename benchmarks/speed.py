@@ -1,8 +1,8 @@
 """How much sooner does Cavvy finish than Stable-Baselines3, given the same work and cores?
 
-Cavvy is timed as a whole process, with its store, checkpoints and evaluations. Stable-Baselines3
-runs one seed on each core, and only its `learn` call is timed; that time is multiplied up to the
-number of seeds. Run nothing else meanwhile.
+Cavvy is timed as a whole process, with its store, checkpoints and final evaluation.
+Stable-Baselines3 runs one seed on each core, and only its `learn` call is timed; that time is
+multiplied up to the number of seeds. Run nothing else meanwhile.
 """
 
 import argparse
@@ -26,7 +26,7 @@ ROWS = {
 def compare(label: str, fraction: float, rejax_python: str | None) -> None:
     name, seeds = ROWS[label]
     work = replace(WORKS[name], steps=int(WORKS[name].steps * fraction))
-    ours = measure.cavvy("train", work, "--seeds", seeds)
+    ours = measure.cavvy("train", work, "--seeds", seeds, "--eval-every=0")
     peers = measure.peer(name, work.steps, min(seeds, measure.CORES), episodes=10)
     rounds = math.ceil(seeds / measure.CORES)
     theirs = statistics.fmean(peer.output["seconds"] for peer in peers) * rounds

@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import functools
 
 import gymnasium
@@ -45,6 +46,34 @@ def test_observations_keep_their_values_and_an_ending_keeps_its_final_one():
     assert steps.observation["observation"].flatten().tolist() == [0, 1, 2, 0, 1, 2]
     assert steps.next_observation["observation"].flatten().tolist() == [1, 2, 3, 1, 2, 3]
     assert steps.first.flatten().tolist() == [True, False, False] * 2
+
+
+def test_stacked_frames_keep_their_values_too():
+    steps = collect(dataclasses.replace(recipe(Counting), frame_stack=2), envs=1, length=3).steps
+    assert steps.next_observation["observation"].view(3, 2).tolist() == [[0, 1], [1, 2], [2, 3]]
+
+
+def test_a_mask_method_is_obeyed_and_not_asked_once_the_episode_is_over():
+    class Alternating(Noting):
+        def action_masks(self):
+            return [[True, False], [False, True], [True, False]][int(self.seen[0])]
+
+    Noting.actions.clear()
+    run = cavvy.train("ppo", Alternating, steps=16, seeds=1, settings=SHORT, eval_every=0)
+    assert Noting.actions[:15] == [0, 1, 0] * 5
+    policy = cavvy.load(run)
+    assert [policy.predict([0], mask=mask) for mask in ([1, 0], [0, 1])] == [0, 1]
+    with pytest.warns(UserWarning, match="action masks"):
+        policy.predict([0])
+
+
+def test_a_mask_that_reset_lacks_is_an_error():
+    class Late(Counting):
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": [1, 0]}
+
+    with pytest.raises(cavvy.RunError, match="reset's info needs one too"):
+        cavvy.evaluate("random", env=Late)
 
 
 def test_a_vector_environment_is_refused_with_advice():

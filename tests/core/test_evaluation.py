@@ -8,7 +8,7 @@ import cavvy
 from cavvy import results
 from cavvy.contracts import MetricProcessor
 from cavvy.engine import evaluator
-from tests.core.environments import Counting
+from tests.core.environments import Counting, Poisoned
 
 SHORT = {"n_steps": 32, "batch_size": 32, "n_epochs": 2}
 
@@ -30,6 +30,20 @@ def test_an_endless_episode_is_capped_and_reported():
     result = cavvy.evaluate("random", env=Counting, env_args={"length": None}, episodes=2)
     assert (result.members[0].returns, result.members[0].capped) == ([10_000, 10_000], 2)
     assert "2 episodes capped" in repr(result)
+
+
+def test_a_longer_limit_of_the_environments_own_stands(monkeypatch):
+    monkeypatch.setattr(evaluator, "EPISODE_CAP", 10)
+    limit = [{"TimeLimit": {"max_episode_steps": 30}}]
+    result = cavvy.evaluate("random", env=Counting, env_args={"length": None}, wrappers=limit)
+    assert (result.score.mean, result.members[0].capped) == (30, 0)
+
+
+def test_scores_come_from_the_evaluation_environment_and_fail_with_it():
+    run = train(env=Counting, eval_env=lambda: Counting(5), steps=32)
+    assert (run.score.mean, results.metrics(run.name, "rollout/return").value[0]) == (5, 3)
+    with pytest.raises(cavvy.RunError, match="No member could be evaluated"):
+        train(env=Counting, eval_env=Poisoned, steps=32)
 
 
 def test_an_episode_limit_truncates():

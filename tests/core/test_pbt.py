@@ -163,8 +163,9 @@ def test_the_winners_schedule_replays_on_fresh_seeds(exported, tmp_path):
     assert len(schedule) > 1
     (tmp_path / "found.json").write_text(json.dumps(schedule))
     source = tmp_path / "found.json" if exported else run
-    replay = cavvy.train(Dial, Echo, steps=200, seed=50, schedule=source, workers=1, quiet=True)
+    replay = cavvy.train(Dial, Echo, steps=200, schedule=source, workers=1, quiet=True)
     assert [member.score for member in replay.members] == [run.winner.score] * 4
+    assert not {m.seed for m in replay.members} & {m.seed for m in run.members}
 
 
 @pytest.mark.parametrize(
@@ -188,6 +189,14 @@ def test_killed_while_copying_it_ends_with_the_same_weights_and_lineage(agent, o
     assert resumed.search["generations"] == whole.search["generations"]
     files = list((workspace / "artifacts" / "runs" / resumed.id).rglob("*.*"))
     assert len(files) <= 2 * 2 + 4 * 2
+
+
+def test_an_episode_that_outlasts_a_generation_keeps_its_members_last_value():
+    options = {"steps": 96, "interval": 16, "env_args": {"length": 40}, "settings": PPO}
+    search = {"learning_rate": "choice:lin_1e-3,lin_3e-4"}
+    run = pbt("ppo", Counting, objective="rollout/return", search=search, **options)
+    seen = [generation["members"][0]["objective"] for generation in run.search["generations"]]
+    assert seen == [None, None, 40, 40, 40, 40]
 
 
 def test_an_extended_run_goes_on_as_a_longer_one_would():

@@ -7,6 +7,8 @@ import torch
 from gymnasium import spaces
 
 from cavvy import InputError
+from cavvy.engine.recipe import Recipe
+from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Actions, Gaussian, Observations, Spaces
 from cavvy.stacked import Members
 
@@ -85,17 +87,22 @@ def test_a_picture_encodes_alike_with_channels_first_or_last():
     assert last[0, 2, 4, 9] == pytest.approx(picture[4, 9, 2] / 255)
 
 
-def test_minigrid_cells_stay_categories():
-    pytest.importorskip("minigrid")
-    from cavvy.registry.catalog import Catalog
-    from tests.support import recipe
-
-    env = recipe("minigrid:MiniGrid-Empty-5x5-v0").make(Catalog())
+@pytest.mark.parametrize(
+    ("wrappers", "frames", "side"), [([], 1, 7), (["minigrid.wrappers:FullyObsWrapper"], 2, 5)]
+)
+def test_minigrid_cells_stay_categories(wrappers, frames, side):
+    wrappers = [{"wrapper": name, "arguments": {}} for name in wrappers]
+    env = Recipe("minigrid:MiniGrid-Empty-5x5-v0", {}, wrappers, frames).make(Catalog())
     observation, _ = env.reset(seed=0)
     cells = encode(env.observation_space, observation)["image"][0]
-    assert cells.shape == (11 + 6 + 4, 7, 7)
+    assert cells.shape == (frames * (11 + 6 + 4), side, side)
     assert cells.unique().tolist() == [0, 1]
-    assert np.array_equal(cells[:11].argmax(0), observation["image"][..., 0])
+    assert (cells[:11].argmax(0).numpy() == observation["image"][..., 0]).all()
+
+
+@pytest.mark.parametrize("shape", [(8, 8, 17), (17, 8, 8)])
+def test_a_square_board_may_have_more_planes_than_rows(shape):
+    assert Observations(spaces.Box(0, 1, shape)).shapes == {"observation": (17, 8, 8)}
 
 
 def test_several_action_dimensions_have_one_joint_probability():

@@ -99,6 +99,14 @@ def test_a_run_can_start_from_another_runs_weights():
         train(start_from=source, settings=SHORT | {"network.hidden": [8]})
 
 
+def test_a_preset_keeps_what_a_swapped_part_still_has():
+    first = train("dqn", settings={"buffer_size": 77, "network.hidden": [8]}, steps=4)
+    swaps = {"buffer": "prioritized", "explorer": "none", "network": {"activation": "tanh"}}
+    settings = train("dqn", preset=first, settings=swaps, steps=4).members[0].settings
+    kept = [settings[key] for key in ("buffer_size", "network.hidden", "network.activation")]
+    assert kept == [77, [8], "tanh"] and "exploration_fraction" not in settings
+
+
 def test_retention_is_bounded_and_keeps_the_best_and_the_last(workspace):
     run = train(env="CartPole-v1", steps=600, eval_every=30, checkpoint_every=30, keep_snapshots=3)
     folder = workspace / "artifacts" / "runs" / run.id

@@ -60,6 +60,31 @@ def test_structural_settings_split_the_batch():
     assert table.value.tolist() == (table.gain * -(-50 // table.pace)).tolist()
 
 
+def test_trials_with_larger_collections_are_judged_at_their_own_rungs(workspace):
+    search = {"pace": "choice:10,35", "gain": "uniform:0:5"}
+    run = tune(search=search, trials=16, batch=4, seeds=1, sampler="random")
+    study = optuna.load_study(study_name=run.name, storage=f"sqlite:///{workspace}/cavvy.db")
+    rungs = {rung for t in study.trials if t.params["pace"] == 35 for rung in t.intermediate_values}
+    assert rungs == {3}
+    assert set(results.trials(run.name).state) == {"complete", "pruned"}
+
+
+def test_a_trial_that_cannot_be_built_fails_alone(capsys):
+    def broken(input_shape, output_size):
+        raise TypeError("no such layer")
+
+    search = {"network": ["mlp", broken], "explorer": "choice:epsilon,none"}
+    run = tune("dqn", "CartPole-v1", search=search, sampler="grid", steps=8, confirm=1, seeds=1)
+    assert results.trials(run.name).state.tolist() == ["complete", "complete", "fail", "fail"]
+    assert "no such layer" in capsys.readouterr().err
+
+
+def test_an_objective_that_is_never_logged_ends_the_search_after_one_batch():
+    with pytest.raises(cavvy.RunError, match="Did you mean 'train/gain'"):
+        tune(objective="train/gian", batch=2, name="typo")
+    assert len(results.trials("typo")) == 2
+
+
 @pytest.mark.parametrize("pruner", ["median", "hyperband"])
 def test_pruned_trials_stop_costing_anything(pruner, monkeypatch):
     stacked, learn = [], Dial.learn

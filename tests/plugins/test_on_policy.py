@@ -10,6 +10,7 @@ import torch
 from stable_baselines3.common.logger import Logger
 
 from cavvy.contracts import Situation, Steps
+from cavvy.testing import check_agent
 from cavvy_plugins.agents.on_policy import Samples, generalized_advantage
 from tests.core.environments import Counting
 from tests.core.test_collector import collect
@@ -211,3 +212,22 @@ def test_state_dependent_noise_holds_for_its_period_and_has_the_stated_spread():
     assert torch.equal(a.action, b.action) and not torch.equal(b.action, c.action)
     spread = a.distribution.log_std[0, 0, 0].exp()
     torch.testing.assert_close(a.action[0, 0].std(0), spread, rtol=0.1, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings"),
+    [("a2c", {"network": "gru"}), ("ppo", {"network": "lstm", "share_trunk": True, "n_epochs": 1})],
+)
+def test_memory_and_a_shared_trunk_keep_the_contract(agent, settings):
+    check_agent(agent, settings | {"n_steps": 8})
+
+
+def test_pictures_scored_in_pieces_give_the_same_update(monkeypatch):
+    settings, env = {"n_steps": 12, "batch_size": 5, "n_epochs": 1}, "benchmarks/catch.py:Catch"
+    late, early = (learner("ppo", env, settings) for _ in range(2))
+    early.agent._encodes_late = False
+    steps = collect(recipe(env), envs=1, length=12).steps
+    early.learn(steps)
+    monkeypatch.setattr("cavvy_plugins.agents.on_policy._FEATURES_AT_A_TIME", 5 * 36 * 36 * 3)
+    late.learn(steps)
+    torch.testing.assert_close(late.weights(), early.weights(), atol=1e-5, rtol=0)

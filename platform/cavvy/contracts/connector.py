@@ -49,6 +49,10 @@ class Connector:
         """A new environment."""
         raise InputError(f"'{name}' is not an environment: this connector has none.", "env")
 
+    def adapt(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+        """A last change to an environment, made after the user's wrappers."""
+        return env
+
     def environments(
         self, name: str, arguments: Mapping[str, Any], spaces: Spaces, seeds: Sequence[int]
     ) -> Environments | None:

@@ -84,20 +84,30 @@ class Looped:
             if len(rows[0]) != 5:
                 raise TypeError("step must return observation, reward, terminated, truncated, info")
             _, rewards, terminated, truncated, infos = zip(*rows, strict=True)
+            if (
+                not self._spaces.masked
+                and "action_mask" in infos[0]
+                and self._spaces.actions.choices
+            ):
+                raise ValueError("info has an action_mask here, so reset's info needs one too")
             return Outcome(
                 arrays,
                 np.array(rewards, np.float64).reshape(len(slots)),
                 np.array(terminated, bool).reshape(len(slots)),
                 np.array(truncated, bool).reshape(len(slots)),
-                self._masks(slots, infos) if self._spaces.masked else None,
+                self._masks(slots, infos, terminated) if self._spaces.masked else None,
                 list(infos),
             )
         except Exception as error:
             raise RunError(f"The environment's {call} failed: {describe(error)}") from error
 
-    def _masks(self, slots: Sequence[int], infos: Sequence[dict[str, Any]]) -> NDArray[Any]:
+    def _masks(
+        self, slots: Sequence[int], infos: Sequence[dict[str, Any]], terminated: Sequence[Any]
+    ) -> NDArray[Any]:
         masks = np.ones((len(slots), sum(self._spaces.actions.choices)), bool)
         for row, (slot, info) in enumerate(zip(slots, infos, strict=True)):
+            if terminated[row]:  # Nobody acts there, and an environment may have no answer.
+                continue
             mask = info.get("action_mask")
             if mask is None and self._envs[slot].has_wrapper_attr("action_masks"):
                 mask = self._envs[slot].get_wrapper_attr("action_masks")()

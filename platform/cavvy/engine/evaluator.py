@@ -17,7 +17,7 @@ from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.learner import Learner
 from cavvy.engine.plan import Plan
-from cavvy.engine.recipe import CHOOSING, HELD_OUT, SEARCHING, episode_seed
+from cavvy.engine.recipe import CHOOSING, HELD_OUT, SEARCHING, episode_seed, time_limit
 from cavvy.engine.states import join
 from cavvy.errors import describe
 from cavvy.registry.catalog import Catalog
@@ -100,7 +100,7 @@ class Evaluator:
         """An environment's own time limit stands, even if it is longer than the cap."""
         recipe = self._plan.eval_env
         with contextlib.closing(recipe.make(self._catalog)) as env:
-            own_limit = env.spec.max_episode_steps if env.spec else None
+            own_limit = time_limit(env)
         return recipe.max_episode_steps or max(own_limit or 0, EPISODE_CAP)
 
 

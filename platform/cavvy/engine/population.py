@@ -12,7 +12,7 @@ from cavvy.engine.plan import Plan
 from cavvy.engine.workers import Host, call_all
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import overlay, resolve
+from cavvy.registry.choices import Choice, resolve
 from cavvy.registry.hooks import Point
 from cavvy.stacked import State
 from cavvy.store.artifacts import Artifact
@@ -45,6 +45,7 @@ class Population:
         self.members = copy.deepcopy(list(members))
         self.steps = checkpoint.steps if checkpoint else 0
         """The steps asked for so far. Members may be ahead, by less than one collection."""
+        self._catalog = Catalog(plan.plugins)
         self.restored = checkpoint is not None
         self._by_index = {member.index: member for member in self.members}
         self.cohorts = [list(cohort) for cohort in cohorts]
@@ -101,7 +102,7 @@ class Population:
         return _merged(self._everywhere("weights", self._indices(members)))
 
     def copy(self, source: int, target: int) -> None:
-        self._require_structure(self._by_index[source].settings, target)
+        self._choice(target).require_same_structure(self._choice(source))
         self._at(target, "adopt", self._at(source, "export"))
 
     def share_buffers(self, since: int) -> dict[int, int]:
@@ -119,8 +120,10 @@ class Population:
         return dict(zip(groups, self._call(calls), strict=True))
 
     def retune(self, member: int, settings: Mapping[str, Any]) -> None:
-        changed = overlay(self._by_index[member].settings, settings)
-        self._at(member, "retune", self._require_structure(changed, member))
+        old = self._choice(member)
+        new = old.changed(self._catalog, settings)
+        old.require_same_structure(new)
+        self._at(member, "retune", new.flat())
 
     def reset(self, member: int) -> None:
         self._at(member, "reset")
@@ -145,14 +148,8 @@ class Population:
         for number in reversed(range(len(self.cohorts))):
             call_all([(self._hosts[number], number, "close")])
 
-    def _require_structure(self, settings: dict[str, Any], member: int) -> dict[str, Any]:
-        """`settings` in full, provided that they fit the member's cohort."""
-        catalog = Catalog(self.plan.plugins)
-        new = resolve(catalog, self.plan.agent, settings)
-        resolve(catalog, self.plan.agent, self._by_index[member].settings).require_same_structure(
-            new
-        )
-        return new.flat()
+    def _choice(self, member: int) -> Choice:
+        return resolve(self._catalog, self.plan.agent, self._by_index[member].settings)
 
     def _indices(self, members: Sequence[int] | None) -> list[int]:
         return list(self._by_index if members is None else members)

@@ -1,6 +1,7 @@
 """How to make a run's environment, in whichever process needs it."""
 
 import contextlib
+import copy
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -54,11 +55,10 @@ class Recipe:
             raise InputError(message, "env") from error
         for wrapper in self.wrappers:
             env = _wrap(env, wrapper["wrapper"], decode_arguments(wrapper["arguments"]))
+        env = connector.adapt(env)
         if self.max_episode_steps:
             env = gymnasium.wrappers.TimeLimit(env, self.max_episode_steps)
-        if self.frame_stack > 1:
-            env = gymnasium.wrappers.FrameStackObservation(env, self.frame_stack)
-        return env
+        return _stack_frames(env, self.frame_stack) if self.frame_stack > 1 else env
 
     def batch(self, catalog: Catalog, spaces: Spaces, seeds: Sequence[int]) -> Environments | None:
         """The connector's own way to step many copies, if it has one and no wrapper is in use."""
@@ -95,6 +95,35 @@ class Recipe:
         if not colon or prefix not in catalog.names("connector"):
             prefix, name = "gymnasium", self.reference
         return catalog.load("connector", prefix, "env")(), name
+
+
+def time_limit(env: Env) -> int | None:
+    """The outermost limit on an episode's length. Gymnasium has no public name for it."""
+    found = env.has_wrapper_attr("_max_episode_steps") and env.get_wrapper_attr(
+        "_max_episode_steps"
+    )
+    return int(found) if found else None
+
+
+def _stack_frames(env: Env, count: int) -> Env:
+    """Gymnasium's stack neither copies a frame, nor keeps MultiDiscrete from becoming a Box."""
+
+    def redeclare(single: Any, stacked: Any) -> Any:
+        if isinstance(single, gymnasium.spaces.Dict):
+            return gymnasium.spaces.Dict(
+                {key: redeclare(own, stacked[key]) for key, own in single.items()}
+            )
+        if isinstance(single, gymnasium.spaces.Tuple):
+            return gymnasium.spaces.Tuple(map(redeclare, single, stacked))
+        if isinstance(single, gymnasium.spaces.MultiDiscrete):
+            sizes, start = (np.stack([array] * count) for array in (single.nvec, single.start))
+            return gymnasium.spaces.MultiDiscrete(sizes, single.dtype, start=start)
+        return stacked
+
+    copying: Env = gymnasium.wrappers.TransformObservation(env, copy.deepcopy, None)
+    stack: Env = gymnasium.wrappers.FrameStackObservation(copying, count)
+    stack.observation_space = redeclare(env.observation_space, stack.observation_space)
+    return stack
 
 
 def _wrap(env: Env, reference: str, arguments: dict[str, Any]) -> Env:

@@ -76,6 +76,8 @@ class Search(Batch):
         self._study = study
         self._retire_finished()
         self.train()
+        if "values" not in self.state:  # Every trial that was left had already reached the end.
+            self.review(self.steps)
         self.checkpoint()
         for number in set(study.running()) & self.trials.keys():
             study.complete(number, self.state["values"][str(number)])
@@ -83,19 +85,25 @@ class Search(Batch):
         self.session.writer.write([{"index": m.index, "status": "completed"} for m in running])
 
     def review(self, before: int) -> None:
-        study, is_last = self._study, self.steps >= (self.spec.budget or 0)
-        failed = {member.group for member in self.population.members if member.status == "failed"}
-        for number in [n for n in study.running() if n in failed] if failed else ():
-            study.complete(number, None)
-        if failed:
-            self._retire_finished()
-        super().review(before)
-        due = self.crossed(self.spec.rung, before) and self.population.running
-        if due and not is_last and self.spec.pruner != "none":
-            values = {n: value for n, value in self.measure().items() if value is not None}
-            for number in study.should_prune(values, self.steps // self.spec.rung):
+        """Trials are given up only at rungs, so that timing never decides who is stacked."""
+        spec, study = self.spec, self._study
+        if self.crossed(spec.rung, before) and self.steps < (spec.budget or 0):
+            values = self.measure() if spec.pruner != "none" else {}
+            running, members = study.running(), {m.index: m for m in self.population.members}
+            reports = {}
+            for number in self.trials.keys() & running:
+                own = [members[index] for index in self.trials[number]]
+                if any(member.status == "failed" for member in own):
+                    study.complete(number, None)
+                elif (value := values.get(number)) is not None and own[0].steps < (
+                    spec.budget or 0
+                ):
+                    # Its own rung: a trial with larger collections is ahead of the others.
+                    reports[number] = (own[0].steps // spec.rung, value)
+            for number in study.should_prune(reports):
                 study.prune(number)
             self._retire_finished()
+        super().review(before)
 
     def _retire_finished(self) -> None:
         running = self._study.running()

@@ -14,7 +14,7 @@ from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.evaluator import Evaluator, Match
 from cavvy.engine.plan import Plan
-from cavvy.engine.recipe import TRAINING, episode_seed
+from cavvy.engine.recipe import TRAINING, episode_seed, time_limit
 from cavvy.jobs import evaluation
 from cavvy.jobs.specs import EvaluateSpec
 from cavvy.registry.choices import fitting_agents
@@ -48,7 +48,7 @@ def check(spec: EvaluateSpec) -> EnvReport:
     checked = evaluation.prepare(spec)
     plan, catalog = checked.plan, checked.catalog
     with contextlib.closing(plan.env.make(catalog)) as env:
-        time_limit = env.spec.max_episode_steps if env.spec else None
+        limit = time_limit(env)
     with contextlib.ExitStack() as stack:
         first, second = (_start(plan, stack) for _ in range(2))
         seeded = _equal(first.observation, second.observation)
@@ -88,7 +88,7 @@ def check(spec: EvaluateSpec) -> EnvReport:
         masked=plan.spaces.masked,
         seeded=seeded,
         replayable=replayable,
-        time_limit=time_limit,
+        time_limit=limit,
         steps_per_second=steps.action.shape[1] * _COPIES / seconds,
         random_return=score.mean,
         random_length=float(np.mean(score.lengths)) if score.lengths else None,

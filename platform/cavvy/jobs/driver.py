@@ -119,17 +119,19 @@ class Driver:
         rows = []
         for member in self.population.members:
             score = scores.get(member.index)
-            for note in score.notes if score else ():
-                self.session.reporter.warn(f"Member {member.index}: {note}")
-            rows.append(
-                {
-                    "index": member.index,
-                    "status": "completed" if score else "failed",
-                    "score": stored_score(score) if score else None,
-                    "weights_sha256": snapshots[member.index][-1].weights_sha256,
-                }
-            )
+            row: dict[str, Any] = {
+                "index": member.index,
+                "weights_sha256": snapshots[member.index][-1].weights_sha256,
+            }
+            if score and score.returns:
+                row |= {"status": "completed", "score": stored_score(score)}
+            elif score:
+                row |= {"status": "failed", "reason": score.notes[-1]}
+                self.session.reporter.warn(f"Member {member.index}: {score.notes[-1]}")
+            rows.append(row)
         self.session.writer.write(rows)
+        if scores and not any(score.returns for score in scores.values()):
+            raise RunError(f"No member could be evaluated. {next(iter(scores.values())).notes[-1]}")
 
     def evaluate(self) -> dict[int, float | None]:
         """Score the members that have moved on, and keep their policies."""

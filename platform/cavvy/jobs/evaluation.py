@@ -15,7 +15,7 @@ from cavvy.jobs.policies import Policies, find_policies
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import EvaluateSpec
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import Choice, overlay, resolve
+from cavvy.registry.choices import Choice, resolve
 from cavvy.registry.objects import display_name
 from cavvy.results import Result, show
 from cavvy.store import runs
@@ -40,7 +40,7 @@ def check(spec: EvaluateSpec) -> Checked | None:
 def settle(spec: EvaluateSpec, policies: Policies, catalog: Catalog) -> list[Choice]:
     """Each member's settings, with the spec's on top."""
     choices = [
-        resolve(catalog, policies.agent, overlay(m.settings, spec.settings))
+        resolve(catalog, policies.agent, m.settings).changed(catalog, spec.settings)
         for m in policies.members
     ]
     for member, choice in zip(policies.members, choices, strict=True):

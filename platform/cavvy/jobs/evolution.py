@@ -13,7 +13,6 @@ from cavvy.engine.population import Population, deal
 from cavvy.errors import InputError, RunError
 from cavvy.jobs import learning, planning
 from cavvy.jobs.driver import Driver
-from cavvy.jobs.learning import Setup
 from cavvy.jobs.objective import Objective, read_ranges, searched, vary
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.session import Session
@@ -50,13 +49,11 @@ class Rules:
                 "cannot be shared. That needs an off-policy agent with the buffer 'replay'.",
                 "shared_buffer",
             )
-        interval = spec.interval or max(1, (spec.budget or 0) // 10)
-        settled = {"search": searched(spec, setup), "interval": interval}
-        self.setup: Setup = replace(
-            setup,
-            spec=setup.spec.model_copy(update=settled),
-            plan=replace(setup.plan, metrics=self.objective.processors),
+        interval = spec.interval or -(-(spec.budget or 1) // 10)
+        settled = setup.spec.model_copy(
+            update={"search": searched(spec, setup), "interval": interval}
         )
+        self.setup = self.objective.fit(replace(setup, spec=settled))
 
     def __call__(
         self, spec: Any, population: Population, session: Session, state: dict[str, Any]
@@ -124,6 +121,16 @@ class Evolution(Driver):
             name = "search/shared_buffer_size"
             self.store([Point(m.index, m.steps, name, sizes[m.group or 0]) for m in members])
         found = self.rules.objective.measure(self, state["generation"], since=state["step"])
+        logged = {name for own in found.values() for name in own["metrics"]}
+        # Once learning has begun, the agent has logged every name that it has.
+        learning_names = [name for name in logged if name.startswith("train/")]
+        wanted = self.rules.objective.name
+        if (
+            learning_names
+            and wanted.startswith("train/")
+            and all(o["objective"] is None for o in found.values())
+        ):
+            raise RunError(self.rules.objective.never_measured(learning_names))
         missing: dict[str, Any] = {"objective": None, "return": None, "length": None, "metrics": {}}
         state["members"] = [
             {"member": m.index, "settings": self._values(m), "failure": m.reason}

@@ -19,7 +19,7 @@ from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.session import Session, add_trackers
 from cavvy.jobs.specs import LearningSpec
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import Choice, overlay, resolve
+from cavvy.registry.choices import Choice, resolve
 from cavvy.results import Result
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
@@ -88,20 +88,25 @@ class Setup:
         return dict(zip(indices, itertools.cycle(policies.weights.values())))
 
 
-def set_up(spec: LearningSpec, settings: dict[str, Any] | None = None, **options: Any) -> Setup:
-    """Check a spec. `settings` replace the spec's for the agent, and `options` go into the plan."""
+def set_up(spec: LearningSpec, below: dict[str, Any] | None = None, **options: Any) -> Setup:
+    """Check a spec. Its settings go on top of `below` or its preset, and `options` in the plan."""
     catalog = Catalog(spec.plugins)
-    settings = spec.agent_settings if settings is None else settings
+    if spec.preset and below:
+        raise InputError("A schedule brings its own settings, so it takes no preset.", "preset")
     if spec.preset and not spec.preset.startswith("stage:"):
-        settings = overlay(presets.settings_of(spec.preset, spec.agent), settings)
-    choice = resolve(catalog, spec.agent, settings)
+        below = presets.settings_of(spec.preset, spec.agent)
+    choice = resolve(catalog, spec.agent, below or spec.agent_settings)
+    if below:
+        choice = choice.changed(catalog, spec.agent_settings)
     env = eval_env = planning.recipe(spec.env, spec.env_args, spec.wrappers, choice)
     spaces = env.probe(catalog)
     planning.require_fit(catalog, choice, spaces, spec.env)
     if spec.eval_env:
         eval_env = replace(env, reference=spec.eval_env)
         try:
-            if reason := spaces.mismatch(eval_env.probe(catalog)):
+            other = eval_env.probe(catalog)
+            spaces.masked |= other.masked
+            if reason := spaces.mismatch(other):
                 raise InputError(f"The policy would not fit the evaluation environment: {reason}.")
         except InputError as error:
             raise InputError(str(error), "eval_env") from error

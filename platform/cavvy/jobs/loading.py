@@ -1,10 +1,12 @@
 """A stored policy, for use in one's own code."""
 
+import warnings
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
+from gymnasium.spaces import Discrete
 
 from cavvy.contracts import Progress, Situation
 from cavvy.engine.learner import Learner
@@ -60,6 +62,8 @@ class Policy:
             if self._fresh or self._memory is None:
                 self._memory = torch.zeros(1, 1, rows, learner.memory_size)
             self._memory = self._memory.where(~starts.unsqueeze(-1), 0.0)
+        if mask is None and self._spaces.masked:
+            warnings.warn("This policy trained with action masks. Pass mask=...", stacklevel=2)
         if mask is not None:
             options = sum(self._spaces.actions.choices)
             if np.size(mask) != rows * options:
@@ -71,7 +75,7 @@ class Policy:
         actions = self._spaces.actions.to_env(decision.action[0, 0].numpy())
         if count is not None:
             return actions
-        return actions[0] if np.ndim(actions[0]) else int(actions[0])
+        return int(actions[0]) if isinstance(self._spaces.actions.space, Discrete) else actions[0]
 
     def _read(self, observation: Any) -> tuple[dict[str, torch.Tensor], int | None]:
         """Raw tensors, and the size of the batch if it is one."""

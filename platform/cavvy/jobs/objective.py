@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from cavvy.contracts import Range
@@ -13,7 +14,7 @@ from cavvy.jobs.driver import CHOOSING_EPISODES, Driver
 from cavvy.jobs.learning import Setup
 from cavvy.jobs.specs import SearchSpec
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import Choice, overlay, resolve
+from cavvy.registry.choices import Choice
 from cavvy.registry.hooks import Point
 from cavvy.registry.objects import display_name
 
@@ -28,10 +29,11 @@ class Objective:
         self.name, self._sign = spec.objective, 1 if spec.direction == "max" else -1
         self._episodes = spec.eval_episodes or CHOOSING_EPISODES
         self.processors: list[str] = []
+        self.is_logged = self.name.startswith(_LOGGED)
         if self.name in catalog.names("metric") or ":" in self.name:
             catalog.load("metric", self.name, "objective")
             self.processors = [self.name]
-        elif self.name not in _OF_EPISODES and not self.name.startswith(_LOGGED):
+        elif self.name not in _OF_EPISODES and not self.is_logged:
             hint = suggest(self.name, [*_OF_EPISODES, *catalog.names("metric")])
             raise InputError(
                 f"There is no objective '{self.name}'.{hint} A logged metric is named in full, as "
@@ -60,11 +62,19 @@ class Objective:
             own = {k: v for k, v in logged[index].items() if k.startswith(_LOGGED)}
             played = {"return": score.mean, "length": _mean(score.lengths)}
             value = (own | score.metrics | played).get(self.name)
+            if value is None and self.is_logged:  # A long episode can outlast a whole window.
+                value = driver.session.writer.latest(self.name, index)
             found[index] = {"objective": value, **played, "metrics": own}
             if value is not None:
                 points.append(Point(index, running[index], "search/objective", value))
         driver.store(points)
         return found
+
+    def fit(self, setup: Setup) -> Setup:
+        """`setup`, with a plan that supplies this objective."""
+        keys = [self.name.removeprefix("info/")] if self.name.startswith("info/") else []
+        log_info = list(dict.fromkeys(setup.plan.log_info + keys))
+        return replace(setup, plan=replace(setup.plan, metrics=self.processors, log_info=log_info))
 
     def never_measured(self, known: Sequence[str]) -> str:
         return f"No member has a value for '{self.name}'.{suggest(self.name, known)}"
@@ -89,9 +99,9 @@ def read_ranges(spec: SearchSpec, setup: Setup) -> dict[str, Range]:
     ranges = {}
     for key, text in given.items():
         try:
-            ranges[key] = Range.parse(text)
-            for value in ranges[key].examples:
-                vary(setup, {key: value})
+            own = Range.parse(text)
+            checked = [vary(setup, {key: value}).flat().get(key, value) for value in own.examples]
+            ranges[key] = Range.parse(checked) if own.choices else own
         except ValueError as error:
             sentence = str(error) if isinstance(error, InputError) else f"'{key}': {error}."
             raise InputError(sentence.replace("?.", "?"), f"search.{key}") from None
@@ -100,7 +110,7 @@ def read_ranges(spec: SearchSpec, setup: Setup) -> dict[str, Range]:
 
 def vary(setup: Setup, values: dict[str, Any]) -> Choice:
     """The starting settings with searched values on top."""
-    choice = resolve(setup.catalog, setup.spec.agent, overlay(setup.choice.flat(), values))
+    choice = setup.choice.changed(setup.catalog, values)
     for key in ("frame_stack", "max_episode_steps"):
         if getattr(choice.settings, key) != getattr(setup.choice.settings, key):
             raise InputError(

@@ -21,6 +21,7 @@ from cavvy.registry.validation import explain
 
 MOST_MEMBERS = 10_000
 DEFAULT_STEPS = 100_000
+_REPLAY_SEED = 1_000_000
 STRATEGY = "strategy."
 
 
@@ -48,6 +49,8 @@ def _plugins(value: Any) -> list[str]:
 def _settings(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _settings(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_settings(item) for item in value]
     if hasattr(value, "tolist"):
         return value.tolist()
     return name_object(value) if callable(value) else value
@@ -198,6 +201,11 @@ class TrainSpec(LearningSpec):
         None, "Follow the settings of a PBT winner: run:NAME, or the file it was exported to."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _replay_on_fresh_seeds(cls, given: Any) -> Any:
+        return {"seed": _REPLAY_SEED, **given} if given.get("schedule") else given
+
     @property
     def budget(self) -> int | None:
         return self.steps if self.episodes else super().budget
@@ -206,7 +214,7 @@ class TrainSpec(LearningSpec):
 class SearchSpec(LearningSpec):
     """What the jobs that search settings take."""
 
-    search: dict[str, Any] = _field(
+    search: Annotated[dict[str, Any], BeforeValidator(_settings)] = _field(
         {},
         "A setting's range: log:A:B, uniform:A:B, int:A:B, discount:A:B or choice:A,B,... "
         "The agent has default ones.",

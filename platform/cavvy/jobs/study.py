@@ -81,13 +81,13 @@ class Study:
         for key, value in attributes.items():
             self._trial(number).set_user_attr(key, value)
 
-    def should_prune(self, values: Mapping[int, float], rung: int) -> list[int]:
-        """Report each trial's value at a rung, and then ask which of them to give up."""
-        trials = {number: self._trial(number) for number in values}
+    def should_prune(self, reports: Mapping[int, tuple[int, float]]) -> list[int]:
+        """Report each trial's rung and value, and then ask which of them to give up."""
+        trials = {number: self._trial(number) for number in sorted(reports)}
         reported = {t.number: t.intermediate_values for t in self.trials(TrialState.RUNNING)}
-        for number, trial in trials.items():
+        for number, (rung, value) in reports.items():
             if rung not in reported[number]:
-                trial.report(values[number], rung)
+                trials[number].report(value, rung)
         return [number for number, trial in trials.items() if trial.should_prune()]
 
     def prune(self, number: int) -> None:

@@ -10,7 +10,6 @@ from cavvy.jobs.driver import Driver
 from cavvy.jobs.learning import Setup
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import TrainSpec
-from cavvy.registry.choices import overlay, resolve
 from cavvy.results import Result
 from cavvy.store.runs import RunWriter
 
@@ -40,10 +39,10 @@ class Training(Driver):
 
 def check(spec: TrainSpec) -> tuple[Setup, list[dict[str, Any]]]:
     """The checked spec, and the changes of settings that lie ahead."""
-    settings, changes = spec.settings, []
+    settings, changes = None, []
     if spec.schedule and not spec.schedule.startswith("stage:"):
         first, *changes = presets.schedule_of(spec.schedule, spec.agent)
-        settings = overlay(first["settings"], settings)
+        settings = first["settings"]
     setup = learning.set_up(spec, settings, episodes=spec.episodes)
     if spec.budget is None and (scheduled := setup.choice.needs_steps()):
         raise InputError(
@@ -54,7 +53,7 @@ def check(spec: TrainSpec) -> tuple[Setup, list[dict[str, Any]]]:
     if spec.target_return is not None and spec.eval_every == 0:
         raise InputError("A target return needs evaluations, but eval_every is 0.", "target_return")
     for change in changes:
-        later = resolve(setup.catalog, spec.agent, overlay(setup.choice.flat(), change["settings"]))
+        later = setup.choice.changed(setup.catalog, change["settings"])
         setup.choice.require_same_structure(later, "schedule")
     return setup, changes
 

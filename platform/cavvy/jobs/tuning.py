@@ -46,10 +46,9 @@ class Tuning:
             if spec.sampler == "grid":
                 _require_grid(ranges)
         self.spec = spec.model_copy(update={"steps": spec.budget})
-        plan = replace(setup.plan, metrics=self.objective.processors)
-        self.setup = replace(setup, spec=self.spec, plan=plan)
+        self.setup = self.objective.fit(replace(setup, spec=self.spec))
 
-    def work(self, session: Session, workers: planning.Workers) -> None:
+    def work(self, session: Session, workers: planning.Workers, extending: bool = False) -> None:
         self._session, self._workers = session, workers
         spec, writer = self.spec, session.writer
         self._deadline = time.monotonic() + (spec.timeout or math.inf)
@@ -62,13 +61,22 @@ class Tuning:
             start = self.setup.choice.flat()
             self._study = study = Study(storage, writer.run.name, spec, self.space, start, rungs)
             longest, logged = 0.0, []
-            while study.finished() < study.size or study.running():
+            confirming = bool(self._checkpoint and self._checkpoint.job["confirming"])
+            more = extending or not confirming or bool(study.running())
+            while study.running() or (more and study.finished() < study.size):
                 # Leave as long as a batch takes for this one, and again for the confirmation.
                 if not study.running() and time.monotonic() + 2 * longest > self._deadline:
                     session.reporter.say(f"Time is short: stopping at {study.finished()} trials.")
                     break
                 started = time.monotonic()
                 logged = self._search()
+                if (
+                    logged
+                    and self.objective.is_logged
+                    and self.objective.name not in logged
+                    and not study.best(1)
+                ):
+                    break
                 longest = max(longest, time.monotonic() - started)
             if not study.best(1):
                 raise RunError(self.objective.never_measured(logged))
@@ -88,10 +96,30 @@ class Tuning:
                     study.fail(number)
                     raise RunError(f"The settings of trial {number} are wrong. {error}") from error
                 study.annotate(number, settings=choices[number].flat())
+            choices = self._buildable(choices)
+            if not choices:
+                return []
         batch = self._batch(Search, choices, range(spec.seeds), unfinished)
         batch.search(study)
         batch.population.close()
         return list(batch.state.get("logged", []))
+
+    def _buildable(self, choices: dict[int, Choice]) -> dict[int, Choice]:
+        """Fail the trials whose structure cannot be built, so that they hold up no others."""
+        sound, kept = [self.setup.choice.structure()], {}
+        for number, choice in choices.items():
+            try:
+                if choice.structure() not in sound:
+                    self.try_out(choice, self._workers)
+                    sound.append(choice.structure())
+                kept[number] = choice
+            except InputError as error:
+                self._study.fail(number)
+                self._session.reporter.warn(f"Trial {number} failed. {error}")
+        return kept
+
+    def try_out(self, choice: Choice, workers: planning.Workers) -> None:
+        self.setup.populate([Member(0, self.spec.seed, choice.flat())], [[0]], workers).close()
 
     def _confirm(self) -> None:
         study, spec = self._study, self.spec
@@ -106,6 +134,8 @@ class Tuning:
         fresh_seeds = range(spec.seeds, spec.seeds + spec.confirm_seeds)
         batch = self._batch(Batch, choices, fresh_seeds, unfinished)
         batch.run()
+        if not batch.population.running:
+            raise RunError("Every member that was to confirm a trial failed.")
         scores = {m.index: m.score for m in show(self._session.writer.run.id).members}
         confirmed: list[dict[str, Any]] = []
         for number, trial in best.items():
@@ -186,8 +216,7 @@ def run(spec: TuneSpec, start: planning.StartWorkers, reporter: Reporter) -> Res
     tuning, workers = Tuning(spec), start(spec.members)
     layout = {"workers": workers[0].workers, "threads": workers[0].threads}
     # Building one member shows up what cannot work, before there is a run to leave half made.
-    first = Member(0, spec.seed, tuning.setup.choice.flat())
-    tuning.setup.populate([first], [[0]], workers).close()
+    tuning.try_out(tuning.setup.choice, workers)
     with tuning.setup.new_run("tune", [], layout, reporter) as session:
         return session.run(lambda: tuning.work(session, workers))
 
@@ -196,8 +225,9 @@ def resume(
     spec: TuneSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
 ) -> Result:
     tuning, workers = Tuning(spec), start(spec.members)
+    extending = writer.run.status == "completed" or spec.trials != writer.run.spec["trials"]
     session = learning.reopen(tuning.setup, writer, reporter)
-    return session.run(lambda: tuning.work(session, workers))
+    return session.run(lambda: tuning.work(session, workers, extending))
 
 
 def _require_grid(ranges: dict[str, Range]) -> None:

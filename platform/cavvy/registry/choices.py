@@ -51,6 +51,25 @@ class Choice:
                 flat |= choice.flat(f"{prefix}{field}.")
         return flat
 
+    def changed(self, catalog: Catalog, settings: Mapping[str, Any]) -> "Choice":
+        """This agent with other settings on top. A part that is swapped takes its own along."""
+        kept, given = self.flat(), dict(settings)
+        for field, part in self.parts.items():
+            if isinstance(given.get(field), Mapping):
+                nested = given.pop(field)
+                given = {
+                    field if k == "name" else f"{field}.{k}": v for k, v in nested.items()
+                } | given
+            chosen = given.get(field, part.name)
+            gone = {name for name in part.unprefixed if f"{field}.{name}" in given}
+            if chosen != part.name:
+                gone |= part.flat(f"{field}.").keys()
+                if isinstance(chosen, str) and chosen != "none":
+                    successor = catalog.load(part.kind, name_object(chosen), f"settings.{field}")
+                    gone -= settings_model(successor).unprefixed
+            kept = {key: value for key, value in kept.items() if key not in gone}
+        return resolve(catalog, self.name, kept | given)
+
     def structure(self) -> dict[str, str]:
         """What the members of one cohort must agree on."""
         free = {
@@ -111,12 +130,6 @@ def resolve_part(catalog: Catalog, kind: str, name: str, settings: Mapping[str, 
     """Check a plugin that stands beside the agent, whose settings users write as `KIND.KEY`."""
     catalog.load(kind, name)
     return _resolve(catalog, kind, name, dict(settings), f"{kind}.")
-
-
-def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Resolved settings with others on top. A part that is swapped loses its old settings."""
-    swapped = tuple(f"{key}." for key, value in above.items() if below.get(key, value) != value)
-    return {key: value for key, value in below.items() if not key.startswith(swapped)} | dict(above)
 
 
 def fitting_agents(catalog: Catalog, spaces: Spaces) -> list[str]:

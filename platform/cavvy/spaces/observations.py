@@ -67,14 +67,16 @@ class Leaf:
             return self._one_hot(raw, batch)
         if self.is_pixels:
             return self._channels_first(raw, batch) / 255
-        if len(self.shape) == 3:
+        if len(self.shape) in (3, 4):
             return self._channels_first(raw, batch).float()
         return raw.float() if len(self.shape) == 1 else raw.reshape(*batch, -1).float()
 
     def _channels_first(self, raw: Tensor, batch: torch.Size) -> Tensor:
-        """The shorter end of a picture's shape holds its channels. Stacked frames join them."""
-        if len(self.shape) >= 3 and self.shape[-1] < self.shape[-3]:
-            raw = raw.movedim(-1, -3)
+        """Channels lie beside a square, or else at the shorter end. Stacked frames join them."""
+        if len(self.shape) >= 3:
+            first, middle, last = self.shape[-3:]
+            if middle != last and (first == middle or last < first):
+                raw = raw.movedim(-1, -3)
         return raw.reshape(*batch, -1, *raw.shape[-2:])
 
     def _one_hot(self, raw: Tensor, batch: torch.Size) -> Tensor:
@@ -91,8 +93,9 @@ class Leaf:
             )
         columns, values = self._tables[raw.device]
         encoded = (raw.reshape(*batch, -1).index_select(-1, columns) == values).float()
-        if sizes.ndim == 3 and (sizes == sizes[0, 0]).all():  # A grid of like cells.
-            return encoded.view(*batch, *sizes.shape[:2], -1).movedim(-1, -3)
+        if sizes.ndim in (3, 4) and (sizes == sizes[(0,) * (sizes.ndim - 1)]).all():
+            grid = encoded.view(*batch, *sizes.shape[:-1], -1).movedim(-1, -3)  # Of like cells.
+            return grid.reshape(*batch, -1, *grid.shape[-2:])
         return encoded
 
 

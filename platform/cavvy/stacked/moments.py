@@ -14,9 +14,9 @@ def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
 
 def standardize(values: Tensor, valid: Tensor) -> Tensor:
     """Give each member's valid samples mean 0 and deviation 1. A lone sample stays as it is."""
-    count = valid.sum((1, 2), keepdim=True)
-    centred = (values - values.where(valid, 0.0).sum((1, 2), keepdim=True) / count).where(valid, 0)
-    deviation = (centred.square().sum((1, 2), keepdim=True) / (count - 1)).sqrt()
+    count = valid.sum((-2, -1), keepdim=True)
+    centred = (values - masked_mean(values, valid)).where(valid, 0)
+    deviation = (centred.square().sum((-2, -1), keepdim=True) / (count - 1)).sqrt()
     return (centred / (deviation + 1e-8)).where(count > 1, values)
 
 

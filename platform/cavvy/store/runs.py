@@ -1,5 +1,7 @@
 """Finding, making and writing runs."""
 
+import functools
+import importlib
 import itertools
 import re
 import uuid
@@ -107,9 +109,29 @@ class RunWriter:
             if points:
                 common = {"run": number, "seconds": fields.get("seconds", self.run.seconds)}
                 rows = [point._asdict() | common for point in points]
-                session.connection().execute(sa.insert(Metric), rows)
+                session.connection().execute(self._upsert_metrics, rows)
         for name, value in fields.items():
             setattr(self.run, name, value)
+
+    @functools.cached_property
+    def _upsert_metrics(self) -> Any:
+        """A cohort that is ahead of the others can be measured again at one step."""
+        dialect = importlib.import_module(
+            f"sqlalchemy.dialects.{self.workspace.url.get_backend_name()}"
+        )
+        insert = dialect.insert(Metric)
+        key = list(Metric.__table__.primary_key)
+        return insert.on_conflict_do_update(
+            index_elements=key, set_={"value": insert.excluded.value}
+        )
+
+    def latest(self, name: str, member: int) -> float | None:
+        """A member's last value of a metric."""
+        own = (Metric.run == self.run.number, Metric.name == name, Metric.member == member)
+        with self.workspace.reading() as session:
+            return session.scalar(
+                sa.select(Metric.value).where(*own).order_by(Metric.step.desc()).limit(1)
+            )
 
     def add_members(self, members: Sequence[dict[str, Any]]) -> None:
         with self.workspace.writing() as session:

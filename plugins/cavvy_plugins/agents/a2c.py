@@ -43,12 +43,12 @@ class A2C(OnPolicy):
         self._update = graphed(self.members, self._gradient_step)
 
     def learn(self, buffer: RolloutBuffer) -> dict[str, Tensor]:
-        steps = buffer.rollout()
+        steps = self.rollout(buffer)
         return self._update(self.samples(steps), steps.valid)
 
     def loss(self, batch: Samples, valid: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Each member's loss `[member, 1, 1]`, and its terms."""
-        distribution, value, _ = self.policy(batch.situation)
+        distribution, value, _ = self.policy(self.encoded(batch.situation))
         advantage = batch.advantage
         if self.settings.normalize_advantage:
             advantage = standardize(advantage, valid)

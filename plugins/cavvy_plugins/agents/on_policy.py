@@ -1,6 +1,7 @@
 """What PPO and A2C share: an actor-critic, and advantages estimated from one rollout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -20,6 +21,9 @@ from cavvy.contracts import (
 from cavvy.spaces import Spaces
 from cavvy.stacked import masked_mean, tree_map
 from cavvy_plugins.agents.actor_critic import ActorCritic, ActorCriticSettings
+
+_FEATURES_AT_A_TIME = 2**22
+_ALL = slice(None)
 
 
 class OnPolicySettings(ActorCriticSettings):
@@ -79,6 +83,7 @@ class OnPolicy(Agent):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.policy = ActorCritic(context, self.settings.n_steps)
+        self._encodes_late = any(leaf.is_pixels for leaf in self.spaces.observations.leaves)
 
     @classmethod
     def refuses(cls, settings: OnPolicySettings, spaces: Spaces) -> str | None:
@@ -93,9 +98,18 @@ class OnPolicy(Agent):
     def act(self, situation: Situation, greedy: bool) -> Decision:
         return self.policy.act(situation, greedy)
 
+    def rollout(self, buffer: RolloutBuffer) -> Steps:
+        """The latest collection. Pictures stay bytes until `encoded` gets a batch of them."""
+        return buffer.rollout(raw_observations=True) if self._encodes_late else buffer.rollout()
+
+    def encoded(self, situation: Situation) -> Situation:
+        if not self._encodes_late:
+            return situation
+        return replace(situation, observation=self.context.view.observation(situation.observation))
+
     @torch.no_grad()
     def samples(self, steps: Steps) -> Samples:
-        """Score a rollout in one pass, which costs less than scoring each step while acting.
+        """Score a rollout in large passes, which costs less than scoring steps while acting.
 
         The weights are still those that acted and each step carries its memory, so all steps can
         be scored side by side.
@@ -103,14 +117,12 @@ class OnPolicy(Agent):
         was_training = self.training
         self.eval()
         flat = tree_map(lambda field: field.flatten(1, 2).unsqueeze(1), steps)
-        distribution, value, memory = self.policy(flat)
-        following = Situation(
-            observation=flat.next_observation, first=torch.zeros_like(flat.first), memory=memory
-        )
-        log_prob, value, next_value = (
-            tensor.view(steps.valid.shape)
-            for tensor in (distribution.log_prob(flat.action), value, self.policy.value(following))
-        )
+        size = max(1, _FEATURES_AT_A_TIME // self.spaces.observations.features)
+        pieces = [
+            self._score(tree_map(itemgetter((_ALL, _ALL, slice(start, start + size))), flat))
+            for start in range(0, flat.valid.shape[2], size)
+        ]
+        log_prob, value, next_value = torch.cat(pieces, dim=-1).view(3, *steps.valid.shape)
         self.train(was_training)
         advantage = generalized_advantage(
             steps, value, next_value, self.values.gamma, self.values.gae_lambda
@@ -118,3 +130,12 @@ class OnPolicy(Agent):
         return Samples(
             steps.situation(), steps.action, log_prob, value, advantage, advantage + value
         )
+
+    def _score(self, steps: Steps) -> Tensor:
+        """Each step's log-probability, value and next value, stacked."""
+        distribution, value, memory = self.policy(self.encoded(steps.situation()))
+        following = Situation(
+            observation=steps.next_observation, first=torch.zeros_like(steps.first), memory=memory
+        )
+        next_value = self.policy.value(self.encoded(following))
+        return torch.stack([distribution.log_prob(steps.action), value, next_value])

@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
-from dataclasses import dataclass, replace
+import itertools
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -44,6 +45,7 @@ class Minibatch:
     """Samples, with what stays the same however often they are learned from."""
 
     samples: Samples
+    advantage: Tensor
     share: Tensor
     """Each sample's weight in the mean of one optimiser step. It is 0 where it is not valid."""
 
@@ -70,7 +72,7 @@ class PPO(OnPolicy):
 
     def learn(self, buffer: RolloutBuffer) -> dict[str, Tensor]:
         """The logged terms are means over the last epoch, or with `target_kl` over all."""
-        settings, steps = self.settings, buffer.rollout()
+        settings, steps = self.settings, self.rollout(buffer)
         samples = self.samples(steps)
         length = 1 if steps.memory is None else settings.sequence_length
         epochs = buffer.epochs(samples, steps.valid, settings.n_epochs, settings.batch_size, length)
@@ -94,15 +96,18 @@ class PPO(OnPolicy):
 
     def minibatches(self, epoch: list[tuple[Samples, Tensor]]) -> list[list[Minibatch]]:
         """The minibatches of each optimiser step in an epoch."""
-        counts = [valid.sum((1, 2), keepdim=True) for _, valid in epoch]
+        in_epoch = None
         if self.settings.accumulate_gradients:
-            counts = [torch.stack(counts).sum(0)] * len(counts)
-        batches = []
-        for (samples, valid), count in zip(epoch, counts, strict=True):
-            share = valid / count.clamp(min=1)
+            in_epoch = torch.cat([valid for _, valid in epoch], dim=2).sum((1, 2), keepdim=True)
+        batches: list[Minibatch] = []
+        for _, alike in itertools.groupby(epoch, key=lambda pair: pair[1].shape):
+            samples, masks = zip(*alike, strict=True)
+            valid = torch.stack(masks)
+            count = valid.sum((-2, -1), keepdim=True) if in_epoch is None else in_epoch
+            advantage = torch.stack([own.advantage for own in samples])
             if self.settings.normalize_advantage:
-                samples = replace(samples, advantage=standardize(samples.advantage, valid))
-            batches.append(Minibatch(samples, share))
+                advantage = standardize(advantage, valid)
+            batches += map(Minibatch, samples, advantage.unbind(), valid / count.clamp(min=1))
         return [batches] if self.settings.accumulate_gradients else [[one] for one in batches]
 
     def loss(
@@ -110,10 +115,10 @@ class PPO(OnPolicy):
     ) -> tuple[Tensor, Tensor | None]:
         """Each sample's part of its member's loss, and the `TERMS` as `[term, member, 1, 1]`."""
         old, values = batch.samples, self.values
-        distribution, value, _ = self.policy(old.situation)
+        distribution, value, _ = self.policy(self.encoded(old.situation))
         log_ratio = distribution.log_prob(old.action) - old.log_prob
         ratio = log_ratio.exp()
-        surrogate = clipped_surrogate(ratio, old.advantage, values.clip_range)
+        surrogate = clipped_surrogate(ratio, batch.advantage, values.clip_range)
 
         if self.settings.clip_range_vf is not None:
             limit = values.clip_range_vf

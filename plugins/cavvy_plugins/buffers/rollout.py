@@ -1,6 +1,8 @@
 """The buffer of on-policy agents."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from operator import methodcaller
 from typing import TypeVar
 
 import torch
@@ -26,9 +28,11 @@ class Rollout(RolloutBuffer):
     def clear(self) -> None:
         self._steps = None
 
-    def rollout(self) -> Steps:
+    def rollout(self, raw_observations: bool = False) -> Steps:
         if self._steps is None:
             raise ValueError("the rollout buffer is empty")
+        if raw_observations:
+            return replace(self._steps, reward=self.context.view.reward(self._steps))
         return self.context.view.steps(self._steps)
 
     def latest_episodes(self, member: int, count: int) -> list[Steps]:
@@ -66,8 +70,12 @@ class Rollout(RolloutBuffer):
         starts = orders // envs * length * envs + orders % envs
         offsets = torch.arange(length, device=valid.device).view(1, length, 1) * envs
         flat = tree_map(lambda field: field.reshape(members, -1, *field.shape[3:]), whole)
+        full, rest = divmod(sequences, per_batch)
         for epoch in starts.unbind(1):
-            yield [pick(flat, chunk + offsets) for chunk in epoch.unsqueeze(1).split(per_batch, 2)]
+            # One gather serves all the full minibatches, since the cost is in calls.
+            batches = pick(flat, epoch[:, : sequences - rest].view(members, full, 1, -1) + offsets)
+            cut = [tree_map(methodcaller("select", 1, number), batches) for number in range(full)]
+            yield [*cut, pick(flat, epoch[:, None, -rest:] + offsets)] if rest else cut
 
 
 def _pad(field: Tensor, times: int) -> Tensor:

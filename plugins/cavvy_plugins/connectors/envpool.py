@@ -93,6 +93,7 @@ class _Single(gymnasium.Env[Any, Any]):
         self._pool = _make(name, arguments, [0])
         self.observation_space = self._pool.observation_space
         self.action_space = self._pool.action_space
+        self._max_episode_steps = self._pool.config["max_episode_steps"]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:

@@ -30,7 +30,12 @@ class Gymnasium(Connector):
             )
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"{last} made a {type(env).__name__}, not a gymnasium.Env.")
-        return _cells_as_categories(env)
+        return env
+
+    def adapt(self, env: Env) -> Env:
+        minigrid = sys.modules.get("minigrid.minigrid_env")
+        is_minigrid = minigrid is not None and isinstance(env.unwrapped, minigrid.MiniGridEnv)
+        return _from_minigrid(env) if is_minigrid else env
 
 
 def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
@@ -50,23 +55,24 @@ def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
         raise InputError(f"{name} needs a package that is missing: {error}") from error
 
 
-def _cells_as_categories(env: Env) -> Env:
+def _from_minigrid(env: Env) -> Env:
     """MiniGrid declares its cell ids as pixels, and has a mission text that no network can read."""
-    minigrid = sys.modules.get("minigrid.minigrid_env")
-    if minigrid is None or not isinstance(env.unwrapped, minigrid.MiniGridEnv):
-        return env
     constants = sys.modules["minigrid.core.constants"]
-    given: Any = env.observation_space
-    image = given["image"] if isinstance(given, spaces.Dict) else given
     grid: Any = env.unwrapped
-    if image.shape not in [(grid.agent_view_size,) * 2 + (3,), (grid.width, grid.height, 3)]:
-        return env
+    views = [(grid.agent_view_size, grid.agent_view_size, 3), (grid.width, grid.height, 3)]
     # A cell's third number is a door's state, or the agent's direction in a full view.
     counts = [len(constants.OBJECT_TO_IDX), len(constants.COLOR_TO_IDX), 4]
-    cells = spaces.MultiDiscrete(np.broadcast_to(counts, image.shape), dtype=np.uint8)
+
+    def redeclare(space: Any) -> Any:
+        if space.shape not in views or space.dtype != np.uint8:
+            return space
+        return spaces.MultiDiscrete(np.broadcast_to(counts, space.shape), dtype=np.uint8)
+
+    given = env.observation_space
     if not isinstance(given, spaces.Dict):
-        return gymnasium.wrappers.TransformObservation(env, lambda seen: seen, cells)
-    kept = {key: space for key, space in given.items() if key != "mission"} | {"image": cells}
+        return gymnasium.wrappers.TransformObservation(env, lambda seen: seen, redeclare(given))
+    text = sys.modules["minigrid.core.mission"].MissionSpace
+    kept = {key: redeclare(space) for key, space in given.items() if not isinstance(space, text)}
     return gymnasium.wrappers.TransformObservation(
         env, lambda seen: {key: seen[key] for key in kept}, spaces.Dict(kept)
     )
