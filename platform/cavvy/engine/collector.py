@@ -115,7 +115,7 @@ class Collector:
                     for row, info in enumerate(outcome.infos)
                     if key in info
                 ]
-            if ended.any():
+            if np.count_nonzero(ended):
                 self._finish(collection, time, ended & episodes.live, capped, outcome.infos)
             if until_idle and episodes.all_idle:
                 break
@@ -162,7 +162,8 @@ class Collector:
     def _check_finite(
         self, collection: Collection, time: int, name: str, array: NDArray[Any]
     ) -> None:
-        if not math.isfinite(np.add.reduce(array, axis=None)):
+        # Python sums a few numbers sooner than NumPy sets a reduction up.
+        if not math.isfinite(sum(array.ravel().tolist()) if array.size <= 64 else array.sum()):
             bad = ~np.isfinite(array).reshape(len(array), -1).all(axis=1)
             self._fail(collection, time, bad, f"{name} was NaN or infinite")
             array[bad] = 0

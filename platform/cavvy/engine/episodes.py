@@ -58,7 +58,7 @@ class Episodes:
         else:
             outcome = self._step_some(self.live.nonzero()[0].tolist(), action)
         self.returns += outcome.reward
-        self.lengths += self.live
+        self.lengths += self._ticks
         return outcome
 
     def begin_next(self, rows: Sequence[int]) -> None:
@@ -161,6 +161,6 @@ class Episodes:
         self._set_live(live)
 
     def _set_live(self, live: NDArray[Any]) -> None:
-        self.live = live
+        self.live, self._ticks = live, live.astype(np.int64)
         self.idle = frozenset((~live).nonzero()[0].tolist())
         self._all_live, self.all_idle = bool(live.all()), not live.any()

@@ -56,8 +56,12 @@ class Snapshots:
             self._file(row).write_tensors(state, json.dumps(manifest))
             rows.append(row)
         with self._workspace.writing() as session:
-            for row in rows:
-                session.merge(row)
+            keys = [(row.member, row.step) for row in rows]
+            again = sa.tuple_(Snapshot.member, Snapshot.step).in_(keys)
+            session.connection().execute(
+                sa.delete(Snapshot).where(Snapshot.run == self._run.number, again)
+            )
+            session.add_all(rows)
             surplus = [s for own in self._by_member(session).values() for s in _surplus(own, keep)]
             for snapshot in surplus:
                 session.delete(snapshot)
