@@ -27,7 +27,7 @@ def flat(space, observation):
 
 def test_a_discrete_space_may_start_below_zero():
     space = spaces.Discrete(3, start=-1)
-    assert Actions(space).to_env(np.array([[0], [1], [2]])).tolist() == [-1, 0, 1]
+    assert Actions(space).to_env(np.array([[0], [1], [2]])) == [-1, 0, 1]
     assert flat(space, -1) == [1, 0, 0]
 
 

@@ -50,4 +50,6 @@ def test_the_tutorial_quotes_code_that_is_tested():
     tutorial = (EXAMPLES.parent / "docs/plugins.md").read_text()
     quotes = re.findall(r"```(?:python|toml)\n(.*?)```", tutorial, re.DOTALL)
     assert quotes
-    assert [quote for quote in quotes if quote not in tested] == []
+    # The formatter dedents a quoted method, so white space does not count.
+    words = " ".join(tested.split())
+    assert [quote for quote in quotes if " ".join(quote.split()) not in words] == []

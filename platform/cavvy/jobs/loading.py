@@ -6,7 +6,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
 
 from cavvy.contracts import Progress, Situation
 from cavvy.engine.learner import Learner
@@ -73,9 +72,7 @@ class Policy:
         decision = learner.act(situation, greedy=not stochastic)
         self._memory, self._fresh = decision.memory, False
         actions = self._spaces.actions.to_env(decision.action[0, 0].numpy())
-        if count is not None:
-            return actions
-        return int(actions[0]) if isinstance(self._spaces.actions.space, Discrete) else actions[0]
+        return actions[0] if count is None else np.asarray(actions)
 
     def _read(self, observation: Any) -> tuple[dict[str, torch.Tensor], int | None]:
         """Raw tensors, and the size of the batch if it is one."""

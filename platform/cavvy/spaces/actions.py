@@ -50,7 +50,7 @@ class Actions:
         """`[count, size]` as a sequence of actions for `env.step`, clipped to a Box's bounds."""
         space = self.space
         if isinstance(space, spaces.Discrete):
-            return actions[:, 0] + self._start
+            return (actions[:, 0] + self._start).tolist()
         shape = (len(actions), *(space.shape or ()))
         if not isinstance(space, spaces.Box):
             return (actions + self._start).astype(space.dtype).reshape(shape)

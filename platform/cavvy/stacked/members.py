@@ -40,7 +40,7 @@ class _Stream:
         if self.used + count > self.size:
             self.seek(self.number + 1, max(_BLOCK, count), used=0)
         self.used += count
-        return self._block.narrow(1, self.used - count, count).view(-1, *shape)
+        return self._block.narrow(1, self.used - count, count).view(len(self._block), *shape)
 
 
 class Members:
