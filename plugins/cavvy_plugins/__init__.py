@@ -7,9 +7,13 @@ def _plugins(package: str, **targets: str) -> list[Plugin]:
     return [Plugin(name, f"{__name__}.{package}.{target}") for name, target in targets.items()]
 
 
+def _optional(name: str, target: str, requires: str, extra: str) -> Plugin:
+    return Plugin(name, f"{__name__}.{target}", requires, f"cavvy[{extra}]")
+
+
 @hookimpl
 def cavvy_agents() -> list[Plugin]:
-    return _plugins(
+    own = _plugins(
         "agents",
         ppo="ppo:PPO",
         a2c="a2c:A2C",
@@ -21,6 +25,11 @@ def cavvy_agents() -> list[Plugin]:
         heuristic="heuristic:Heuristic",
         random="random:Random",
     )
+    return [
+        *own,
+        _optional("sb3", "connectors.zoo.agent:SB3", "stable_baselines3", "zoo"),
+        _optional("babyai-bot", "connectors.babyai.bot:Bot", "minigrid", "babyai"),
+    ]
 
 
 @hookimpl
@@ -53,6 +62,7 @@ def cavvy_networks() -> list[Plugin]:
         gru="composed:GRU",
         lstm="composed:LSTM",
         branches="composed:Branches",
+        babyai="babyai:BabyAINetwork",
     )
 
 
@@ -66,15 +76,18 @@ def cavvy_rewards() -> list[Plugin]:
 
 @hookimpl
 def cavvy_connectors() -> list[Plugin]:
-    target = f"{__name__}.connectors.envpool:EnvPool"
-    envpool = Plugin("envpool", target, requires="envpool", install="cavvy[envpool]")
     return [
         *_plugins(
             "connectors",
             gymnasium="gymnasium:Gymnasium",
             heuristic="heuristic:Heuristics",
+            zoo="zoo.connector:Zoo",
+            imitation="imitation.connector:Imitation",
+            blender="blender:Blender",
         ),
-        envpool,
+        _optional("envpool", "connectors.envpool:EnvPool", "envpool", "envpool"),
+        _optional("babyai", "connectors.babyai.connector:BabyAI", "minigrid", "babyai"),
+        _optional("minari", "connectors.minari:Minari", "minari", "minari"),
     ]
 
 
@@ -84,13 +97,25 @@ def cavvy_metrics() -> list[Plugin]:
         "metrics",
         avg_reward="averages:AverageReward",
         avg_length="averages:AverageLength",
+        avg_entropy="averages:AverageEntropy",
+        avg_value="averages:AverageValue",
+        avg_action_prob="averages:AverageActionProbability",
+        avg_reward_freq="averages:RewardFrequency",
+        success_rate="success:SuccessRate",
+        value_error="value_error:CriticError",
     )
 
 
 @hookimpl
+def cavvy_jobs() -> list[Plugin]:
+    return [_optional("zoo", "connectors.zoo.trainer:ZooTrainer", "rl_zoo3", "zoo")]
+
+
+@hookimpl
 def cavvy_trackers() -> list[Plugin]:
-    target = f"{__name__}.trackers.tensorboard:TensorBoard"
-    return [Plugin("tensorboard", target, requires="tensorboard", install="cavvy[tensorboard]")]
+    return [
+        _optional("tensorboard", "trackers.tensorboard:TensorBoard", "tensorboard", "tensorboard")
+    ]
 
 
 @hookimpl

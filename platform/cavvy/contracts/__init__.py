@@ -1,21 +1,25 @@
 """What a plugin implements, and what the engine gives it."""
 
-from cavvy.contracts.agent import Agent, AgentSettings, Decision
+from cavvy.contracts.agent import Agent, AgentSettings, Decision, Insight
 from cavvy.contracts.buffer import Batch, Buffer, ReplayBuffer, RolloutBuffer
 from cavvy.contracts.component import Component, Context, Progress, Values, View
-from cavvy.contracts.connector import Connector, Environments, Outcome, PolicySource
+from cavvy.contracts.connector import Connector, Environments, Outcome
+from cavvy.contracts.episode import Dataset, Episode, Origin
 from cavvy.contracts.explorer import Explorer
-from cavvy.contracts.metric import Episode, MetricProcessor
+from cavvy.contracts.job import Job
+from cavvy.contracts.metric import MetricProcessor
 from cavvy.contracts.network import Network, Outputs
 from cavvy.contracts.population import Population
 from cavvy.contracts.ranges import Range
 from cavvy.contracts.reward import RewardSource
 from cavvy.contracts.settings import Function, Schedule, Settings, part, per_member, structural
 from cavvy.contracts.solo import Experience, SoloAgent, SoloExplorer
+from cavvy.contracts.sources import DatasetSource, MemberSource, PolicySource, Preset, RunSource
 from cavvy.contracts.steps import Situation, Steps
 from cavvy.contracts.strategy import Move, Standing, Strategy
 from cavvy.errors import suggest
-from cavvy.registry.objects import load_module, load_object
+from cavvy.registry.objects import Imports, load_module, load_object
+from cavvy.video import decode_video, encode_video
 
 __all__ = [
     "Agent",
@@ -25,24 +29,33 @@ __all__ = [
     "Component",
     "Connector",
     "Context",
+    "Dataset",
+    "DatasetSource",
     "Decision",
     "Environments",
     "Episode",
     "Experience",
     "Explorer",
     "Function",
+    "Imports",
+    "Insight",
+    "Job",
+    "MemberSource",
     "MetricProcessor",
     "Move",
     "Network",
+    "Origin",
     "Outcome",
     "Outputs",
     "PolicySource",
     "Population",
+    "Preset",
     "Progress",
     "Range",
     "ReplayBuffer",
     "RewardSource",
     "RolloutBuffer",
+    "RunSource",
     "Schedule",
     "Settings",
     "Situation",
@@ -53,6 +66,8 @@ __all__ = [
     "Strategy",
     "Values",
     "View",
+    "decode_video",
+    "encode_video",
     "load_module",
     "load_object",
     "part",

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor
 
 from cavvy.contracts.component import Component
 from cavvy.contracts.settings import Settings, part, per_member, structural
 from cavvy.contracts.steps import Situation
-from cavvy.spaces import Distribution
+from cavvy.spaces import Categorical, Distribution
 
 
 class AgentSettings(Settings):
@@ -47,6 +48,17 @@ class Decision:
     q_values: Tensor | None = None
 
 
+@dataclass
+class Insight:
+    """What a policy made of a situation, `[member, 1, environment, ...]`, as far as it can say."""
+
+    probabilities: Tensor | None = None
+    """The chance of each option of each number of a discrete action in turn."""
+    entropy: Tensor | None = None
+    value: Tensor | None = None
+    features: Tensor | None = None
+
+
 class Agent(Component):
     """An algorithm on the member axis. `SoloAgent` is the simpler way to write one."""
 
@@ -65,6 +77,19 @@ class Agent(Component):
     def act(self, situation: Situation, greedy: bool) -> Decision:
         """Choose actions: the best if `greedy`, or else a sample. Runs without gradients."""
         raise NotImplementedError
+
+    def explain(self, situation: Situation, decision: Decision) -> Insight:
+        """What lay behind `act`'s decision, for recordings and metrics. It must draw no noise."""
+        insight, distribution, q = Insight(), decision.distribution, decision.q_values
+        if distribution is not None:
+            insight.entropy = distribution.entropy()
+        if isinstance(distribution, Categorical):
+            each = zip(distribution.probs.unbind(-2), self.spaces.actions.choices, strict=True)
+            insight.probabilities = torch.cat([own[..., :count] for own, count in each], dim=-1)
+        if q is not None:
+            legal = q if situation.mask is None else q.where(situation.mask, -torch.inf)
+            insight.value = legal.amax(-1)
+        return insight
 
     def learn(self, buffer: Any) -> dict[str, Tensor]:
         """Update after a collection, and return metrics with one value for each member."""

@@ -1,13 +1,16 @@
 """Connectors bring other ecosystems in, by resolving the references that start with their name."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import gymnasium
 from numpy.typing import NDArray
 
+from cavvy.contracts.episode import Dataset
+from cavvy.contracts.sources import DatasetSource, PolicySource, Preset, RunSource
 from cavvy.errors import InputError
+from cavvy.registry.objects import Imports
 from cavvy.spaces import Spaces
 
 
@@ -34,16 +37,12 @@ class Environments(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass(frozen=True)
-class PolicySource:
-    """A policy that needs no weights, as an agent's name and its settings."""
-
-    agent: str
-    settings: Mapping[str, Any] = field(default_factory=dict)
-
-
 class Connector:
     """Override what the ecosystem offers. Each method gets the reference without its prefix."""
+
+    def __init__(self, imports: Imports | None = None) -> None:
+        self.imports = imports or Imports()
+        """What the user allows a data file to import. Ask it before naming any code."""
 
     def environment(self, name: str, arguments: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
         """A new environment."""
@@ -65,3 +64,19 @@ class Connector:
     def policy(self, name: str) -> PolicySource:
         """A policy."""
         raise InputError(f"'{name}' is not a policy: this connector has none.", "policy")
+
+    def dataset(self, name: str) -> DatasetSource:
+        """Recorded episodes."""
+        raise InputError(f"'{name}' is not a dataset: this connector has none.", "dataset")
+
+    def export(self, dataset: Dataset, target: str) -> None:
+        """Write a dataset in the ecosystem's format, whole or not at all, over nothing."""
+        raise InputError("This connector writes no datasets.", "to")
+
+    def preset(self, name: str, agent: str, env: str) -> Preset:
+        """Settings for an agent in an environment. `name` is empty if only the prefix was given."""
+        raise InputError("This connector has no presets.", "preset")
+
+    def run(self, name: str) -> RunSource:
+        """The logs and policies of training that was done elsewhere."""
+        raise InputError(f"'{name}' is not a run: this connector has none.", "source")

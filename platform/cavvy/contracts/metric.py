@@ -1,31 +1,20 @@
 """Metric processors turn episodes into one number."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from numpy.typing import NDArray
-
-
-@dataclass(frozen=True)
-class Episode:
-    """One whole episode. Arrays have a row for each step."""
-
-    actions: NDArray[Any]
-    """As the environment received them."""
-    rewards: NDArray[Any]
-    terminated: bool
-    final_info: dict[str, Any]
-    observations: dict[str, NDArray[Any]] | None
-    """Raw leaves with the final observation as one more row, if a processor asked for them."""
-
-    def __len__(self) -> int:
-        return len(self.rewards)
+from cavvy.contracts.episode import Episode
+from cavvy.spaces import Spaces
 
 
 class MetricProcessor:
     """A metric is the mean of `measure` over a member's episodes, and then over members."""
 
     needs_observations: ClassVar[bool] = False
+    per_step: ClassVar[bool] = False
+    """Whether `measure` is a mean over steps, so that an episode counts as much as it is long."""
+
+    spaces: Spaces
+    """Set before the first episode."""
 
     def measure(self, episode: Episode) -> float | None:
         """The episode's value, or None if it cannot supply one."""

@@ -41,6 +41,10 @@ class Network(Component):
         """
         raise NotImplementedError
 
+    def features(self, situation: Situation) -> Tensor | None:
+        """The last hidden layer, `[member, time, batch, width]`, for recordings."""
+        return None
+
     def recall(self, situation: Situation) -> Tensor:
         """This network's memory before the first time, `[member, batch, memory_size]`."""
         assert situation.memory is not None

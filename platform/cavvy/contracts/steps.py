@@ -1,6 +1,7 @@
 """The step record. Every tensor starts with `[member, time, environment]`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -20,6 +21,8 @@ class Situation:
     """Recurrent state before the step, `[..., memory]`. A network reads only the first time's."""
     raw: Observation | None = None
     """While acting: the observation before it was encoded and normalised."""
+    infos: Any = None
+    """While acting: the latest `info` of each environment, numbered across members."""
     idle: frozenset[int] = frozenset()
     """While acting: the environments, numbered across members, whose action will be ignored."""
     burn_in: int = 0

@@ -93,6 +93,7 @@ class Collector:
                     first=starts,
                     mask=None if mask is None else self._now(mask),
                     memory=self.memory,
+                    infos=episodes.infos,
                     idle=episodes.idle,
                 )
             )

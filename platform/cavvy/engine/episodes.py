@@ -39,6 +39,7 @@ class Episodes:
         self._actions: list[NDArray[Any]] = []
         self.observation = spaces.observations.allocate(count)
         self.mask = np.ones((count, sum(spaces.actions.choices)), bool) if spaces.masked else None
+        self.infos: list[dict[str, Any]] = [{}] * count
         self.returns = np.zeros(count)
         self.lengths = np.zeros(count, np.int64)
         self._set_live(np.ones(count, bool))
@@ -55,6 +56,7 @@ class Episodes:
         if self._all_live:
             outcome = self._environments.step(self._slots, self.spaces.actions.to_env(action))
             self.observation, self.mask = outcome.observation, outcome.mask
+            self.infos = outcome.infos
         else:
             outcome = self._step_some(self.live.nonzero()[0].tolist(), action)
         self.returns += outcome.reward
@@ -94,6 +96,7 @@ class Episodes:
         self._actions = [action[rows] for action in self._actions]
         self.observation = {key: array[rows] for key, array in self.observation.items()}
         self.mask = None if self.mask is None else self.mask[rows]
+        self.infos = [self.infos[row] for row in rows]
         self._numbers, self.returns = self._numbers[rows], self.returns[rows]
         self.lengths = self.lengths[rows]
         self._set_live(self.live[rows])
@@ -151,6 +154,9 @@ class Episodes:
         self.observation = {key: array.copy() for key, array in self.observation.items()}
         for key, array in self.observation.items():
             array[rows] = outcome.observation[key]
+        self.infos = self.infos.copy()
+        for row, info in zip(rows, outcome.infos, strict=True):
+            self.infos[row] = info
         if self.mask is not None:
             self.mask = self.mask.copy()
             self.mask[rows] = outcome.mask

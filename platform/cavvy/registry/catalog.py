@@ -12,7 +12,7 @@ import pluggy
 
 from cavvy.errors import InputError, describe, suggest
 from cavvy.registry.hooks import Hooks, Plugin
-from cavvy.registry.objects import display_name, load_module, load_object
+from cavvy.registry.objects import Imports, display_name, load_module, load_object
 
 # Each kind's contracts are given by name, so that torch need not be loaded.
 KINDS: dict[str, tuple[str, ...]] = {
@@ -24,6 +24,7 @@ KINDS: dict[str, tuple[str, ...]] = {
     "strategy": ("Strategy",),
     "connector": ("Connector",),
     "metric": ("MetricProcessor",),
+    "job": ("Job",),
     "tracker": (),
 }
 
@@ -91,6 +92,13 @@ class Catalog:
             message = f"'{display_name(name)}' is no {kind}: it should be a subclass of {bases}."
             raise InputError(message, key or kind)
         return found
+
+    def connector(self, reference: str, allowed: Sequence[str] = ()) -> tuple[Any, str] | None:
+        """The connector that a reference's prefix names, and the rest of the reference."""
+        prefix, _, name = reference.partition(":")
+        if prefix not in self.names("connector"):
+            return None
+        return self.load("connector", prefix)(Imports(allowed)), name
 
     def _register_source(self, source: str) -> list[tuple[str, Plugin]]:
         if ":" not in source.rpartition("/")[2]:

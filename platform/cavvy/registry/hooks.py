@@ -81,6 +81,10 @@ class Hooks:
         """Subclasses of `MetricProcessor`."""
 
     @hookspec
+    def cavvy_jobs(self) -> Any:
+        """Subclasses of `Job`."""
+
+    @hookspec
     def cavvy_trackers(self) -> Any:
         """Classes with lifecycle hooks, which are called only for runs that `--track` them."""
 

@@ -9,8 +9,9 @@ import hashlib
 import importlib
 import re
 import secrets
+import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -122,6 +123,27 @@ def rebind(references: Iterable[str], values: Iterable[Any]) -> None:
     for reference in references:
         if reference.startswith(LIVE) and display_name(reference) in by_name:
             _live[reference] = by_name[display_name(reference)]
+
+
+@dataclass(frozen=True)
+class Imports:
+    """The modules and files that the user lets a data file name. `*` stands for any."""
+
+    allowed: Sequence[str] = ()
+
+    def require(self, reference: str, where: str) -> None:
+        """Refuse `module.Name`, `module:Name` or `file.py:Name`, unless its source is allowed."""
+        file = file_of(reference)
+        dotted = reference.replace(":", ".") + "."
+        for name in self.allowed:
+            if name == "*" or (file_of(name) == file if file else dotted.startswith(f"{name}.")):
+                return
+        separator = ":" if ":" in reference else "."
+        source = str(file or reference.rpartition(separator)[0] or reference)
+        raise InputError(
+            f"{where} names '{reference}', and importing that would run its code. If you trust "
+            f"it, add: --allow-import {shlex.quote(source)}"
+        )
 
 
 @dataclass(frozen=True)

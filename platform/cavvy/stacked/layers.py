@@ -55,6 +55,15 @@ class MLP(nn.Module):
         shape = self.sizes, self.activation, self.activate_output
         return fused_mlp(inputs, self.weights, *shape, self._reference)
 
+    def hidden(self, inputs: Tensor) -> Tensor:
+        """The last hidden layer's values, which are the inputs if there is none."""
+        if self.activate_output:
+            return self.reference(inputs)
+        values = inputs.reshape(len(inputs), -1, self.sizes[0])
+        for matrix, bias in self.layers()[:-1]:
+            values = ACTIVATIONS[self.activation](values @ matrix.mT + bias.unsqueeze(1))
+        return values.view(*inputs.shape[:-1], self.sizes[-2])
+
     def reference(self, inputs: Tensor) -> Tensor:
         """The forward pass in plain torch, which a fused kernel must agree with."""
         return self._reference(inputs, self.weights)

@@ -1,6 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with and without a target network."""
 
 import re
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -12,6 +13,7 @@ from torch.nn.functional import smooth_l1_loss
 from cavvy.contracts import (
     Context,
     Decision,
+    Insight,
     Outputs,
     ReplayBuffer,
     Schedule,
@@ -109,6 +111,10 @@ class VanillaDQN(OffPolicy):
             gumbel = self.members.gumbel("act", *q.shape[1:])
             scores = q + self.values.temperature.unsqueeze(-1) * gumbel
         return Decision(_best(scores, situation.mask), memory, q_values=q)
+
+    def explain(self, situation: Situation, decision: Decision) -> Insight:
+        features = self.network.features(situation)
+        return replace(super().explain(situation, decision), features=features)
 
     def q_values(self, output: Tensor) -> Tensor:
         """What a network's output says of each action. Duelling puts the state's value last."""

@@ -10,6 +10,7 @@ from cavvy.contracts import (
     Agent,
     Context,
     Decision,
+    Insight,
     RolloutBuffer,
     Schedule,
     Situation,
@@ -97,6 +98,10 @@ class OnPolicy(Agent):
 
     def act(self, situation: Situation, greedy: bool) -> Decision:
         return self.policy.act(situation, greedy)
+
+    def explain(self, situation: Situation, decision: Decision) -> Insight:
+        value, features = self.policy.value(situation), self.policy.actor.features(situation)
+        return replace(super().explain(situation, decision), value=value, features=features)
 
     def rollout(self, buffer: RolloutBuffer) -> Steps:
         """The latest collection. Pictures stay bytes until `encoded` gets a batch of them."""

@@ -10,7 +10,16 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from cavvy.contracts import Context, Decision, Outputs, Situation, part, per_member, structural
+from cavvy.contracts import (
+    Context,
+    Decision,
+    Insight,
+    Outputs,
+    Situation,
+    part,
+    per_member,
+    structural,
+)
 from cavvy.spaces import Distribution, Spaces
 from cavvy.stacked import MLP, Adam, Target
 from cavvy_plugins.agents.off_policy import Lesson, OffPolicy, OffPolicySettings
@@ -47,6 +56,9 @@ class Head(nn.Module):
     def forward(self, situation: Situation, extra: Tensor | None = None) -> tuple[Tensor, None]:
         features = situation.observation["features"]
         return self.layers(features if extra is None else torch.cat([features, extra], -1)), None
+
+    def features(self, situation: Situation) -> Tensor:
+        return self.layers.hidden(situation.observation["features"])
 
 
 class Critics(nn.Module):
@@ -123,6 +135,13 @@ class QActorCritic(OffPolicy):
             in_order = (trunk_memory, *of_critics, actor_memory)
             memory = torch.cat([own for own in in_order if own is not None], dim=-1)
         return Decision(self.spaces.actions.from_unit(action), memory, distribution)
+
+    def explain(self, situation: Situation, decision: Decision) -> Insight:
+        insight, seen = super().explain(situation, decision), self.seen(situation)
+        insight.value = self.critics(seen, self.spaces.actions.to_unit(decision.action))
+        actor: Any = self.actor
+        insight.features = actor.features(seen)
+        return insight
 
     @torch.no_grad()
     def seen(self, situation: Situation) -> Situation:

@@ -93,13 +93,24 @@ class Branches(Network):
         output, memory = self._run(*inputs, memory)
         return output, memory.unsqueeze(1)
 
-    def _run(
-        self, observation: dict[str, Tensor], first: Tensor, extra: Tensor | None, memory: Any
+    def features(self, situation: Situation) -> Tensor:
+        memory = None if self.core is None else self.recall(situation)
+        values, _ = self._trunk(situation.observation, situation.first, memory)
+        return values if self.head is None else self.head.hidden(values)
+
+    def _trunk(
+        self, observation: dict[str, Tensor], first: Tensor, memory: Any
     ) -> tuple[Tensor, Any]:
         parts = [own(observation[key]) for key, own in zip(self._keys, self.branches, strict=True)]
         values = parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
         if self.core is not None:
             values, memory = self.core(values, first, memory)
+        return values, memory
+
+    def _run(
+        self, observation: dict[str, Tensor], first: Tensor, extra: Tensor | None, memory: Any
+    ) -> tuple[Tensor, Any]:
+        values, memory = self._trunk(observation, first, memory)
         if extra is not None:
             values = torch.cat([values, extra], dim=-1)
         return values if self.head is None else self.head(values), memory

@@ -48,3 +48,7 @@ class Perceptron(Network):
         if extra is not None:
             inputs = torch.cat([inputs, extra], dim=-1)
         return inputs if self.layers is None else self.layers(inputs), None
+
+    def features(self, situation: Situation) -> Tensor:
+        inputs = self.spaces.observations.flatten(situation.observation)
+        return inputs if self.layers is None else self.layers.hidden(inputs)

@@ -1,0 +1,79 @@
+"""What connectors and jobs bring in from other tools, as plain data for Cavvy to check."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cavvy.contracts.episode import Episode, Origin
+from cavvy.spaces import Spaces
+from cavvy.stacked import State
+
+
+@dataclass(frozen=True)
+class PolicySource:
+    """A policy, as the name of an agent with its settings."""
+
+    agent: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    weights: State = field(default_factory=dict)
+    """What the agent's `weights()` would give for one member, if it has any."""
+    spaces: Spaces | None = None
+    """What it was made for, if it works in nothing else."""
+    origin: Origin | None = None
+    steps: int = 0
+    instruments: Sequence[Any] = ()
+    """Wrappers that it needs wherever it plays. They may only add to `info`."""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class DatasetSource:
+    """Episodes from a file. The sequence may read each one when it is asked for."""
+
+    episodes: Sequence[Episode]
+    spaces: Spaces | None = None
+    origin: Origin | None = None
+    marks_truncation: bool = True
+    """False if `terminated` is set at a time limit too, so that only the length can tell."""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Where a job starts from. What the user gives goes on top."""
+
+    settings: Mapping[str, Any]
+    steps: int | None = None
+    env_args: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[Any] = ()
+    eval_wrappers: Sequence[Any] | None = None
+    """The wrappers to be scored in, if they differ from those to train in."""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class MemberSource:
+    """One seed that another tool trained."""
+
+    seed: int
+    steps: int
+    points: Sequence[tuple[str, int, float, float]] = ()
+    """Each metric's name, step, value and seconds since the start."""
+    policies: Sequence[PolicySource] = ()
+    """Its saved policies, oldest first. Cavvy scores the last as it scores its own."""
+    returns: Sequence[float] = ()
+    """The tool's own last evaluation, which stands where there is no policy to score."""
+    episodes: int = 0
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class RunSource:
+    """Training that another tool did. `agent` is the name to show in tables."""
+
+    agent: str
+    env: str
+    members: Sequence[MemberSource]
+    seconds: float = 0.0
+    versions: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()

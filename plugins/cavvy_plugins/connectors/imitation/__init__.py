@@ -1,0 +1,1 @@
+"""The `imitation` library's demonstrations and policies."""
