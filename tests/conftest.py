@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -25,3 +26,12 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def data():
+    """Real files from other tools, in the folder that CAVVY_TEST_DATA names."""
+    folder = os.environ.get("CAVVY_TEST_DATA")
+    if not folder:
+        pytest.skip("needs sample files from the Zoo and imitation: set CAVVY_TEST_DATA")
+    return Path(folder)
