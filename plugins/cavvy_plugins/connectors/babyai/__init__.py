@@ -1,0 +1,1 @@
+"""BabyAI: its levels, the words of their missions, and its bot."""
