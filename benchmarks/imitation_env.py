@@ -10,6 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 RELEASE = "1.0.1"
+# Left alone, uv picks a `datasets` that is too old for today's pyarrow.
+REQUIREMENTS = [f"imitation=={RELEASE}", "datasets>=3"]
 VARIABLES = {
     # Its policies are whole-object pickles, which torch no longer loads unasked.
     "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1",
@@ -30,7 +32,7 @@ def imitation_python(folder: str | Path | None = None) -> Path:
         for command in (
             [sys.executable, "-m", "venv", home],
             [python, "-m", "pip", "install", torch, "uv"],
-            [python, "-m", "uv", "pip", "install", "--compile-bytecode", f"imitation=={RELEASE}"],
+            [python, "-m", "uv", "pip", "install", "--compile-bytecode", *REQUIREMENTS],
         ):
             subprocess.run(command, check=True, stdout=sys.stderr)
     return python
