@@ -1,0 +1,146 @@
+"""The Zoo's `env_wrapper` entries as Cavvy's wrappers."""
+
+import re
+from typing import Any
+
+from cavvy import InputError
+from cavvy.contracts import Imports
+from cavvy_plugins.connectors.zoo.expressions import Name
+
+Wrapper = dict[str, dict[str, Any]]
+
+ATARI = "cavvy_plugins.connectors.zoo.atari:Atari"
+_SB3_ATARI = "stable_baselines3.common.atari_wrappers"
+_ZOO_ATARI = f"{_SB3_ATARI}:AtariWrapper"
+_MONITOR = "stable_baselines3.common.monitor:Monitor"
+_TIME_FEATURE = "sb3_contrib.common.wrappers:TimeFeatureWrapper"
+_RESIZE = "gymnasium.wrappers:ResizeObservation"
+
+# Given plain arguments, none of these imports anything further or writes a file.
+_ALLOWED = {
+    "gymnasium.wrappers": """AtariPreprocessing ClipAction ClipReward DelayObservation
+        FilterObservation FlattenObservation FrameStackObservation GrayscaleObservation
+        MaxAndSkipObservation NormalizeObservation NormalizeReward RecordEpisodeStatistics
+        RescaleAction RescaleObservation ReshapeObservation ResizeObservation StickyAction
+        TimeAwareObservation TimeLimit""",
+    "minigrid.wrappers": """ActionBonus DirectionObsWrapper FlatObsWrapper FullyObsWrapper
+        ImgObsWrapper NoDeath OneHotPartialObsWrapper PositionBonus RGBImgObsWrapper
+        RGBImgPartialObsWrapper SymbolicObsWrapper ViewSizeWrapper""",
+    "rl_zoo3.wrappers": """ActionNoiseWrapper ActionSmoothingWrapper DelayedRewardWrapper FrameSkip
+        HistoryWrapper HistoryWrapperObsDict MaskVelocityWrapper TruncatedOnSuccessWrapper""",
+    "sb3_contrib.common.wrappers": "TimeFeatureWrapper",
+    "stable_baselines3.common.monitor": "Monitor",
+    _SB3_ATARI: """AtariWrapper ClipRewardEnv EpisodicLifeEnv FireResetEnv MaxAndSkipEnv
+        NoopResetEnv StickyActionEnv WarpFrame""",
+}
+_OLD_MODULES = {
+    r"gym(nasium)?\.wrappers(\.\w+)?": "gymnasium.wrappers",
+    r"utils\.wrappers": "rl_zoo3.wrappers",
+    r"gym_minigrid\.wrappers": "minigrid.wrappers",
+    r"sb3_contrib\.common\.wrappers\.time_feature": "sb3_contrib.common.wrappers",
+}
+_OLD_NAMES = {
+    "gymnasium.wrappers:GrayScaleObservation": "gymnasium.wrappers:GrayscaleObservation",
+    "rl_zoo3.wrappers:DoneOnSuccessWrapper": "rl_zoo3.wrappers:TruncatedOnSuccessWrapper",
+    "rl_zoo3.wrappers:TimeFeatureWrapper": _TIME_FEATURE,
+    "rl_zoo3.wrappers:YAMLCompatResizeObservation": _RESIZE,
+}
+# The Zoo takes its scores from beneath these, so they are no part of a score here either.
+_TRAINING_ONLY = {
+    "gymnasium.wrappers:ClipReward",
+    "gymnasium.wrappers:NormalizeReward",
+    "minigrid.wrappers:ActionBonus",
+    "minigrid.wrappers:PositionBonus",
+    f"{_SB3_ATARI}:ClipRewardEnv",
+    f"{_SB3_ATARI}:EpisodicLifeEnv",
+}
+
+
+def translate_wrappers(
+    env_wrapper: Any, imports: Imports, where: str, training: bool = False
+) -> list[Wrapper]:
+    """Wrappers as `{"module:Class": arguments}`, innermost first.
+
+    Unless `training`, they give whole episodes with the environment's own rewards. Atari's
+    clipping is left out either way: see `clips_rewards`.
+    """
+    wrappers = []
+    for reference, arguments in _entries(env_wrapper, where):
+        module, _, name = reference.rpartition(":")
+        if name not in _ALLOWED.get(module, "").split():
+            imports.require(reference, where)
+        if reference == _ZOO_ATARI:
+            wrappers.append(_atari(arguments, training))
+        elif reference == _RESIZE and "shape" in arguments:
+            shape = arguments["shape"]
+            sides = tuple(shape[:2]) if isinstance(shape, list | tuple) else (shape, shape)
+            wrappers.append({reference: arguments | {"shape": sides}})
+        elif reference != _MONITOR and (training or reference not in _TRAINING_ONLY):
+            wrappers.append({reference: arguments})
+    return wrappers
+
+
+def atari_wrappers(training: bool) -> list[Wrapper]:
+    """The Zoo's usual preparation of Atari, before its stack of four frames."""
+    return [_atari({}, training)]
+
+
+def clips_rewards(env_wrapper: Any, where: str) -> bool:
+    """Whether the Zoo's Atari wrapper is among these, and clips. That is `reward=clip` here."""
+    entries = _entries(env_wrapper, where)
+    return any(name == _ZOO_ATARI and given.get("clip_reward", True) for name, given in entries)
+
+
+def plain_arguments(arguments: Any, where: str) -> dict[str, Any]:
+    """A file's keyword arguments for a wrapper or an environment, if they name no object."""
+    if arguments is None:
+        return {}
+    if not isinstance(arguments, dict) or not all(isinstance(key, str) for key in arguments):
+        raise InputError(f"{where} should be a mapping of names to values, not {arguments!r}.")
+    _check_plain(arguments, where)
+    return dict(arguments)
+
+
+def _check_plain(value: Any, where: str) -> None:
+    if isinstance(value, dict):
+        # A stored run marks the objects among its arguments with such keys, and imports them.
+        if marked := [key for key in value if str(key).startswith("python:")]:
+            raise InputError(f"{where} has the key '{marked[0]}', which no file may use.")
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        for item in value:
+            _check_plain(item, where)
+    elif not isinstance(value, bool | int | float | str | None):
+        raise InputError(f"{where} holds {value!r}, but only plain values can be passed on.")
+
+
+def _atari(arguments: dict[str, Any], training: bool) -> Wrapper:
+    kept = {key: value for key, value in arguments.items() if key != "clip_reward"}
+    ends = training and arguments.get("terminal_on_life_loss", True)
+    return {ATARI: kept | {"terminal_on_life_loss": ends}}
+
+
+def _entries(env_wrapper: Any, where: str) -> list[tuple[str, dict[str, Any]]]:
+    if env_wrapper is None:
+        return []
+    entries = []
+    for entry in env_wrapper if isinstance(env_wrapper, list | tuple) else [env_wrapper]:
+        is_pair = isinstance(entry, dict) and len(entry) == 1
+        name, arguments = next(iter(entry.items())) if is_pair else (entry, None)
+        name = name.text if isinstance(name, Name) else name
+        if not isinstance(name, str) or not re.fullmatch(r"\w+(\.\w+)+", name):
+            raise InputError(
+                f"{where} has the wrapper {name!r}. Write package.module.Class, with any "
+                "arguments indented beneath it."
+            )
+        entries.append((_current_name(name), plain_arguments(arguments, f"{where}, {name},")))
+    return entries
+
+
+def _current_name(dotted: str) -> str:
+    module, _, name = dotted.rpartition(".")
+    current = next((new for old, new in _OLD_MODULES.items() if re.fullmatch(old, module)), module)
+    reference = _OLD_NAMES.get(f"{current}:{name}", f"{current}:{name}")
+    source, _, last = reference.partition(":")
+    # A user's own `utils.wrappers` keeps its name.
+    return reference if last in _ALLOWED.get(source, "").split() else f"{module}:{name}"
