@@ -18,13 +18,16 @@ Observation = dict[str, Tensor]
 
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _SMALLEST_PICTURE = 8
+_SHORTEST_TEXT = _FEWEST_TOKENS = 64
 
 
 class Leaf:
     """One array of an observation. `shape` and `dtype` describe it raw, as it is stored.
 
     Encoded, it is float32 of `encoded_shape`: `(features,)`, or `(channels, height, width)` for
-    pictures and grids. Pixels are scaled to [0, 1] and categories become one-hot.
+    pictures and grids. Pixels are scaled to [0, 1] and categories become one-hot. A text, which
+    is 64 or more places that each take the same 64 or more tokens, has too many categories for
+    that: each token becomes its binary digits, lowest first.
     """
 
     def __init__(self, path: tuple[str | int, ...], space: Space[Any]) -> None:
@@ -46,6 +49,7 @@ class Leaf:
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             self._sizes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         self._tables: dict[torch.device, tuple[Tensor, Tensor]] = {}
+        self._is_text, self._is_grid = _is_text(space), _is_grid(space)
 
     @cached_property
     def encoded_shape(self) -> tuple[int, ...]:
@@ -64,7 +68,7 @@ class Leaf:
             return raw
         batch = raw.shape[: raw.dim() - len(self.shape)]
         if self._sizes is not None:
-            return self._one_hot(raw, batch)
+            return self._categories(raw, batch)
         if self.is_pixels:
             return self._channels_first(raw, batch) / 255
         if len(self.shape) in (3, 4):
@@ -79,24 +83,36 @@ class Leaf:
                 raw = raw.movedim(-1, -3)
         return raw.reshape(*batch, -1, *raw.shape[-2:])
 
-    def _one_hot(self, raw: Tensor, batch: torch.Size) -> Tensor:
-        sizes = self._sizes
-        assert sizes is not None
+    def _categories(self, raw: Tensor, batch: torch.Size) -> Tensor:
         if raw.device not in self._tables:
-            counts = sizes.ravel()
-            first = np.ravel(self.space.start)  # type: ignore[union-attr]
-            source = np.repeat(np.arange(counts.size), counts)
-            value = first[source] + np.arange(counts.sum()) - (counts.cumsum() - counts)[source]
-            self._tables[raw.device] = (
-                torch.as_tensor(source, device=raw.device),
-                torch.as_tensor(value, device=raw.device),
-            )
+            first, second = (torch.tensor(part, device=raw.device) for part in self._table())
+            self._tables[raw.device] = first, second
+        if self._is_text:
+            digits, starts = self._tables[raw.device]
+            tokens = (raw - starts).clamp(0, len(digits) - 1)
+            return torch.nn.functional.embedding(tokens, digits).flatten(len(batch))
         columns, values = self._tables[raw.device]
-        encoded = (raw.reshape(*batch, -1).index_select(-1, columns) == values).float()
-        if sizes.ndim in (3, 4) and (sizes == sizes[(0,) * (sizes.ndim - 1)]).all():
-            grid = encoded.view(*batch, *sizes.shape[:-1], -1).movedim(-1, -3)  # Of like cells.
-            return grid.reshape(*batch, -1, *grid.shape[-2:])
-        return encoded
+        if not self._is_grid:
+            return (raw.reshape(*batch, -1).index_select(-1, columns) == values).float()
+        # A product repeats each number, and floats compare in place: six times as fast as above.
+        encoded = (raw.float() @ columns).flatten(len(batch)).eq_(values)
+        grid = encoded.view(*batch, *self.shape[:-1], -1).movedim(-1, -3)
+        return grid.reshape(*batch, -1, *grid.shape[-2:])
+
+    def _table(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """A text's digits and first tokens, or else the number and value behind each feature."""
+        assert self._sizes is not None
+        counts = self._sizes.ravel().astype(np.int64)
+        starts = np.asarray(self.space.start, np.int64)  # type: ignore[union-attr]
+        if self._is_text:
+            places = np.arange(int(counts[0] - 1).bit_length())
+            return (np.arange(counts[0])[:, None] >> places & 1).astype(np.float32), starts
+        source = np.repeat(np.arange(counts.size), counts)
+        value = starts.flat[source] + np.arange(counts.sum()) - (counts.cumsum() - counts)[source]
+        if not self._is_grid:
+            return source, value
+        numbers = self.shape[-1]
+        return np.eye(numbers, dtype=np.float32)[:, source[source < numbers]], value.astype("f")
 
 
 class Observations:
@@ -175,3 +191,18 @@ def _is_pixels(space: Space[Any]) -> bool:
     rank = len(space.shape)
     is_picture = rank in (3, 4) or (rank == 2 and min(space.shape) >= _SMALLEST_PICTURE)
     return is_picture and bool((space.high == 255).all())
+
+
+def _is_text(space: Space[Any]) -> bool:
+    """Whether it is a text, or a stack of them."""
+    if not isinstance(space, spaces.MultiDiscrete) or len(space.shape) not in (1, 2):
+        return False
+    tokens = space.nvec.min()
+    return space.shape[-1] >= _SHORTEST_TEXT and bool(_FEWEST_TOKENS <= tokens == space.nvec.max())
+
+
+def _is_grid(space: Space[Any]) -> bool:
+    """Whether it is a grid of like cells, or a stack of them."""
+    if not isinstance(space, spaces.MultiDiscrete) or len(space.shape) not in (3, 4):
+        return False
+    return bool((space.nvec == space.nvec.reshape(-1, space.shape[-1])[0]).all())
