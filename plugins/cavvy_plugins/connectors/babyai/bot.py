@@ -1,0 +1,36 @@
+"""BabyAI's bot as an agent."""
+
+from typing import Any
+
+import torch
+
+from cavvy import InputError
+from cavvy.contracts import Agent, Decision, Situation
+from cavvy.spaces import Spaces
+from cavvy_plugins.connectors.babyai.adviser import ACTIONS, ADVICE
+
+
+class Bot(Agent):
+    """BabyAI's scripted expert. It learns nothing; name it as the policy `babyai:bot`."""
+
+    @classmethod
+    def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
+        if spaces.actions.space != ACTIONS:
+            return "plays only BabyAI levels, such as babyai:GoToLocal, with their seven actions"
+        return None
+
+    def act(self, situation: Situation, greedy: bool) -> Decision:
+        first, infos = situation.first, situation.infos
+        try:
+            advice = [
+                0 if slot in situation.idle else infos[slot][ADVICE]
+                for slot in range(first.numel())
+            ]
+        except (KeyError, TypeError):
+            raise InputError(
+                "The bot has to look inside a running level. Name it as the policy babyai:bot, "
+                "as in: cavvy evaluate babyai:bot --env babyai:GoToLocal",
+                "policy",
+            ) from None
+        action = torch.tensor(advice, dtype=self.spaces.actions.dtype, device=first.device)
+        return Decision(action.view(*first.shape, 1))

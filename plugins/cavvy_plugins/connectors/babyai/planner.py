@@ -1,0 +1,134 @@
+"""Minigrid's bot, made to survive actions that it did not choose.
+
+Left alone it raises when a box is opened or its hands are not as it planned, can plan for ever,
+and can think that it has finished when the level does not.
+"""
+
+from collections import Counter
+from typing import Any
+
+from minigrid.core.actions import Actions
+from minigrid.envs.babyai.core.verifier import (
+    AfterInstr,
+    GoToInstr,
+    OpenInstr,
+    PutNextInstr,
+    SeqInstr,
+)
+from minigrid.utils.baby_ai_bot import BabyAIBot, DropSubgoal, GoNextToSubgoal, Subgoal
+
+_MOST_SUBGOALS_IN_A_STEP = 64
+_MOST_VISITS = 4
+
+
+class Planner:
+    """Advice for one episode. It follows the bot's own plan for as long as that works."""
+
+    def __init__(self, level: Any) -> None:
+        self._level = level
+        self._bot: Any = BabyAIBot(level)
+        self._bot.stack = _Plan(self._bot.stack)
+        self._advice: int | None = None
+        self._visits: Counter[tuple[Any, ...]] = Counter()
+
+    def advise(self, taken: int | None) -> int:
+        """What to do after the action `taken`. It is `done` where the bot knows no way on."""
+        advice = None if self._is_circling(taken) else self._replan(taken)
+        if advice is None or advice == Actions.done:
+            advice = self._start_again()
+        self._advice = int(Actions.done if advice is None else advice)
+        return self._advice
+
+    def _is_circling(self, taken: int | None) -> bool:
+        """Whether following the advice keeps leading back to the same place and plan."""
+        if taken != self._advice:
+            self._visits.clear()
+        level = self._level
+        held = level.carrying and level.carrying.encode()
+        place = (*level.agent_pos, level.agent_dir, held, len(self._bot.stack))
+        self._visits[place] += 1
+        return self._visits[place] > _MOST_VISITS
+
+    def _replan(self, taken: int | None, *, plan: Any = None) -> Any:
+        """The bot's advice, from a new plan if `plan` makes one. None if it fails."""
+        try:
+            if plan is not None:
+                self._bot.stack = _Plan()
+                plan()
+                self._bot.stack.append(_Begin(self._bot))
+            self._bot.stack.added = 0
+            return self._bot.replan(taken)
+        except Exception:  # It gives up by assertion, or by tripping over a None.
+            self._bot.stack.clear()
+            return None
+
+    def _start_again(self) -> Any:
+        """Plan the next clause from the level as it stands. What the bot has seen is kept."""
+        self._visits.clear()
+        for plan in (self._plan_clause, self._plan_with_empty_hands, self._plan_unboxing):
+            if (advice := self._replan(None, plan=plan)) is not None:
+                return advice
+        return None
+
+    def _plan_clause(self) -> None:
+        bot, held, clause = self._bot, self._level.carrying, _next_clause(self._level.instrs)
+        bot._process_instr(clause)
+        if isinstance(clause, PutNextInstr) and held in clause.desc_move.obj_set:
+            del bot.stack[-2:]  # No need to fetch it.
+        elif held is not None and not isinstance(clause, GoToInstr) and not _opens(held, clause):
+            self._plan_drop()
+
+    def _plan_with_empty_hands(self) -> None:
+        self._bot._process_instr(_next_clause(self._level.instrs))
+        self._plan_drop()
+
+    def _plan_unboxing(self) -> None:
+        box = next(cell for cell in self._level.grid.grid if cell and cell.contains)
+        self._bot.stack += [_Toggle(self._bot), GoNextToSubgoal(self._bot, tuple(box.cur_pos))]
+
+    def _plan_drop(self) -> None:
+        if self._level.carrying is not None:
+            place = self._bot._find_drop_pos()
+            self._bot.stack += [DropSubgoal(self._bot), GoNextToSubgoal(self._bot, place)]
+
+
+class _Plan(list[Any]):
+    """A stack of subgoals. Planning can go on for ever only by adding to it for ever."""
+
+    added = 0
+
+    def append(self, subgoal: Any) -> None:
+        self.added += 1
+        if self.added > _MOST_SUBGOALS_IN_A_STEP:
+            raise RecursionError("The bot's plan does not lead to an action.")
+        super().append(subgoal)
+
+
+class _Begin(Subgoal):
+    """Tops a new plan, whose first subgoal would otherwise take itself for done."""
+
+    def replan_after_action(self, action_taken: Any) -> None:
+        self.bot.stack.pop()
+
+
+class _Toggle(Subgoal):
+    def replan_before_action(self) -> Any:
+        assert self.fwd_cell is not None
+        assert self.fwd_cell.type == "box"
+        return Actions.toggle
+
+
+def _next_clause(instruction: Any) -> Any:
+    """The first clause of a mission that the level has yet to see carried out."""
+    while isinstance(instruction, SeqInstr):
+        joined: Any = instruction
+        halves = [(joined.instr_a, joined.a_done), (joined.instr_b, joined.b_done)]
+        (first, status), (second, _) = halves[::-1] if isinstance(joined, AfterInstr) else halves
+        instruction = second if status == "success" else first
+    return instruction
+
+
+def _opens(held: Any, clause: Any) -> bool:
+    """Whether `held` is the key to a locked door that the clause names."""
+    doors = clause.desc.obj_set if isinstance(clause, OpenInstr) else []
+    return held.type == "key" and any(door.is_locked and door.color == held.color for door in doors)
