@@ -1,0 +1,68 @@
+"""`cavvy compare`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from cavvy import InputError, results
+from cavvy_flows.cli.output import Json, Output
+
+
+def _repeatable(name: str, metavar: str, text: str) -> Parameter:
+    return Parameter(name=name, metavar=metavar, help=f"{text} Repeatable.", json_list=False)
+
+
+Runs = Annotated[str, Parameter(help="Names of runs, or globs in quotes such as 'ppo-*'.")]
+Tags = Annotated[
+    list[str] | None, _repeatable("--tag", "TAG", "Take the runs that have every tag given.")
+]
+References = Annotated[
+    list[str] | None,
+    _repeatable("--reference", "ENV=LOW:HIGH", "The returns that score 0 and 1 in an environment."),
+]
+Targets = Annotated[
+    list[str] | None,
+    _repeatable(
+        "--to",
+        "FORMAT:PATH",
+        "Write csv or latex tables; or curves, intervals, profiles or improvement to a .pdf, "
+        ".svg, .png or .csv file.",
+    ),
+]
+Metric = Annotated[str | None, Parameter(help="What the curves show: eval/return by default.")]
+ResampleEnvs = Annotated[bool, Parameter(help="Resample the environments as well as the members.")]
+Overwrite = Annotated[bool, Parameter(help="Replace files that exist.")]
+
+
+def compare(
+    *runs: Runs,
+    tags: Tags = None,
+    references: References = None,
+    to: Targets = None,
+    overwrite: Overwrite = False,
+    metric: Metric = None,
+    resample_envs: ResampleEnvs = False,
+    json: Json = False,
+) -> None:
+    comparison = results.compare(
+        runs,
+        tags=tags or (),
+        references=_references(references or []),
+        metric=metric,
+        resample_envs=resample_envs,
+    )
+    comparison.write(to or (), overwrite=overwrite)
+    Output(json).print(comparison.to_json() if json else None, comparison)
+
+
+def _references(texts: list[str]) -> dict[str, str]:
+    """Split at the last `=`, since an environment's name may show its arguments."""
+    found: dict[str, str] = {}
+    for text in texts:
+        env, _, ends = (part.strip() for part in text.rpartition("="))
+        if not env:
+            raise InputError(f"--reference takes ENV=LOW:HIGH, but got '{text}'.")
+        if env in found:
+            raise InputError(f"--reference gives '{env}' twice.")
+        found[env] = ends
+    return found

@@ -1,0 +1,104 @@
+"""A comparison of runs, as tidy tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+from cavvy.results import comparison_files, comparison_tables
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from rich.console import RenderableType
+
+_INTERVAL = ("value", "low", "high")
+_COLUMNS = {
+    "aggregates": ("contender", "statistic", *_INTERVAL),
+    "improvement": ("contender", "against", *_INTERVAL),
+    "profiles": ("contender", "threshold", *_INTERVAL),
+    "returns": ("contender", "env", *_INTERVAL, "mean", "members", "failed", "steps", "runs"),
+    "curves": ("contender", "env", "step", *_INTERVAL),
+    "members": ("contender", "env", "run", "member", "seed", "steps", "return", "score"),
+    "references": ("env", "low", "high", "source"),
+    "differences": ("env", "setting", "contender", "value", "same_agent"),
+}
+_FLOATS = ("low", "high", "mean", "return", "score")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """`low` and `high` bound the 95% interval of a `value`, and are NaN where there is none."""
+
+    contenders: list[str]
+    envs: list[str]
+    """The environments that the aggregates, the improvement and the profiles cover."""
+    normalised: bool
+    """False for one environment with no reference, whose scores are its returns."""
+    metric: str
+    """What `curves` shows."""
+    method: str
+    """How the scores and their intervals were made, for a caption."""
+    notes: list[str]
+    """Unequal budgets, failed members, unfinished runs, missing environments and the like."""
+    aggregates: "pd.DataFrame"
+    """`contender`, `statistic` (iqm, mean, median or optimality_gap), `value`, `low`, `high`."""
+    improvement: "pd.DataFrame"
+    """The probability that `contender` beats `against`: `value`, `low`, `high`."""
+    profiles: "pd.DataFrame"
+    """The share of a `contender`'s scores above `threshold`: `value`, `low`, `high`."""
+    returns: "pd.DataFrame"
+    """The IQM return of a `contender` in an `env`: `value`, `low`, `high`, and also `mean`,
+    `members`, `failed`, `steps` and the list of `runs`."""
+    curves: "pd.DataFrame"
+    """The IQM of `metric` for a `contender` in an `env` at a `step`: `value`, `low`, `high`."""
+    members: "pd.DataFrame"
+    """All that counted: `contender`, `env`, `run`, `member`, `seed`, `steps`, `return`, `score`."""
+    references: "pd.DataFrame"
+    """The returns of an `env` that score 0 and 1: `low`, `high`, `source` (given or observed)."""
+    differences: "pd.DataFrame"
+    """The settings that differ: `env`, `setting`, `contender`, `value` as text, and `same_agent`,
+    which says whether contenders with one agent differ in it."""
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Comparison":
+        """The inverse of `to_json`. A row may also be a tuple."""
+        import pandas as pd
+
+        values = {field.name: document[field.name] for field in fields(cls)}
+        for name, columns in _COLUMNS.items():
+            floats = [c for c in columns if c in _FLOATS or (c == "value" and "low" in columns)]
+            frame = pd.DataFrame(values[name], columns=list(columns))
+            values[name] = frame.astype(dict.fromkeys(floats, float))
+        return cls(**values)
+
+    def to_json(self) -> dict[str, Any]:
+        document = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in _COLUMNS:
+            frame = document[name]
+            document[name] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        return document
+
+    def render(self, kind: str, suffix: str = "") -> bytes:
+        """A file's contents: `csv`, `latex`, or a figure as `.pdf`, `.svg`, `.png` or `.csv`.
+
+        The figures are `curves`, `intervals`, `profiles` and `improvement`.
+        """
+        return comparison_files.render(self, kind, suffix)
+
+    def write(self, targets: str | Sequence[str], *, overwrite: bool = False) -> None:
+        """Write each `FORMAT:PATH`, as in `latex:table.tex` or `curves:curves.pdf`."""
+        listed = [targets] if isinstance(targets, str) else targets
+        comparison_files.write(self, listed, overwrite)
+
+    def __repr__(self) -> str:
+        from rich.console import Console
+
+        console = Console(color_system=None, force_jupyter=False, width=120)
+        with console.capture() as captured:
+            console.print(self)
+        return captured.get().rstrip()
+
+    def __rich__(self) -> "RenderableType":
+        return comparison_tables.for_terminal(self)
+
+    def _repr_html_(self) -> str:
+        return comparison_tables.as_html(self)

@@ -1,0 +1,205 @@
+"""Which runs are the same contender, and which played the same environment."""
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from cavvy.results.result import MemberResult, Result
+
+VARIANT = "variant:"
+SEARCHES = ("pbt", "tune")
+Recipe = dict[str, str]
+"""All that decides how a run learns, apart from its agent and seeds, as text."""
+
+_ELSEWHERE = {"agent", "method", "env", "env_args", "eval_env", "settings"}
+_IMMATERIAL = {
+    *("name", "tags", "seed", "seeds", "confirm_seeds", "plugins", "workers", "env_workers"),
+    *("device", "checkpoint_every", "keep_snapshots", "eval_every", "eval_episodes"),
+    *("log_info", "track", "metrics", "render"),
+}
+_LAST_RESORTS = ("steps", "policy", "files")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One contender in one environment."""
+
+    contender: str
+    env: str
+    runs: list[Result]
+    recipe: Recipe
+    counted: list[tuple[Result, MemberResult]]
+    """The members that have a score, one for each seed."""
+    repeated: list[tuple[Result, MemberResult]]
+    """Those left out because a newer run has their seed."""
+
+    @property
+    def scores(self) -> list[float]:
+        return [member.score for _, member in self.counted if member.score is not None]
+
+    @property
+    def steps(self) -> int:
+        return max((member.steps for _, member in self.counted), default=0)
+
+    @property
+    def failed(self) -> int:
+        return sum(map(failures, self.runs))
+
+
+def failures(run: Result) -> int:
+    """How many of the scores that a run should report are lost to failed members."""
+    if run.job == "pbt" and run.status == "completed":
+        return int(run.spec["seeds"]) - len(run.reported)
+    if run.job in SEARCHES and run.status != "completed":
+        return 0
+    return sum(member.status == "failed" for member in run.reported)
+
+
+def group(runs: Sequence[Result]) -> list[Entry]:
+    """Other arguments make another environment, unless the contenders would then share none."""
+    apart = _group(runs, split_envs=True)
+    if shared_envs(apart):
+        return apart
+    together = _group(runs, split_envs=False)
+    return together if shared_envs(together) else apart
+
+
+def shared_envs(entries: Sequence[Entry]) -> list[str]:
+    """Where every contender has a score, leaving aside those that have none at all."""
+    scored = {(entry.contender, entry.env) for entry in entries if entry.counted}
+    envs = dict.fromkeys(entry.env for entry in entries if entry.counted)
+    return [env for env in envs if all((contender, env) in scored for contender, _ in scored)]
+
+
+def differing(recipes: Iterable[Recipe]) -> list[str]:
+    recipes = list(recipes)
+    keys = dict.fromkeys(key for recipe in recipes for key in recipe)
+    return [key for key in keys if len({recipe.get(key) for recipe in recipes}) > 1]
+
+
+def _group(runs: Sequence[Result], split_envs: bool) -> list[Entry]:
+    envs = _env_names(runs) if split_envs else {run.id: _scored_in(run) for run in runs}
+    recipes = {run.id: _recipe(run) | ({} if split_envs else _arguments(run)) for run in runs}
+    several_jobs = len({run.job for run in runs}) > 1
+    families = defaultdict(list)
+    for run in runs:
+        families[_family(run, several_jobs)].append(run)
+    names = {}
+    for family, own in families.items():
+        keys = _telling_keys(own, envs, recipes)
+        for run in own:
+            recipe = recipes[run.id]
+            marks = [f"{key}={recipe[key]}" for key in keys if key in recipe]
+            names[run.id] = " ".join([family, *marks])
+    cells = defaultdict(list)
+    for run in runs:
+        cells[names[run.id], envs[run.id]].append(run)
+    return [Entry(*cell, own, recipes[own[0].id], *_by_seed(own)) for cell, own in cells.items()]
+
+
+def _family(run: Result, several_jobs: bool) -> str:
+    variants = [tag.removeprefix(VARIANT) for tag in run.tags if tag.startswith(VARIANT)]
+    name = "/".join([run.agent, *variants])
+    how = run.spec.get("method") or (run.job if several_jobs and run.job != "train" else None)
+    return f"{name} ({how})" if how and how != run.agent else name
+
+
+def _telling_keys(
+    runs: Sequence[Result], envs: Mapping[str, str], recipes: Mapping[str, Recipe]
+) -> list[str]:
+    """A few keys that tell apart all the recipes of each environment, at best the user's own."""
+    distinct = {(envs[run.id], *sorted(recipes[run.id].items())): run.id for run in runs}.values()
+    pairs = [
+        set(differing([recipes[one], recipes[other]]))
+        for one, other in itertools.combinations(distinct, 2)
+        if envs[one] == envs[other]
+    ]
+    given = {key for run in runs for key in run.spec.get("settings", {})}
+    keys = []
+    while pairs:
+        ranks = {
+            key: (
+                key != "preset",
+                key in _LAST_RESORTS and 1 + _LAST_RESORTS.index(key),
+                key not in given,
+                -sum(key in pair for pair in pairs),
+                key,
+            )
+            for key in set().union(*pairs)
+        }
+        keys.append(min(ranks, key=ranks.__getitem__))
+        pairs = [pair for pair in pairs if keys[-1] not in pair]
+    return keys
+
+
+def _by_seed(
+    runs: Sequence[Result],
+) -> tuple[list[tuple[Result, MemberResult]], list[tuple[Result, MemberResult]]]:
+    counted: dict[int, tuple[Result, MemberResult]] = {}
+    repeated = []
+    for run in sorted(runs, key=lambda run: run.created_at, reverse=True):
+        for member in run.reported if run.status == "completed" else []:
+            if member.score is None or member.status == "failed":
+                continue
+            if counted.setdefault(member.seed, (run, member))[1] is not member:
+                repeated.append((run, member))
+    return [counted[seed] for seed in sorted(counted)], repeated
+
+
+def _recipe(run: Result) -> Recipe:
+    spec = run.spec
+    # What a search ends with is its result. What it was asked is its recipe.
+    settings = spec.get("settings", {}) if run.job in SEARCHES else run.members[0].settings
+    options = {k: v for k, v in spec.items() if k not in _ELSEWHERE | _IMMATERIAL}
+    options["files"] = sorted(digest[:6] for digest in run.provenance.get("files", {}).values())
+    options["wrappers"] = [_wrapper(own) for own in spec.get("wrappers", [])]
+    if str(spec.get("preset")).startswith("run:") and run.job not in SEARCHES:
+        options["preset"] = "tuned"
+    if _scored_in(run) != run.env:
+        options["trained_in"] = run.env
+    given = {key: value for key, value in options.items() if value not in (None, [], {})}
+    return {key: _text(value) for key, value in (settings | given).items()}
+
+
+def _wrapper(wrapper: Mapping[str, Any]) -> str:
+    arguments = ",".join(f"{key}={_text(value)}" for key, value in wrapper["arguments"].items())
+    return PurePath(wrapper["wrapper"]).name + (f"({arguments})" if arguments else "")
+
+
+def _scored_in(run: Result) -> str:
+    from cavvy.registry.objects import display_name
+
+    return display_name(run.spec["eval_env"]) if run.spec.get("eval_env") else run.env
+
+
+def _arguments(run: Result) -> Recipe:
+    return {f"env_args.{key}": _text(value) for key, value in run.spec.get("env_args", {}).items()}
+
+
+def _env_names(runs: Sequence[Result]) -> dict[str, str]:
+    """Each run's environment, with those of its arguments in which the runs differ."""
+    by_env = defaultdict(list)
+    for run in runs:
+        by_env[_scored_in(run)].append(run)
+    names = {}
+    for env, own in by_env.items():
+        keys = sorted(differing(map(_arguments, own)))
+        for run in own:
+            given = _arguments(run)
+            marks = [f"{key.partition('.')[2]}={given[key]}" for key in keys if key in given]
+            names[run.id] = " ".join([env, *marks])
+    return names
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list):
+        return f"[{','.join(map(_text, value))}]"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)

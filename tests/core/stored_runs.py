@@ -1,0 +1,35 @@
+"""Runs with chosen scores, put straight into the workspace."""
+
+from cavvy.registry.hooks import Point
+from cavvy.store.models import Run, RunMember
+from cavvy.store.runs import RunWriter
+from cavvy.store.workspace import Workspace
+
+
+def store_run(name, agent, env, scores, *, curves=(), settings=None, seed=0, **changes):
+    """A score of None is a failed member. `curves` has each member's {step: value}."""
+    job, status = changes.pop("job", "train"), changes.pop("status", "completed")
+    outcome, files = changes.pop("outcome", {}), changes.pop("files", {})
+    spec = {"tags": [], "steps": 1000, "seeds": len(scores), "settings": settings or {}} | changes
+    members = [
+        RunMember(
+            index=index,
+            seed=seed + index,
+            status="failed" if score is None else "completed",
+            reason="its loss is NaN" if score is None else None,
+            steps=spec["steps"],
+            episodes=1,
+            settings={"gamma": 0.99} | (settings or {}),
+            score=None if score is None else {"returns": [float(score)]},
+        )
+        for index, score in enumerate(scores)
+    ]
+    run = Run(name=name, job=job, status=status, agent=agent, env=env, spec=spec, members=members)
+    run.spaces, run.layout, run.provenance, run.outcome = {}, {}, {"files": files}, outcome
+    with RunWriter.create(Workspace.current(), run, name) as writer:
+        points = [
+            Point(member, step, "eval/return", float(value))
+            for member, curve in enumerate(curves)
+            for step, value in curve.items()
+        ]
+        writer.write(points=points)
