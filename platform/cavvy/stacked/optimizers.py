@@ -115,21 +115,33 @@ class Adam(Optimizer):
 
 
 class RMSprop(Optimizer):
-    """RMSprop, as `torch.optim.RMSprop` computes it."""
+    """RMSprop, as `torch.optim.RMSprop` computes it.
+
+    TensorFlow's takes smaller first steps: its mean square starts at 1, with `eps` under the root.
+    """
 
     def __init__(
-        self, parameters: Iterable[Tensor], eps: float = 1e-8, alpha: float = 0.99
+        self,
+        parameters: Iterable[Tensor],
+        eps: float = 1e-8,
+        alpha: float = 0.99,
+        like_tensorflow: bool = False,
     ) -> None:
         super().__init__(parameters, ("square",))
         self.eps = eps
         self.alpha = alpha
+        self.like_tensorflow = like_tensorflow
+        for index in range(len(self._weights) if like_tensorflow else 0):
+            self._moments(index)[0].fill_(1)
 
     def _rule(self, gradient: Tensor, moments: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         square = moments[0].lerp(gradient.square(), 1 - self.alpha)
-        return gradient / (square.sqrt() + self.eps), [square]
+        root = (square + self.eps).sqrt() if self.like_tensorflow else square.sqrt() + self.eps
+        return gradient / root, [square]
 
     def _fused_rule(self) -> Rule | None:
-        return (None, self.alpha, self.eps) if type(self)._rule is RMSprop._rule else None
+        is_known = type(self)._rule is RMSprop._rule and not self.like_tensorflow
+        return (None, self.alpha, self.eps) if is_known else None
 
 
 def _spread(values: Tensor, like: Tensor) -> Tensor:

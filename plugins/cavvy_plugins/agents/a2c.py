@@ -24,6 +24,9 @@ class A2CSettings(OnPolicySettings):
     normalize_advantage: bool = structural(False, "Standardise each rollout's advantages.")
     use_rms_prop: bool = structural(True, "Optimise with RMSprop, or else with Adam.")
     rms_prop_eps: float = structural(1e-5, "Keeps RMSprop from dividing by zero.", gt=0)
+    rms_prop_tf_like: bool = structural(
+        False, "Use TensorFlow's RMSprop, whose first steps are smaller. It is steadier on Atari."
+    )
 
 
 class A2C(OnPolicy):
@@ -34,10 +37,10 @@ class A2C(OnPolicy):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        weights = self.policy.parameters()
+        weights, settings = self.policy.parameters(), self.settings
         self.optimizer = (
-            RMSprop(weights, eps=self.settings.rms_prop_eps)
-            if self.settings.use_rms_prop
+            RMSprop(weights, settings.rms_prop_eps, like_tensorflow=settings.rms_prop_tf_like)
+            if settings.use_rms_prop
             else Adam(weights, eps=1e-5)
         )
         self._update = graphed(self.members, self._gradient_step)

@@ -49,9 +49,11 @@ class Head(nn.Module):
 
     memory_size = 0
 
-    def __init__(self, context: Context, features: int, outputs: int) -> None:
+    def __init__(self, context: Context, features: int, outputs: int | None) -> None:
         super().__init__()
-        self.layers = MLP(context.members, [features, *context.settings.head_hidden, outputs])
+        sizes = [features, *context.settings.head_hidden, *([] if outputs is None else [outputs])]
+        self.layers = MLP(context.members, sizes, activate_output=outputs is None)
+        self.size = sizes[-1]
 
     def forward(self, situation: Situation, extra: Tensor | None = None) -> tuple[Tensor, None]:
         features = situation.observation["features"]
@@ -99,12 +101,7 @@ class QActorCritic(OffPolicy):
     def __init__(self, context: Context, outputs: int) -> None:
         super().__init__(context)
         self.critics = Critics(context)
-        trunk = self.critics.trunk
-        self.actor: nn.Module = (
-            context.network("network", Outputs(outputs))
-            if trunk is None
-            else Head(context, trunk.size, outputs)
-        )
+        self.actor = self.make_actor(outputs)
         self.target_critics = Target(self.critics)
         self.critic_optimizer = Adam(self.critics.parameters())
         self.actor_optimizer = Adam(self.actor.parameters())
@@ -116,6 +113,12 @@ class QActorCritic(OffPolicy):
         if not spaces.actions.is_bounded:
             return "needs finite bounds on its actions, to scale a tanh to"
         return None
+
+    def make_actor(self, outputs: int | None) -> nn.Module:
+        """A network, or a head on the critics' trunk. None asks for its last hidden layer."""
+        if self.critics.trunk is None:
+            return self.context.network("network", Outputs(outputs))
+        return Head(self.context, self.critics.trunk.size, outputs)
 
     def choose(self, output: Tensor, greedy: bool) -> tuple[Tensor, Distribution | None]:
         """The action for the actor's output, and the distribution behind it if there is one."""

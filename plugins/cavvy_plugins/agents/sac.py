@@ -1,24 +1,25 @@
 """Soft actor-critic (Haarnoja et al., 2018), with a learned or a fixed entropy bonus."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from pydantic import field_validator
 from torch import Tensor, nn
 
-from cavvy.contracts import Batch, Context, Schedule, part, per_member, structural
+from cavvy.contracts import Batch, Context, Schedule, Situation, part, per_member, structural
 from cavvy.spaces import Actions, Gaussian
 from cavvy.stacked import Adam, Counter, graphed
 from cavvy_plugins.agents.off_policy import Lesson, Update
 from cavvy_plugins.agents.q_critics import QActorCritic, QActorCriticSettings
+from cavvy_plugins.agents.smooth_actor import SmoothActor, SmoothSettings
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _EPSILON = 1e-6
 
 
-class SACSettings(QActorCriticSettings):
+class SACSettings(SmoothSettings, QActorCriticSettings):
     learning_rate: Schedule = per_member(3e-4, "Every optimiser's step size.", ge=0)
     network: str = part(
         "network",
@@ -57,14 +58,13 @@ def _first_ent_coef(spelt: str) -> float:
 
 
 class Squashed:
-    """A normal distribution pressed through tanh into a Box, from an actor's output.
+    """A normal distribution pressed through tanh into a Box.
 
     Actions are in the Box's own units. Densities are those of actions scaled to [-1, 1].
     """
 
-    def __init__(self, output: Tensor, actions: Actions) -> None:
-        mean, log_std = output.chunk(2, dim=-1)
-        self.normal = Gaussian(mean, log_std.clamp(*_LOG_STD_RANGE))
+    def __init__(self, normal: Gaussian, actions: Actions) -> None:
+        self.normal = normal
         self._actions = actions
 
     def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,14 +115,43 @@ class SAC(QActorCritic):
     def ent_coef(self) -> Tensor:
         return self.log_ent_coef.detach().exp() if self._learns_ent_coef else self.values.ent_coef
 
+    @property
+    def random_steps(self) -> int:
+        from_the_start = self.settings.use_sde and self.settings.use_sde_at_warmup
+        return 0 if from_the_start else super().random_steps
+
+    def make_actor(self, outputs: int | None) -> nn.Module:
+        if not self.settings.use_sde:
+            return super().make_actor(outputs)
+        return SmoothActor(self.context, super().make_actor(None), self.steps_per_update)
+
+    def policy(self, output: Tensor) -> Squashed:
+        """The distribution that the actor's output stands for."""
+        if self.settings.use_sde:
+            return Squashed(self._smooth.normal(output), self.spaces.actions)
+        mean, log_std = output.chunk(2, dim=-1)
+        return Squashed(Gaussian(mean, log_std.clamp(*_LOG_STD_RANGE)), self.spaces.actions)
+
+    def draw(self, seen: Situation, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The actor's actions for a lesson's noise, and their log densities."""
+        output = self.actor(seen)[0]
+        policy = self.policy(output)
+        if self.settings.use_sde:
+            noise = self._smooth.offset(output, noise) / policy.normal.log_std.exp()
+        return policy.draw(noise)
+
     def choose(self, output: Tensor, greedy: bool) -> tuple[Tensor, Squashed]:
-        policy = Squashed(output, self.spaces.actions)
+        policy = self.policy(output)
         if greedy:
             return policy.normal.mean.tanh(), policy
+        if self.settings.use_sde:
+            return (policy.normal.mean + self._smooth.explore(output)).tanh(), policy
         noise = self.spaces.actions.noise(self.members, "act", *output.shape[1:3])
         return policy.normal.sample(noise).tanh(), policy
 
     def noise(self, batch: Batch) -> tuple[Tensor, ...]:
+        if self.settings.use_sde:
+            return (self._smooth.matrix(),) * 2
         return tuple(
             self.spaces.actions.noise(self.members, "policy", *situation.first.shape[1:])
             for situation in (batch.current, batch.following)
@@ -130,20 +159,23 @@ class SAC(QActorCritic):
 
     def bootstrap(self, lesson: Lesson) -> Tensor:
         following, critics = lesson.batch.following, self.target_critics.network
-        policy = Squashed(self.actor(self.seen(following))[0], self.spaces.actions)
-        action, log_prob = policy.draw(lesson.noise[1])
+        action, log_prob = self.draw(self.seen(following), lesson.noise[1])
         return critics.forward(critics.read(following)[0], action) - self.ent_coef * log_prob
 
     def actor_loss(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
         """Minus the mean soft value of the actor's actions, and their log densities."""
         seen = self.seen(lesson.batch.current)
-        action, log_prob = Squashed(self.actor(seen)[0], self.spaces.actions).draw(lesson.noise[0])
+        action, log_prob = self.draw(seen, lesson.noise[0])
         return lesson.mean(self.ent_coef * log_prob - self.critics(seen, action)), log_prob
 
     def update(self, lessons: list[Lesson]) -> Update:
         with_target = self.updates.value % self.settings.target_update_interval == 0
         self.updates.value += 1
         return self._update(lessons, with_target)
+
+    @property
+    def _smooth(self) -> SmoothActor:
+        return cast(SmoothActor, self.actor)
 
     def _gradient_step(self, lessons: list[Lesson], with_target: bool) -> Update:
         critic_loss, errors = self.descend(self.critic_optimizer, self.critic_loss, lessons)
