@@ -1,6 +1,8 @@
 """Gymnasium environments: an id, a module with an id, or a class or factory."""
 
 import dataclasses
+import importlib.util
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -8,11 +10,19 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
 from cavvy.contracts import Connector, load_module, load_object, suggest
 
 Env = gymnasium.Env[Any, Any]
+
+# Ids that need no `module:` before them, with the module that registers them and its extra.
+_FAMILIES = {
+    r"ALE/.+|\w+NoFrameskip-v\d": ("ale_py", "atari"),
+    r"(MiniGrid|BabyAI)-.+": ("minigrid", "babyai"),
+    r"\w+NoVel-v\d": ("rl_zoo3.import_envs", "zoo"),
+}
 
 
 class Gymnasium(Connector):
@@ -38,8 +48,29 @@ class Gymnasium(Connector):
         return _from_minigrid(env) if is_minigrid else env
 
 
+def registration(name: str) -> EnvSpec | None:
+    """How to make an id. If it belongs to a well-known package, that is imported first."""
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    for pattern, (module, extra) in _FAMILIES.items():
+        if re.fullmatch(pattern, name):
+            if importlib.util.find_spec(package := module.partition(".")[0]) is None:
+                raise InputError(f"{name} needs {package}: pip install 'cavvy[{extra}]'")
+            importlib.import_module(module)
+            break
+    else:
+        # Atari's older ids, such as Pong-v4, look like any others.
+        if re.fullmatch(r"\w+-v[045]", name) and importlib.util.find_spec("ale_py"):
+            importlib.import_module("ale_py")
+    return gymnasium.registry.get(name)
+
+
+def is_atari(spec: EnvSpec) -> bool:
+    return "AtariEnv" in str(spec.entry_point)
+
+
 def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
-    if name not in gymnasium.registry:
+    if registration(name) is None:
         versions = [spec for spec in gymnasium.registry.values() if spec.name == name]
         newest = max(versions, key=lambda spec: spec.version or 0).id if versions else name
         hint = suggest(newest, gymnasium.registry) or (
@@ -50,9 +81,21 @@ def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
     # only cost time.
     spec = dataclasses.replace(gymnasium.spec(name), order_enforce=False, disable_env_checker=True)
     try:
-        return gymnasium.make(spec, **arguments)
+        return (_make_atari if is_atari(spec) else gymnasium.make)(spec, **arguments)
     except gymnasium.error.DependencyNotInstalled as error:
         raise InputError(f"{name} needs a package that is missing: {error}") from error
+
+
+def _make_atari(spec: EnvSpec, **arguments: Any) -> Env:
+    """The emulator has a time limit of its own. Declared, it keeps evaluation from cutting games."""
+    ale_py = importlib.import_module("ale_py")
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # Or every process prints a banner.
+    env = gymnasium.make(spec, **arguments)
+    game: Any = env.unwrapped
+    if frames := game.ale.getInt("max_num_frames_per_episode"):
+        fewest = np.min((spec.kwargs | arguments).get("frameskip", 1))
+        game._max_episode_steps = -(-frames // int(fewest))
+    return env
 
 
 def _from_minigrid(env: Env) -> Env:

@@ -16,7 +16,9 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
     """Random idle frames at the start, repeated actions, and small grey pictures.
 
     With `terminal_on_life_loss`, a lost life ends the episode, and the reset that follows goes on
-    with the same game whatever its seed. Rewards are never clipped.
+    with the same game whatever its seed. That reset also presses FIRE, so a policy never learns
+    to. With `whole_games` too, the same keys are pressed for it but the episode goes on.
+    Rewards are never clipped.
     """
 
     def __init__(
@@ -25,8 +27,9 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
         noop_max: int = 30,
         frame_skip: int = 4,
         screen_size: int = 84,
-        terminal_on_life_loss: bool = False,
+        terminal_on_life_loss: bool = True,
         action_repeat_probability: float = 0.0,
+        whole_games: bool = False,
     ) -> None:
         super().__init__(env)
         try:
@@ -38,8 +41,10 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
             raise InputError("The Atari wrapper needs an ale-py game with colour pictures.")
         self._cv2, self._size = cv2, screen_size
         self._noop_max, self._frame_skip = noop_max, max(frame_skip, 1)
-        self._ends_with_life, self._stickiness = terminal_on_life_loss, action_repeat_probability
-        self._needs_firing = "FIRE" in self._game.get_action_meanings()
+        self._counts_lives, self._whole_games = terminal_on_life_loss, whole_games
+        self._stickiness = action_repeat_probability
+        # Some games wait for FIRE, and a few for the next action as well.
+        self._serve = (_FIRE, _FIRE + 1) if "FIRE" in self._game.get_action_meanings() else ()
         self._switched_on: Any = None
         self._lives, self._held, self._goes_on = 0, _NOOP, False
         self.observation_space = gymnasium.spaces.Box(
@@ -53,8 +58,7 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
             frame, _, terminated, truncated, info = self._repeat(_NOOP)
         if not self._goes_on or terminated or truncated:
             frame, info = self._new_game(seed)
-        # Some games wait for FIRE, and a few for the next action as well.
-        for action in (_FIRE, _FIRE + 1) if self._needs_firing else ():
+        for action in self._serve:
             frame, _, terminated, truncated, info = self._repeat(action)
             if terminated or truncated:
                 frame, info = self._new_game(seed)
@@ -63,12 +67,16 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
 
     def step(self, action: int) -> tuple[Frame, float, bool, bool, dict[str, Any]]:
         frame, reward, terminated, truncated, info = self._repeat(action)
-        if self._ends_with_life:
-            before, self._lives = self._lives, self._game.ale.lives()
-            # Some games show no lives for a few frames before they are over.
-            is_lost = 0 < self._lives < before
-            self._goes_on = is_lost and not (terminated or truncated)
-            terminated = terminated or is_lost
+        # Some games show no lives for a few frames before they are over.
+        is_lost = self._counts_lives and 0 < self._game.ale.lives() < self._lives
+        if is_lost and self._whole_games:
+            for key in (_NOOP, *self._serve):
+                if not (terminated or truncated):
+                    frame, more, terminated, truncated, info = self._repeat(key)
+                    reward += more
+        elif is_lost:
+            self._goes_on, terminated = not (terminated or truncated), True
+        self._lives = self._game.ale.lives()
         return self._shrink(frame), reward, terminated, truncated, info
 
     def _new_game(self, seed: int | None) -> tuple[Frame, dict[str, Any]]:

@@ -116,8 +116,7 @@ def _check_plain(value: Any, where: str) -> None:
 
 def _atari(arguments: dict[str, Any], training: bool) -> Wrapper:
     kept = {key: value for key, value in arguments.items() if key != "clip_reward"}
-    ends = training and arguments.get("terminal_on_life_loss", True)
-    return {ATARI: kept | {"terminal_on_life_loss": ends}}
+    return {ATARI: kept | {"whole_games": not training}}
 
 
 def _entries(env_wrapper: Any, where: str) -> list[tuple[str, dict[str, Any]]]:
