@@ -1,0 +1,171 @@
+"""`--preset zoo`: an entry of the Zoo's hyperparameter files, or of a file in their format."""
+
+import importlib.util
+import re
+from pathlib import Path
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from cavvy import InputError
+from cavvy.contracts import Imports, Preset, suggest
+from cavvy_plugins.connectors.gymnasium import is_atari, registration
+from cavvy_plugins.connectors.zoo.algorithms import AGENTS, translate_algorithm
+from cavvy_plugins.connectors.zoo.documents import read_yaml
+from cavvy_plugins.connectors.zoo.entry import Keys, Translation
+from cavvy_plugins.connectors.zoo.wrappers import (
+    ATARI,
+    Wrapper,
+    clips_rewards,
+    plain_arguments,
+    translate_wrappers,
+)
+
+
+def read_preset(name: str, agent: str, env: str, imports: Imports) -> Preset:
+    """`name` is empty, an algorithm such as `ppo_lstm`, `ALGORITHM/ENTRY`, or a file."""
+    try:
+        path, algorithm, wanted = _source(name, agent)
+        entries = read_yaml(path)
+        if not isinstance(entries, dict) or not entries:
+            raise InputError(f"{path} should map environment ids to their hyperparameters.")
+        file = f"the Zoo's {path.name}" if path.parent == _installed() else str(path)
+        spec = _registration(env)
+        if {"policy", "n_timesteps"} & entries.keys():  # A trained folder's config.yml.
+            return translate(entries, algorithm, file, imports, spec)
+        key = wanted or _look_up(entries, env, spec)
+        if key not in entries:
+            hint = suggest(key, map(str, entries))
+            raise InputError(f"There is no entry '{key}' in {file}.{hint}")
+        notes = [_untuned(entries, env, algorithm, file)] if key == "default" != wanted else []
+        return translate(entries[key], algorithm, f"'{key}' in {file}", imports, spec, notes)
+    except InputError as error:
+        raise InputError(str(error), error.key or "preset") from error
+
+
+def translate(
+    given: Any,
+    algorithm: str,
+    where: str,
+    imports: Imports,
+    spec: EnvSpec | None = None,
+    notes: list[str] | None = None,
+) -> Preset:
+    """One entry as a preset, or an error that names every key that cannot be honoured."""
+    if not isinstance(given, dict):
+        raise InputError(f"The entry {where} should be a mapping of hyperparameters.")
+    result = Translation(notes=notes or [])
+    entry = Keys(given, result)
+    translate_algorithm(entry, algorithm)
+    steps = _steps(entry)
+    entry.copy("frame_stack")
+    entry.idle("monitor_kwargs", "they change only what is logged")
+    if entry.take("callback"):
+        entry.refuse("callback", "Cavvy runs no Stable-Baselines3 callbacks")
+    if entry.name("vec_env_wrapper", "VecMonitor") != "VecMonitor":
+        entry.refuse("vec_env_wrapper", "Cavvy wraps single environments, as env_wrapper does")
+    training, scoring = _wrappers(entry, imports)
+    arguments = _env_arguments(entry, training, spec)
+    entry.close()
+    if result.refusals:
+        lines = "".join(f"\n  {refusal}" for refusal in result.refusals)
+        raise InputError(
+            f"Cavvy cannot honour all of {where}:{lines}\n"
+            "To go on, change these keys in a copy of your own, and give --preset FILE.yml."
+        )
+    own_scoring = None if scoring == training else scoring
+    return Preset(result.settings, steps, arguments, training, own_scoring, result.notes)
+
+
+def _installed() -> Path | None:
+    """The Zoo's folder of hyperparameters. Importing the Zoo would take seconds."""
+    spec = importlib.util.find_spec("rl_zoo3")
+    return Path(spec.origin).parent / "hyperparams" if spec and spec.origin else None
+
+
+def _source(name: str, agent: str) -> tuple[Path, str, str]:
+    """The file, the algorithm that it is for, and the entry if the user named one."""
+    algorithm, _, wanted = (name or agent).partition("/")
+    is_file = bool(name) and bool(Path(name).suffix or Path(name).is_file())
+    if is_file or not name:
+        algorithm, wanted = agent, ""
+    if algorithm not in AGENTS:
+        if algorithm == agent:
+            raise InputError(
+                f"The Zoo has no presets for {agent}. It has them for {', '.join(AGENTS)}. An "
+                "agent that extends one of those can use its presets, as in --preset zoo:ppo."
+            )
+        hint = suggest(algorithm, AGENTS)
+        raise InputError(f"'{name}' is neither a file nor a Zoo algorithm that Cavvy has.{hint}")
+    if is_file:
+        if Path(name).suffix == ".py":
+            raise InputError(f"{name} is a program, which Cavvy will not run. Write it as YAML.")
+        return Path(name).expanduser(), algorithm, wanted
+    if agent in AGENTS and agent != AGENTS[algorithm]:
+        raise InputError(f"The presets of {algorithm} are for {AGENTS[algorithm]}, not {agent}.")
+    if (folder := _installed()) is None:
+        raise InputError("The Zoo's presets come with rl_zoo3: pip install 'cavvy[zoo]'")
+    return folder / f"{algorithm}.yml", algorithm, wanted
+
+
+def _registration(env: str) -> EnvSpec | None:
+    """An environment's registration, if it may be an Atari game's."""
+    source, _, name = env.rpartition(":")
+    if source == "envpool" and importlib.util.find_spec("ale_py") and registration(f"ALE/{name}"):
+        raise InputError(f"{env} has its own preparation, and not the Zoo's. Use ALE/{name}.")
+    may_be_atari = source in ("", "gymnasium", "ale_py") and "NoVel" not in name
+    return registration(name) if may_be_atari else None
+
+
+def _look_up(entries: dict[Any, Any], env: str, spec: EnvSpec | None) -> str:
+    """The first of these keys that the file has, or else the environment's id."""
+    name = env.rpartition(":")[2]
+    keys = [env, name, "atari" if spec and is_atari(spec) else "default"]
+    return next((key for key in keys if key in entries), name)
+
+
+def _untuned(entries: dict[Any, Any], env: str, algorithm: str, file: str) -> str:
+    name = env.rpartition(":")[2]
+    note = f"There is no entry for {name} in {file}, so its 'default' is used."
+    family = re.sub(r"-v\d+$", "", name)
+    others = [key for key in entries if re.sub(r"-v\d+$", "", str(key)) == family]
+    if others and file.startswith("the Zoo's"):
+        note += f" For the settings tuned on {others[0]}, give --preset zoo:{algorithm}/{others[0]}"
+    return note
+
+
+def _steps(entry: Keys) -> int | None:
+    steps = entry.take("n_timesteps")
+    if type(steps) in (int, float) and 1 <= steps < 2**63:
+        return int(steps)
+    if steps is not None:
+        entry.refuse("n_timesteps", f"should be a number from 1 up, not {steps!r}")
+    return None
+
+
+def _wrappers(entry: Keys, imports: Imports) -> tuple[list[Wrapper], list[Wrapper]]:
+    """The wrappers to train in, and those to be scored in."""
+    given, where = entry.take("env_wrapper"), "the entry"
+    try:
+        training = translate_wrappers(given, imports, where, training=True)
+    except InputError as error:
+        entry.refuse("env_wrapper", str(error))
+        return [], []
+    if clips_rewards(given, where):
+        entry.result.settings["reward"] = "clip"
+    return training, translate_wrappers(given, imports, where)
+
+
+def _env_arguments(entry: Keys, wrappers: list[Wrapper], spec: EnvSpec | None) -> dict[str, Any]:
+    try:
+        arguments = plain_arguments(entry.take("env_kwargs"), "this")
+    except InputError as error:
+        entry.refuse("env_kwargs", str(error))
+        return {}
+    skips = any(own[ATARI].get("frame_skip") != 1 for own in wrappers if ATARI in own)
+    if skips and spec and spec.kwargs.get("frameskip", 1) != 1 and "frameskip" not in arguments:
+        arguments["frameskip"] = 1
+        entry.result.notes.append(
+            f"{spec.id} gets frameskip=1, because the Atari wrapper skips frames itself."
+        )
+    return arguments
