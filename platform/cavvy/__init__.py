@@ -7,7 +7,19 @@ from cavvy.errors import CavvyError, InputError, Interrupted, RunError
 
 if TYPE_CHECKING:
     from cavvy import results
-    from cavvy.jobs import evaluate, load, pbt, resume, train, tune
+    from cavvy.jobs import (
+        collect,
+        dataset,
+        evaluate,
+        export,
+        import_dataset,
+        import_run,
+        load,
+        pbt,
+        resume,
+        train,
+        tune,
+    )
     from cavvy.registry.hooks import Plugin, Point, RunInfo, hookimpl
 
 __all__ = [
@@ -18,8 +30,13 @@ __all__ = [
     "Point",
     "RunError",
     "RunInfo",
+    "collect",
+    "dataset",
     "evaluate",
+    "export",
     "hookimpl",
+    "import_dataset",
+    "import_run",
     "load",
     "pbt",
     "results",

@@ -71,6 +71,7 @@ def cavvy_rewards() -> list[Plugin]:
     return _plugins(
         "rewards",
         intrinsic="intrinsic:Intrinsic",
+        clip="clip:Clip",
     )
 
 
@@ -83,11 +84,11 @@ def cavvy_connectors() -> list[Plugin]:
             heuristic="heuristic:Heuristics",
             zoo="zoo.connector:Zoo",
             imitation="imitation.connector:Imitation",
-            blender="blender:Blender",
+            blender="blender.connector:Blender",
         ),
         _optional("envpool", "connectors.envpool:EnvPool", "envpool", "envpool"),
         _optional("babyai", "connectors.babyai.connector:BabyAI", "minigrid", "babyai"),
-        _optional("minari", "connectors.minari:Minari", "minari", "minari"),
+        _optional("minari", "connectors.minari.connector:Minari", "minari", "minari"),
     ]
 
 

@@ -20,10 +20,14 @@ _COMMANDS = {
     "pbt": ("jobs", "Train a population whose worst members copy the best."),
     "tune": ("jobs", "Search settings with Optuna."),
     "evaluate": ("jobs", "Play episodes with a policy and report its return."),
+    "collect": ("jobs", "Record a policy's episodes as a dataset."),
+    "import": ("jobs", "Store another tool's logs and policies as a run."),
     "resume": ("jobs", "Continue a run from its last checkpoint."),
     "runs": ("queries", "List the runs of this workspace."),
     "show": ("queries", "Show the result of a run."),
-    "export": ("exports", "Write the schedule that PBT found to a file."),
+    "compare": ("comparisons", "Compare runs, with intervals, tables and figures."),
+    "datasets": ("datasets", "List, import, merge, measure and delete datasets."),
+    "export": ("exports", "Write metrics, a policy, a dataset or a schedule to a file."),
     "plugins": ("plugins", "List the plugins, or the settings of one."),
     "check": ("environments", "Try an environment out, and see which agents fit it."),
     "dashboard": ("dashboard", "Serve the dashboard on this machine."),
@@ -36,7 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # And the last one would hold up the exit.
     previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
-        _app()(arguments)
+        words = _with_values(sys.argv[1:] if arguments is None else arguments)
+        _app(words[0] if words else None)(words)
         sys.stdout.flush()
     except (CycloptsError, InputError) as error:
         return _report(f"Error: {error}", 2)
@@ -60,7 +65,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _app() -> App:
+def _with_values(words: Sequence[str]) -> list[str]:
+    """`--allow-import` with no value allows anything."""
+    following = [*words[1:], "-"]
+    return [
+        "--allow-import=*" if word == "--allow-import" and after.startswith("-") else word
+        for word, after in zip(words, following, strict=False)
+    ]
+
+
+def _app(command: str | None) -> App:
     app = App(
         name="cavvy",
         help="Reinforcement-learning experiments in which every run is a population.",
@@ -73,7 +87,13 @@ def _app() -> App:
         suppress_keyboard_interrupt=False,
         result_action="return_value",
     )
-    for place, (name, (module, summary)) in enumerate(_COMMANDS.items()):
+    commands = dict(_COMMANDS)
+    if command not in commands and command != "--version":
+        from cavvy.jobs import job_names
+
+        added = [name for name in job_names() if name not in commands]
+        commands |= {name: ("jobs", f"Run the {name} job, from a plugin.") for name in added}
+    for place, (name, (module, summary)) in enumerate(commands.items()):
         app.command(f"{__name__}.{module}:{name}", name=name, help=summary, sort_key=place)
     return app
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
-from cavvy.jobs import Spec
+from cavvy.jobs import EvaluateSpec, Spec, TrainSpec
 from cavvy_flows.assignments import read_assignments
 from cavvy_flows.documents import read_value
 
@@ -18,6 +18,7 @@ _SPELLINGS = {
     "settings": "--set",
     "env_args": "--env-arg",
     "wrappers": "--wrapper",
+    "eval_wrappers": "--eval-wrapper",
     "plugins": "--plugin",
     "tags": "--tag",
     "metrics": "--metric",
@@ -38,7 +39,8 @@ def with_flags(
     The command gets those that were typed as its first argument, a dictionary of plain data.
     """
     fields = spec.model_fields
-    own_first = sorted(fields, key=lambda name: name in Spec.model_fields)
+    common = TrainSpec.model_fields.keys() & EvaluateSpec.model_fields.keys() - {"env", "episodes"}
+    own_first = sorted(fields, key=lambda name: name in common)
     names = dict.fromkeys([*positional, *(own_first if only is None else only)])
     flags = {name: _Flag(name, fields[name], helps.get(name)) for name in names}
 
@@ -99,7 +101,7 @@ class _Flag:
         """The field's value, from what was typed."""
         if self._takes(dict, Mapping):
             return read_assignments(self.spelling, given)
-        if self.name == "wrappers":
+        if self.name.endswith("wrappers"):
             return [read_value(text) for text in given]
         value = read_value(given) if self._takes(int, float) else given
         return value if type(value) in (int, float) else given

@@ -11,18 +11,17 @@ if TYPE_CHECKING:
     from cavvy.results import Result
 
 
-def _command(job: jobs.Job, *positional: str) -> Command:
-    @with_flags(job.spec, positional)
+def __getattr__(name: str) -> Command:
+    """Each job is a command of its own name."""
+    if name.startswith("_"):
+        raise AttributeError(name)
+    job = jobs.find_job(name)
+
+    @with_flags(job.spec, job.positional)
     def command(given: dict[str, Any], *, quiet: Quiet = False, json: Json = False) -> None:
         _report(Output(json), lambda: job.run(job.parse(given), quiet=quiet))
 
     return command
-
-
-train = _command(jobs.JOBS["train"], "agent", "env")
-pbt = _command(jobs.JOBS["pbt"], "agent", "env")
-tune = _command(jobs.JOBS["tune"], "agent", "env")
-evaluate = _command(jobs.JOBS["evaluate"], "policy")
 
 
 @with_flags(

@@ -7,8 +7,8 @@ from cavvy_flows.tables import table
 
 def runs(*, json: Json = False) -> None:
     found = results.runs()
-    rows = [[run.name, run.status, run.agent, run.env, run.score] for run in found]
-    view = table(["run", "status", "agent", "env", "return"], rows)
+    rows = [[run.name, run.job, run.status, run.agent, run.env, run.score] for run in found]
+    view = table(["run", "job", "status", "agent", "env", "return"], rows)
     empty = "No runs yet. Make one with: cavvy train ppo CartPole-v1"
     Output(json).print([run.to_json() for run in found] if json else None, view if found else empty)
 

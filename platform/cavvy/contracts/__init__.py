@@ -18,6 +18,7 @@ from cavvy.contracts.sources import DatasetSource, MemberSource, PolicySource, P
 from cavvy.contracts.steps import Situation, Steps
 from cavvy.contracts.strategy import Move, Standing, Strategy
 from cavvy.errors import suggest
+from cavvy.files import new_path
 from cavvy.registry.objects import Imports, load_module, load_object
 from cavvy.video import decode_video, encode_video
 
@@ -70,6 +71,7 @@ __all__ = [
     "encode_video",
     "load_module",
     "load_object",
+    "new_path",
     "part",
     "per_member",
     "structural",

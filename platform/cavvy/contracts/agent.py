@@ -63,6 +63,8 @@ class Agent(Component):
     """An algorithm on the member axis. `SoloAgent` is the simpler way to write one."""
 
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
+    memory_size: int = 0
+    """The width of any memory that it keeps itself. That follows its networks' in a situation."""
 
     @property
     def steps_per_update(self) -> int:

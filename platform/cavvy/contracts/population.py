@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from cavvy.contracts.episode import Episode
 from cavvy.registry.hooks import Point
 
 
@@ -57,6 +58,14 @@ class Population(Protocol):
 
         Choose among members by the default episodes, which are the same for all of them. Report
         the `held_out` ones.
+        """
+
+    def collect(
+        self, episodes: int, *, stochastic: bool = False, random: bool = False
+    ) -> dict[int, list[Episode]]:
+        """Record each running member's policy, or `random` actions, without touching training.
+
+        A member whose episodes meet a NaN is left out.
         """
 
     def copy(self, source: int, target: int) -> None:

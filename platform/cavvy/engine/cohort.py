@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from cavvy.contracts.population import Member, Score
 from cavvy.engine.collector import Collector
 from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
-from cavvy.engine.evaluator import Evaluator, Match
+from cavvy.engine.evaluator import Evaluator, Match, Recorded
 from cavvy.engine.journal import Journal
 from cavvy.engine.learner import Learner
 from cavvy.engine.plan import Plan
@@ -46,6 +46,7 @@ class Cohort:
         self._catalog = Catalog(plan.plugins)
         self._evaluator = Evaluator(plan, self._catalog, self._device)
         self._points: list[Point] = []
+        self._recording: Iterator[list[Recorded]] = iter(())
         state = checkpoint.read_tensors() if checkpoint else None
         self._stopped = {
             index: section(f"stopped.{index}.", state) if state else (weights or {}).get(index, {})
@@ -99,6 +100,17 @@ class Cohort:
         members = [self._members[index] for index in weights]
         scores = self._evaluator.evaluate(match, members, list(weights.values())) if members else []
         return dict(zip(weights, scores, strict=True))
+
+    def begin_recording(self, match: Match, indices: Sequence[int]) -> None:
+        weights = self.weights(indices)
+        members = [self._members[index] for index in weights]
+        self._recording = iter(())
+        if members:
+            self._recording = self._evaluator.record(match, members, list(weights.values()))
+
+    def recorded(self) -> list[Recorded] | None:
+        """The next few episodes of the recording, or None once it is over."""
+        return next(self._recording, None)
 
     def weights(self, indices: Sequence[int]) -> dict[int, State]:
         """A policy snapshot of each of these members that is here and has not failed."""
@@ -175,6 +187,7 @@ class Cohort:
         return self._episodes.not_replayed if self._stacked else 0
 
     def close(self) -> None:
+        self._recording = iter(())
         self._resources.close()
         vars(self).pop("_learner", None)
 

@@ -43,6 +43,8 @@ class Collection:
     faults: dict[int, Fault] = field(default_factory=dict)
     infos: list[tuple[int, str, Any]] = field(default_factory=list)
     """The member, key and value of each chosen `info` entry."""
+    all_infos: list[list[dict[str, Any]]] = field(default_factory=list)
+    """If they were asked for: for each time, every environment's."""
 
 
 class Collector:
@@ -59,12 +61,13 @@ class Collector:
         memory_size: int,
         cap: int | None = None,
         info_keys: Sequence[str] = (),
+        keeps_infos: bool = False,
     ) -> None:
         self.episodes = episodes
         self._device = device
         self._on_cpu = device.type == "cpu"
         self._cap = cap
-        self._info_keys = info_keys
+        self._info_keys, self._keeps_infos = info_keys, keeps_infos
         self._actions = episodes.spaces.actions
         leaves = episodes.spaces.observations.leaves
         self._float_keys = [leaf.key for leaf in leaves if leaf.dtype.kind == "f"]
@@ -116,6 +119,8 @@ class Collector:
                     for row, info in enumerate(outcome.infos)
                     if key in info
                 ]
+            if self._keeps_infos:
+                collection.all_infos.append([_kept(info) for info in outcome.infos])
             if np.count_nonzero(ended):
                 self._finish(collection, time, ended & episodes.live, capped, outcome.infos)
             if until_idle and episodes.all_idle:
@@ -218,3 +223,12 @@ class Collector:
             valid=stack(valid),
             next_mask=stack([outcome.mask for outcome in outcomes]) if masked else None,
         )
+
+
+def _kept(info: dict[str, Any]) -> dict[str, Any]:
+    """A copy, since an environment may reuse its dictionary and arrays, without Cavvy's keys."""
+    return {
+        key: value.copy() if isinstance(value, np.ndarray) else value
+        for key, value in info.items()
+        if not str(key).startswith("cavvy.")
+    }

@@ -2,31 +2,30 @@
 
 import contextlib
 import functools
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
-from cavvy.contracts import Environments, Episode, MetricProcessor, Progress
+from cavvy.contracts import Decision, Environments, Episode, Insight, Progress, Situation
 from cavvy.contracts.population import Member, Score
-from cavvy.engine.collector import Collection, Collector, Ending
+from cavvy.engine.collector import Collector, Ending
 from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
-from cavvy.engine.learner import Learner
+from cavvy.engine.meter import Meter
 from cavvy.engine.plan import Plan
+from cavvy.engine.players import Player, make_player
 from cavvy.engine.recipe import CHOOSING, HELD_OUT, SEARCHING, episode_seed, time_limit
-from cavvy.engine.states import join
-from cavvy.errors import describe
+from cavvy.engine.recorder import Recorder
+from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
-from cavvy.registry.objects import display_name
 from cavvy.stacked import Members, State
 
 EPISODE_CAP = 10_000
 _SIDE_BY_SIDE = 16
+_PICTURES_SIDE_BY_SIDE = 4  # While recording, when each holds an episode of pictures in memory.
 _STEPS_AT_A_TIME = 128
 
 
@@ -41,6 +40,23 @@ class Match:
     one_at_a_time: bool = False
     round: int | None = None
     """Set for episodes that steer a search. Each round has new ones, so none can be overfitted."""
+    recorded_from: int | None = None
+    """Set to hand whole episodes over: the first one's number. No score ever uses their seeds."""
+    same_start: bool = False
+    random: bool = False
+    """Act at random, whatever the weights."""
+    true_values: bool = True
+    """False if the critic learned from another reward, though its settings do not say so."""
+
+
+class Recorded(NamedTuple):
+    """A member's numbered episode, or the reason why it plays no more."""
+
+    member: int
+    number: int
+    episode: Episode | None
+    capped: bool = False
+    problem: str | None = None
 
 
 class Evaluator:
@@ -55,42 +71,109 @@ class Evaluator:
         if match.one_at_a_time and len(members) > 1:
             pairs = zip(members, weights, strict=True)
             return [self.evaluate(match, [member], [own])[0] for member, own in pairs]
-        plan, catalog = self._plan, self._catalog
-        width = 1 if match.one_at_a_time else min(match.episodes, _SIDE_BY_SIDE)
+        meters = [Meter(self._catalog, match.metrics, self._plan.spaces) for _ in members]
+        recorder = None
+        if match.metrics:
+            recorder = Recorder(self._plan.spaces, meters[0].needs_observations)
+        endings: list[dict[int, Ending]] = [{} for _ in members]
+        problems: dict[int, str] = {}
+        for ended, faults in self._play(match, members, weights, recorder):
+            problems |= faults
+            for number, ending, episode in ended:
+                endings[ending.member][number] = ending
+                if episode is not None:
+                    meters[ending.member].add(episode)
+        return [_score(endings[row], meter, problems.get(row)) for row, meter in enumerate(meters)]
 
-        def seed(member: Member, number: int) -> int:
-            if match.held_out:
-                return episode_seed(HELD_OUT, plan.seed, member.index, number)
-            if match.round is not None:
-                return episode_seed(SEARCHING, plan.seed, match.round, number)
-            return episode_seed(CHOOSING, plan.seed, number)
+    def record(
+        self, match: Match, members: Sequence[Member], weights: Sequence[State]
+    ) -> Iterator[list[Recorded]]:
+        """The episodes as they end, a few at a time."""
+        for ended, faults in self._play(match, members, weights, Recorder(self._plan.spaces, True)):
+            found = [
+                Recorded(members[row].index, -1, None, problem=why) for row, why in faults.items()
+            ]
+            for number, ending, episode in ended:
+                assert episode is not None
+                episode = replace(episode, infos=[as_json(info) for info in episode.infos])
+                found.append(Recorded(members[ending.member].index, number, episode, ending.capped))
+            yield found
+
+    def _play(
+        self,
+        match: Match,
+        members: Sequence[Member],
+        weights: Sequence[State],
+        recorder: Recorder | None,
+    ) -> Iterator[tuple[list[tuple[int, Ending, Episode | None]], dict[int, str]]]:
+        """After each collection: the numbered episodes that ended, and the rows that failed."""
+        plan, width = self._plan, self._width(match)
 
         def seed_of(slot: int, turn: int) -> int | None:
             number = turn * width + slot % width
-            return seed(members[slot // width], number) if number < match.episodes else None
+            member = members[slot // width]
+            return self._seed(match, member, number) if number < match.episodes else None
 
-        policy = Learner(
-            [resolve(catalog, plan.agent, member.settings) for member in members],
-            Members([seed(member, -1) for member in members], self._device),
+        choices = [resolve(self._catalog, plan.agent, member.settings) for member in members]
+        noise = [self._seed(replace(match, same_start=False), member, None) for member in members]
+        player = make_player(
+            choices,
+            weights,
+            Members(noise, self._device),
             plan.spaces,
             Progress(max(member.steps for member in members), total=plan.steps),
-            training=False,
-            n_envs=width,
+            width,
+            match.random,
         )
-        if any(weights):
-            policy.load_weights(join(weights))
-        processors = {name: catalog.load("metric", name, "metrics") for name in match.metrics}
-        tallies = [_Tally(width, processors, plan) for _ in members]
-        first_seeds = [seed(member, number) for member in members for number in range(width)]
-        with contextlib.closing(self._open(first_seeds)) as environments:
+        insights: list[Insight] = []
+        act = functools.partial(_act, player, not match.stochastic, insights if recorder else None)
+        turns = [[0] * width for _ in members]
+        seeds = [self._seed(match, member, env) for member in members for env in range(width)]
+        with contextlib.closing(self._open(seeds)) as environments:
             episodes = Episodes(environments, plan.spaces, (len(members), width), seed_of)
-            collector = Collector(episodes, self._device, policy.memory_size, self._cap)
-            act = functools.partial(policy.act, greedy=not match.stochastic)
+            collector = Collector(
+                episodes, self._device, player.memory_size, self._cap, keeps_infos=bool(recorder)
+            )
             while not episodes.all_idle:
+                insights.clear()
                 collection = collector.collect(act, _STEPS_AT_A_TIME, until_idle=True)
-                for row, tally in enumerate(tallies):
-                    tally.add(collection, row)
-        return [tally.score() for tally in tallies]
+                whole = recorder.add(collection, insights) if recorder else None
+                ended = []
+                for ending, episode in whole or ((each, None) for each in collection.endings):
+                    row, member = ending.member, members[ending.member]
+                    number = turns[row][ending.env] * width + ending.env
+                    turns[row][ending.env] += 1
+                    if episode is not None:
+                        episode = replace(
+                            episode,
+                            seed=self._seed(match, member, number),
+                            member=_identity(member),
+                            step=member.steps,
+                            gamma=_gamma(choices[row].settings) if match.true_values else None,
+                        )
+                    ended.append((number, ending, episode))
+                yield ended, {row: fault.problem for row, fault in collection.faults.items()}
+
+    def _width(self, match: Match) -> int:
+        has_pictures = any(leaf.is_pixels for leaf in self._plan.spaces.observations.leaves)
+        if match.recorded_from is not None and has_pictures:
+            return min(match.episodes, _PICTURES_SIDE_BY_SIDE)
+        return 1 if match.one_at_a_time else min(match.episodes, _SIDE_BY_SIDE)
+
+    def _seed(self, match: Match, member: Member, number: int | None) -> int:
+        """The seed of a numbered episode, or for None that of the policy's noise."""
+        seed, first = self._plan.seed, match.recorded_from
+        if first is not None:
+            if match.same_start:
+                return episode_seed(SEARCHING, seed, -1)
+            place = -1 - first if number is None else first + number
+            return episode_seed(SEARCHING, seed, -1, _identity(member), place)
+        number = -1 if number is None else number
+        if match.held_out:
+            return episode_seed(HELD_OUT, seed, member.index, number)
+        if match.round is not None:
+            return episode_seed(SEARCHING, seed, match.round, number)
+        return episode_seed(CHOOSING, seed, number)
 
     def _open(self, seeds: list[int]) -> Environments:
         return open_environments(self._plan.eval_env, self._plan.plugins, self._plan.spaces, seeds)
@@ -104,90 +187,33 @@ class Evaluator:
         return recipe.max_episode_steps or max(own_limit or 0, EPISODE_CAP)
 
 
-class _Tally:
-    """One member's episodes, each passed to the metric processors as it ends."""
+def _act(
+    player: Player, greedy: bool, insights: list[Insight] | None, situation: Situation
+) -> Decision:
+    decision = player.act(situation, greedy)
+    if insights is not None:
+        insights.append(player.explain(situation, decision))
+    return decision
 
-    def __init__(self, width: int, processors: dict[str, Any], plan: Plan) -> None:
-        self._actions = plan.spaces.actions
-        self._endings: list[list[Ending]] = [[] for _ in range(width)]
-        self._pieces: list[list[dict[str, Any]]] = [[] for _ in range(width)]
-        self._processors: dict[str, MetricProcessor] = {}
-        self._values: dict[str, list[float]] = {name: [] for name in processors}
-        self._notes: list[str] = []
-        self._failed = False
-        for name, processor in processors.items():
-            try:
-                self._processors[name] = processor()
-            except Exception as error:
-                self._drop(name, error)
-        self._keeps_observations = any(p.needs_observations for p in self._processors.values())
 
-    def add(self, collection: Collection, row: int) -> None:
-        if fault := collection.faults.get(row):
-            self._notes.append(f"No score: {fault.problem} during evaluation.")
-            self._failed = True
-        starts = [0] * len(self._endings)
-        for ending in collection.endings:
-            if ending.member == row:
-                self._endings[ending.env].append(ending)
-                if self._processors:
-                    self._cut(collection, row, ending.env, starts[ending.env], ending.time + 1)
-                    starts[ending.env] = ending.time + 1
-                    self._measure(self._episode(collection, ending))
-        if self._processors:
-            for env, start in enumerate(starts):
-                if collection.steps.valid[row, -1, env]:
-                    self._cut(collection, row, env, start, None)
+def _identity(member: Member) -> int:
+    """Snapshots of one member are recorded as a group, and start from the same states."""
+    return member.index if member.group is None else member.group
 
-    def score(self) -> Score:
-        if self._failed:
-            return Score([], [], metrics=dict.fromkeys(self._values), notes=self._notes)
-        turns = range(len(self._endings[0]))
-        ordered = [own[turn] for turn in turns for own in self._endings if turn < len(own)]
-        return Score(
-            [ending.total_reward for ending in ordered],
-            [ending.length for ending in ordered],
-            sum(ending.capped for ending in ordered),
-            {name: float(np.mean(v)) if v else None for name, v in self._values.items()},
-            self._notes,
-        )
 
-    def _cut(self, collection: Collection, row: int, env: int, start: int, end: int | None) -> None:
-        steps = collection.steps
-        fields = {"action": steps.action, "reward": steps.reward}
-        if self._keeps_observations:
-            fields |= {f"/{key}": value for key, value in steps.observation.items()}
-        piece = {name: value[row, start:end, env].cpu().numpy() for name, value in fields.items()}
-        self._pieces[env].append({name: array.copy() for name, array in piece.items()})
+def _gamma(settings: Any) -> float | None:
+    return None if settings.reward or settings.scale_rewards else float(settings.gamma)
 
-    def _episode(self, collection: Collection, ending: Ending) -> Episode:
-        pieces, self._pieces[ending.env] = self._pieces[ending.env], []
-        whole = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-        steps, last = collection.steps, (ending.member, ending.time, ending.env)
-        observations = None
-        if self._keeps_observations:
-            observations = {
-                key: np.concatenate([whole[f"/{key}"], final[last][None].cpu().numpy()])
-                for key, final in steps.next_observation.items()
-            }
-        return Episode(
-            actions=np.asarray(self._actions.to_env(whole["action"])),
-            rewards=whole["reward"].astype(np.float64),
-            terminated=bool(steps.terminated[last]),
-            final_info=ending.info,
-            observations=observations,
-        )
 
-    def _measure(self, episode: Episode) -> None:
-        for name, processor in list(self._processors.items()):
-            try:
-                value = processor.measure(episode)
-                if value is not None and math.isfinite(value):
-                    self._values[name].append(float(value))
-            except Exception as error:
-                self._drop(name, error)
-
-    def _drop(self, name: str, error: Exception) -> None:
-        self._processors.pop(name, None)
-        self._values[name] = []
-        self._notes.append(f"The metric '{display_name(name)}' failed: {describe(error)}")
+def _score(endings: dict[int, Ending], meter: Meter, problem: str | None) -> Score:
+    if problem:
+        notes = [*meter.notes, f"No score: {problem} during evaluation."]
+        return Score([], [], metrics=dict.fromkeys(meter.means()), notes=notes)
+    ordered = [endings[number] for number in sorted(endings)]
+    return Score(
+        [ending.total_reward for ending in ordered],
+        [ending.length for ending in ordered],
+        sum(ending.capped for ending in ordered),
+        meter.means(),
+        meter.notes,
+    )

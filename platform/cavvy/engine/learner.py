@@ -7,7 +7,17 @@ import torch
 from torch import Tensor
 
 from cavvy import contracts
-from cavvy.contracts import Context, Decision, Network, Outputs, Progress, Situation, Steps, Values
+from cavvy.contracts import (
+    Context,
+    Decision,
+    Insight,
+    Network,
+    Outputs,
+    Progress,
+    Situation,
+    Steps,
+    Values,
+)
 from cavvy.contracts.settings import Linear, PerMember
 from cavvy.engine.modules import ModuleNetwork
 from cavvy.engine.solo import SoloAgentAdapter, SoloExplorerAdapter
@@ -48,6 +58,7 @@ class Learner:
         self._schedules: list[tuple[Tensor, Tensor, Tensor]] = []
         self.retune(choices)
         self.agent: contracts.Agent = self._build("")
+        self.memory_size += self.agent.memory_size
         self._parts: dict[str, Any] = {"view": self.view, "agent": self.agent}
         for name in ("reward", "explorer", "buffer"):
             if training and name in choices[0].parts:
@@ -83,6 +94,10 @@ class Learner:
         situation.raw = situation.observation
         situation.observation = self.view.observation(situation.raw)
         return self.agent.act(situation, greedy)
+
+    def explain(self, situation: Situation, decision: Decision) -> Insight:
+        """For a situation that `act` has just encoded."""
+        return self.agent.explain(situation, decision)
 
     def explore(self, situation: Situation) -> Decision:
         """Decide as training does."""

@@ -59,7 +59,7 @@ class ModuleNetwork(Network):
         if extra is not None and self._appends:
             inputs = torch.cat([inputs, extra], dim=-1)
         inputs = tree_map(lambda leaf: leaf.flatten(1, 2), inputs)
-        if self._vmaps[self.training]:
+        if self._vmaps[self.training] and not torch.compiler.is_exporting():
             output = vmap(self._call)(self._tensors(), inputs)
         else:
             output = self._loop(inputs)

@@ -1,13 +1,14 @@
 """All cohorts of a run, driven as one."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from cavvy.contracts import Episode
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.cohort import Cohort
-from cavvy.engine.evaluator import Match
+from cavvy.engine.evaluator import Match, Recorded
 from cavvy.engine.plan import Plan
 from cavvy.engine.workers import Host, call_all
 from cavvy.errors import InputError
@@ -96,6 +97,28 @@ class Population:
     def play(self, match: Match, members: Sequence[int] | None = None) -> dict[int, Score]:
         """`evaluate`, with every option."""
         return _merged(self._everywhere("evaluate", match, self._indices(members)))
+
+    def collect(
+        self, episodes: int, *, stochastic: bool = False, random: bool = False
+    ) -> dict[int, list[Episode]]:
+        match = Match(episodes, stochastic=stochastic, recorded_from=self.steps, random=random)
+        found = [
+            own for some in self.record(match, [m.index for m in self.running]) for own in some
+        ]
+        failed = {own.member for own in found if own.problem}
+        collected: dict[int, list[Episode]] = {}
+        for own in sorted(found, key=lambda own: (own.member, own.number)):
+            if own.episode is not None and own.member not in failed:
+                collected.setdefault(own.member, []).append(own.episode)
+        return collected
+
+    def record(
+        self, match: Match, members: Sequence[int] | None = None
+    ) -> Iterator[list[Recorded]]:
+        """`collect`, with every option, and a few episodes at a time."""
+        self._everywhere("begin_recording", match, self._indices(members))
+        while found := [some for some in self._everywhere("recorded") if some is not None]:
+            yield [own for some in found for own in some]
 
     def weights(self, members: Sequence[int] | None = None) -> dict[int, State]:
         """A policy snapshot of each member that has not failed."""

@@ -11,6 +11,8 @@ import gymnasium
 import numpy as np
 
 from cavvy.contracts import Connector, Environments
+from cavvy.engine.action_names import action_names
+from cavvy.engine.filming import Filming
 from cavvy.errors import InputError, describe, suggest
 from cavvy.registry.arguments import decode_arguments
 from cavvy.registry.catalog import Catalog
@@ -37,6 +39,7 @@ class Recipe:
     frame_stack: int = 1
     max_episode_steps: int | None = None
     registration: Any = None
+    filmed: bool = False
 
     def portable(self) -> "Recipe":
         """With the id's registration attached, for a worker that never ran the user's script."""
@@ -46,8 +49,9 @@ class Recipe:
         if self.registration is not None:
             gymnasium.registry.setdefault(self.reference, self.registration)
         connector, name = self._connector(catalog)
+        arguments = self.arguments | ({"render_mode": "rgb_array"} if self.filmed else {})
         try:
-            env = connector.environment(name, decode_arguments(self.arguments))
+            env = connector.environment(name, decode_arguments(arguments))
         except InputError as error:
             raise InputError(str(error), error.key or "env") from error
         except Exception as error:
@@ -58,11 +62,13 @@ class Recipe:
         env = connector.adapt(env)
         if self.max_episode_steps:
             env = gymnasium.wrappers.TimeLimit(env, self.max_episode_steps)
+        if self.filmed:
+            env = Filming(env)
         return _stack_frames(env, self.frame_stack) if self.frame_stack > 1 else env
 
     def batch(self, catalog: Catalog, spaces: Spaces, seeds: Sequence[int]) -> Environments | None:
         """The connector's own way to step many copies, if it has one and no wrapper is in use."""
-        if self.wrappers or self.frame_stack > 1 or self.max_episode_steps:
+        if self.wrappers or self.frame_stack > 1 or self.max_episode_steps or self.filmed:
             return None
         connector, name = self._connector(catalog)
         return connector.environments(name, decode_arguments(self.arguments), spaces, seeds)
@@ -75,6 +81,7 @@ class Recipe:
                 observation, info = env.reset(seed=episode_seed(TRAINING))
                 masked = "action_mask" in info or env.has_wrapper_attr("action_masks")
                 spaces = Spaces(env.observation_space, env.action_space, masked)
+                spaces.action_names, spaces.time_limit = action_names(env), time_limit(env)
                 shapes = [np.shape(leaf.read(observation)) for leaf in spaces.observations.leaves]
             except InputError:
                 raise

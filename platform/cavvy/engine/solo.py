@@ -93,7 +93,9 @@ class SoloAgentAdapter(_Instances, Agent):
         chosen = []
         for member, agent in self._each("act"):
             # A diverged member may still be stacked, and torch's distributions raise on its NaNs.
-            if situation.idle.issuperset(range(member * shape[0], (member + 1) * shape[0])):
+            if situation.idle and situation.idle.issuperset(
+                range(member * shape[0], (member + 1) * shape[0])
+            ):
                 chosen.append(observation.new_zeros(1, *shape, dtype=self.spaces.actions.dtype))
                 continue
             action = agent.act(

@@ -7,10 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cavvy.jobs.api import (
-    JOBS,
-    Job,
     check_env,
+    collect,
     evaluate,
+    import_run,
     list_plugins,
     load,
     pbt,
@@ -18,10 +18,18 @@ from cavvy.jobs.api import (
     train,
     tune,
 )
+from cavvy.jobs.kinds import JOBS, Job, find_job, job_names
 from cavvy.jobs.specs import EvaluateSpec, PBTSpec, Spec, TrainSpec, TuneSpec
 from cavvy.jobs.stages import Experiment, Stage, plan_experiment
 
 if TYPE_CHECKING:
+    from cavvy.jobs.datasets import (
+        dataset,
+        delete_dataset,
+        import_dataset,
+        measure_dataset,
+        merge_datasets,
+    )
     from cavvy.jobs.experiments import (
         load_experiment,
         run_stage,
@@ -29,6 +37,7 @@ if TYPE_CHECKING:
         stage_results,
         workspace_folder,
     )
+    from cavvy.jobs.exporting import export
 
 __all__ = [
     "JOBS",
@@ -41,10 +50,20 @@ __all__ = [
     "TrainSpec",
     "TuneSpec",
     "check_env",
+    "collect",
+    "dataset",
+    "delete_dataset",
     "evaluate",
+    "export",
+    "find_job",
+    "import_dataset",
+    "import_run",
+    "job_names",
     "list_plugins",
     "load",
     "load_experiment",
+    "measure_dataset",
+    "merge_datasets",
     "pbt",
     "plan_experiment",
     "resume",
@@ -58,7 +77,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Saved experiments need the database, which a job imports only after starting its workers."""
+    """These need the database or torch, which a job imports only after starting its workers."""
     if name not in __all__:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"{__name__}.experiments"), name)
+    module = "datasets" if "dataset" in name else {"export": "exporting"}.get(name, "experiments")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -1,16 +1,22 @@
 """The jobs as Python functions. Each starts its workers before it imports torch."""
 
-import contextlib
-import importlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from cavvy.engine.placement import Placement
-from cavvy.engine.workers import Host
+from cavvy.errors import InputError
+from cavvy.jobs.kinds import JOBS, workers_for
 from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.specs import EvaluateSpec, LearningSpec, PBTSpec, Spec, TrainSpec, TuneSpec
+from cavvy.jobs.specs import (
+    CollectSpec,
+    EvaluateSpec,
+    ImportSpec,
+    PBTSpec,
+    Spec,
+    TrainSpec,
+    TuneSpec,
+)
 
 if TYPE_CHECKING:
     from cavvy.jobs.checking import EnvReport
@@ -19,61 +25,6 @@ if TYPE_CHECKING:
     from cavvy.results import Result
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True)
-class Job:
-    """A kind of work: its spec, and the module whose `check`, `run` and `resume` do it."""
-
-    spec: type[Spec]
-    module: str
-
-    def parse(self, given: Mapping[str, Any]) -> Spec:
-        return self.spec.parse(given)
-
-    def check(self, spec: Spec) -> None:
-        """Raise `InputError` for what can be found wrong without changing anything.
-
-        What depends on a `stage:` reference is left for later.
-        """
-        importlib.import_module(self.module).check(spec)
-
-    def run(self, spec: Spec, quiet: bool = False) -> "Result":
-        with _workers(spec) as start:
-            if isinstance(spec, LearningSpec):
-                start(spec.members)
-            from cavvy.store import runs, workspace
-
-            runs.require_free(workspace.Workspace.current(), spec.name)
-            result: Result = importlib.import_module(self.module).run(spec, start, Reporter(quiet))
-            return result
-
-
-JOBS = {
-    "train": Job(TrainSpec, "cavvy.jobs.training"),
-    "evaluate": Job(EvaluateSpec, "cavvy.jobs.evaluation"),
-    "pbt": Job(PBTSpec, "cavvy.jobs.evolution"),
-    "tune": Job(TuneSpec, "cavvy.jobs.tuning"),
-}
-
-
-@contextlib.contextmanager
-def _workers(spec: Spec) -> Iterator[Callable[[int], tuple[Placement, list[Host]]]]:
-    """Yield a function that starts the workers for a number of members, once."""
-    started: list[tuple[Placement, list[Host]]] = []
-
-    def start(members: int) -> tuple[Placement, list[Host]]:
-        if not started:
-            placement = Placement.choose(members, spec.workers, spec.device)
-            started.append((placement, placement.start()))
-        return started[0]
-
-    try:
-        yield start
-    finally:
-        for _, hosts in started:
-            for host in hosts:
-                host.close()
 
 
 def _with_options_of(spec: type[Spec]) -> Callable[[Function], Function]:
@@ -105,6 +56,18 @@ def train(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Resu
 def evaluate(policy: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Play a policy, named by a reference or by the result of `train`."""
     return JOBS["evaluate"].run(EvaluateSpec.parse({"policy": policy, **options}), quiet)
+
+
+@_with_options_of(CollectSpec)
+def collect(policy: Any, *, quiet: bool = False, **options: Any) -> "Result":
+    """Record a policy's episodes. `cavvy.dataset(result)` reads them."""
+    return JOBS["collect"].run(CollectSpec.parse({"policy": policy, **options}), quiet)
+
+
+@_with_options_of(ImportSpec)
+def import_run(source: Any, *, quiet: bool = False, **options: Any) -> "Result":
+    """Store another tool's logs and policies as a run."""
+    return JOBS["import"].run(ImportSpec.parse({"source": source, **options}), quiet)
 
 
 @_with_options_of(PBTSpec)
@@ -145,20 +108,26 @@ def resume(
     changes = {key: value for key, value in given.items() if value is not None}
     name, reporter = run if isinstance(run, str) else run.id, Reporter(quiet)
     with runs.RunWriter.reopen(workspace.Workspace.current(), name) as writer:
-        if resuming.is_done(writer.run, changes) or writer.run.job == "evaluate":
+        job = JOBS.get(writer.run.job)
+        take_up = getattr(job and job.work, "resume", None)
+        if resuming.is_done(writer.run, changes) or (not take_up and writer.run.status == "failed"):
             reporter.say(f"'{writer.run.name}' has already ended.")
             return show(writer.run.id)
-        job = JOBS[writer.run.job]
+        if job is None or take_up is None:
+            raise InputError(f"A run of {writer.run.job} cannot be resumed. Make it again.")
         spec = resuming.changed_spec(job.spec, writer.run, changes, plugins, reporter)
-        with _workers(spec) as start:
-            result: Result = importlib.import_module(job.module).resume(
-                spec, writer, start, reporter
-            )
+        with workers_for(spec) as start:
+            result: Result = take_up(spec, writer, start, reporter)
             return result
 
 
 def load(
-    reference: "str | Result", *, env: Any = None, plugins: Sequence[Any] = (), seed: int = 0
+    reference: "str | Path | Result",
+    *,
+    env: Any = None,
+    plugins: Sequence[Any] = (),
+    allow_import: Sequence[str] = (),
+    seed: int = 0,
 ) -> "Policy":
     """A policy to call from your own code. Of a whole run, it is the best member.
 
@@ -167,7 +136,7 @@ def load(
     from cavvy.jobs.loading import Policy
 
     given = {"policy": reference, "env": env, "plugins": plugins, "seed": seed}
-    return Policy(EvaluateSpec.parse(given))
+    return Policy(EvaluateSpec.parse(given | {"allow_import": allow_import}))
 
 
 def list_plugins(plugins: Sequence[Any] = ()) -> "PluginList":

@@ -1,8 +1,10 @@
-"""The `evaluate` job."""
+"""The `evaluate` job, and what it shares with the others that play a finished policy."""
 
 import time
 from dataclasses import dataclass, replace
 
+from cavvy.contracts import Origin
+from cavvy.contracts.population import Score
 from cavvy.engine.evaluator import Match
 from cavvy.engine.placement import Placement
 from cavvy.engine.plan import Plan
@@ -13,31 +15,60 @@ from cavvy.errors import InputError, RunError
 from cavvy.jobs import planning
 from cavvy.jobs.policies import Policies, find_policies
 from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.specs import EvaluateSpec
+from cavvy.jobs.specs import EvaluateSpec, PlayingSpec
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
 from cavvy.registry.objects import display_name
 from cavvy.results import Result, show
 from cavvy.store import runs
+from cavvy.store.models import Run
 from cavvy.store.workspace import Workspace
+from cavvy.video import require_video
 
 
 @dataclass(frozen=True)
 class Checked:
     """A spec that has passed every check, with what the checks found out."""
 
+    spec: PlayingSpec
     plan: Plan
     catalog: Catalog
     policies: Policies
+    origin: Origin
     match: Match
 
+    def populate(self, workers: planning.Workers, cohorts: list[list[int]] | None) -> Population:
+        (placement, hosts), members = workers, self.policies.members
+        cohorts = cohorts or deal([member.index for member in members], placement.workers)
+        plan, weights = replace(self.plan, threads=placement.threads), self.policies.weights
+        return Population(plan, members, cohorts, hosts, placement.devices, weights=weights)
 
-def check(spec: EvaluateSpec) -> Checked | None:
+    def new_run(self, job: str, population: Population) -> Run:
+        layout = {"cohorts": population.cohorts, "threads": population.plan.threads}
+        members, source = self.policies.members, self.policies.run
+        new = planning.new_run(job, self.spec, self.plan, self.catalog, members, layout)
+        new.agent = source.agent if source else new.agent
+        new.provenance |= {"source_run": source.id if source else None}
+        for row in new.members:
+            weights = self.policies.weights.get(row.index)
+            row.weights_sha256 = digest(weights) if weights else None
+        return new
+
+    def stem(self, job: str) -> str:
+        source = self.policies.run
+        return f"{job}-{source.name if source else display_name(self.plan.agent)}"
+
+    def warn(self, reporter: Reporter) -> None:
+        for note in self.catalog.problems + self.policies.notes:
+            reporter.warn(note)
+
+
+def check(spec: PlayingSpec) -> Checked | None:
     Placement.choose(1, spec.workers, spec.device)
     return None if spec.policy.startswith("stage:") else prepare(spec)
 
 
-def settle(spec: EvaluateSpec, policies: Policies, catalog: Catalog) -> list[Choice]:
+def settle(spec: PlayingSpec, policies: Policies, catalog: Catalog) -> list[Choice]:
     """Each member's settings, with the spec's on top."""
     choices = [
         resolve(catalog, policies.agent, m.settings).changed(catalog, spec.settings)
@@ -48,81 +79,89 @@ def settle(spec: EvaluateSpec, policies: Policies, catalog: Catalog) -> list[Cho
     return choices
 
 
-def environment(spec: EvaluateSpec, policies: Policies, choice: Choice) -> Recipe:
-    """The run's wrappers stay unless others are given. Its arguments stay with its environment."""
-    trained = policies.run.spec if policies.run else {}
-    own = trained.get("eval_env") or trained.get("env")
-    reference = spec.env or own
-    if reference is None:
+def origin_of(spec: PlayingSpec, policies: Policies) -> Origin:
+    """The policy's wrappers stay unless others are given. Its arguments stay with its own."""
+    own = policies.origin
+    reference = spec.env or (own and own.env)
+    if not reference:
         raise InputError(f"'{spec.policy}' has no environment of its own. Name one.", "env")
-    known = [display_name(name) for name in (own, trained.get("env")) if name]
-    arguments = (trained["env_args"] if display_name(reference) in known else {}) | spec.env_args
-    return planning.recipe(
-        reference, arguments, spec.wrappers or trained.get("wrappers", []), choice
-    )
+    if own is None:
+        return Origin(reference, spec.env_args, spec.wrappers)
+    trained_in = policies.run.env if policies.run else None
+    is_own = display_name(reference) in (display_name(own.env), trained_in)
+    arguments = (own.env_args if is_own else {}) | spec.env_args
+    return Origin(reference, arguments, spec.wrappers or own.wrappers)
 
 
-def prepare(spec: EvaluateSpec, policies: Policies | None = None) -> Checked:
-    policies = policies or find_policies(spec.policy, spec.plugins)
+def environment(spec: PlayingSpec, policies: Policies, choice: Choice) -> Recipe:
+    origin = origin_of(spec, policies)
+    wrappers = [*policies.instruments, *origin.wrappers]
+    return planning.recipe(origin.env, origin.env_args, wrappers, choice)
+
+
+def prepare(spec: PlayingSpec, policies: Policies | None = None) -> Checked:
+    policies = policies or find_policies(spec.policy, spec)
     catalog = Catalog(policies.plugins)
     choice = settle(spec, policies, catalog)[0]
     env = environment(spec, policies, choice)
-    if spec.render:
+    shown = isinstance(spec, EvaluateSpec) and spec.render
+    if shown:
         env = replace(env, arguments={"render_mode": "human"} | env.arguments)
+    if getattr(spec, "video", False):
+        require_video()
+        env = replace(env, filmed=True)
     spaces = env.probe(catalog)
     policies.require_fit(spaces, "env")
     planning.require_fit(catalog, choice, spaces, env.reference)
-    for name in spec.metrics:
-        catalog.load("metric", name, "metrics")
-    metrics = spec.metrics or _usable_metrics(catalog)
+    metrics = chosen_metrics(catalog, spec.metrics)
     env = env.portable()
-    steps = policies.run.spec["steps"] if policies.run else None
+    steps = policies.run.spec.get("steps") if policies.run else None
     plan = Plan(
         policies.agent, env, env, spaces, policies.plugins, spec.seed, steps, metrics=metrics
     )
-    match = Match(spec.episodes, True, spec.stochastic, metrics, one_at_a_time=spec.render)
-    return Checked(plan, catalog, policies, match)
+    # A critic that learned from another reward does not predict the true one.
+    true_values = policies.run is None or "method" not in (policies.run.layout or {})
+    match = Match(spec.episodes, True, spec.stochastic, metrics, shown, true_values=true_values)
+    return Checked(spec, plan, catalog, policies, origin_of(spec, policies), match)
 
 
-def run(spec: EvaluateSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
-    workspace, started = Workspace.current(), time.monotonic()
-    checked = prepare(spec)
-    members, weights = checked.policies.members, checked.policies.weights
-    for note in checked.catalog.problems + checked.policies.notes:
-        reporter.warn(note)
-    placement, hosts = start(1 if spec.render else len(members))
-    plan = replace(checked.plan, threads=placement.threads)
-    cohorts = deal([member.index for member in members], placement.workers)
-    reporter.say(f"Evaluating {spec.policy}: {spec.episodes} episodes for each member.")
-    population = Population(plan, members, cohorts, hosts, placement.devices, weights=weights)
+def play(checked: Checked, population: Population, reporter: Reporter) -> dict[int, Score]:
     scores = population.play(checked.match)
     for note in dict.fromkeys(note for score in scores.values() for note in score.notes):
         reporter.warn(note)
+    return scores
 
-    layout = {"cohorts": cohorts, "threads": plan.threads}
-    new = planning.new_run("evaluate", spec, plan, checked.catalog, members, layout)
-    source = checked.policies.run
-    new.provenance |= {"source_run": source.id if source else None}
+
+def run(spec: EvaluateSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
+    started, checked = time.monotonic(), prepare(spec)
+    checked.warn(reporter)
+    workers = start(1 if spec.render else len(checked.policies.members))
+    reporter.say(f"Evaluating {spec.policy}: {spec.episodes} episodes for each member.")
+    population = checked.populate(workers, None)
+    scores = play(checked, population, reporter)
+    new = checked.new_run("evaluate", population)
     new.status, new.seconds = "completed", time.monotonic() - started
     for row in new.members:
         row.score = planning.stored_score(scores[row.index])
-        row.weights_sha256 = digest(weights[row.index]) if weights else None
         if not scores[row.index].returns:
             row.status, row.reason = "failed", scores[row.index].notes[-1]
     if all(row.status == "failed" for row in new.members):
         new.status, new.error = "failed", new.members[0].reason
-    with runs.RunWriter.create(workspace, new, f"evaluate-{source.name if source else new.agent}"):
+    with runs.RunWriter.create(Workspace.current(), new, checked.stem("evaluate")):
         if new.error:
             raise RunError(f"The run '{new.name}' failed. {new.error}", run=new.name)
         return show(new.id)
 
 
-def _usable_metrics(catalog: Catalog) -> list[str]:
+def chosen_metrics(catalog: Catalog, names: list[str]) -> list[str]:
+    """The named metric processors, checked, or else all that can be loaded."""
     usable = []
-    for name in catalog.names("metric"):
+    for name in names or catalog.names("metric"):
         try:
-            catalog.load("metric", name)
+            catalog.load("metric", name, "metrics")
             usable.append(name)
         except InputError as error:
+            if names:
+                raise
             catalog.problems.append(f"Skipped the metric '{name}': {error}")
     return usable

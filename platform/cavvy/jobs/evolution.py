@@ -49,7 +49,7 @@ class Rules:
                 "cannot be shared. That needs an off-policy agent with the buffer 'replay'.",
                 "shared_buffer",
             )
-        interval = spec.interval or -(-(spec.budget or 1) // 10)
+        interval = spec.interval or -(-(setup.spec.budget or 1) // 10)
         settled = setup.spec.model_copy(
             update={"search": searched(spec, setup), "interval": interval}
         )

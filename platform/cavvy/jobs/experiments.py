@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from cavvy.errors import InputError, RunError, suggest
-from cavvy.jobs.api import JOBS, resume
+from cavvy.jobs.api import resume
 from cavvy.jobs.fingerprints import fingerprint
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.stages import Experiment, Stage
@@ -66,8 +66,9 @@ def run_stage(experiment_id: str, name: str, *, quiet: bool = False) -> Result:
     if name not in records:
         raise InputError(f"There is no stage '{name}'.{suggest(name, records)}")
     record, folder = records[name], Path(experiment.folder)
-    stage, job = Stage(name, record.job, record.spec), JOBS[record.job]
+    stage = Stage(name, record.job, record.spec)
     search_in(folder)
+    job = stage.kind
     spec = job.parse(stage.resolved({need: _finished(records[need]) for need in stage.needs}))
     digest = fingerprint(stage.job, spec, folder)
     stem = spec.name or f"{experiment.name}-{name}"

@@ -40,6 +40,7 @@ class Setup:
     plan: Plan
     catalog: Catalog
     choice: Choice
+    notes: Sequence[str] = ()
 
     def populate(
         self,
@@ -64,6 +65,8 @@ class Setup:
     ) -> Iterator[Session]:
         for problem in self.catalog.problems:
             reporter.warn(problem)
+        for note in self.notes:
+            reporter.say(note)
         layout = layout | {"settings": self.choice.flat()}
         run = planning.new_run(job, self.spec, self.plan, self.catalog, members, layout)
         stem = f"{run.agent}-{run.env}" if job == "train" else f"{job}-{run.agent}-{run.env}"
@@ -80,7 +83,7 @@ class Setup:
         reference = self.spec.start_from
         if reference is None:
             return None
-        policies = find_policies(reference, self.spec.plugins, "start_from")
+        policies = find_policies(reference, self.spec, "start_from")
         if not policies.weights:
             raise InputError(f"'{reference}' has no weights to start from.", "start_from")
         policies.require_fit(self.plan.spaces, "start_from")
@@ -91,18 +94,21 @@ class Setup:
 def set_up(spec: LearningSpec, below: dict[str, Any] | None = None, **options: Any) -> Setup:
     """Check a spec. Its settings go on top of `below` or its preset, and `options` in the plan."""
     catalog = Catalog(spec.plugins)
+    notes: Sequence[str] = ()
     if spec.preset and below:
         raise InputError("A schedule brings its own settings, so it takes no preset.", "preset")
     if spec.preset and not spec.preset.startswith("stage:"):
-        below = presets.settings_of(spec.preset, spec.agent)
+        preset = presets.find_preset(spec, catalog)
+        spec, below, notes = presets.on_top_of(preset, spec), dict(preset.settings), preset.notes
     choice = resolve(catalog, spec.agent, below or spec.agent_settings)
     if below:
         choice = choice.changed(catalog, spec.agent_settings)
     env = eval_env = planning.recipe(spec.env, spec.env_args, spec.wrappers, choice)
     spaces = env.probe(catalog)
     planning.require_fit(catalog, choice, spaces, spec.env)
-    if spec.eval_env:
-        eval_env = replace(env, reference=spec.eval_env)
+    if spec.eval_env or spec.eval_wrappers is not None:
+        wrappers = spec.wrappers if spec.eval_wrappers is None else spec.eval_wrappers
+        eval_env = replace(env, reference=spec.eval_env or spec.env, wrappers=wrappers)
         try:
             other = eval_env.probe(catalog)
             spaces.masked |= other.masked
@@ -124,7 +130,7 @@ def set_up(spec: LearningSpec, below: dict[str, Any] | None = None, **options: A
         env_workers=spec.env_workers,
         **options,
     )
-    return Setup(spec.model_copy(update={"steps": spec.budget}), plan, catalog, choice)
+    return Setup(spec.model_copy(update={"steps": spec.budget}), plan, catalog, choice, notes)
 
 
 def rewind(

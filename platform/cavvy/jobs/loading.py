@@ -8,13 +8,12 @@ import numpy as np
 import torch
 
 from cavvy.contracts import Progress, Situation
-from cavvy.engine.learner import Learner
+from cavvy.engine.players import Player, make_player
 from cavvy.errors import InputError
 from cavvy.jobs import evaluation
 from cavvy.jobs.policies import find_policies
 from cavvy.jobs.specs import EvaluateSpec
 from cavvy.registry.catalog import Catalog
-from cavvy.spaces import Spaces
 from cavvy.stacked import Members
 
 
@@ -23,14 +22,11 @@ class Policy:
 
     def __init__(self, spec: EvaluateSpec) -> None:
         self._spec = spec
-        self._policies = policies = find_policies(spec.policy, spec.plugins, only_best=True)
+        self._policies = policies = find_policies(spec.policy, spec, only_best=True)
         self._catalog = Catalog(policies.plugins)
         [self._choice] = evaluation.settle(spec, policies, self._catalog)
-        if policies.run is None:
-            self._spaces = evaluation.prepare(spec).plan.spaces
-        else:
-            self._spaces = Spaces.from_json(policies.run.spaces)
-        self._learner: Learner | None = None
+        self._spaces = policies.spaces or evaluation.prepare(spec).plan.spaces
+        self._player: Player | None = None
         self._memory: torch.Tensor | None = None
         self._fresh = True
 
@@ -45,21 +41,28 @@ class Policy:
 
     @torch.no_grad()
     def predict(
-        self, observation: Any, *, stochastic: bool = False, mask: Any = None, first: Any = False
+        self,
+        observation: Any,
+        *,
+        stochastic: bool = False,
+        mask: Any = None,
+        first: Any = False,
+        info: Any = None,
     ) -> Any:
         """The action for one observation, or an array of them for a batch.
 
         A batch has one more leading axis on every array. `mask` holds the legal actions. A policy
         with memory keeps it between calls, and forgets it in the rows where `first` is true.
+        One that reads its environment, such as `babyai:bot`, needs the latest `info`.
         """
         raw, count = self._read(observation)
         rows = count or 1
-        learner = self._learner_for(rows)
+        player = self._player_for(rows)
         starts = torch.tensor(np.broadcast_to(first, rows), dtype=torch.bool).view(1, 1, rows)
         starts |= self._fresh
-        if learner.memory_size:
+        if player.memory_size:
             if self._fresh or self._memory is None:
-                self._memory = torch.zeros(1, 1, rows, learner.memory_size)
+                self._memory = torch.zeros(1, 1, rows, player.memory_size)
             self._memory = self._memory.where(~starts.unsqueeze(-1), 0.0)
         if mask is None and self._spaces.masked:
             warnings.warn("This policy trained with action masks. Pass mask=...", stacklevel=2)
@@ -69,7 +72,8 @@ class Policy:
                 raise InputError(f"The mask should have {options} entries for each observation.")
             mask = torch.tensor(np.asarray(mask, bool)).view(1, 1, rows, options)
         situation = Situation(observation=raw, first=starts, mask=mask, memory=self._memory)
-        decision = learner.act(situation, greedy=not stochastic)
+        situation.infos = [info or {}] * rows if count is None or info is None else list(info)
+        decision = player.act(situation, greedy=not stochastic)
         self._memory, self._fresh = decision.memory, False
         actions = self._spaces.actions.to_env(decision.action[0, 0].numpy())
         return actions[0] if count is None else np.asarray(actions)
@@ -94,19 +98,16 @@ class Policy:
             raise InputError("The parts of the observation have different batch sizes.")
         return raw, batches.pop()
 
-    def _learner_for(self, rows: int) -> Learner:
-        if self._learner is None or self._learner.n_envs != rows:
+    def _player_for(self, rows: int) -> Player:
+        if self._player is None or self._player.n_envs != rows:
             [member] = self._policies.members
-            members = self._learner.members if self._learner else Members([self._spec.seed])
-            self._learner = Learner(
+            self._player = make_player(
                 [self._choice],
-                members,
+                [self._policies.weights.get(member.index, {})],
+                self._player.members if self._player else Members([self._spec.seed]),
                 self._spaces,
                 Progress(member.steps),
-                training=False,
-                n_envs=rows,
+                rows,
             )
-            if self._policies.weights:
-                self._learner.load_weights(self._policies.weights[member.index])
             self._fresh = True
-        return self._learner
+        return self._player

@@ -1,15 +1,20 @@
 """From a policy reference to members with their weights."""
 
+import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+from cavvy.contracts import Origin, PolicySource
 from cavvy.contracts.population import Member
+from cavvy.engine.states import nest
 from cavvy.errors import InputError, suggest
 from cavvy.jobs import provenance
+from cavvy.jobs.specs import EngineSpec, Spec
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import LIVE, load_object, rebind, strings_in
+from cavvy.registry.objects import LIVE, Imports, load_object, rebind, strings_in
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 from cavvy.store import runs
@@ -23,42 +28,100 @@ RUN_REFERENCE = r"([^/@]+)(?:/(best|\d+))?(?:@(best|last|\d[\d_]*))?"
 
 @dataclass
 class Policies:
-    """What a reference names. `run` is where it was trained, if it was."""
+    """What a reference names. `run` is where it was trained, if that was here."""
 
+    name: str
     agent: str
     plugins: list[str]
     members: list[Member]
     weights: dict[int, State] = field(default_factory=dict)
+    spaces: Spaces | None = None
+    """What it was made for, if it works in nothing else."""
+    origin: Origin | None = None
+    """Where it is scored, with its arguments and wrappers as a spec keeps them."""
+    instruments: list[dict[str, Any]] = field(default_factory=list)
     run: Run | None = None
     notes: list[str] = field(default_factory=list)
 
+    @classmethod
+    def of_run(cls, run: Run, plugins: list[str], members: list[Member]) -> "Policies":
+        """Without weights. A run that another tool trained says in its layout how to play it."""
+        made = (run.layout or {}).get("policy") or run.spec
+        wrappers = made["wrappers"] if made.get("eval_wrappers") is None else made["eval_wrappers"]
+        env = made.get("eval_env") or made["env"]
+        origin = Origin(env, made["env_args"], wrappers) if env else None
+        spaces = Spaces.from_json(run.spaces)
+        return cls(run.name, made["agent"], plugins, members, {}, spaces, origin, run=run)
+
+    @classmethod
+    def of_source(cls, name: str, source: PolicySource, plugins: Sequence[str]) -> "Policies":
+        return cls(
+            name,
+            source.agent,
+            list(plugins),
+            [Member(0, 0, dict(source.settings), "completed", steps=source.steps)],
+            {0: nest("agent.", source.weights)} if source.weights else {},
+            source.spaces,
+            source.origin and plain_origin(source.origin),
+            EngineSpec.parse({"wrappers": list(source.instruments)}).wrappers,
+            notes=list(source.notes),
+        )
+
     def require_fit(self, spaces: Spaces, key: str) -> None:
-        if self.run and (reason := Spaces.from_json(self.run.spaces).mismatch(spaces)):
-            message = f"The policy of '{self.run.name}' does not fit the environment: {reason}."
+        if self.spaces and (reason := self.spaces.mismatch(spaces)):
+            message = f"The policy of '{self.name}' does not fit the environment: {reason}."
             raise InputError(message, key)
 
 
+def plain_origin(origin: Origin) -> Origin:
+    """An origin with its arguments and wrappers as a spec keeps them."""
+    spec = EngineSpec.parse({"env_args": origin.env_args, "wrappers": list(origin.wrappers)})
+    return Origin(origin.env, spec.env_args, spec.wrappers)
+
+
 def find_policies(
-    reference: str, plugins: Sequence[str], key: str = "policy", only_best: bool = False
+    reference: str, spec: Spec, key: str = "policy", only_best: bool = False
 ) -> Policies:
-    """With `only_best`, a whole run stands for its best member."""
+    """`spec` says which plugins to use. With `only_best`, a run stands for its best member."""
     prefix, colon, name = reference.partition(":")
     try:
         if prefix == "run":
-            return _from_run(name, plugins, only_best)
+            return _from_run(name, spec.plugins, only_best)
         if reference == "random":
-            return Policies("random", list(plugins), [Member(0, 0, {}, "completed")])
-        catalog = Catalog(plugins)
-        if not colon or prefix not in catalog.names("connector"):
-            raise InputError(
-                f"'{reference}' is not a policy. Write run:NAME, random, or a connector's prefix "
-                f"and a name.{suggest(reference, ['random', *_run_references()])}"
-            )
-        source = catalog.load("connector", prefix)().policy(name)
-        member = Member(0, 0, dict(source.settings), "completed")
-        return Policies(source.agent, list(plugins), [member])
+            return Policies.of_source("random", PolicySource("random"), spec.plugins)
+        if colon and (found := Catalog(spec.plugins).connector(reference, spec.allow_import)):
+            return Policies.of_source(reference, found[0].policy(name), spec.plugins)
+        if prefix == "cavvy" or reference.lower().endswith(".cavvy"):
+            from cavvy.jobs.policy_files import read_policy_file
+
+            path = name if prefix == "cavvy" else reference
+            return read_policy_file(path, spec.plugins, Imports(spec.allow_import))
+        hint = suggest(reference, ["random", *_run_references()])
+        if Path(reference).suffix == ".zip" or os.path.isdir(reference):  # noqa: PTH112
+            hint = f" Did you mean 'zoo:{reference}'?"
+        raise InputError(
+            f"'{reference}' is not a policy. Write run:NAME, random, FILE.cavvy, or a connector's "
+            f"prefix and a name.{hint}"
+        )
     except InputError as error:
         raise InputError(str(error), key) from error
+
+
+def with_every_snapshot(policies: Policies) -> Policies:
+    """A member for each saved policy of each member. Its `group` is the member that it was."""
+    if policies.run is None:
+        raise InputError(f"'{policies.name}' is no run, so it has no checkpoints.", "policy")
+    snapshots = Snapshots(Workspace.current(), policies.run)
+    saved = snapshots.by_member()
+    pairs = [(member, snapshot) for member in policies.members for snapshot in saved[member.index]]
+    return replace(
+        policies,
+        members=[
+            replace(member, index=index, group=member.index, steps=snapshot.step)
+            for index, (member, snapshot) in enumerate(pairs)
+        ],
+        weights={index: snapshots.read(snapshot) for index, (_, snapshot) in enumerate(pairs)},
+    )
 
 
 def take_again(run: Run, given: Sequence[str]) -> list[str]:
@@ -86,15 +149,15 @@ def _from_run(name: str, plugins: Sequence[str], only_best: bool) -> Policies:
         raise InputError(f"The run '{run.name}' has no saved policy.")
     who, when = parts[2] or ("best" if only_best else None), parts[3] or "last"
     notes = provenance.revisit(run.provenance)
-    if run.outcome and (who == "best" or (who is None and run.job == "tune")):
+    if "reported" in run.outcome and (who == "best" or (who is None and run.job == "tune")):
         chosen_by_search = run.outcome["reported"]
         if who and run.job == "pbt":
             chosen_by_search = [run.outcome["winner"]]
         available = {index: available[index] for index in chosen_by_search}
     if who and who != "best":
         if int(who) not in available:
-            members = ", ".join(map(str, available))
-            raise InputError(f"The run '{run.name}' has no member {who}. It has {members}.")
+            known = ", ".join(map(str, available))
+            raise InputError(f"The run '{run.name}' has no member {who}. It has {known}.")
         available = {int(who): available[int(who)]}
     elif when == "last":
         failed = {member.index for member in run.members if member.status == "failed"}
@@ -111,19 +174,14 @@ def _from_run(name: str, plugins: Sequence[str], only_best: bool) -> Policies:
     if who == "best":
         chosen = [_best_member(run, chosen, available)]
     rows = {member.index: member for member in run.members}
-    return Policies(
-        run.spec["agent"],
-        take_again(run, plugins),
-        [
-            Member(
-                s.member, rows[s.member].seed, rows[s.member].settings, "completed", steps=s.step
-            )
-            for s in chosen
-        ],
-        {snapshot.member: snapshots.read(snapshot) for snapshot in chosen},
-        run,
-        notes,
-    )
+    members = [
+        Member(s.member, rows[s.member].seed, rows[s.member].settings, "completed", steps=s.step)
+        for s in chosen
+    ]
+    policies = Policies.of_run(run, take_again(run, plugins), members)
+    policies.weights = {snapshot.member: snapshots.read(snapshot) for snapshot in chosen}
+    policies.notes = notes
+    return policies
 
 
 def _at(snapshots: list[Snapshot], when: str) -> Snapshot | None:
@@ -157,4 +215,4 @@ def _best_member(run: Run, chosen: list[Snapshot], all_own: dict[int, list[Snaps
 def _run_references() -> list[str]:
     from cavvy.results import runs as all_runs
 
-    return [f"run:{run.name}" for run in all_runs() if run.job != "evaluate"]
+    return [f"run:{run.name}" for run in all_runs() if run.job not in ("evaluate", "collect")]

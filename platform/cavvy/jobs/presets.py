@@ -1,19 +1,51 @@
-"""Settings that come from elsewhere: another run's best, or the schedule that PBT found."""
+"""Settings that come from elsewhere: a connector, another run's best, or PBT's schedule."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 from cavvy import results
+from cavvy.contracts import Preset
 from cavvy.errors import InputError
+from cavvy.jobs.specs import EngineSpec, LearningSpec
+from cavvy.registry.arguments import encode_arguments
+from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import display_name
 
 
-def settings_of(preset: str, agent: str) -> dict[str, Any]:
-    if not preset.startswith("run:"):
-        raise InputError(f"There is no preset '{preset}'. Name a run, as in run:NAME.", "preset")
-    run = _finished(preset, agent, "preset")
-    return dict(run.winner.settings)
+def find_preset(spec: LearningSpec, catalog: Catalog) -> Preset:
+    reference = spec.preset or ""
+    if reference.startswith("run:"):
+        return Preset(_finished(reference, spec.agent, "preset").winner.settings)
+    found = catalog.connector(reference, spec.allow_import)
+    if found is None and reference.lower().endswith((".yml", ".yaml")):
+        found = catalog.connector(f"zoo:{reference}", spec.allow_import)
+    if found is None:
+        message = f"There is no preset '{reference}'. Write zoo, a YAML file, or run:NAME."
+        raise InputError(message, "preset")
+    try:
+        preset: Preset = found[0].preset(found[1], spec.agent, spec.env)
+    except InputError as error:
+        raise InputError(str(error), "preset") from error
+    return preset
+
+
+def on_top_of(preset: Preset, spec: LearningSpec) -> LearningSpec:
+    """The spec with the preset's budget and environment written out, so that it stands alone."""
+
+    def inside(own: list[Any], given: Any) -> list[Any]:
+        first = EngineSpec.parse({"wrappers": list(given)}).wrappers
+        return own if own[: len(first)] == first else first + own
+
+    changes: dict[str, Any] = {
+        "wrappers": inside(spec.wrappers, preset.wrappers),
+        "env_args": encode_arguments(dict(preset.env_args)) | spec.env_args,
+    }
+    if preset.eval_wrappers is not None and spec.eval_wrappers is None:
+        changes["eval_wrappers"] = inside(spec.wrappers, preset.eval_wrappers)
+    if spec.steps is None:
+        changes["steps"] = preset.steps
+    return spec.model_copy(update=changes)
 
 
 def schedule_of(reference: str, agent: str) -> list[dict[str, Any]]:

@@ -7,11 +7,11 @@ from cavvy.errors import InputError
 from cavvy.jobs import provenance
 from cavvy.jobs.policies import take_again
 from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.specs import STRATEGY, Spec
+from cavvy.jobs.specs import BESIDE, LearningSpec, Spec
 from cavvy.registry.objects import LIVE
 from cavvy.store.models import Run
 
-_BUDGETS = {"train": "steps", "pbt": "steps", "tune": "trials"}
+_BUDGETS = {"train": "steps", "pbt": "steps", "imitate": "steps", "tune": "trials"}
 
 
 def is_done(stored: Run, changes: dict[str, Any]) -> bool:
@@ -35,18 +35,20 @@ def changed_spec(
     """The run's spec with the user's changes. Resolved settings keep today's defaults out of it."""
     for note in provenance.revisit(stored.provenance):
         reporter.warn(note)
-    beside = {k: v for k, v in stored.spec["settings"].items() if k.startswith(STRATEGY)}
-    settled = {"settings": stored.layout["settings"] | beside, "preset": None}
+    settled = {}
+    if issubclass(model, LearningSpec):
+        beside = {k: v for k, v in stored.spec["settings"].items() if k.startswith(BESIDE)}
+        settled = {"settings": stored.layout["settings"] | beside, "preset": None}
     spec: Any = model.parse(stored.spec | settled | changes)
     given = Spec.parse({"plugins": plugins}).plugins
     if "env" in changes and spec.env.startswith(LIVE):
         given.append(spec.env)
     take_again(stored, given)
-    budget = _BUDGETS[stored.job]
+    budget = _BUDGETS.get(stored.job)
     reached = stored.outcome.get("trials", 0)
     if budget == "steps":
         reached = max(member.steps for member in stored.members)
-    if getattr(spec, budget) != stored.spec[budget] and getattr(spec, budget) <= reached:
+    if budget and stored.spec[budget] != getattr(spec, budget) <= reached:
         message = f"'{budget}' is the new total, so it must be above the {reached:,} already taken."
         raise InputError(message, budget)
     return spec  # type: ignore[no-any-return]

@@ -4,6 +4,7 @@ An error's key is a path in that data, such as `stages.learn.settings.gamma`.
 """
 
 import graphlib
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from cavvy.errors import InputError, suggest
-from cavvy.jobs.api import JOBS
+from cavvy.jobs.kinds import JOBS, Job, find_job
 from cavvy.registry.objects import search_in, strings_in
 
 _REFERENCE = re.compile(r"stage:([^/@]*)(.*)", re.DOTALL)
 _STAGE_NAME = re.compile(r"\w[\w-]*")
+_PREFIXED_PATH = re.compile(r"((?!(?:stage|run|dataset):)\w+:)([^:@]+)([:@].*)?")
 _LABELS = ("name", "tags")
 _NO_REFERENCES = (*_LABELS, "env_args")
 _INHERITED = ("env", "env_args", "wrappers")
@@ -29,6 +31,10 @@ class Stage:
     name: str
     job: str
     spec: dict[str, Any]
+
+    @property
+    def kind(self) -> Job:
+        return find_job(self.job, strings_in(self.spec.get("plugins")))
 
     @property
     def needs(self) -> dict[str, str]:
@@ -84,7 +90,7 @@ def plan_experiment(
         with _inside(stage):
             stages[stage] = _stage(stage, own, defaults, changes[stage], folder)
     for key in defaults:
-        if not any(key in JOBS[stage.job].spec.model_fields for stage in stages.values()):
+        if not any(key in stage.kind.spec.model_fields for stage in stages.values()):
             raise InputError(f"No stage of this experiment takes '{key}'.", key)
     ordered = _in_order(stages)
     for each in ordered:
@@ -116,9 +122,8 @@ def _stage(
         raise InputError(f"The stage '{name}' needs a 'job'.{suggest('', JOBS)}")
     spec = _anchored(own, folder, _LABELS)
     job = str(spec.pop("job")).lower()
-    if job not in JOBS:
-        raise InputError(f"There is no job '{job}'.{suggest(job, JOBS)}", "job")
-    fields = JOBS[job].spec.model_fields
+    plugins = strings_in([defaults.get("plugins"), spec.get("plugins")])
+    fields = find_job(job, plugins).spec.model_fields
     for path, value in _anchored(changes, Path.cwd(), _LABELS).items():
         is_setting = path.partition(".")[0] not in fields and "settings" in fields
         key, _, inner = (f"settings.{path}" if is_setting else path).partition(".")
@@ -167,11 +172,11 @@ def _in_order(stages: dict[str, Stage]) -> tuple[Stage, ...]:
 def _check(stage: Stage, experiment: str, stages: dict[str, Stage]) -> None:
     from cavvy.jobs.rehearsal import rehearse  # It imports torch.
 
-    job = JOBS[stage.job]
+    job = stage.kind
     spec = job.parse({"name": f"{experiment}-{stage.name}"} | stage.spec)
     job.check(spec)
     for need, key in stage.needs.items():
-        rehearse(spec, key, JOBS[stages[need].job].parse(stages[need].spec))
+        rehearse(spec, key, stages[need].kind.parse(stages[need].spec))
 
 
 @contextmanager
@@ -195,6 +200,9 @@ def _anchored(data: dict[str, Any], folder: Path, skipped: tuple[str, ...]) -> d
     """With an absolute path for each Python file, and for each other file that `folder` has."""
 
     def anchor(text: str) -> str:
+        if found := _PREFIXED_PATH.fullmatch(text):
+            exists = os.path.exists(folder / found[2])  # noqa: PTH110
+            return f"{found[1]}{folder / found[2]}{found[3] or ''}" if exists else text
         if re.fullmatch(r"[^:]+\.py(:[^/]+)?", text):
             return str(folder / Path(text.replace("\\", "/")).expanduser())
         return str(folder / text) if Path(text).suffix and is_file(folder / text) else text

@@ -44,7 +44,7 @@ def check(spec: TrainSpec) -> tuple[Setup, list[dict[str, Any]]]:
         first, *changes = presets.schedule_of(spec.schedule, spec.agent)
         settings = first["settings"]
     setup = learning.set_up(spec, settings, episodes=spec.episodes)
-    if spec.budget is None and (scheduled := setup.choice.needs_steps()):
+    if setup.spec.budget is None and (scheduled := setup.choice.needs_steps()):
         raise InputError(
             f"'{scheduled[0]}' follows the run's progress, so it needs a budget in steps. Give "
             "steps as well as episodes.",

@@ -5,7 +5,7 @@ import math
 import time
 from collections import defaultdict
 from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from cavvy.contracts import Range
 from cavvy.contracts.population import Member
@@ -34,6 +34,7 @@ class Tuning:
 
     def __init__(self, spec: TuneSpec) -> None:
         setup = learning.set_up(spec)
+        spec = cast(TuneSpec, setup.spec)
         self.objective = Objective(spec, setup.catalog)
         self.space: Space
         if spec.space and (spec.search or spec.sampler == "grid"):
@@ -45,7 +46,7 @@ class Tuning:
             spec = spec.model_copy(update={"search": searched(spec, setup)})
             if spec.sampler == "grid":
                 _require_grid(ranges)
-        self.spec = spec.model_copy(update={"steps": spec.budget})
+        self.spec = spec
         self.setup = self.objective.fit(replace(setup, spec=self.spec))
 
     def work(self, session: Session, workers: planning.Workers, extending: bool = False) -> None:

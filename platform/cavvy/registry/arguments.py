@@ -3,6 +3,8 @@
 from pathlib import PurePath
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from cavvy.registry.objects import LIVE, load_object, name_object
 
 _TUPLE, _ARRAY, _ITEMS, _OBJECT = (f"{LIVE}{tag}" for tag in ("tuple", "array", "items", "object"))
@@ -42,3 +44,17 @@ def decode_arguments(value: Any) -> Any:
     if _OBJECT in value:
         return load_object(value[_OBJECT])
     return {key: decode_arguments(item) for key, item in value.items()}
+
+
+def as_json(value: Any) -> Any:
+    """What JSON can say of any value. Arrays become lists, and other objects their type's name."""
+
+    def fallback(item: Any) -> Any:
+        return item.tolist() if hasattr(item, "tolist") else f"<{type(item).__name__}>"
+
+    try:
+        return to_jsonable_python(value, bytes_mode="hex", fallback=fallback)
+    except (ValueError, TypeError):
+        if isinstance(value, dict) and not any(item is value for item in value.values()):
+            return {str(key): as_json(item) for key, item in value.items()}
+        return f"<{type(value).__name__}>"

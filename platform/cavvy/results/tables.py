@@ -20,6 +20,8 @@ def for_terminal(result: "Result") -> "RenderableType":
     from rich.table import Table
     from rich.text import Text
 
+    if comparison := _comparison(result):
+        return Group(Text(_title(result), style="bold"), comparison)
     header, *rows = _rows(result)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for name in header:
@@ -35,14 +37,24 @@ def as_html(result: "Result") -> str:
     def cells(tag: str, texts: list[str]) -> str:
         return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
+    if comparison := _comparison(result):
+        return cells("b", [_title(result)]) + str(comparison._repr_html_())
     header, *rows = _rows(result)
     body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
     table = f"<table><tr>{cells('th', header)}</tr>{body}</table>"
     return cells("b", [_title(result)]) + table + cells("div", _summary(result))
 
 
+def _comparison(result: "Result") -> Any:
+    from cavvy.results.comparison import Comparison
+
+    stored = result.search.get("comparison")
+    return stored and Comparison.from_json(stored)
+
+
 def _title(result: "Result") -> str:
-    return f"{result.name}: {result.agent} on {result.env}, {result.status}"
+    what = f"{result.agent} on {result.env}" if result.members else result.job
+    return f"{result.name}: {what}, {result.status}"
 
 
 def _rows(result: "Result") -> list[list[str]]:
@@ -58,7 +70,9 @@ def _rows(result: "Result") -> list[list[str]]:
 def _member(result: "Result", member: "MemberResult") -> dict[str, str]:
     spread = f" ± {number(statistics.pstdev(member.returns))}" if len(member.returns) > 1 else ""
     notes = [
-        "winner" if member.index in result.search.get("reported", ()) else None,
+        "winner"
+        if result.job == "pbt" and member.index in result.search.get("reported", ())
+        else None,
         member.reason,
         f"{member.capped} episodes capped" if member.capped else None,
     ]
@@ -92,6 +106,8 @@ def _summary(result: "Result") -> list[str]:
             f"{len(search['generations'])} generations, {len(search['lineage'])} replacements, "
             f"{search['total_steps']:,} steps in all"
         )
+    if "dataset" in search:
+        lines.append(f"The episodes are in dataset:{search['dataset']}")
     if size := search.get("shared_buffer_size"):
         lines.append(f"shared buffer: {size:,} steps")
     if "best" in search:

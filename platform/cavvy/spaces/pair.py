@@ -16,17 +16,23 @@ class Spaces:
         self.observations = Observations(observation)
         self.actions = Actions(action)
         self.masked = masked and not self.actions.is_continuous
+        self.action_names: list[str] | None = None
+        self.time_limit: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
             "observation": _describe(self.observations.space),
             "action": _describe(self.actions.space),
             "masked": self.masked,
+            "action_names": self.action_names,
+            "time_limit": self.time_limit,
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(_rebuild(stored["observation"]), _rebuild(stored["action"]), stored["masked"])
+        made = cls(_rebuild(stored["observation"]), _rebuild(stored["action"]), stored["masked"])
+        made.action_names, made.time_limit = stored.get("action_names"), stored.get("time_limit")
+        return made
 
     def mismatch(self, other: "Spaces") -> str | None:
         """Why a policy for these spaces cannot act in `other`. Observation bounds may differ."""

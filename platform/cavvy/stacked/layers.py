@@ -11,12 +11,14 @@ from torch import Tensor, nn
 from cavvy.stacked.kernels.perceptron import fused_mlp
 from cavvy.stacked.members import Members
 
-Activation = Literal["tanh", "relu", "elu", "leaky_relu"]
+Activation = Literal["tanh", "relu", "elu", "leaky_relu", "gelu", "silu"]
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "relu": torch.relu,
     "elu": nn.functional.elu,
     "leaky_relu": nn.functional.leaky_relu,
+    "gelu": nn.functional.gelu,
+    "silu": nn.functional.silu,
 }
 
 

@@ -87,6 +87,9 @@ class Members:
 
     def each(self, purpose: str) -> Iterator[int]:
         """Yield each member's index, with torch's global generator seeded for that member."""
+        if torch.compiler.is_exporting():  # A greedy policy draws nothing, and a trace cannot seed.
+            yield from range(len(self))
+            return
         seeds = self.integers(purpose, 2**32, 1)[:, 0].tolist()
         with self._own_generator():
             for member, seed in enumerate(seeds):

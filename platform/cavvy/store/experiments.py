@@ -84,7 +84,7 @@ def claim(
 
 def _can_serve(run: Run, experiment: ExperimentRecord) -> bool:
     """Somebody else may have taken the name first, and a run with no member left cannot go on."""
-    alive = any(member.status != "failed" for member in run.members)
+    alive = not run.members or any(member.status != "failed" for member in run.members)
     return alive and experiment.tag in run.spec["tags"]
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 from cavvy.errors import InputError, suggest
 from cavvy.registry.hooks import Point
@@ -101,15 +102,36 @@ class RunWriter:
     ) -> None:
         """Change the run's fields and its members' fields, and add metrics, all at once."""
         number = self.run.number
-        with self.workspace.writing() as session:
-            if fields:
-                session.execute(sa.update(Run).where(Run.number == number).values(fields))
+        with self.transaction(**fields) as session:
             if members:
                 session.execute(sa.update(RunMember), [own | {"run": number} for own in members])
             if points:
                 common = {"run": number, "seconds": fields.get("seconds", self.run.seconds)}
                 rows = [point._asdict() | common for point in points]
                 session.connection().execute(self._upsert_metrics, rows)
+
+    def add_history(self, member: int, points: Sequence[tuple[str, int, float, float]]) -> None:
+        """Add metrics that come with their own times: name, step, value and seconds."""
+        common = {"run": self.run.number, "member": member}
+        keys = ("name", "step", "value", "seconds")
+        rows = [common | dict(zip(keys, point, strict=True)) for point in points]
+        if rows:
+            with self.transaction() as session:
+                session.connection().execute(self._upsert_metrics, rows)
+
+    def discard(self) -> None:
+        """Remove the run with all its rows and files."""
+        with self.transaction() as session:
+            session.connection().execute(sa.delete(Run).where(Run.number == self.run.number))
+        self.folder.remove()
+
+    @contextmanager
+    def transaction(self, **fields: Any) -> Iterator[Session]:
+        """Change the run's fields together with whatever else the block writes."""
+        with self.workspace.writing() as session:
+            if fields:
+                session.execute(sa.update(Run).where(Run.number == self.run.number).values(fields))
+            yield session
         for name, value in fields.items():
             setattr(self.run, name, value)
 

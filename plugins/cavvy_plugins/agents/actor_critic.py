@@ -1,6 +1,7 @@
 """A stochastic policy with a state-value critic."""
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from cavvy.contracts import (
@@ -13,13 +14,20 @@ from cavvy.contracts import (
     structural,
 )
 from cavvy.spaces import Distribution, Gaussian
-from cavvy.stacked import MLP, Counter
+from cavvy.stacked import MLP, Activation, Counter
 
 
 class ActorCriticSettings(AgentSettings):
     network: str = part("network", "mlp", "The actor's network.")
     critic: str | None = part("network", None, "The critic's network.", like="network")
     share_trunk: bool = structural(False, "Give actor and critic one network with two heads.")
+    actor_head: tuple[PositiveInt, ...] = structural(
+        (), "With share_trunk, the width of each hidden layer that only the actor has."
+    )
+    critic_head: tuple[PositiveInt, ...] = structural(
+        (), "With share_trunk, the width of each hidden layer that only the critic has."
+    )
+    head_activation: Activation = structural("tanh", "What follows each of those layers.")
     ortho_init: bool = structural(True, "Start from orthogonal weights and a near-uniform policy.")
     log_std_init: float = structural(0.0, "The first log deviation of continuous actions.")
     use_sde: bool = structural(
@@ -31,7 +39,7 @@ class ActorCriticSettings(AgentSettings):
 
 
 class ActorCritic(nn.Module):
-    """Two networks, or one whose last output is the value."""
+    """Two networks, or one with two heads. Without hidden layers, those are its last outputs."""
 
     def __init__(self, context: Context, steps_per_update: int) -> None:
         super().__init__()
@@ -43,14 +51,25 @@ class ActorCritic(nn.Module):
         def gains(*values: float) -> tuple[float, ...] | None:
             return values if settings.ortho_init else None
 
-        heads = [0.01] * logits + [1.0] * self._shared
-        self.head = None
+        forks = self._shared and bool(settings.actor_head or settings.critic_head)
+        heads = [0.01] * logits + [1.0] * (self._shared and not forks)
+        self.head = self.neck = self.value_head = None
+        self._uses_sde = settings.use_sde
         spread = [logits]
-        if settings.use_sde:
+        if settings.use_sde or forks:
             self.actor = context.network("network", Outputs(None, gains=gains()))
-            self.head = MLP(members, [self.actor.size, len(heads)], gains=gains(*heads))
-            self.exploration = StateDependentNoise(context, self.actor.size, steps_per_update)
-            spread = [self.actor.size, logits]
+            width, activation = self.actor.size, settings.head_activation
+            if forks:
+                sizes = [width, *settings.critic_head, 1]
+                self.value_head = MLP(members, sizes, activation, gains=gains(1.0))
+            if forks and settings.actor_head:
+                sizes, width = [width, *settings.actor_head], settings.actor_head[-1]
+                hidden = gains(*[2**0.5] * width)
+                self.neck = MLP(members, sizes, activation, gains=hidden, activate_output=True)
+            self.head = MLP(members, [width, len(heads)], gains=gains(*heads))
+            if settings.use_sde:
+                self.exploration = StateDependentNoise(context, width, steps_per_update)
+                spread = [width, logits]
         else:
             self.actor = context.network("network", Outputs(len(heads), gains=gains(*heads)))
         self.critic = None
@@ -93,8 +112,12 @@ class ActorCritic(nn.Module):
         output, memory = self.actor(situation)
         features = value = None
         if self.head is not None:
-            features, output = output.detach(), self.head(output)
-        if self._shared:
+            if self.value_head is not None:
+                value = self.value_head(output).squeeze(-1)
+            if self.neck is not None:
+                output = self.neck(output)
+            features, output = output.detach() if self._uses_sde else None, self.head(output)
+        if self._shared and value is None:
             output, value = output[..., :-1], output[..., -1]
         if not self._actions.is_continuous:
             return self._actions.categorical(output, situation.mask), value, None, memory

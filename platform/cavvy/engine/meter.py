@@ -1,0 +1,46 @@
+"""Metric processors at work on a stream of episodes."""
+
+import math
+from collections.abc import Sequence
+
+from cavvy.contracts import Episode, MetricProcessor
+from cavvy.errors import describe
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.objects import display_name
+from cavvy.spaces import Spaces
+
+
+class Meter:
+    """A processor that fails is left out from then on. Its metric is None, and `notes` say why."""
+
+    def __init__(self, catalog: Catalog, names: Sequence[str], spaces: Spaces) -> None:
+        self.notes: list[str] = []
+        self._processors: dict[str, MetricProcessor] = {}
+        self._totals = dict.fromkeys(names, (0.0, 0))
+        for name in names:
+            kind = catalog.load("metric", name, "metrics")
+            try:
+                self._processors[name] = kind()
+                self._processors[name].spaces = spaces
+            except Exception as error:
+                self._drop(name, error)
+        self.needs_observations = any(p.needs_observations for p in self._processors.values())
+
+    def add(self, episode: Episode) -> None:
+        for name, processor in list(self._processors.items()):
+            try:
+                value = processor.measure(episode)
+                if value is not None and math.isfinite(value):
+                    weight = len(episode) if processor.per_step else 1
+                    total, count = self._totals[name]
+                    self._totals[name] = total + float(value) * weight, count + weight
+            except Exception as error:
+                self._drop(name, error)
+
+    def means(self) -> dict[str, float | None]:
+        return {name: total / n if n else None for name, (total, n) in self._totals.items()}
+
+    def _drop(self, name: str, error: Exception) -> None:
+        self._processors.pop(name, None)
+        self._totals[name] = 0.0, 0
+        self.notes.append(f"The metric '{display_name(name)}' failed: {describe(error)}")

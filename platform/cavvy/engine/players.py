@@ -1,0 +1,98 @@
+"""Saved weights, ready to act: one policy for each member, or a mixture of several."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import torch
+
+from cavvy.contracts import Decision, Insight, Progress, Situation
+from cavvy.engine.learner import Learner
+from cavvy.engine.states import join, nest, section
+from cavvy.registry.choices import Choice
+from cavvy.spaces import Spaces
+from cavvy.stacked import Members, State
+
+SHARES = "mixture.shares"
+"""In a mixture's weights: the share of random actions, then that of each policy."""
+
+
+class Player(Protocol):
+    members: Members
+    n_envs: int
+    memory_size: int
+
+    def act(self, situation: Situation, greedy: bool = False) -> Decision: ...
+
+    def explain(self, situation: Situation, decision: Decision) -> Insight: ...
+
+
+def mixture_of(random_share: float, parts: Sequence[tuple[float, State]]) -> State:
+    """One member's weights for playing each episode with a policy drawn by its share."""
+    weights = {SHARES: torch.tensor([[random_share, *(share for share, _ in parts)]])}
+    for number, (_, own) in enumerate(parts):
+        weights |= nest(f"mixture.{number}.", own)
+    return weights
+
+
+def make_player(
+    choices: Sequence[Choice],
+    weights: Sequence[State],
+    members: Members,
+    spaces: Spaces,
+    progress: Progress,
+    n_envs: int,
+    random: bool = False,
+) -> Player:
+    def learner(own: Sequence[State]) -> Learner:
+        made = Learner(choices, members, spaces, progress, training=False, n_envs=n_envs)
+        if any(own):
+            made.load_weights(join(own))
+        return made
+
+    if random:
+        return Mixture([], torch.ones(len(members), 1), members, spaces, n_envs)
+    if not any(SHARES in own for own in weights):
+        return learner(weights)
+    shares = join([{SHARES: own[SHARES]} for own in weights])[SHARES]
+    # A member with fewer policies than another is filled up with its first, at a share of 0.
+    parts = [
+        learner([section(f"mixture.{n}.", own) or section("mixture.0.", own) for own in weights])
+        for n in range(shares.shape[1] - 1)
+    ]
+    return Mixture(parts, shares, members, spaces, n_envs)
+
+
+class Mixture:
+    """Draws a policy when an episode begins, and keeps its number at the end of the memory."""
+
+    def __init__(
+        self,
+        parts: Sequence[Learner],
+        shares: torch.Tensor,
+        members: Members,
+        spaces: Spaces,
+        n_envs: int,
+    ) -> None:
+        self.members, self.n_envs = members, n_envs
+        self.memory_size = 1 + (parts[0].memory_size if parts else 0)
+        self._parts, self._actions = parts, spaces.actions
+        self._log_shares = shares.log().to(members.device)[:, None, None]
+
+    def act(self, situation: Situation, greedy: bool = False) -> Decision:
+        assert situation.memory is not None
+        batch, memory = situation.first.shape[1:], situation.memory[..., :-1]
+        noise = self.members.gumbel("mixture", *batch, len(self._parts) + 1)
+        drawn = (self._log_shares + noise).argmax(-1, keepdim=True).float()
+        number = drawn.where(situation.first.unsqueeze(-1), situation.memory[..., -1:])
+        action = self._actions.random(self.members, "random", *batch, mask=situation.mask)
+        before = memory.contiguous() if memory.shape[-1] else None
+        for own, part in enumerate(self._parts, start=1):
+            decision = part.act(replace(situation, memory=before), greedy)
+            action = decision.action.where(number == own, action)
+            if decision.memory is not None:
+                memory = decision.memory.where(number == own, memory)
+        return Decision(action, torch.cat([memory, number], dim=-1))
+
+    def explain(self, situation: Situation, decision: Decision) -> Insight:
+        return Insight()

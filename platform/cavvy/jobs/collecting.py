@@ -1,0 +1,171 @@
+"""The `collect` job. Episodes are committed a wave at a time, and a resume redoes only the last."""
+
+import time
+from collections import defaultdict
+from dataclasses import asdict, replace
+from typing import Any
+
+from cavvy.contracts.population import Score
+from cavvy.engine.meter import Meter
+from cavvy.engine.population import Population
+from cavvy.errors import InputError, RunError
+from cavvy.jobs import evaluation, planning
+from cavvy.jobs.datasets import find_stored
+from cavvy.jobs.evaluation import Checked
+from cavvy.jobs.policies import find_policies, with_every_snapshot
+from cavvy.jobs.reading import OpenDataset, StoredEpisodes
+from cavvy.jobs.reporter import Reporter
+from cavvy.jobs.session import Paused, Session
+from cavvy.jobs.specs import CollectSpec
+from cavvy.results import Result
+from cavvy.store import datasets
+from cavvy.store.datasets import DatasetRecord, EpisodeRecord
+from cavvy.store.parts import PartWriter
+from cavvy.store.runs import RunWriter
+from cavvy.store.workspace import Workspace
+
+_WAVE = 64
+"""Episodes of each member."""
+
+
+class Collecting:
+    def __init__(
+        self, spec: CollectSpec, checked: Checked, population: Population, session: Session
+    ) -> None:
+        self._spec, self._checked, self._population = spec, checked, population
+        self._session, self._run = session, session.writer.run
+        self._workspace = session.writer.workspace
+        self._dataset = self._find_dataset()
+
+    def run(self) -> None:
+        for first in range(self._run.outcome.get("episodes", 0), self._spec.episodes, _WAVE):
+            count = min(_WAVE, self._spec.episodes - first)
+            rows = self._record(first, count)
+            outcome = {"dataset": self._dataset.name, "episodes": first + count}
+            with self._session.writer.transaction(outcome=outcome) as session:
+                datasets.add(session, self._dataset, rows)
+        self._measure()
+
+    def _find_dataset(self) -> DatasetRecord:
+        dataset_id = self._run.layout["dataset"]
+        if found := datasets.lookup(self._workspace, dataset_id):
+            return found
+        if self._spec.append or self._run.outcome:
+            raise InputError(f"The dataset of '{self._run.name}' has been deleted.")
+        return DatasetRecord(
+            id=dataset_id,
+            name=self._run.name,
+            source=self._spec.policy,
+            origin=asdict(self._checked.origin),
+            spaces=self._checked.plan.spaces.to_json(),
+            marks_truncation=True,
+        )
+
+    def _record(self, first: int, count: int) -> list[EpisodeRecord]:
+        spec, members = self._spec, len(self._population.members)
+        match = replace(
+            self._checked.match,
+            episodes=count,
+            recorded_from=self._run.layout["first"] + first,
+            same_start=spec.same_start,
+        )
+        writer = PartWriter(datasets.folder(self._workspace, self._dataset.id))
+        rows: list[tuple[tuple[int, int], EpisodeRecord]] = []
+        for some in self._population.record(match):
+            for own in some:
+                if own.episode is None:
+                    raise RunError(f"Member {own.member} could not play: {own.problem}.")
+                row = writer.add(own.episode)
+                row.run, row.capped = self._run.id, own.capped
+                rows.append(((own.number, own.member), row))
+            if self._session.signals:
+                raise Paused(f"stopped after {first} episodes")
+            done = first + len({place for place, _ in rows}) / members
+            self._session.show_progress(done / spec.episodes, f"{done:,.0f} episodes")
+        writer.flush()
+        return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
+
+    def _measure(self) -> None:
+        """From what is stored, so that no processor can lose an episode."""
+        checked, members = self._checked, self._population.members
+        stored = StoredEpisodes(self._workspace, self._dataset.id)
+        indices = {(m.index if m.group is None else m.group, m.steps): m.index for m in members}
+        meters = {
+            m.index: Meter(checked.catalog, checked.match.metrics, checked.plan.spaces)
+            for m in members
+        }
+        scores: dict[int, Score] = defaultdict(lambda: Score([], []))
+        for number, row in enumerate(stored.rows):
+            if row.run == self._run.id:
+                index = indices[row.member or 0, row.step or 0]
+                meters[index].add(stored[number])
+                scores[index].returns.append(row.total_reward or 0.0)
+                scores[index].lengths.append(row.length)
+                scores[index].capped += row.capped
+        for note in dict.fromkeys(note for meter in meters.values() for note in meter.notes):
+            self._session.reporter.warn(note)
+        outcome: dict[str, Any] = dict(self._run.outcome)
+        if self._spec.each_checkpoint:
+            outcome["reported"] = list({member.group: member.index for member in members}.values())
+        rows = [
+            {"index": i, "score": planning.stored_score(replace(scores[i], metrics=own.means()))}
+            for i, own in meters.items()
+        ]
+        self._session.writer.write(rows, outcome=outcome)
+
+
+def check(spec: CollectSpec) -> None:
+    evaluation.check(spec)
+
+
+def run(spec: CollectSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
+    workspace, started, checked = Workspace.current(), time.monotonic(), _prepare(spec)
+    layout = {"dataset": datasets.new_id(), "first": 0}
+    if spec.append:
+        record = find_stored(workspace, spec.append)
+        existing = OpenDataset.stored(workspace, record)
+        if reason := existing.spaces.mismatch(checked.plan.spaces):
+            raise InputError(f"Cannot add to '{record.name}': {reason}.", "append")
+        layout = {"dataset": record.id, "first": len(existing)}
+    elif spec.name and datasets.lookup(workspace, spec.name):
+        raise InputError(
+            f"A dataset named '{spec.name}' already exists. Choose another name, or give it as "
+            "'append'.",
+            "name",
+        )
+    checked.warn(reporter)
+    population = checked.populate(start(len(checked.policies.members)), None)
+    new = checked.new_run("collect", population)
+    new.layout, new.seconds = new.layout | layout, time.monotonic() - started
+    with RunWriter.create(workspace, new, checked.stem("collect")) as writer:
+        return _drive(spec, checked, population, writer, reporter)
+
+
+def resume(
+    spec: CollectSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
+) -> Result:
+    checked, cohorts = _prepare(spec), writer.run.layout["cohorts"]
+    then = [(member.index, member.steps) for member in writer.run.members]
+    if then != [(member.index, member.steps) for member in checked.policies.members]:
+        raise InputError(f"{spec.policy} has trained further since '{writer.run.name}' began.")
+    population = checked.populate(start(len(cohorts)), cohorts)
+    writer.write(status="running", error=None)
+    return _drive(spec, checked, population, writer, reporter)
+
+
+def _prepare(spec: CollectSpec) -> Checked:
+    policies = find_policies(spec.policy, spec)
+    return evaluation.prepare(
+        spec, with_every_snapshot(policies) if spec.each_checkpoint else policies
+    )
+
+
+def _drive(
+    spec: CollectSpec,
+    checked: Checked,
+    population: Population,
+    writer: RunWriter,
+    reporter: Reporter,
+) -> Result:
+    session = Session(writer, checked.catalog, reporter, population.members[0].settings)
+    return session.run(lambda: Collecting(spec, checked, population, session).run())

@@ -1,0 +1,19 @@
+"""What the `compare` job is asked to do."""
+
+from typing import Any
+
+from cavvy.jobs.fields import Names, option
+from cavvy.jobs.specs import Spec
+
+
+class CompareSpec(Spec):
+    """Compare runs, with intervals over members and environments."""
+
+    runs: Names = option([], "Runs, by name or glob.")
+    tagged: Names = option([], "Take the runs that have every one of these tags.")
+    references: dict[str, Any] = option(
+        {}, "For each environment, the returns that score 0 and 1, as [LOW, HIGH]."
+    )
+    metric: str | None = option(None, "What the curves show: eval/return by default.")
+    resample_envs: bool = option(False, "Resample the environments as well as the members.")
+    to: Names = option([], "Files to write or replace, each as FORMAT:PATH.")

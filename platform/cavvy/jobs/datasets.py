@@ -1,0 +1,188 @@
+"""Opening, importing, merging, measuring and deleting datasets."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path, PurePath
+from typing import Any
+
+from cavvy.contracts import Dataset, DatasetSource, Episode, Origin
+from cavvy.engine.meter import Meter
+from cavvy.engine.recipe import Recipe
+from cavvy.errors import InputError
+from cavvy.jobs import flat
+from cavvy.jobs.evaluation import chosen_metrics
+from cavvy.jobs.reading import OpenDataset
+from cavvy.jobs.reporter import Reporter
+from cavvy.jobs.specs import EvaluateSpec, Spec
+from cavvy.registry.catalog import Catalog
+from cavvy.store import datasets, runs
+from cavvy.store.datasets import DatasetRecord
+from cavvy.store.parts import PartWriter
+from cavvy.store.workspace import Workspace
+
+_OPTIONS = ("env", "env_args", "wrappers", "plugins", "allow_import")
+
+
+def dataset(reference: Any, **options: Any) -> Dataset:
+    """Episodes by index or in turn, from `dataset:NAME`, a `collect` result, or a file.
+
+    It takes `env`, with `env_args` and `wrappers`, to check the episodes against, and `plugins`
+    and `allow_import`.
+    """
+    return _open(reference, _spec(options))
+
+
+def import_dataset(source: Any, name: str | None = None, **options: Any) -> Dataset:
+    """Store episodes under a name, whole or not at all. It takes the options of `dataset`.
+
+    `source` is a reference, a mapping of flat arrays, or a list of episodes, each an `Episode` or
+    a mapping of its fields.
+    """
+    spec = _spec(options)
+    is_reference = isinstance(source, str | PurePath)
+    if name is None and not is_reference:
+        raise InputError("The dataset needs a name.", "name")
+    name = _free_name(name or Path(str(source).partition(":")[2] or source).stem)
+    opened = _open(source, spec)
+    for note in opened.notes:
+        Reporter(quiet=True).warn(note)
+    if not opened.marks_truncation and opened.origin is None:
+        Reporter(quiet=True).warn(
+            "This format does not tell a time limit from a termination. Name the environment, "
+            "and episodes as long as its limit are stored as truncated."
+        )
+    return _store(name, str(source) if is_reference else "arrays", [opened])
+
+
+def merge_datasets(references: Sequence[Any], name: str, **options: Any) -> Dataset:
+    """Store the episodes of several datasets as a new one. The sources stay."""
+    spec, name = _spec(options), _free_name(name)
+    each = [_open(reference, spec) for reference in references]
+    if not each:
+        raise InputError("Name the datasets to merge.")
+    known = next((own for own in each if own.origin), each[0])
+    for own in each:
+        if known.origin:
+            own.read_as(known.spaces, known.origin)
+        elif reason := own.spaces.mismatch(known.spaces):
+            raise InputError(f"'{own.name}' does not fit '{known.name}': {reason}.")
+    return _store(name, " + ".join(own.reference for own in each), each)
+
+
+def measure_dataset(
+    reference: Any, metrics: Sequence[Any] = (), **options: Any
+) -> dict[str, float | None]:
+    """Run metric processors, by default all, over a dataset's episodes."""
+    spec = _spec(options, metrics=list(metrics))
+    opened, catalog = _open(reference, spec), Catalog(spec.plugins)
+    meter = Meter(catalog, chosen_metrics(catalog, spec.metrics), opened.spaces)
+    for episode in opened:
+        meter.add(episode)
+    for note in catalog.problems + meter.notes:
+        Reporter(quiet=True).warn(note)
+    return meter.means()
+
+
+def delete_dataset(name: str) -> None:
+    """Remove a stored dataset and its files. Runs that learned from it keep their own copy."""
+    workspace = Workspace.current()
+    datasets.delete(workspace, datasets.find(workspace, name))
+
+
+def find_stored(workspace: Workspace, reference: str) -> DatasetRecord:
+    """`dataset:NAME`, a bare name, or `run:NAME` for what that run recorded."""
+    if not reference.startswith("run:"):
+        return datasets.find(workspace, reference)
+    run = runs.find(workspace, reference)
+    if "dataset" not in run.layout:
+        raise InputError(f"'{run.name}' is a run of {run.job}, which records no dataset.")
+    if found := datasets.lookup(workspace, run.layout["dataset"]):
+        return found
+    raise InputError(f"The dataset that '{run.name}' recorded is not there any more.")
+
+
+def open_reference(reference: str, spec: Spec) -> OpenDataset:
+    workspace = Workspace.current()
+    is_stored = reference.startswith(("dataset:", "run:"))
+    found = Catalog(spec.plugins).connector(reference, spec.allow_import)
+    if found and ":" in reference and not is_stored:
+        source = found[0].dataset(found[1])
+    elif not is_stored and reference.lower().endswith(".npz"):
+        source = flat.read_flat(reference.removeprefix("npz:"))
+    elif not is_stored and os.path.exists(reference) and not datasets.lookup(workspace, reference):  # noqa: PTH110
+        raise InputError(f"Say which tool made '{reference}', as in imitation:{reference}.")
+    else:
+        return OpenDataset.stored(workspace, find_stored(workspace, reference))
+    return _from_source(reference, source)
+
+
+def _spec(options: Mapping[str, Any], **others: Any) -> EvaluateSpec:
+    for key in options.keys() - _OPTIONS:
+        raise InputError(f"There is no option '{key}'. Choose from: {', '.join(_OPTIONS)}.", key)
+    return EvaluateSpec.parse({"policy": "random", **options, **others})
+
+
+def _free_name(name: str) -> str:
+    checked = Spec.parse({"name": name.removeprefix("dataset:")}).name or ""
+    datasets.require_free(Workspace.current(), checked)
+    return checked
+
+
+def _open(given: Any, spec: EvaluateSpec) -> OpenDataset:
+    if isinstance(given, str | PurePath) or hasattr(given, "members"):
+        opened = open_reference(EvaluateSpec.parse({"policy": given}).policy, spec)
+    elif isinstance(given, OpenDataset):
+        source = DatasetSource(given, given.spaces, given.origin, given.marks_truncation)  # type: ignore[arg-type]
+        opened = OpenDataset(given.name, given.reference, source)
+    elif isinstance(given, Mapping):
+        opened = _from_source("the arrays", flat.from_flat(given, "The arrays"))
+    else:
+        opened = _from_source("the episodes", DatasetSource(_episodes(given)))
+    if spec.env:
+        spaces = Recipe(spec.env, spec.env_args, spec.wrappers).probe(Catalog(spec.plugins))
+        opened.read_as(spaces, Origin(spec.env, spec.env_args, spec.wrappers))
+    return opened
+
+
+def _from_source(reference: str, source: DatasetSource) -> OpenDataset:
+    if not len(source.episodes):
+        raise InputError(f"There are no episodes in {reference}.")
+    return OpenDataset(reference, reference, source)
+
+
+def _episodes(given: Iterable[Any]) -> list[Episode]:
+    try:
+        return [own if isinstance(own, Episode) else Episode(**own) for own in given]
+    except TypeError as error:
+        message = f"Each episode should be an Episode, or a mapping of its fields: {error}."
+        raise InputError(message) from None
+
+
+def _store(name: str, source: str, each: Sequence[OpenDataset]) -> OpenDataset:
+    workspace, first = Workspace.current(), each[0]
+    record = DatasetRecord(
+        id=datasets.new_id(),
+        name=name,
+        source=source,
+        origin=first.origin and asdict(first.origin),
+        spaces=first.spaces.to_json(),
+        marks_truncation=all(o.marks_truncation or o.spaces.time_limit is not None for o in each),
+    )
+    folder = datasets.folder(workspace, record.id)
+    try:
+        writer = PartWriter(folder)
+        rows = [writer.add(_numbered(episode)) for episode in itertools.chain(*each)]
+        writer.flush()
+        with workspace.writing() as session:
+            datasets.add(session, record, rows)
+    except BaseException:
+        folder.remove()
+        raise
+    return OpenDataset.stored(workspace, record)
+
+
+def _numbered(episode: Episode) -> Episode:
+    """Other tools draw seeds of 64 bits, which a signed column cannot hold."""
+    return episode if abs(episode.seed or 0) < 2**63 else replace(episode, seed=None)

@@ -1,0 +1,168 @@
+"""Datasets as flat arrays with the episodes end to end, in memory or in an `.npz` file."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cavvy.contracts import Dataset, DatasetSource, Episode
+from cavvy.errors import InputError, suggest
+from cavvy.files import new_path
+from cavvy.jobs.fitting import flat_leaves
+from cavvy.spaces import Spaces
+
+MOST_BYTES = 16 * 2**30
+_PER_STEP = ("actions", "rewards", "masks", "probabilities", "entropies", "values", "features")
+_ENDINGS = ("terminated", "truncated", "dones", "episode_lengths")
+_KEYS = ("observations", "next_observations", *_PER_STEP, *_ENDINGS, "infos", "spaces")
+_SPELLINGS = {
+    "obs": "observations",
+    "next_obs": "next_observations",
+    "acts": "actions",
+    "rews": "rewards",
+    "terminals": "terminated",
+    "terminations": "terminated",
+    "truncations": "truncated",
+    "timeouts": "truncated",
+}
+
+
+def read_flat(path: str) -> DatasetSource:
+    file = Path(path).expanduser()
+    try:
+        with zipfile.ZipFile(file) as archive:
+            names = {name.removesuffix(".npy") for name in archive.namelist()}
+            size = sum(entry.file_size for entry in archive.infolist())
+        for key, prefix in (("indices", "imitation"), ("renders", "blender")):
+            if key in names:
+                raise InputError(f"{path} is in another tool's format. Write {prefix}:{path}")
+        if size > MOST_BYTES:
+            raise InputError(f"{path} unpacks to {size / 2**30:.0f} GiB, and 16 is the most.")
+        with np.load(file, allow_pickle=False) as stored:
+            arrays = {name: stored[name] for name in stored.files}
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Could not read {path}: {error.strerror or error}.") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError) as error:
+        cause = "holds pickled objects" if "pickle" in str(error) else "is damaged or cut short"
+        raise InputError(f"{path} {cause}. It should be an .npz file of plain arrays.") from None
+    return from_flat(arrays, path)
+
+
+def from_flat(given: Mapping[str, Any], where: str) -> DatasetSource:
+    try:
+        return _split(_sorted_out(given))
+    except (ValueError, TypeError, LookupError) as error:
+        raise InputError(f"{where}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
+
+
+def write_flat(dataset: Dataset, path: str | Path) -> None:
+    """Arrays that some episode lacks are left out, and so is video."""
+    episodes = list(dataset)
+    lengths = np.array([len(episode) for episode in episodes])
+    arrays: dict[str, Any] = {"episode_lengths": lengths}
+    for key in episodes[0].observations or {}:
+        name = "observations" if key == "observation" else f"observations.{key}"
+        arrays[name] = np.concatenate([(own.observations or {})[key] for own in episodes])
+    for name in _PER_STEP:
+        each = [getattr(episode, name) for episode in episodes]
+        if all(own is not None and own.shape[1:] == each[0].shape[1:] for own in each):
+            arrays[name] = np.concatenate(each)
+    for name in ("terminated", "truncated"):
+        arrays[name] = np.zeros(lengths.sum(), bool)
+        arrays[name][lengths.cumsum() - 1] = [getattr(episode, name) for episode in episodes]
+    if any(episode.infos for episode in episodes):
+        infos = [info for own in episodes for info in own.infos or [{}] * len(own)]
+        arrays["infos"] = np.array([json.dumps(info, default=str).encode() for info in infos])
+    arrays["spaces"] = np.array(json.dumps(dataset.spaces.to_json()))
+    with new_path(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def _sorted_out(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays under their own names, with both kinds of observations as leaves."""
+    arrays: dict[str, Any] = {}
+    for written, value in given.items():
+        head, _, leaf = str(written).partition(".")
+        name = _SPELLINGS.get(head.lower(), head.lower())
+        if name not in _KEYS or (leaf and not name.endswith("observations")):
+            raise ValueError(f"there is no array '{written}'.{suggest(name, _KEYS)}")
+        if value is None:
+            continue
+        if name.endswith("observations"):
+            leaves = flat_leaves({leaf: value} if leaf else value)
+            arrays.setdefault(name, {}).update({k: np.asarray(v) for k, v in leaves.items()})
+        else:
+            arrays[name] = np.asarray(value)
+    if "observations" not in arrays:
+        raise ValueError("'observations' is missing")
+    return arrays
+
+
+def _split(arrays: dict[str, Any]) -> DatasetSource:
+    rows = len(next(iter(arrays["observations"].values())))
+    per_step = {k: v for k, v in arrays.items() if k in (*_PER_STEP, *_ENDINGS[:3], "infos")}
+    per_step |= {
+        f"next_observations.{k}": v for k, v in arrays.get("next_observations", {}).items()
+    }
+    if len({len(own) for own in per_step.values()}) > 1:
+        counts = ", ".join(f"{name} {len(own)}" for name, own in per_step.items())
+        raise ValueError(f"the arrays should have a row for each step, but have: {counts}")
+    steps = len(next(iter(per_step.values()))) if per_step else None
+    flags = {k: arrays[k].reshape(steps).astype(bool) for k in _ENDINGS[:3] if k in arrays}
+    lengths = _lengths(arrays.get("episode_lengths"), flags, rows if steps is None else steps)
+    if steps is not None and lengths.sum() != steps:
+        raise ValueError(f"'episode_lengths' adds up to {lengths.sum()}, not to {steps} steps")
+    steps = int(lengths.sum())
+    if any(len(own) != rows for own in arrays["observations"].values()):
+        raise ValueError("the parts of 'observations' differ in length")
+    if rows not in (steps, steps + len(lengths)):
+        raise ValueError(
+            f"{steps} steps in {len(lengths)} episodes need {steps} observations, or "
+            f"{steps + len(lengths)} with the final ones, but there are {rows}"
+        )
+    terminated = flags.get("terminated", flags.get("dones", np.zeros(steps, bool)))
+    truncated = flags.get("truncated", np.zeros(steps, bool))
+    if "terminated" not in flags:
+        terminated = terminated & ~truncated
+    episodes = []
+    for number, (end, length) in enumerate(zip(lengths.cumsum(), lengths, strict=True)):
+        span, leaves = slice(end - length, end), {}
+        for key, own in arrays["observations"].items():
+            if rows > steps:
+                leaves[key] = own[span.start + number : end + number + 1]
+            else:  # Without a final observation, the last one stands in for it.
+                final = arrays.get("next_observations", arrays["observations"])[key][end - 1 : end]
+                leaves[key] = np.concatenate([own[span], final])
+        infos = arrays["infos"][span] if "infos" in arrays else ()
+        episodes.append(
+            Episode(
+                observations=leaves,
+                terminated=bool(terminated[end - 1]),
+                truncated=bool(truncated[end - 1]),
+                infos=[dict(own if isinstance(own, dict) else json.loads(own)) for own in infos],
+                **{name: arrays[name][span] for name in _PER_STEP if name in arrays},
+            )
+        )
+    spaces = Spaces.from_json(json.loads(arrays["spaces"].item())) if "spaces" in arrays else None
+    marks_truncation = "dones" not in flags or len(flags) > 1
+    return DatasetSource(episodes, spaces, marks_truncation=marks_truncation)
+
+
+def _lengths(
+    given: NDArray[Any] | None, flags: dict[str, NDArray[Any]], steps: int
+) -> NDArray[np.int64]:
+    if given is not None:
+        if given.ndim != 1 or (given < 1).any() or (given != given.astype(np.int64)).any():
+            raise ValueError("'episode_lengths' should be whole numbers above 0")
+        return given.astype(np.int64)
+    if not flags:
+        raise ValueError(f"nothing says where episodes end. Give one of: {', '.join(_ENDINGS)}")
+    ends = np.flatnonzero(np.logical_or.reduce(list(flags.values()))) + 1
+    return np.diff(np.unique([0, *ends, steps])).astype(np.int64)
