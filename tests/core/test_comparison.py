@@ -258,3 +258,11 @@ def test_curves_join_members_that_logged_at_other_steps_or_stopped_early():
     assert len(long) == 100
     assert long["value"][1:].tolist() == pytest.approx([0.5] * 99, abs=0.02)
     assert noted(found, "no eval/return", "none")
+
+
+def test_imported_runs_are_pooled_aloud():
+    store_run("one", "tqc", "A", [1], job="import", source="zoo:a")
+    store_run("two", "tqc", "A", [3], job="import", source="zoo:b", seed=1)
+    found = compare("*")
+    assert found.members["return"].tolist() == [1, 3]
+    assert noted(found, "pools imported runs", "one, two")

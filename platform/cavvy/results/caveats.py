@@ -14,6 +14,7 @@ def caveats(entries: Sequence[Entry]) -> list[str]:
         *_coverage(entries),
         *_budgets(entries),
         *(note for entry in entries for note in _losses(entry)),
+        *(note for entry in entries for note in _pooling(entry)),
         *_recipes(entries),
         *_sizes(entries),
     ]
@@ -65,6 +66,18 @@ def _losses(entry: Entry) -> Iterator[str]:
             )
         if capped := sum(member.capped for own, member in entry.counted if own is run):
             yield f"'{run.name}' has {capped} episodes that were cut off at the cap."
+
+
+def _pooling(entry: Entry) -> Iterator[str]:
+    if len(entry.runs) > 1 and any("source" in run.spec for run in entry.runs):
+        yield (
+            f"{entry.contender} pools imported runs, whose training Cavvy cannot tell apart: "
+            f"{', '.join(run.name for run in entry.runs)}. The tag variant:NAME separates them."
+        )
+    for run in entry.runs:
+        settings = [member.settings for own, member in entry.counted if own is run]
+        if run.job not in SEARCHES and any(own != settings[0] for own in settings):
+            yield f"The members of '{run.name}' have different settings, and count together."
 
 
 def _recipes(entries: Sequence[Entry]) -> Iterator[str]:

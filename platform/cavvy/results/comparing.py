@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -106,14 +106,16 @@ def read_reference(env: str, given: Any) -> tuple[float, float]:
     return low, high
 
 
+def require_known(referenced: Iterable[str], envs: set[str]) -> None:
+    for env in referenced:
+        if env not in envs:
+            message = f"There is a reference for '{env}', where none of these runs is scored."
+            raise InputError(message + suggest(env, envs), f"references.{env}")
+
+
 def _references(entries: Sequence[Entry], given: Mapping[str, Any]) -> dict[str, _Reference]:
     """A reference for an environment's bare name serves it under any arguments."""
-    names = {entry.env: entry.env for entry in entries}
-    names |= {env.partition(" ")[0]: env for env in names}
-    for env in given:
-        if env not in names:
-            message = f"There is a reference for '{env}', where none of these runs was scored."
-            raise InputError(message + suggest(env, names), f"references.{env}")
+    require_known(given, {name for own in entries for name in (own.env, own.env.partition(" ")[0])})
     stated = {env: _Reference(*read_reference(env, own), "given") for env, own in given.items()}
     found = {}
     for env in dict.fromkeys(entry.env for entry in entries if entry.counted):
@@ -200,16 +202,12 @@ def _differences(entries: Sequence[Entry]) -> Rows:
     """Between two agents, only the settings that both have can differ."""
     for env in dict.fromkeys(entry.env for entry in entries):
         here = [entry for entry in entries if entry.env == env]
-        kinds = [(entry.runs[0].agent, entry.runs[0].job) for entry in here]
         within = {
-            key
-            for kind in set(kinds)
-            for key in differing(
-                e.recipe for e, own in zip(here, kinds, strict=True) if own == kind
-            )
+            entry.contender: differing(own.recipe for own in here if own.kind == entry.kind)
+            for entry in here
         }
         for key in differing(entry.recipe for entry in here):
             values = {entry.contender: entry.recipe[key] for entry in here if key in entry.recipe}
-            if key in within or len(set(values.values())) > 1:
-                for contender, value in values.items():
-                    yield env, key, contender, value, key in within
+            for contender, value in values.items():
+                if key in within[contender] or len(set(values.values())) > 1:
+                    yield env, key, contender, value, key in within[contender]

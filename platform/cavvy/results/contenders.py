@@ -19,7 +19,7 @@ _ELSEWHERE = {"agent", "method", "env", "env_args", "eval_env", "settings"}
 _IMMATERIAL = {
     *("name", "tags", "seed", "seeds", "confirm_seeds", "plugins", "workers", "env_workers"),
     *("device", "checkpoint_every", "keep_snapshots", "eval_every", "eval_episodes"),
-    *("log_info", "track", "metrics", "render"),
+    *("log_info", "track", "metrics", "render", "allow_import", "video", "append", "source"),
 }
 _LAST_RESORTS = ("steps", "policy", "files")
 
@@ -36,6 +36,10 @@ class Entry:
     """The members that have a score, one for each seed."""
     repeated: list[tuple[Result, MemberResult]]
     """Those left out because a newer run has their seed."""
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        return self.runs[0].agent, self.runs[0].job
 
     @property
     def scores(self) -> list[float]:

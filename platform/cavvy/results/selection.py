@@ -13,12 +13,12 @@ def select(wanted: Sequence[str | Result], tags: Sequence[str]) -> list[Result]:
     if not wanted and not tags:
         raise InputError("Name the runs to compare, or give a glob or a tag.", "runs")
     names = [own.id if isinstance(own, Result) else own.removeprefix("run:") for own in wanted]
-    everything = queries.runs()[::-1] if tags or any(map(_is_glob, names)) else []
+    everything = queries.runs()[::-1] if tags or any(map(is_glob, names)) else []
     known = {tag for run in everything for tag in run.tags}
     for tag in tags:
         if tag not in known:
             raise InputError(f"No run has the tag '{tag}'.{suggest(tag, known)}", "tags")
-    globs = [n for n in names if _is_glob(n) and not any(run.name == n for run in everything)]
+    globs = [n for n in names if is_glob(n) and not any(run.name == n for run in everything)]
     if tags and not globs:
         names, globs = [*names, "*"], ["*"]
     tagged = [run for run in everything if run.members and set(tags) <= set(run.tags)]
@@ -34,7 +34,7 @@ def select(wanted: Sequence[str | Result], tags: Sequence[str]) -> list[Result]:
     return list({run.id: run for run in chosen}.values())
 
 
-def _is_glob(name: str) -> bool:
+def is_glob(name: str) -> bool:
     return any(mark in name for mark in "*?[")
 
 
