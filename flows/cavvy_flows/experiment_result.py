@@ -39,10 +39,14 @@ class ExperimentResult:
 
     def __rich__(self) -> Group:
         rows: list[list[object]] = [
-            [stage, run.name, run.status, len(run.members), f"{run.steps:,}", run.score]
-            if run
-            else [stage, "", _NOT_RUN]
+            [stage, run.name, run.status, *_figures(run)] if run else [stage, "", _NOT_RUN]
             for stage, run in self.stages.items()
         ]
         title = Text(f"{self.name}: {self.status}", style="bold")
-        return Group(title, table(_HEADERS, rows), Text(_NOTE))
+        compared = [run for run in self.stages.values() if run and run.job == "compare"]
+        reports = [part for run in compared for part in (Text(), run)]
+        return Group(title, table(_HEADERS, rows), Text(_NOTE), *reports)
+
+
+def _figures(run: Result) -> list[object]:
+    return [len(run.members), f"{run.steps:,}", run.score] if run.members else []

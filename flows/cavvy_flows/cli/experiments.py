@@ -18,13 +18,13 @@ Overrides = Annotated[
     Parameter(
         name="--set",
         metavar="STAGE.KEY=VALUE",
-        help="Change an option or a setting of one stage. Repeatable.",
+        help="Change an option or a setting of a stage, a matrix or a cell. Repeatable.",
         json_list=False,
     ),
 ]
 Redo = Annotated[
     list[str] | None,
-    Parameter(metavar="STAGE", help="Run a stage afresh, changed or not. Repeatable."),
+    Parameter(metavar="STAGE", help="Run a stage or a matrix afresh, changed or not. Repeatable."),
 ]
 Check = Annotated[bool, Parameter(help="Only check the file, and list its stages in order.")]
 
@@ -43,7 +43,7 @@ def run(
     experiment = read_experiment(file, read_assignments("--set", overrides or ()))
     if check:
         stages = {stage.name: {"job": stage.job} | stage.spec for stage in experiment.stages}
-        rows = [[stage.name, stage.job, ", ".join(stage.needs)] for stage in experiment.stages]
+        rows = [[stage.name, stage.job, "\n".join(stage.needs)] for stage in experiment.stages]
         document = {"name": experiment.name, "status": "checked", "stages": stages}
         output.print(
             document, f"{experiment.name}: checked", table(["stage", "job", "needs"], rows)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cavvy.errors import InputError, RunError, suggest
 from cavvy.jobs.api import resume
+from cavvy.jobs.compare_spec import CompareSpec
 from cavvy.jobs.fingerprints import fingerprint
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.stages import Experiment, Stage
@@ -26,12 +27,13 @@ def save_experiment(
     """Store an experiment, and return its id.
 
     Its stages take over the runs of earlier experiments in the same `series`, which is the
-    experiment's name by default. The stages in `redo` do not.
+    experiment's name by default. The stages and matrices in `redo` do not.
     """
-    names = [stage.name for stage in experiment.stages]
+    names = [*experiment.matrices, *(stage.name for stage in experiment.stages)]
     for name in redo:
         if name not in names:
             raise InputError(f"There is no stage '{name}' to redo.{suggest(name, names)}")
+    redo = {cell for name in redo for cell in experiment.matrices.get(name, [name])}
     record = ExperimentRecord(
         name=experiment.name,
         series=series or experiment.name,
@@ -79,6 +81,8 @@ def run_stage(experiment_id: str, name: str, *, quiet: bool = False) -> Result:
     if (result := show(run)).status != "completed":
         return resume(run, quiet=quiet)
     reporter.say(f"Skipping '{name}': the run '{run}' is finished, and nothing has changed.")
+    if isinstance(spec, CompareSpec):
+        job.work.write_again(spec, result)
     return result
 
 

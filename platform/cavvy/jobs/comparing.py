@@ -1,0 +1,78 @@
+"""The `compare` job. Its run has no members, and its outcome holds the comparison."""
+
+import time
+from collections.abc import Sequence
+
+from cavvy.errors import InputError
+from cavvy.jobs import provenance
+from cavvy.jobs.compare_spec import CompareSpec
+from cavvy.jobs.reporter import Reporter
+from cavvy.jobs.stage_data import Stage
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.objects import display_name
+from cavvy.results import Result, show
+from cavvy.results.comparing import compare, read_reference, require_known
+from cavvy.results.comparison import Comparison
+from cavvy.results.comparison_files import read_targets
+from cavvy.results.selection import is_glob, select
+from cavvy.store.models import Run
+from cavvy.store.runs import RunWriter
+from cavvy.store.workspace import Workspace
+
+
+def check(spec: CompareSpec) -> None:
+    """Globs and tags are left for later, since an earlier stage may make what they match."""
+    if not (spec.runs or spec.tagged):
+        raise InputError("A comparison needs 'runs', as in runs: stage:NAME, or 'tagged'.", "runs")
+    for name in spec.runs:
+        if name.startswith("stage:") and ("/" in name or "@" in name):
+            raise InputError(f"'runs' takes whole stages, not {name}.", "runs")
+        if not (name.startswith("stage:") or is_glob(name)):
+            select([name], [])
+    for env, given in spec.references.items():
+        read_reference(env, given)
+    read_targets(spec.to, overwrite=True)
+
+
+def rehearse(spec: CompareSpec, sources: Sequence[Stage]) -> None:
+    """Check the references against the compared stages, if their specs tell enough."""
+    for source in sources:
+        if source.job == "compare":
+            raise InputError(f"The stage '{source.name}' has no members to compare.", "runs")
+    envs = [source.spec.get("eval_env") or source.spec.get("env") for source in sources]
+    if not spec.tagged and len(envs) == len(spec.runs) and all(envs):
+        bare = [env for env in spec.references if " " not in env]
+        require_known(bare, {display_name(str(env)) for env in envs})
+
+
+def run(spec: CompareSpec, start: object, reporter: Reporter) -> Result:
+    started = time.monotonic()
+    check(spec)
+    comparison = compare(
+        spec.runs,
+        tags=spec.tagged,
+        references=spec.references,
+        metric=spec.metric,
+        resample_envs=spec.resample_envs,
+    )
+    comparison.write(spec.to, overwrite=True)
+    new = Run(
+        name=spec.name,
+        job="compare",
+        status="completed",
+        agent="",
+        env=", ".join(comparison.envs),
+        spec=spec.model_dump(mode="json"),
+        spaces={},
+        layout={},
+        provenance=provenance.record(Catalog(spec.plugins), []),
+        outcome={"comparison": comparison.to_json()},
+        seconds=time.monotonic() - started,
+    )
+    with RunWriter.create(Workspace.current(), new, "compare"):
+        return show(new.id)
+
+
+def write_again(spec: CompareSpec, result: Result) -> None:
+    """A finished run's files may have been deleted since, or replaced by another's."""
+    Comparison.from_json(result.search["comparison"]).write(spec.to, overwrite=True)
