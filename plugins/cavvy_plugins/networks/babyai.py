@@ -49,7 +49,8 @@ class ModulatedCells(nn.Module):
             (
                 # A cell is three categories, so the sum of their embeddings has variance 1.
                 torch.randn(shape[0], channels) / 3**0.5,
-                torch.randn(channels, kept) / (3 * channels) ** 0.5,
+                # Small, or a critic's first guesses would drown the sparse rewards.
+                0.1 * torch.randn(channels, kept) / channels**0.5,
                 *(
                     torch.randn(channels, channels, 3, 3) / (27 * channels) ** 0.5
                     for _ in range(blocks)

@@ -4,10 +4,13 @@ Left alone it raises when a box is opened or its hands are not as it planned, ca
 and can think that it has finished when the level does not.
 """
 
+import math
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from minigrid.core.actions import Actions
+from minigrid.core.world_object import Door, Key
 from minigrid.envs.babyai.core.verifier import (
     AfterInstr,
     GoToInstr,
@@ -15,7 +18,7 @@ from minigrid.envs.babyai.core.verifier import (
     PutNextInstr,
     SeqInstr,
 )
-from minigrid.utils.baby_ai_bot import BabyAIBot, DropSubgoal, GoNextToSubgoal, Subgoal
+from minigrid.utils.baby_ai_bot import BabyAIBot, DropSubgoal, GoNextToSubgoal, OpenSubgoal, Subgoal
 
 _MOST_SUBGOALS_IN_A_STEP = 64
 _MOST_VISITS = 4
@@ -49,24 +52,27 @@ class Planner:
         self._visits[place] += 1
         return self._visits[place] > _MOST_VISITS
 
-    def _replan(self, taken: int | None, *, plan: Any = None) -> Any:
+    def _replan(self, taken: int | None, plan: Callable[[], None] | None = None) -> Any:
         """The bot's advice, from a new plan if `plan` makes one. None if it fails."""
         try:
             if plan is not None:
                 self._bot.stack = _Plan()
                 plan()
                 self._bot.stack.append(_Begin(self._bot))
-            self._bot.stack.added = 0
+            self._bot.stack.room = _MOST_SUBGOALS_IN_A_STEP
             return self._bot.replan(taken)
         except Exception:  # It gives up by assertion, or by tripping over a None.
             self._bot.stack.clear()
             return None
+        finally:
+            self._bot.stack.room = math.inf
 
     def _start_again(self) -> Any:
         """Plan the next clause from the level as it stands. What the bot has seen is kept."""
         self._visits.clear()
-        for plan in (self._plan_clause, self._plan_with_empty_hands, self._plan_unboxing):
-            if (advice := self._replan(None, plan=plan)) is not None:
+        detours = (self._plan_with_empty_hands, self._plan_unlocking, self._plan_unboxing)
+        for plan in (self._plan_clause, *detours):
+            if (advice := self._replan(None, plan)) is not None:
                 return advice
         return None
 
@@ -75,12 +81,24 @@ class Planner:
         bot._process_instr(clause)
         if isinstance(clause, PutNextInstr) and held in clause.desc_move.obj_set:
             del bot.stack[-2:]  # No need to fetch it.
-        elif held is not None and not isinstance(clause, GoToInstr) and not _opens(held, clause):
+        elif isinstance(clause, OpenInstr):
+            if not any(_unlocks(held, door) for door in clause.desc.obj_set):
+                self._plan_drop()
+        elif not isinstance(clause, GoToInstr):
             self._plan_drop()
 
     def _plan_with_empty_hands(self) -> None:
         self._bot._process_instr(_next_clause(self._level.instrs))
         self._plan_drop()
+
+    def _plan_unlocking(self) -> None:
+        """Open a door whose key is known. The bot insists on the nearest, wherever its key is."""
+        bot, grid, held = self._bot, self._level.grid, self._level.carrying
+        seen = [grid.get(*place) for place in zip(*bot.vis_mask.nonzero(), strict=True)]
+        door = next(door for door in seen for key in (held, *seen) if _unlocks(key, door))
+        bot.stack += [OpenSubgoal(bot), GoNextToSubgoal(bot, door, reason="Open")]
+        if not _unlocks(held, door):
+            self._plan_drop()
 
     def _plan_unboxing(self) -> None:
         box = next(cell for cell in self._level.grid.grid if cell and cell.contains)
@@ -95,11 +113,11 @@ class Planner:
 class _Plan(list[Any]):
     """A stack of subgoals. Planning can go on for ever only by adding to it for ever."""
 
-    added = 0
+    room = math.inf
 
     def append(self, subgoal: Any) -> None:
-        self.added += 1
-        if self.added > _MOST_SUBGOALS_IN_A_STEP:
+        self.room -= 1
+        if self.room < 0:
             raise RecursionError("The bot's plan does not lead to an action.")
         super().append(subgoal)
 
@@ -128,7 +146,6 @@ def _next_clause(instruction: Any) -> Any:
     return instruction
 
 
-def _opens(held: Any, clause: Any) -> bool:
-    """Whether `held` is the key to a locked door that the clause names."""
-    doors = clause.desc.obj_set if isinstance(clause, OpenInstr) else []
-    return held.type == "key" and any(door.is_locked and door.color == held.color for door in doors)
+def _unlocks(key: Any, door: Any) -> bool:
+    is_locked = isinstance(door, Door) and door.is_locked
+    return is_locked and isinstance(key, Key) and bool(key.color == door.color)
