@@ -1,0 +1,1 @@
+"""RLHF-Blender episode files, in and out."""
