@@ -1,0 +1,213 @@
+"""The agent that plays imported Stable-Baselines3 models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from gymnasium.spaces import Dict, MultiBinary
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from cavvy.contracts import Agent, AgentSettings, Context, Decision, Insight, Situation, structural
+from cavvy.spaces import Categorical, Gaussian, Spaces
+from cavvy.stacked import State
+from cavvy_plugins.connectors.archives import memory_limit
+from cavvy_plugins.connectors.zoo import passes
+from cavvy_plugins.connectors.zoo.architecture import build_policy, tensors_of
+from cavvy_plugins.connectors.zoo.classes import from_plain, load_class
+from cavvy_plugins.connectors.zoo.inputs import Input, find_layouts, misfit
+
+
+class SB3Settings(AgentSettings):
+    policy: str | None = structural(None, "The policy's class.")
+    policy_kwargs: dict[str, Any] = structural({}, "What the class is built with.")
+    spaces: dict[str, Any] = structural({}, "The spaces that the networks were trained on.")
+    keys: list[str] = structural([], "The order of a Dict observation's parts in training.")
+    stack: int | None = structural(
+        None, "Frames in its `VecFrameStack`. By default the environment's shapes tell.", ge=1
+    )
+    normalized: dict[str, tuple[int, ...]] = structural(
+        {}, "The parts of the observation that its `VecNormalize` covers, with their shapes."
+    )
+    clip_obs: float = structural(10.0, "Where normalised observations are clipped.", gt=0)
+    has_values: bool = structural(True, "Whether its critic, if it has one, was trained.")
+    hyperparameters: dict[str, Any] = structural({}, "How the Zoo trained it. Only a record.")
+
+    @model_validator(mode="after")
+    def _can_be_read(self) -> "SB3Settings":
+        if self.policy is not None:
+            load_class(self.policy)
+            from_plain(self.policy_kwargs)
+            try:
+                Spaces.from_json(self.spaces)
+            except (LookupError, TypeError) as error:
+                raise ValueError(f"'spaces' describes no spaces: {error!r}") from error
+        return self
+
+
+class Model(nn.Module):
+    """One member: the policy, and the way of each leaf to it."""
+
+    exploration_rate: Tensor
+
+    def __init__(self, settings: SB3Settings, spaces: Spaces, limit: int) -> None:
+        super().__init__()
+        trained = Spaces.from_json(settings.spaces)
+        layouts = find_layouts(trained, spaces, settings.stack, settings.normalized)
+        assert settings.policy is not None and layouts is not None
+        self.policy = build_policy(
+            settings.policy, settings.policy_kwargs, trained, settings.keys, limit
+        )
+        self.step = passes.choose_step(self.policy)
+        self.keys, self.nested = list(layouts), isinstance(trained.observations.space, Dict)
+        self.inputs = nn.ModuleList(
+            Input(layout, settings.normalized.get(key), settings.clip_obs)
+            for key, layout in layouts.items()
+        )
+        self.sizes = [layout.memory_size for layout in layouts.values()]
+        self.sizes.append(passes.memory_size(self.policy))
+        self.register_buffer("exploration_rate", torch.zeros(()))
+
+    def forward(self, raw: dict[str, Tensor], memory: Tensor, greedy: bool) -> passes.Pass:
+        memories, seen = list(memory.split(self.sizes, dim=1)), {}
+        for index, (key, way) in enumerate(zip(self.keys, self.inputs, strict=True)):
+            seen[key], memories[index] = way(raw[key], memories[index])
+        observation: Any = seen if self.nested else seen[self.keys[0]]
+        if self.step is None:
+            action = self.policy._predict(observation, deterministic=greedy)
+            result = passes.Pass(action.reshape(len(memory), -1))
+        else:
+            result = self.step(self.policy, observation, memories[-1])
+        if result.memory is not None:
+            memories[-1] = result.memory
+        held = [part for part, size in zip(memories, self.sizes, strict=True) if size]
+        result.memory = torch.cat(held, dim=1) if held else None
+        return result
+
+
+@dataclass
+class _Traced(Decision):
+    results: list[passes.Pass] = field(default_factory=list)
+
+
+class SB3(Agent):
+    """Plays a model of Stable-Baselines3 or sb3-contrib, which `zoo:PATH` loads. It never learns."""
+
+    Settings = SB3Settings
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.members.capturable = False
+        self.models: Any = nn.ModuleList(
+            Model(self.settings, self.spaces, memory_limit() // 4) for _ in self.members.seeds
+        )
+        self.memory_size = sum(self.models[0].sizes)
+
+    @classmethod
+    def refuses(cls, settings: SB3Settings, spaces: Spaces) -> str | None:
+        if settings.policy is None:
+            return "only plays trained models: use zoo:PATH as a policy, or train with 'cavvy zoo'"
+        trained = Spaces.from_json(settings.spaces)
+        reason = misfit(trained, spaces, settings.stack, settings.normalized)
+        return reason and f"does not fit: {reason}"
+
+    def state(self) -> State:
+        each = [tensors_of(model) for model in self.models]
+        return {key: torch.stack([own[key].detach() for own in each]) for key in each[0]}
+
+    @torch.no_grad()
+    def restore(self, state: State) -> None:
+        for member, model in enumerate(self.models):
+            for key, tensor in tensors_of(model).items():
+                tensor.copy_(state[key][member])
+
+    def act(self, situation: Situation, greedy: bool) -> Decision:
+        results = self._run(situation, greedy)
+        output, first = _join([result.output for result in results]), results[0]
+        decision = _Traced(output, results=results)
+        if self.memory_size:
+            decision.memory = _join([result.memory for result in results])
+        actions = self.spaces.actions
+        if actions.is_continuous:
+            self._steer(decision, greedy)
+        elif first.is_distribution:
+            chances = decision.distribution = self._categorical(output, situation.mask)
+            decision.action = chances.mode() if greedy else chances.sample(self._noise(output))
+        elif self.models[0].step is not None:
+            decision.action = actions.categorical(output, situation.mask).mode()
+            decision.q_values = output if first.scores_are_values else None
+            if not greedy:
+                decision.action = self._explore(decision.action, situation.mask)
+        else:
+            decision.action = output.long()
+        return decision
+
+    def explain(self, situation: Situation, decision: Decision) -> Insight:
+        results = decision.results if isinstance(decision, _Traced) else self._run(situation, True)
+        insight, action = super().explain(situation, decision), decision.action
+        if results[0].features is not None:
+            insight.features = _join([result.features for result in results])
+        if results[0].value is not None:
+            action = self.spaces.actions.to_unit(action) if self._squashes else action
+            judges: list[Any] = [result.value for result in results]
+            insight.value = _join(
+                [judge(own[0]) for judge, own in zip(judges, action, strict=True)]
+            )
+        if not self.settings.has_values:
+            insight.value = None
+        return insight
+
+    @property
+    def _squashes(self) -> bool:
+        return bool(self.models[0].policy.squash_output)
+
+    def _run(self, situation: Situation, greedy: bool) -> list[passes.Pass]:
+        raw, memory = situation.raw, situation.memory
+        assert raw is not None
+        if memory is None:
+            memory = torch.zeros(
+                *situation.first.shape, self.memory_size, device=self.members.device
+            )
+        else:
+            memory = memory.where(~situation.first.unsqueeze(-1), 0.0)
+        draws = self.models[0].step is None and not greedy
+        return [
+            self.models[member](
+                {key: leaf[member, 0] for key, leaf in raw.items()}, memory[member, 0], greedy
+            )
+            for member in (self.members.each("action") if draws else range(len(self.models)))
+        ]
+
+    def _steer(self, decision: _Traced, greedy: bool) -> None:
+        action, results = decision.action, decision.results
+        if results[0].is_distribution:
+            spreads: list[Any] = [result.log_std for result in results]
+            log_std = _join([spread.expand_as(results[0].output) for spread in spreads])
+            gaussian = Gaussian(action, log_std)
+            action = action if greedy else gaussian.sample(self._noise(action))
+            # A squashed Gaussian's entropy has no closed form.
+            decision.distribution = None if self._squashes else gaussian
+            action = action.tanh() if self._squashes else action
+        decision.action = self.spaces.actions.from_unit(action) if self._squashes else action
+
+    def _categorical(self, logits: Tensor, mask: Tensor | None) -> Categorical:
+        actions = self.spaces.actions
+        if isinstance(actions.space, MultiBinary) and logits.shape[-1] != actions.logits:
+            logits = logits[..., 1::2] - logits[..., ::2]  # MaskablePPO has a logit for each value.
+        return actions.categorical(logits, mask)
+
+    def _explore(self, action: Tensor, mask: Tensor | None) -> Tensor:
+        """What `predict` does for DQN when it is not deterministic."""
+        batch = action.shape[1:3]
+        rate = torch.stack([model.exploration_rate for model in self.models]).view(-1, 1, 1, 1)
+        random = self.spaces.actions.random(self.members, "random action", *batch, mask=mask)
+        return random.where(self.members.uniform("explore", *batch, 1) < rate, action)
+
+    def _noise(self, like: Tensor) -> Tensor:
+        return self.spaces.actions.noise(self.members, "action", *like.shape[1:3])
+
+
+def _join(each: Sequence[Any]) -> Tensor:
+    """Each member's `[environment, ...]` as `[member, 1, environment, ...]`."""
+    return torch.stack(list(each)).unsqueeze(1)

@@ -1,0 +1,96 @@
+"""`zoo:PATH` as a policy: a trained folder or a bare zip, with all that it needs to act."""
+
+import importlib.util
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cavvy import InputError
+from cavvy.contracts import Imports, PolicySource
+from cavvy_plugins.connectors.zoo.folders import Folder
+from cavvy_plugins.connectors.zoo.origins import read_origin
+from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, read_model, read_normalizer
+from cavvy_plugins.connectors.zoo.wrappers import clips_rewards, translate_wrappers
+
+
+def read_policy(name: str, imports: Imports) -> PolicySource:
+    """`name` is a path, which may end in `@best`, `@last` or `@STEP`."""
+    path, when = Path(name).expanduser(), None
+    if not path.exists() and (match := re.fullmatch(r"(.+)@([^/]*)", name)):
+        path, when = Path(match[1]).expanduser(), match[2]
+    if not path.exists() and Path(f"{path}.zip").is_file():
+        path = Path(f"{path}.zip")
+    if not name or not path.exists():
+        raise InputError(f"There is no trained folder or zip '{name}'.")
+    path = path.absolute()
+    folder = Folder.read(path if path.is_dir() else path.parent)
+    file = folder.model(when) if path.is_dir() or when is not None else path
+    return describe(read_model(file), folder, imports)
+
+
+def describe(saved: SavedModel, folder: Folder, imports: Imports) -> PolicySource:
+    """A model with what the files around it add."""
+    origin, notes = read_origin(folder, imports)
+    normalizer = _normalizer(saved, folder, notes)
+    source = converted(saved, imports, normalizer, folder.frames())
+    settings = dict(source.settings)
+    if folder.config:
+        settings["hyperparameters"] = {str(k): _record(v) for k, v in folder.config.items()}
+    # Its values are of other rewards than the scored ones, and these settings say so.
+    given, where = folder.config.get("env_wrapper"), str(folder.details / "config.yml")
+    if clips_rewards(given, where):
+        settings["reward"] = "clip"
+    elif translate_wrappers(given, imports, where, True) != translate_wrappers(
+        given, imports, where
+    ):
+        settings["scale_rewards"] = "deviation"
+    # How a picture is laid out is a guess, and not needed where there is an environment to ask.
+    leaves = source.spaces.observations.leaves if source.spaces else []
+    spaces = None if origin and any(len(leaf.shape) == 3 for leaf in leaves) else source.spaces
+    return replace(source, settings=settings, spaces=spaces, origin=origin, notes=notes)
+
+
+def converted(
+    saved: SavedModel, imports: Imports, normalizer: Normalizer, frames: int | None
+) -> PolicySource:
+    """Stable-Baselines3 takes seconds to import, so that waits until the files have been read."""
+    if not all(importlib.util.find_spec(name) for name in ("stable_baselines3", "sb3_contrib")):
+        raise InputError("Playing this model needs Stable-Baselines3: pip install 'cavvy[zoo]'")
+    from cavvy_plugins.connectors.zoo.conversion import convert
+
+    return convert(saved, imports, normalizer, frames)
+
+
+def _normalizer(saved: SavedModel, folder: Folder, notes: list[str]) -> Normalizer:
+    observations, rewards = folder.normalizes()
+    expected = observations or rewards if folder.config else saved.was_normalized
+    file, is_own = folder.normalizer(Path(saved.where))
+    if file is None:
+        if observations:
+            raise InputError(
+                f"{saved.where} was trained on normalised observations, but "
+                f"{folder.details / 'vecnormalize.pkl'} is missing."
+            )
+        if expected and not folder.config:
+            notes.append(
+                f"{saved.where} was trained behind a VecNormalize. If that changed observations, "
+                "the model will play badly until its vecnormalize.pkl lies beside it."
+            )
+        return Normalizer(scales_rewards=bool(expected))
+    if expected is False:
+        notes.append(f"Left out {file}: this model was trained with no VecNormalize.")
+        return Normalizer()
+    normalizer = read_normalizer(file)
+    if normalizer.moments and not is_own:
+        notes.append(f"{Path(saved.where).name} has no normaliser of its own, and uses {file}.")
+    elif expected is None:
+        notes.append(f"Using the normaliser {file}.")
+    return normalizer
+
+
+def _record(value: Any) -> Any:
+    """A number, or text with no colon, since a setting that has one may be taken for code."""
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_number else str(value).replace(": ", "=").replace(":", "=")

@@ -1,0 +1,190 @@
+"""What Stable-Baselines3 writes: a model's zip and a `VecNormalize` pickle, as inert data."""
+
+import base64
+import contextlib
+import io
+import json
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cavvy import InputError
+from cavvy_plugins.connectors.archives import Archive, memory_limit
+from cavvy_plugins.connectors.pickles import StandIn, loads
+
+PLAIN = "observation"
+"""The key of an observation that is no Dict."""
+_VERSION = "_stable_baselines3_version"
+_SIGNS = {
+    "cg_max_steps": "trpo",
+    "n_delta": "ars",
+    "top_quantiles_to_drop_per_net": "tqc",
+    "clip_range": "ppo",
+    "gae_lambda": "a2c",
+    "target_policy_noise": "td3",
+}
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    where: str
+    policy_class: StandIn
+    arguments: dict[str, Any]
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    tensors: dict[str, Tensor]
+    gamma: float | None = None
+    steps: int = 0
+    seed: int | None = None
+    exploration_rate: float = 0.0
+    was_normalized: bool | None = None
+    """Whether it trained behind a `VecNormalize`, where the zip can tell."""
+    algorithm: str = "sb3"
+    version: str | None = None
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    moments: dict[str, tuple[NDArray[Any], NDArray[Any]]] = field(default_factory=dict)
+    """The mean and deviation of each part of the observation that is normalised."""
+    clip: float = 10.0
+    scales_rewards: bool = False
+
+
+@contextlib.contextmanager
+def reading(where: object, kind: str) -> Iterator[None]:
+    """Report a file whose contents have another form than its writer gives them."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (
+        ArithmeticError,
+        AssertionError,
+        AttributeError,
+        LookupError,
+        OSError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"{where} is damaged or not {kind}: {cause}.") from error
+
+
+def read_model(path: Path) -> SavedModel:
+    archive = Archive(path, "a Stable-Baselines3 zip")
+    if "parameter_list" in archive.names:
+        raise InputError(f"{path} is from the TensorFlow Stable Baselines, not Stable-Baselines3.")
+    with reading(path, "a Stable-Baselines3 model"):
+        data = json.loads(archive.read("data"))
+
+        def stored(key: str) -> Any:
+            value = data[key]
+            if isinstance(value, dict) and ":serialized:" in value:
+                return loads(base64.b64decode(value[":serialized:"]), f"'{key}' in {path}")
+            return value
+
+        def number(key: str, default: Any = None) -> Any:
+            return default if data.get(key) is None else stored(key)
+
+        policy_class, arguments = stored("policy_class"), dict(stored("policy_kwargs") or {})
+        if not isinstance(policy_class, StandIn):
+            raise ValueError("its 'policy_class' is no class")
+        if data.get("use_sde"):
+            arguments["use_sde"] = True
+        steps, gamma, seed = int(number("num_timesteps", 0)), number("gamma"), data.get("seed")
+        if not 0 <= steps < 2**62 or not 0 <= (gamma or 0) <= 1:
+            raise ValueError("its 'num_timesteps' or 'gamma' is out of range")
+        # Off-policy algorithms keep the original observation whether or not it differs.
+        can_tell = steps and "_last_original_obs" in data and "buffer_size" not in data
+        version = (
+            archive.read(_VERSION)[:20].decode().strip() if _VERSION in archive.names else None
+        )
+        return SavedModel(
+            str(path),
+            policy_class,
+            arguments,
+            read_space(stored("observation_space")),
+            read_space(stored("action_space")),
+            _read_tensors(archive),
+            None if gamma is None else float(gamma),
+            steps,
+            seed if isinstance(seed, int) else None,
+            float(number("exploration_rate", 0.0)),
+            data["_last_original_obs"] is not None if can_tell else None,
+            _algorithm(policy_class.name, data),
+            version,
+        )
+
+
+def read_normalizer(path: Path) -> Normalizer:
+    with reading(path, "a saved VecNormalize"):
+        if path.stat().st_size > memory_limit():
+            raise ValueError("it is too large")
+        state = loads(path.read_bytes(), str(path)).state
+        each = state["obs_rms"] if state["norm_obs"] else {}
+        moments = {}
+        for key, own in each.items() if isinstance(each, dict) else [(PLAIN, each)]:
+            mean, variance = (np.array(own.state[name], np.float64) for name in ("mean", "var"))
+            deviation = np.sqrt(np.abs(variance) + float(state["epsilon"]))
+            usable = np.isfinite(mean).all() and (variance >= 0).all() and (deviation > 0).all()
+            if mean.shape != variance.shape or not usable:
+                raise ValueError("its mean or variance is impossible")
+            if key in (state.get("norm_obs_keys") or [key]):
+                moments[str(key)] = mean, np.asarray(deviation)
+        clip = min(float(state["clip_obs"]), float(np.finfo(np.float32).max))
+        return Normalizer(moments, clip, bool(state["norm_reward"]))
+
+
+def read_space(saved: Any) -> Space[Any]:
+    """A space of Gym or Gymnasium, or of a subclass, known by what it saved."""
+    state = saved.state
+    if np.any(state.get("start", 0)):
+        raise ValueError("Stable-Baselines3 cannot use a space that does not start at 0")
+    if "spaces" in state:
+        return spaces.Dict([(key, read_space(part)) for key, part in state["spaces"].items()])
+    if "low" in state:
+        dtype = np.dtype(state["dtype"])
+        low, high = (np.asarray(state[name], dtype) for name in ("low", "high"))
+        return spaces.Box(low, high, dtype=dtype.type)
+    if "nvec" in state:
+        return spaces.MultiDiscrete(state["nvec"])
+    if saved.name.endswith("MultiBinary"):
+        return spaces.MultiBinary(state["n"])
+    return spaces.Discrete(int(state["n"]))
+
+
+def _read_tensors(archive: Archive) -> dict[str, Tensor]:
+    data, where = archive.read("policy.pth"), archive.path / "policy.pth"
+    if data.startswith(b"PK"):
+        Archive(where, "a torch file", data)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tensors = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise InputError(f"{where} is damaged, or holds something other than tensors.") from error
+    for name, tensor in tensors.items():
+        if not isinstance(name, str) or not isinstance(tensor, Tensor) or tensor.nbytes > len(data):
+            raise ValueError(f"'{name}' in policy.pth is not a weight")
+    return dict(tensors)
+
+
+def _algorithm(policy_class: str, data: dict[str, Any]) -> str:
+    """The Zoo's name for it. A zip does not say, but its settings and its policy's module do."""
+    for word, name in {"recurrent": "ppo_lstm", "maskable": "ppo_mask"}.items():
+        if f".{word}." in policy_class:
+            return name
+    module = policy_class.split(".")[-3:][0]
+    name = next((name for sign, name in _SIGNS.items() if sign in data), None)
+    if name == "td3" and data.get("policy_delay") == 1 and not data.get("target_noise_clip"):
+        return "ddpg"
+    return name or (module if module in ("dqn", "qrdqn", "sac", "crossq") else "sb3")
