@@ -4,6 +4,7 @@ import dataclasses
 import importlib.util
 import re
 import sys
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -80,14 +81,23 @@ def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
     # The collector always resets first and checks what comes back, so these two wrappers would
     # only cost time.
     spec = dataclasses.replace(gymnasium.spec(name), order_enforce=False, disable_env_checker=True)
+    _import_again(spec)
     try:
         return (_make_atari if is_atari(spec) else gymnasium.make)(spec, **arguments)
     except gymnasium.error.DependencyNotInstalled as error:
         raise InputError(f"{name} needs a package that is missing: {error}") from error
 
 
+def _import_again(spec: EnvSpec) -> None:
+    """A worker is handed an id's registration, and would warn when the package repeats it."""
+    package = re.split("[.:]", str(spec.entry_point))[0]
+    if package in ("ale_py", "minigrid") and package not in sys.modules:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            importlib.import_module(package)
+
+
 def _make_atari(spec: EnvSpec, **arguments: Any) -> Env:
-    """The emulator has a time limit of its own. Declared, it keeps evaluation from cutting games."""
+    """The emulator has its own time limit. Declared, it keeps evaluation from cutting games."""
     ale_py = importlib.import_module("ale_py")
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # Or every process prints a banner.
     env = gymnasium.make(spec, **arguments)

@@ -37,7 +37,7 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
         except ImportError as error:
             raise InputError("Atari needs OpenCV: pip install 'cavvy[atari]'") from error
         self._game: Any = env.unwrapped
-        if not hasattr(self._game, "ale") or (env.observation_space.shape or ())[2:] != (3,):
+        if not hasattr(env.unwrapped, "ale") or (env.observation_space.shape or ())[2:] != (3,):
             raise InputError("The Atari wrapper needs an ale-py game with colour pictures.")
         self._cv2, self._size = cv2, screen_size
         self._noop_max, self._frame_skip = noop_max, max(frame_skip, 1)

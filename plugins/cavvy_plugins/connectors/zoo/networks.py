@@ -40,6 +40,8 @@ def translate_network(entry: Keys, policy: Keys, algorithm: str) -> None:
     shares = algorithm != "dqn" and policy.flag("share_features_extractor", is_on_policy)
     if shares and not is_on_policy and inputs != "Mlp":
         policy.refuse("share_features_extractor", "here the critics would train it, not the actor")
+    if inputs == "Cnn" and algorithm in ("td3", "sac"):
+        entry.result.notes.append("Each critic has convolutions of its own. The originals share.")
     if inputs == "MultiInput":
         entry.result.notes.append(
             "Any pictures in the observation pass through convolutions with no dense layer of "

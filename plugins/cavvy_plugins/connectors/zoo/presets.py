@@ -24,26 +24,23 @@ from cavvy_plugins.connectors.zoo.wrappers import (
 
 def read_preset(name: str, agent: str, env: str, imports: Imports) -> Preset:
     """`name` is empty, an algorithm such as `ppo_lstm`, `ALGORITHM/ENTRY`, or a file."""
-    try:
-        path, algorithm, wanted = _source(name, agent)
-        entries = read_yaml(path)
-        if not isinstance(entries, dict) or not entries:
-            raise InputError(f"{path} should map environment ids to their hyperparameters.")
-        file = f"the Zoo's {path.name}" if path.parent == _installed() else str(path)
-        spec = _registration(env)
-        if {"policy", "n_timesteps"} & entries.keys():  # A trained folder's config.yml.
-            return translate(entries, algorithm, file, imports, spec)
-        key = wanted or _look_up(entries, env, spec)
-        if key not in entries:
-            hint = suggest(key, map(str, entries))
-            raise InputError(f"There is no entry '{key}' in {file}.{hint}")
-        notes = [_untuned(entries, env, algorithm, file)] if key == "default" != wanted else []
-        return translate(entries[key], algorithm, f"'{key}' in {file}", imports, spec, notes)
-    except InputError as error:
-        raise InputError(str(error), error.key or "preset") from error
+    path, algorithm, wanted = _source(name, agent)
+    entries = read_yaml(path)
+    if not isinstance(entries, dict) or not entries:
+        raise InputError(f"{path} should map environment ids to their hyperparameters.")
+    file = f"the Zoo's {path.name}" if path.parent == zoo_folder() else str(path)
+    spec = _registration(env)
+    if {"policy", "n_timesteps"} & entries.keys():  # A trained folder's config.yml.
+        return _translate(entries, algorithm, file, imports, spec)
+    key = wanted or _look_up(entries, env, spec)
+    if key not in entries:
+        hint = suggest(key, map(str, entries))
+        raise InputError(f"There is no entry '{key}' in {file}.{hint}")
+    notes = [_untuned(entries, env, algorithm, file)] if key == "default" != wanted else []
+    return _translate(entries[key], algorithm, f"'{key}' in {file}", imports, spec, notes)
 
 
-def translate(
+def _translate(
     given: Any,
     algorithm: str,
     where: str,
@@ -77,7 +74,7 @@ def translate(
     return Preset(result.settings, steps, arguments, training, own_scoring, result.notes)
 
 
-def _installed() -> Path | None:
+def zoo_folder() -> Path | None:
     """The Zoo's folder of hyperparameters. Importing the Zoo would take seconds."""
     spec = importlib.util.find_spec("rl_zoo3")
     return Path(spec.origin).parent / "hyperparams" if spec and spec.origin else None
@@ -103,7 +100,7 @@ def _source(name: str, agent: str) -> tuple[Path, str, str]:
         return Path(name).expanduser(), algorithm, wanted
     if agent in AGENTS and agent != AGENTS[algorithm]:
         raise InputError(f"The presets of {algorithm} are for {AGENTS[algorithm]}, not {agent}.")
-    if (folder := _installed()) is None:
+    if (folder := zoo_folder()) is None:
         raise InputError("The Zoo's presets come with rl_zoo3: pip install 'cavvy[zoo]'")
     return folder / f"{algorithm}.yml", algorithm, wanted
 
