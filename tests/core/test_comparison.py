@@ -266,3 +266,10 @@ def test_imported_runs_are_pooled_aloud():
     found = compare("*")
     assert found.members["return"].tolist() == [1, 3]
     assert noted(found, "pools imported runs", "one, two")
+
+
+def test_a_score_that_is_not_finite_spoils_no_statistic():
+    store_run("odd", "ppo", "A", [1, np.nan, 3])
+    found = compare("odd")
+    assert interval(found.aggregates, statistic="mean")[0] == 2
+    assert noted(found, "'odd' has no score for members 1")

@@ -26,7 +26,7 @@ class Value:
     @property
     def layer(self) -> dict[str, Any]:
         """The options with dotted keys, so that a mapping adds to the stage's own."""
-        layer = {}
+        layer: dict[str, Any] = {}
         for key, value in self.options.items():
             if isinstance(value, dict):
                 layer |= {f"{key}.{inner}": own for inner, own in value.items()}

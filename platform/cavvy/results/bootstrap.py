@@ -100,7 +100,7 @@ def _shares(drawn: Array, rows: Array, height: int) -> Array:
     """Each member's share of each draw, added up in the row that the draw belongs to."""
     count = drawn.shape[1]
     cells = (drawn + count * rows[:, None]).ravel()
-    return np.bincount(cells, minlength=height * count).reshape(height, count) / count
+    return np.asarray(np.bincount(cells, minlength=height * count).reshape(height, count) / count)
 
 
 def _tidy(value: float) -> float:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from cavvy.results.contenders import SEARCHES, Entry, differing, failures, shared_envs
+from cavvy.results.contenders import SEARCHES, Entry, differing, failures, has_score, shared_envs
 
 _SAME_BUDGET = 1.05
 """Agents overshoot a budget by up to a rollout."""
@@ -59,6 +59,8 @@ def _losses(entry: Entry) -> Iterator[str]:
         if run.status != "completed":
             state = "failed" if run.status == "failed" else f"is unfinished ({run.status})"
             yield f"'{run.name}' {state} at step {run.steps:,}, so it is not counted."
+        elif blank := [m for m in run.reported if m.status != "failed" and not has_score(m)]:
+            yield f"'{run.name}' has no score for members {', '.join(str(m.index) for m in blank)}."
         if seeds := [str(member.seed) for own, member in entry.repeated if own is run]:
             yield (
                 f"'{run.name}' repeats seeds of a newer run of {entry.contender}, which count "

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -52,6 +53,10 @@ class Entry:
     @property
     def failed(self) -> int:
         return sum(map(failures, self.runs))
+
+
+def has_score(member: MemberResult) -> bool:
+    return member.score is not None and math.isfinite(member.score)
 
 
 def failures(run: Result) -> int:
@@ -147,7 +152,7 @@ def _by_seed(
     repeated = []
     for run in sorted(runs, key=lambda run: run.created_at, reverse=True):
         for member in run.reported if run.status == "completed" else []:
-            if member.score is None or member.status == "failed":
+            if not has_score(member) or member.status == "failed":
                 continue
             if counted.setdefault(member.seed, (run, member))[1] is not member:
                 repeated.append((run, member))
