@@ -136,6 +136,7 @@ def test_an_agent_is_one_contender_across_environments_even_with_other_settings(
     ("change", "names"),
     [
         ({"settings": {"gamma": 0.9}}, ["ppo gamma=0.99", "ppo gamma=0.9"]),
+        ({"settings": {"outer": {"inner": 1}}}, ["ppo", "ppo outer.inner=1"]),
         ({"steps": 5000}, ["ppo steps=1000", "ppo steps=5000"]),
         ({"preset": "zoo", "settings": {"gamma": 0.9}}, ["ppo", "ppo preset=zoo"]),
         ({"tags": ["variant:wide"], "settings": {"gamma": 0.9}}, ["ppo", "ppo/wide"]),

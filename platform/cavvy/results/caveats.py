@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from cavvy.results.contenders import SEARCHES, Entry, differing, failures, has_score, shared_envs
 
+_MOST_KEYS = 6
 _SAME_BUDGET = 1.05
 """Agents overshoot a budget by up to a rollout."""
 
@@ -73,7 +74,7 @@ def _losses(entry: Entry) -> Iterator[str]:
 def _pooling(entry: Entry) -> Iterator[str]:
     if len(entry.runs) > 1 and any("source" in run.spec for run in entry.runs):
         yield (
-            f"{entry.contender} pools imported runs, whose training Cavvy cannot tell apart: "
+            f"{entry.contender} pools imported runs that agree as far as their files tell: "
             f"{', '.join(run.name for run in entry.runs)}. The tag variant:NAME separates them."
         )
     for run in entry.runs:
@@ -91,7 +92,9 @@ def _recipes(entries: Sequence[Entry]) -> Iterator[str]:
     for contender, recipes in by_contender.items():
         keys = [key for key in differing(recipes) if key not in ("files", "policy", "trained_in")]
         if keys:
-            yield f"{contender} differs between environments in: {', '.join(keys)}."
+            more = f" and {len(keys) - _MOST_KEYS} more" if len(keys) > _MOST_KEYS else ""
+            listed = ", ".join(keys[:_MOST_KEYS])
+            yield f"{contender} differs between environments in: {listed}{more}."
     for env, recipes in by_env.items():
         if keys := [key for key in differing(recipes) if key.startswith(("env_args.", "wrappers"))]:
             yield f"{env} is not set up alike for all contenders: {', '.join(keys)}."

@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -171,7 +171,16 @@ def _recipe(run: Result) -> Recipe:
     if _scored_in(run) != run.env:
         options["trained_in"] = run.env
     given = {key: value for key, value in options.items() if value not in (None, [], {})}
-    return {key: _text(value) for key, value in (settings | given).items()}
+    # An imported policy keeps its environment's spaces among its settings.
+    return {key: text for key, text in _flat(settings | given) if not key.startswith("spaces.")}
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, _text(value)
 
 
 def _wrapper(wrapper: Mapping[str, Any]) -> str:
