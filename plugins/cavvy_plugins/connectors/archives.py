@@ -43,6 +43,9 @@ class Archive:
         with self._reporting(f"{path} is damaged, cut short or not {kind}"), self._zip() as archive:
             self._sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
             methods = {entry.compress_type for entry in archive.infolist()}
+            # In a zip that is cut short, the index that is found may be that of a zip inside it.
+            if min((entry.header_offset for entry in archive.infolist()), default=0):
+                raise ValueError("its index is missing")
         if methods - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
             raise InputError(f"{path} is not {kind}: those are never compressed in this way.")
         if (total := sum(self._sizes.values())) > memory_limit():

@@ -92,7 +92,7 @@ class _Traced(Decision):
 
 
 class SB3(Agent):
-    """Plays a model of Stable-Baselines3 or sb3-contrib, which `zoo:PATH` loads. It never learns."""
+    """Plays the Stable-Baselines3 models that `zoo:PATH` loads. It never learns."""
 
     Settings = SB3Settings
 

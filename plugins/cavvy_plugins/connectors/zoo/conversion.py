@@ -37,8 +37,7 @@ class _Fitting(Spaces):
 
     def mismatch(self, other: Spaces) -> str | None:
         own = self.settings
-        reason: str | None = misfit(Spaces.from_json(own.spaces), other, own.stack, own.normalized)
-        return reason
+        return misfit(Spaces.from_json(own.spaces), other, own.stack, own.normalized)
 
 
 def convert(

@@ -24,6 +24,10 @@ from cavvy_plugins.connectors.zoo.wrappers import plain_arguments, translate_wra
 _EVALUATED = ("normalize", "policy_kwargs", "monitor_kwargs", "replay_buffer_kwargs")
 _ZOO_KEYS = """n_envs n_timesteps normalize frame_stack env_wrapper vec_env_wrapper env_kwargs
     monitor_kwargs callback noise_type noise_std"""
+_ACTS_IN: dict[str, Any] = {
+    **dict.fromkeys(("crossq", "ddpg", "sac", "td3", "tqc"), gymnasium.spaces.Box),
+    **dict.fromkeys(("dqn", "qrdqn"), gymnasium.spaces.Discrete),
+}
 _NOT_SETTABLE = ("self", "env", "seed", "device", "verbose", "tensorboard_log", "action_noise")
 
 
@@ -39,6 +43,8 @@ def choose(
     if agent not in rl_zoo3.ALGOS:
         hint = suggest(agent, rl_zoo3.ALGOS) or f" Choose from: {', '.join(rl_zoo3.ALGOS)}."
         raise InputError(f"The Zoo has no algorithm '{agent}'.{hint}", "agent")
+    if not isinstance(env.action_space, _ACTS_IN.get(agent, gymnasium.Space)):
+        raise InputError(f"The Zoo's {agent} cannot act in {env.action_space}.", "agent")
     entry, notes = _entry(agent, spec, preset)
     aliases = rl_zoo3.ALGOS[agent].policy_aliases
     is_dict = isinstance(env.observation_space, gymnasium.spaces.Dict)

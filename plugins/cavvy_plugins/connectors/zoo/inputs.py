@@ -1,4 +1,4 @@
-"""What `VecNormalize`, `VecFrameStack` and `VecTransposeImage` did between environment and model."""
+"""What `VecNormalize`, `VecFrameStack` and `VecTransposeImage` did to a model's input."""
 
 import math
 from dataclasses import dataclass
@@ -93,7 +93,9 @@ def find_layouts(
     return layouts
 
 
-def misfit(trained: Spaces, given: Spaces, stack: int | None, normalized: dict[str, Shape]) -> Any:
+def misfit(
+    trained: Spaces, given: Spaces, stack: int | None, normalized: dict[str, Shape]
+) -> str | None:
     """Why a model cannot act in `given`, or None if it can."""
     if find_layouts(trained, given, stack, normalized) is None:
         frames = f" as a stack of {stack} frames" if stack and stack > 1 else ""
