@@ -72,6 +72,7 @@ def cavvy_rewards() -> list[Plugin]:
         "rewards",
         intrinsic="intrinsic:Intrinsic",
         clip="clip:Clip",
+        learned="learned:Learned",
     )
 
 
@@ -104,6 +105,18 @@ def cavvy_metrics() -> list[Plugin]:
         avg_reward_freq="averages:RewardFrequency",
         success_rate="success:SuccessRate",
         value_error="value_error:CriticError",
+    )
+
+
+@hookimpl
+def cavvy_methods() -> list[Plugin]:
+    return _plugins(
+        "imitation",
+        apprenticeship="apprenticeship:Apprenticeship",
+        bc="cloning:BehaviourCloning",
+        dagger="dagger:DAgger",
+        gail="gail:GAIL",
+        airl="airl:AIRL",
     )
 
 

@@ -19,6 +19,7 @@ _COMMANDS = {
     "train": ("jobs", "Train an agent on several seeds at once."),
     "pbt": ("jobs", "Train a population whose worst members copy the best."),
     "tune": ("jobs", "Search settings with Optuna."),
+    "imitate": ("jobs", "Learn from demonstrations or from an expert."),
     "evaluate": ("jobs", "Play episodes with a policy and report its return."),
     "collect": ("jobs", "Record a policy's episodes as a dataset."),
     "import": ("jobs", "Store another tool's logs and policies as a run."),
@@ -92,6 +93,11 @@ def _app(command: str | None) -> App:
         from cavvy.jobs import job_names
 
         added = [name for name in job_names() if name not in commands]
+        if command and not command.startswith("-") and command not in added:
+            from cavvy.contracts import suggest
+
+            hint = suggest(command, [*commands, *added])
+            raise InputError(f"There is no command '{command}'.{hint}")
         commands |= {name: ("jobs", f"Run the {name} job, from a plugin.") for name in added}
     for place, (name, (module, summary)) in enumerate(commands.items()):
         app.command(f"{__name__}.{module}:{name}", name=name, help=summary, sort_key=place)

@@ -4,8 +4,10 @@ from cavvy.contracts.agent import Agent, AgentSettings, Decision, Insight
 from cavvy.contracts.buffer import Batch, Buffer, ReplayBuffer, RolloutBuffer
 from cavvy.contracts.component import Component, Context, Progress, Values, View
 from cavvy.contracts.connector import Connector, Environments, Outcome
+from cavvy.contracts.demonstrations import Demonstrations
 from cavvy.contracts.episode import Dataset, Episode, Origin
 from cavvy.contracts.explorer import Explorer
+from cavvy.contracts.imitation import ImitationMethod, Tutor, Verdict
 from cavvy.contracts.job import Job
 from cavvy.contracts.metric import MetricProcessor
 from cavvy.contracts.network import Network, Outputs
@@ -33,11 +35,13 @@ __all__ = [
     "Dataset",
     "DatasetSource",
     "Decision",
+    "Demonstrations",
     "Environments",
     "Episode",
     "Experience",
     "Explorer",
     "Function",
+    "ImitationMethod",
     "Imports",
     "Insight",
     "Job",
@@ -65,7 +69,9 @@ __all__ = [
     "Standing",
     "Steps",
     "Strategy",
+    "Tutor",
     "Values",
+    "Verdict",
     "View",
     "decode_video",
     "encode_video",

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from torch import Tensor
 
 from cavvy.contracts import settings as base
-from cavvy.contracts.steps import Steps
+from cavvy.contracts.demonstrations import Demonstrations
+from cavvy.contracts.steps import Situation, Steps
 from cavvy.spaces import Observation, Spaces
 from cavvy.stacked import Members, Stateful
 
 if TYPE_CHECKING:
+    from cavvy.contracts.agent import Decision
     from cavvy.contracts.network import Network, Outputs
 
 
@@ -73,6 +75,21 @@ class View(Protocol):
         """A raw record with its observations and rewards converted."""
 
 
+class Policy(Protocol):
+    """The agent, as an imitation method sees it."""
+
+    memory_size: int
+
+    def decide(self, situation: Situation) -> "Decision":
+        """The greedy decision on raw situations over any times, with gradients.
+
+        Without a memory, it starts from that of an episode's beginning.
+        """
+
+    def parameters(self) -> list[Tensor]:
+        """The agent's trained weights."""
+
+
 @dataclass(frozen=True)
 class Context(Shared):
     """What the engine hands to each part of a learner."""
@@ -94,6 +111,11 @@ class Context(Shared):
     """Whether the members share one replay buffer."""
     neighbours: int = 1
     """How many cohorts share the device's memory, this one included."""
+    policy: Policy | None = None
+    """For the part of an imitation method, as are the next two."""
+    demonstrations: Demonstrations | None = None
+    expert: Callable[[Situation], Tensor] | None = None
+    """The expert's actions. Call it once at each step while acting, so that its memory follows."""
 
 
 class Component(Stateful):

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from cavvy.contracts.episode import Episode
 from cavvy.registry.hooks import Point
+from cavvy.stacked import State
 
 
 @dataclass
@@ -80,6 +81,9 @@ class Population(Protocol):
 
     def reset(self, member: int) -> None:
         """Put a member's learner state back as it was before training."""
+
+    def set_reward(self, member: int, weights: State) -> None:
+        """Give a member's reward source these weights, each with a member axis of length 1."""
 
     def retire(self, member: int, reason: str) -> None:
         """Stop training a member and free its compute. It can still be evaluated."""

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
-from cavvy.contracts import Progress, ReplayBuffer, Steps
+from cavvy.contracts import Progress, ReplayBuffer, RewardSource, Steps
 from cavvy.contracts.population import Member, Score
-from cavvy.engine.collector import Collector
+from cavvy.engine.assembly import assemble, choose
+from cavvy.engine.collector import Collection, Collector
 from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.evaluator import Evaluator, Match, Recorded
@@ -19,9 +20,9 @@ from cavvy.engine.journal import Journal
 from cavvy.engine.learner import Learner
 from cavvy.engine.plan import Plan
 from cavvy.engine.recipe import TRAINING, episode_seed
-from cavvy.engine.states import join, nest, section, take
+from cavvy.engine.states import join, nest, section, take, with_row
+from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import resolve
 from cavvy.registry.hooks import Point
 from cavvy.stacked import Members, State, tree_map
 from cavvy.store.artifacts import Artifact
@@ -47,6 +48,8 @@ class Cohort:
         self._evaluator = Evaluator(plan, self._catalog, self._device)
         self._points: list[Point] = []
         self._recording: Iterator[list[Recorded]] = iter(())
+        self._origin = 0
+        """The steps that the members had taken when their present learners were made."""
         state = checkpoint.read_tensors() if checkpoint else None
         self._stopped = {
             index: section(f"stopped.{index}.", state) if state else (weights or {}).get(index, {})
@@ -63,26 +66,36 @@ class Cohort:
                 self._start(state, weights)
             self._resources = self._resources.pop_all()
 
+    @property
+    def _steps(self) -> int:
+        return self._origin + self._progress.steps
+
     def advance(self, goal: int) -> None:
         """The training loop: collect and learn until each member has taken `goal` steps."""
-        while self._stacked and self._progress.steps < goal:
-            started, learner, before = time.perf_counter(), self._learner, self._progress.steps
-            collection = self._collector.collect(learner.explore, learner.agent.steps_per_update)
+        while self._stacked and self._steps < goal:
+            started, learner, before = time.perf_counter(), self._learner, self._steps
+            collection, taken = Collection(), None
+            if learner.collects:
+                collection = self._collector.collect(learner.explore, learner.length)
+                taken = collection.steps
             failures = {}
             for row, fault in collection.faults.items():
                 step = before + fault.time * learner.n_envs + fault.env + 1
                 failures[row] = f"{fault.problem} at step {step}, in environment {fault.env}"
-            self._journal.add(collection, learner.learn(collection.steps), started)
-            steps = self._progress.steps
+            self._journal.add(collection, learner.learn(taken), started)
+            steps = self._steps
             for row in learner.diverged():
                 failures.setdefault(row, f"its weights became NaN or infinite by step {steps}")
             for ending in collection.endings:
                 self._stacked[ending.member].episodes += 1
+            finished = {} if learner.tutor is None else learner.tutor.finished()
             for row, member in enumerate(self._stacked):
                 member.steps = steps
                 if row in failures and member.status == "running":
                     member.status, member.reason = "failed", failures[row]
                     self._episodes.stop_member(row)
+                elif row in finished:
+                    member.status, member.reason = "completed", finished[row]
                 elif self._plan.episodes and member.episodes >= self._plan.episodes:
                     member.status, member.reason = "completed", "played its episodes"
             if self._progress.crossed(self._plan.log_every):
@@ -126,9 +139,7 @@ class Cohort:
 
     def adopt(self, index: int, incoming: State) -> None:
         state, row = self._learner.state(transferable=True), self._row(index)
-        before, after = range(row), range(row + 1, len(self._stacked))
-        joined = join([take(state, before), incoming, take(state, after)])
-        self._learner.restore(joined, transferable=True)
+        self._learner.restore(with_row(state, row, incoming), transferable=True)
         member = self._members[index]
         if member.status == "failed":
             member.status, member.reason = "running", None
@@ -153,17 +164,47 @@ class Cohort:
         fresh = self._new_learner([self._members[index]])
         self.adopt(index, take(fresh.state(transferable=True), [0]))
 
+    def restart(self, total: int, weights: Mapping[int, State] | None) -> None:
+        """Fresh learners in fresh episodes, with schedules over `total` steps. Rewards stay."""
+        if not self._stacked:
+            return
+        self.flush()
+        rewards = self._reward.weights()
+        self._origin, self._progress = self._steps, Progress(total=total)
+        del self._learner
+        self._learner = self._new_learner(self._stacked)
+        self._reward.load_weights(rewards)
+        if weights:
+            self._learner.load_weights(join([weights[member.index] for member in self._stacked]))
+        self._episodes.begin_next(range(len(self._stacked) * self._learner.n_envs))
+
+    def set_reward(self, index: int, incoming: State) -> None:
+        self._reward.load_weights(with_row(self._reward.weights(), self._row(index), incoming))
+
+    def rewards(self) -> dict[int, State]:
+        """The weights of each stacked member's reward source."""
+        return {m.index: take(self._reward.weights(), [row]) for row, m in enumerate(self._stacked)}
+
+    @property
+    def _reward(self) -> RewardSource:
+        if self._learner.reward is None:
+            raise InputError("The members have no reward source.")
+        return self._learner.reward
+
     def retune(self, index: int, settings: dict[str, Any]) -> None:
         choices = list(self._learner.choices)
-        choices[self._row(index)] = resolve(self._catalog, self._plan.agent, settings)
+        choices[self._row(index)] = choose(self._plan, self._catalog, settings)
         self._learner.retune(choices)
         self._members[index].settings = settings
 
-    def retire(self, indices: Sequence[int], reason: str) -> None:
+    def retire(self, indices: Sequence[int], reason: str, final: State | None = None) -> None:
+        """`final` is the policy that they leave behind, if not their present one."""
         for member in self._stacked:
             if member.index in indices:
                 member.status, member.reason = "completed", reason
         self._drop_stopped()
+        if final is not None:
+            self._stopped |= {index: final for index in indices if index in self._stopped}
 
     def save(self, file: Artifact) -> str:
         """Write everything that resuming needs, and return the file's digest."""
@@ -171,6 +212,8 @@ class Cohort:
         for index, weights in self._stopped.items():
             state |= nest(f"stopped.{index}.", weights)
         if self._stacked:
+            if self._progress.total != self._plan.steps or self._origin:
+                state["restart"] = torch.tensor([self._origin, self._progress.total])
             state |= nest("journal.", self._journal.state())
             state |= nest("learner.", self._learner.state())
             state |= nest("episodes.", self._episodes.state())
@@ -181,7 +224,7 @@ class Cohort:
     def flush(self) -> None:
         """Close the window of metrics that is open."""
         if self._stacked:
-            self._points += self._journal.flush(self._progress.steps)
+            self._points += self._journal.flush(self._steps)
 
     def not_replayed(self) -> int:
         return self._episodes.not_replayed if self._stacked else 0
@@ -194,7 +237,10 @@ class Cohort:
     def _start(self, state: State | None, weights: Mapping[int, State] | None) -> None:
         plan, seeds = self._plan, [member.seed for member in self._stacked]
         steps = self._stacked[0].steps
-        self._progress = Progress(steps, steps, plan.steps)
+        self._origin, total = 0, plan.steps
+        if state and "restart" in state:
+            self._origin, total = state["restart"].tolist()
+        self._progress = Progress(steps - self._origin, steps - self._origin, total)
         self._learner = self._new_learner(self._stacked)
         if state:
             self._learner.restore(section("learner.", state))
@@ -226,14 +272,12 @@ class Cohort:
             self._journal.restore(section("journal.", state))
 
     def _new_learner(self, members: Sequence[Member]) -> Learner:
-        return Learner(
-            [resolve(self._catalog, self._plan.agent, member.settings) for member in members],
-            Members([member.seed for member in members], self._device),
-            self._plan.spaces,
-            self._progress,
-            shared_buffer=self._plan.shared_buffer,
-            neighbours=self._plan.neighbours,
-        )
+        seeds = [member.seed for member in members]
+        if self._origin:  # Or every fresh learner would repeat the first one's luck.
+            seeds = [episode_seed(TRAINING, seed, self._origin) for seed in seeds]
+        settings = [member.settings for member in members]
+        stacked = Members(seeds, self._device)
+        return assemble(self._plan, self._catalog, settings, stacked, self._progress)
 
     def _stays(self, member: Member) -> bool:
         return member.status == "running" or (member.status == "failed" and self._plan.revivable)
@@ -254,7 +298,7 @@ class Cohort:
             self._episodes.keep(rows)
             if self._collector.memory is not None:
                 self._collector.memory = self._collector.memory[rows]
-            self._journal = Journal([m.index for m in self._stacked], self._progress.steps)
+            self._journal = Journal([m.index for m in self._stacked], self._steps)
 
     def _row(self, index: int) -> int:
         return [member.index for member in self._stacked].index(index)

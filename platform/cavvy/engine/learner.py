@@ -1,6 +1,7 @@
 """An agent with its parts, built from settings: all that a cohort's members know."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from cavvy import contracts
 from cavvy.contracts import (
     Context,
     Decision,
+    Demonstrations,
     Insight,
     Network,
     Outputs,
@@ -45,7 +47,10 @@ class Learner:
         n_envs: int | None = None,
         shared_buffer: bool = False,
         neighbours: int = 1,
+        demonstrations: Demonstrations | None = None,
+        expert: Stateful | None = None,
     ) -> None:
+        self._demonstrations, self._expert = demonstrations, expert
         self._shared_buffer, self._neighbours = shared_buffer, neighbours
         self.members, self.spaces, self.progress = members, spaces, progress
         self.choices = list(choices)
@@ -60,16 +65,25 @@ class Learner:
         self.agent: contracts.Agent = self._build("")
         self.memory_size += self.agent.memory_size
         self._parts: dict[str, Any] = {"view": self.view, "agent": self.agent}
+        self._trained = [weight for weight in self.agent.parameters() if weight.requires_grad]
+        self.tutor: contracts.Tutor | None = None
+        if "method" in choices[0].parts:
+            self._take_method()
         for name in ("reward", "explorer", "buffer"):
-            if training and name in choices[0].parts:
+            if training and self.tutor is None and name in choices[0].parts:
                 self._parts[name] = self._build(f"{name}.")
         self.explorer: contracts.Explorer | None = self._parts.get("explorer")
         self.buffer: contracts.Buffer | None = self._parts.get("buffer")
-        if "reward" in self._parts:
-            self.view.use(self._parts["reward"])
+        self.reward: contracts.RewardSource | None = self._parts.get("reward")
+        if self.reward is not None:
+            self.view.use(self.reward)
         for part in self._parts.values():
             part.to(members.device).eval()
-        self._trained = [weight for weight in self.agent.parameters() if weight.requires_grad]
+        self.collects = self.tutor is None or self.tutor.collects
+        self.length = self.agent.steps_per_update
+        """How many steps each environment takes between updates."""
+        if self.tutor is not None:
+            self.length = -(-self.tutor.steps_per_update // self.n_envs)
 
     def retune(self, choices: Sequence[Choice]) -> None:
         """Take over each member's per-member settings."""
@@ -95,6 +109,17 @@ class Learner:
         situation.observation = self.view.observation(situation.raw)
         return self.agent.act(situation, greedy)
 
+    def decide(self, situation: Situation) -> Decision:
+        """With `parameters`, implements `Policy`."""
+        memory = situation.memory
+        if memory is None and self.memory_size:
+            members, _, batch = situation.first.shape
+            memory = situation.first.new_zeros(members, 1, batch, self.memory_size).float()
+        return self.act(replace(situation, memory=memory), greedy=True)
+
+    def parameters(self) -> list[Tensor]:
+        return self._trained
+
     def explain(self, situation: Situation, decision: Decision) -> Insight:
         """For a situation that `act` has just encoded."""
         return self.agent.explain(situation, decision)
@@ -102,6 +127,8 @@ class Learner:
     def explore(self, situation: Situation) -> Decision:
         """Decide as training does."""
         decision = self.act(situation)
+        if self.tutor is not None:
+            return replace(decision, action=self.tutor.explore(situation, decision))
         if self.progress.steps < self.agent.random_steps:
             decision.action = self.spaces.actions.random(
                 self.members, "warm-up", 1, self.n_envs, mask=situation.mask
@@ -110,23 +137,19 @@ class Learner:
             decision.action = self.explorer.explore(situation, decision)
         return decision
 
-    def learn(self, steps: Steps) -> dict[str, Tensor]:
+    def learn(self, steps: Steps | None) -> dict[str, Tensor]:
         """Take in a collection and update. Returns metrics under their full names."""
         self.progress.previous = self.progress.steps
-        self.progress.steps += self.agent.steps_per_update * self.n_envs
+        self.progress.steps += self.length * self.n_envs
         self._follow_schedules()
-        metrics: dict[str, Tensor] = {}
-        if self.explorer is not None:
-            metrics |= nest("explorer/", self.explorer.observe(steps))
-        self.view.observe_rewards(steps, self._values[""].gamma)
-        if self.buffer is not None:
-            self.buffer.add(steps)
+        metrics = self._observe(steps) if steps is not None and self.tutor is None else {}
         self.agent.train()
-        metrics |= nest("train/", self.agent.learn(self.buffer))
+        own = self.agent.learn(self.buffer) if self.tutor is None else self.tutor.learn(steps)
         self.agent.eval()
         # Last, so that an on-policy agent learns from the very inputs that it acted on.
-        self.view.observe_observations(steps)
-        return metrics
+        if steps is not None:
+            self.view.observe_observations(steps)
+        return metrics | nest("train/", own)
 
     @torch.no_grad()
     def diverged(self) -> list[int]:
@@ -169,6 +192,28 @@ class Learner:
         for prefix, part in parts.items():
             part.load_weights(section(prefix, weights))
 
+    def _observe(self, steps: Steps) -> dict[str, Tensor]:
+        metrics: dict[str, Tensor] = {}
+        if self.explorer is not None:
+            metrics |= nest("explorer/", self.explorer.observe(steps))
+        if self.reward is not None:
+            metrics |= nest("reward/", self.reward.observe(steps))
+        self.view.observe_rewards(steps, self._values[""].gamma)
+        if self.buffer is not None:
+            self.buffer.add(steps)
+        return metrics
+
+    def _take_method(self) -> None:
+        if self._expert is not None:
+            self._parts["expert"] = self._expert
+        part = self._build("method.")
+        if not isinstance(part, contracts.Tutor):
+            self._parts["reward"] = part
+            return
+        self.tutor = self._parts["tutor"] = part
+        if self._demonstrations is not None:
+            self.view.observe_observations(self._demonstrations.steps)
+
     def _build(self, prefix: str, outputs: Outputs | None = None) -> Any:
         choice = dict(self.choices[0].walk())[prefix]
         context = Context(
@@ -186,6 +231,9 @@ class Learner:
             neighbours=self._neighbours,
         )
         plugin = choice.plugin
+        if choice.kind == "method":
+            taught = replace(context, demonstrations=self._demonstrations, expert=self._expert)
+            return plugin.part(replace(taught, policy=self))
         bases = getattr(plugin, "__mro__", ())
         if outputs is not None:
             if Network not in bases:

@@ -3,8 +3,22 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from cavvy.contracts import Demonstrations
 from cavvy.engine.recipe import Recipe
 from cavvy.spaces import Spaces
+from cavvy.stacked import State
+
+
+@dataclass(frozen=True)
+class Imitating:
+    """An imitation method, and what it learns from."""
+
+    method: str
+    settings: dict[str, Any]
+    demonstrations: Demonstrations | None = None
+    expert: tuple[str, dict[str, Any]] | None = None
+    """Its agent and settings."""
+    expert_weights: State = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,7 @@ class Plan:
     env_workers: int | None = 1
     """Processes that step each cohort's environments. None takes `spare_cores` if they are slow."""
     spare_cores: int = 1
+    imitating: Imitating | None = None
 
     @property
     def log_every(self) -> int:
@@ -37,4 +52,6 @@ class Plan:
     def names(self) -> list[Any]:
         """Plain data that holds every reference which a worker must be able to load."""
         recipes = [asdict(replace(env, registration=None)) for env in (self.env, self.eval_env)]
-        return [self.agent, self.plugins, self.metrics, recipes]
+        own = self.imitating
+        method = own and [own.method, own.settings, own.expert]
+        return [self.agent, self.plugins, self.metrics, recipes, method]

@@ -26,6 +26,10 @@ class Player(Protocol):
 
     def explain(self, situation: Situation, decision: Decision) -> Insight: ...
 
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
 
 def mixture_of(random_share: float, parts: Sequence[tuple[float, State]]) -> State:
     """One member's weights for playing each episode with a policy drawn by its share."""
@@ -96,3 +100,9 @@ class Mixture:
 
     def explain(self, situation: Situation, decision: Decision) -> Insight:
         return Insight()
+
+    def state(self) -> State:
+        return self.members.state()
+
+    def restore(self, state: State) -> None:
+        self.members.restore(state)

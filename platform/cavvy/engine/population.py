@@ -151,12 +151,23 @@ class Population:
     def reset(self, member: int) -> None:
         self._at(member, "reset")
 
+    def restart(self, steps: int, weights: Mapping[int, State] | None = None) -> None:
+        """Give every running member a fresh learner, whose schedules span `steps`."""
+        self._everywhere("restart", steps, weights)
+
+    def set_reward(self, member: int, weights: State) -> None:
+        self._at(member, "set_reward", weights)
+
+    def rewards(self) -> dict[int, State]:
+        """The weights of each running member's reward source."""
+        return _merged(self._everywhere("rewards"))
+
     def retire(self, member: int, reason: str) -> None:
         self.retire_all([member], reason)
 
-    def retire_all(self, members: Sequence[int], reason: str) -> None:
+    def retire_all(self, members: Sequence[int], reason: str, final: State | None = None) -> None:
         if any(self._by_index[index].status == "running" for index in members):
-            self._everywhere("retire", list(members), reason)
+            self._everywhere("retire", list(members), reason, final)
 
     def save(self, files: Sequence[Artifact]) -> list[str]:
         """Have each cohort write its file, and return their digests."""

@@ -37,6 +37,12 @@ def join(states: Sequence[State]) -> State:
     return joined
 
 
+def with_row(state: State, row: int, incoming: State) -> State:
+    """`state` with one member's share replaced."""
+    count = max(map(len, state.values()), default=0)
+    return join([take(state, range(row)), incoming, take(state, range(row + 1, count))])
+
+
 def digest(state: State) -> str:
     """A SHA-256 of names, types, shapes and contents."""
     sha = hashlib.sha256()

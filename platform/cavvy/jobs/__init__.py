@@ -6,10 +6,12 @@ Importing this package does not import torch. That happens when a job runs.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from cavvy.engine.workers import cores
 from cavvy.jobs.api import (
     check_env,
     collect,
     evaluate,
+    imitate,
     import_run,
     list_plugins,
     load,
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
         workspace_folder,
     )
     from cavvy.jobs.exporting import export
+    from cavvy.jobs.listing import find_pages
 
 __all__ = [
     "JOBS",
@@ -51,11 +54,14 @@ __all__ = [
     "TuneSpec",
     "check_env",
     "collect",
+    "cores",
     "dataset",
     "delete_dataset",
     "evaluate",
     "export",
     "find_job",
+    "find_pages",
+    "imitate",
     "import_dataset",
     "import_run",
     "job_names",
@@ -75,10 +81,12 @@ __all__ = [
     "workspace_folder",
 ]
 
+_ELSEWHERE = {"export": "exporting", "find_pages": "listing"}
+
 
 def __getattr__(name: str) -> Any:
     """These need the database or torch, which a job imports only after starting its workers."""
     if name not in __all__:
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    module = "datasets" if "dataset" in name else {"export": "exporting"}.get(name, "experiments")
+    module = "datasets" if "dataset" in name else _ELSEWHERE.get(name, "experiments")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -11,6 +11,7 @@ from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import (
     CollectSpec,
     EvaluateSpec,
+    ImitateSpec,
     ImportSpec,
     PBTSpec,
     Spec,
@@ -56,6 +57,12 @@ def train(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Resu
 def evaluate(policy: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Play a policy, named by a reference or by the result of `train`."""
     return JOBS["evaluate"].run(EvaluateSpec.parse({"policy": policy, **options}), quiet)
+
+
+@_with_options_of(ImitateSpec)
+def imitate(method: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
+    """Learn from demonstrations or from an expert, on several seeds at once."""
+    return JOBS["imitate"].run(ImitateSpec.parse({"method": method, "env": env, **options}), quiet)
 
 
 @_with_options_of(CollectSpec)

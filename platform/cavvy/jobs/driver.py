@@ -9,6 +9,7 @@ from typing import Any
 from cavvy.engine.population import Population
 from cavvy.errors import RunError
 from cavvy.jobs.planning import stored_score
+from cavvy.jobs.policies import final
 from cavvy.jobs.session import Paused, Session
 from cavvy.jobs.specs import LearningSpec
 from cavvy.registry.hooks import Point
@@ -48,6 +49,7 @@ class Driver:
         self.eval_every = tenth if spec.eval_every is None else spec.eval_every
         self._checkpoint_every = spec.checkpoint_every or tenth
         self._checkpointed = (self.steps if population.restored else None, time.monotonic())
+        self.snapshots_kept = spec.keep_snapshots
         self._returns: dict[int, float] = {}
         self._failed = {member.index for member in population.members if member.status == "failed"}
 
@@ -115,13 +117,13 @@ class Driver:
         self.checkpoint()
         episodes = self.spec.eval_episodes or HELD_OUT_EPISODES
         scores = self.population.evaluate(episodes, held_out=True)
-        snapshots = self.snapshots.by_member()
+        snapshots, run = self.snapshots.by_member(), self.session.writer.run
         rows = []
         for member in self.population.members:
             score = scores.get(member.index)
             row: dict[str, Any] = {
                 "index": member.index,
-                "weights_sha256": snapshots[member.index][-1].weights_sha256,
+                "weights_sha256": final(run, snapshots[member.index]).weights_sha256,
             }
             if score and score.returns:
                 row |= {"status": "completed", "score": stored_score(score)}
@@ -194,7 +196,7 @@ class Driver:
     def _snapshot(self, steps: dict[int, int], scores: dict[int, float | None]) -> None:
         if steps and self.keeps_policies:
             weights = self.population.weights(list(steps))
-            self.snapshots.add(weights, steps, scores, self.spec.keep_snapshots)
+            self.snapshots.add(weights, steps, scores, self.snapshots_kept)
             self._saved_at |= steps
 
     def _moved_since(self, marks: dict[int, int]) -> dict[int, int]:

@@ -136,6 +136,8 @@ def _score(
     )
     playing = {"policy": source.agent, "env": None if first.origin else source.env}
     options = spec.model_dump(include={"seed", "plugins", "episodes"})
+    if episodes := getattr(spec, "eval_episodes", None):
+        options["episodes"] = episodes
     checked = evaluation.prepare(EvaluateSpec.parse(playing | options), policies)
     checked.warn(reporter)
     # A cohort for each, because another tool's members need not have one structure.

@@ -59,6 +59,7 @@ JOBS = {
     "train": Job(specs.TrainSpec, "training", ("agent", "env")),
     "pbt": Job(specs.PBTSpec, "evolution", ("agent", "env")),
     "tune": Job(specs.TuneSpec, "tuning", ("agent", "env")),
+    "imitate": Job(specs.ImitateSpec, "imitation", ("method", "env")),
     "evaluate": Job(specs.EvaluateSpec, "evaluation", ("policy",)),
     "collect": Job(specs.CollectSpec, "collecting", ("policy",)),
     "import": Job(specs.ImportSpec, "importing", ("source",)),

@@ -7,22 +7,27 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from cavvy.contracts import Preset
 from cavvy.contracts.population import Member
 from cavvy.engine.placement import Placement
 from cavvy.engine.plan import Plan
+from cavvy.engine.players import SHARES
 from cavvy.engine.population import Population
 from cavvy.errors import InputError, RunError
 from cavvy.jobs import planning, presets, provenance
 from cavvy.jobs.driver import Driver
 from cavvy.jobs.policies import find_policies
 from cavvy.jobs.reporter import Reporter
+from cavvy.jobs.rewards import LearnedReward, find_reward
 from cavvy.jobs.session import Session, add_trackers
 from cavvy.jobs.specs import LearningSpec
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
+from cavvy.registry.objects import display_name
 from cavvy.results import Result
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
+from cavvy.store.artifacts import Artifact
 from cavvy.store.checkpoints import Checkpoint, Checkpoints
 from cavvy.store.runs import RunWriter
 from cavvy.store.snapshots import Snapshots
@@ -41,6 +46,8 @@ class Setup:
     catalog: Catalog
     choice: Choice
     notes: Sequence[str] = ()
+    reward: LearnedReward | None = None
+    preset_steps: int | None = None
 
     def populate(
         self,
@@ -53,11 +60,15 @@ class Setup:
         placement, hosts = workers
         threads = threads or placement.threads
         plan = replace(self.plan, threads=threads, spare_cores=placement.spare_cores)
-        weights = None if checkpoint else self._starting_weights(members)
+        weights = None if checkpoint else self.starting_weights(members)
         try:
-            return Population(plan, members, cohorts, hosts, placement.devices, checkpoint, weights)
+            made = Population(plan, members, cohorts, hosts, placement.devices, checkpoint, weights)
+            if self.reward and not checkpoint:
+                for member, own in zip(made.running, itertools.cycle(self.reward.weights)):
+                    made.set_reward(member.index, own)
         except RunError as error:
             raise InputError(f"Could not start: {error}") from error
+        return made
 
     @contextlib.contextmanager
     def new_run(
@@ -69,7 +80,8 @@ class Setup:
             reporter.say(note)
         layout = layout | {"settings": self.choice.flat()}
         run = planning.new_run(job, self.spec, self.plan, self.catalog, members, layout)
-        stem = f"{run.agent}-{run.env}" if job == "train" else f"{job}-{run.agent}-{run.env}"
+        kind = display_name(getattr(self.spec, "method", job))
+        stem = f"{run.agent}-{run.env}" if job == "train" else f"{kind}-{run.agent}-{run.env}"
         with RunWriter.create(Workspace.current(), run, stem) as writer:
             provenance.keep_files(run.provenance, writer.folder)
             yield Session(writer, self.catalog, reporter, self.choice.flat())
@@ -78,7 +90,7 @@ class Setup:
         if reason := Spaces.from_json(writer.run.spaces).mismatch(self.plan.spaces):
             raise InputError(f"The run does not fit this environment: {reason}.", "env")
 
-    def _starting_weights(self, members: Sequence[Member]) -> dict[int, State] | None:
+    def starting_weights(self, members: Sequence[Member]) -> dict[int, State] | None:
         """The weights of `start_from`, dealt round if it has fewer members."""
         reference = self.spec.start_from
         if reference is None:
@@ -87,22 +99,37 @@ class Setup:
         if not policies.weights:
             raise InputError(f"'{reference}' has no weights to start from.", "start_from")
         policies.require_fit(self.plan.spaces, "start_from")
+        if any(SHARES in own for own in policies.weights.values()):
+            raise InputError("A mixture is several policies. Start from one of them.", "start_from")
         indices = [member.index for member in members]
         return dict(zip(indices, itertools.cycle(policies.weights.values())))
 
 
-def set_up(spec: LearningSpec, below: dict[str, Any] | None = None, **options: Any) -> Setup:
+def set_up(
+    spec: LearningSpec,
+    below: dict[str, Any] | None = None,
+    learns_reward: bool = False,
+    **options: Any,
+) -> Setup:
     """Check a spec. Its settings go on top of `below` or its preset, and `options` in the plan."""
     catalog = Catalog(spec.plugins)
-    notes: Sequence[str] = ()
+    preset = Preset({})
     if spec.preset and below:
         raise InputError("A schedule brings its own settings, so it takes no preset.", "preset")
     if spec.preset and not spec.preset.startswith("stage:"):
         preset = presets.find_preset(spec, catalog)
-        spec, below, notes = presets.on_top_of(preset, spec), dict(preset.settings), preset.notes
+        spec, below = presets.on_top_of(preset, spec), dict(preset.settings)
     choice = resolve(catalog, spec.agent, below or spec.agent_settings)
     if below:
         choice = choice.changed(catalog, spec.agent_settings)
+    reward = None
+    if spec.reward_from and not spec.reward_from.startswith("stage:"):
+        reward = find_reward(spec.reward_from)
+        choice = choice.changed(catalog, reward.settings)
+    source = choice.parts.get("reward")
+    if source and source.plugin.needs_weights and not (spec.reward_from or learns_reward):
+        message = f"The reward '{source.name}' is learned by a run. Name that with reward_from."
+        raise InputError(message, "settings.reward")
     env = eval_env = planning.recipe(spec.env, spec.env_args, spec.wrappers, choice)
     spaces = env.probe(catalog)
     planning.require_fit(catalog, choice, spaces, spec.env)
@@ -116,6 +143,8 @@ def set_up(spec: LearningSpec, below: dict[str, Any] | None = None, **options: A
                 raise InputError(f"The policy would not fit the evaluation environment: {reason}.")
         except InputError as error:
             raise InputError(str(error), "eval_env") from error
+    if reward and (reason := reward.spaces.mismatch(spaces)):
+        raise InputError(f"The reward of '{reward.name}' does not fit: {reason}.", "reward_from")
     Placement.choose(1, spec.workers, spec.device)
     add_trackers(catalog, spec.track)
     plan = Plan(
@@ -130,7 +159,8 @@ def set_up(spec: LearningSpec, below: dict[str, Any] | None = None, **options: A
         env_workers=spec.env_workers,
         **options,
     )
-    return Setup(spec.model_copy(update={"steps": spec.budget}), plan, catalog, choice, notes)
+    settled = spec.model_copy(update={"steps": spec.budget})
+    return Setup(settled, plan, catalog, choice, preset.notes, reward, preset.steps)
 
 
 def rewind(
@@ -159,13 +189,19 @@ def begin(
     population: Population,
     state: dict[str, Any],
     reporter: Reporter,
+    kept: Callable[[Artifact], dict[str, Any]] | None = None,
 ) -> Result:
-    """Store a new run of one population, and drive it."""
+    """Store a new run of one population, and drive it.
+
+    `kept` writes files into the run's folder, and returns what its layout should say of them.
+    """
     layout: dict[str, Any] = {"cohorts": population.cohorts, "threads": population.plan.threads}
     layout["start"] = copy.deepcopy(
         {"members": [asdict(m) for m in population.members], "job": state}
     )
     with setup.new_run(job, population.members, layout, reporter) as session:
+        if kept:
+            session.writer.write(layout=session.writer.run.layout | kept(session.writer.folder))
         return session.run(lambda: driver(setup.spec, population, session, state).run())
 
 

@@ -1,14 +1,15 @@
 """A description of every plugin."""
 
+import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from cavvy.contracts.settings import Part, PerMember
-from cavvy.errors import InputError
+from cavvy.errors import InputError, describe
 from cavvy.registry.catalog import KINDS, Catalog, Entry
 from cavvy.registry.choices import marked, settings_model
 
@@ -48,6 +49,12 @@ def list_plugins(sources: Sequence[str]) -> PluginList:
     return PluginList([_describe(entry) for entry in entries], catalog.problems)
 
 
+def find_pages() -> dict[str, Callable[[], Any]]:
+    """For each dashboard page that a plugin adds, a function that imports and returns it."""
+    catalog = Catalog()
+    return {name: functools.partial(catalog.load, "page", name) for name in catalog.names("page")}
+
+
 def _describe(entry: Entry) -> PluginInfo:
     summary, settings, problem = "", [], None
     try:
@@ -55,6 +62,8 @@ def _describe(entry: Entry) -> PluginInfo:
         summary, settings = inspect.cleandoc(plugin.__doc__ or "").split("\n")[0], _settings(plugin)
     except InputError as error:
         problem = str(error)
+    except Exception as error:
+        problem = describe(error)
     name = entry.plugin.name
     return PluginInfo(entry.kind, name, entry.package, entry.version, summary, settings, problem)
 

@@ -25,7 +25,8 @@ class Policy:
         self._policies = policies = find_policies(spec.policy, spec, only_best=True)
         self._catalog = Catalog(policies.plugins)
         [self._choice] = evaluation.settle(spec, policies, self._catalog)
-        self._spaces = policies.spaces or evaluation.prepare(spec).plan.spaces
+        own = None if spec.env else policies.spaces
+        self._spaces = own or evaluation.prepare(spec).plan.spaces
         self._player: Player | None = None
         self._memory: torch.Tensor | None = None
         self._fresh = True

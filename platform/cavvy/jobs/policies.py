@@ -9,6 +9,7 @@ from typing import Any
 
 from cavvy.contracts import Origin, PolicySource
 from cavvy.contracts.population import Member
+from cavvy.engine.players import mixture_of
 from cavvy.engine.states import nest
 from cavvy.errors import InputError, suggest
 from cavvy.jobs import provenance
@@ -22,7 +23,7 @@ from cavvy.store.models import Run, Snapshot
 from cavvy.store.snapshots import Snapshots, best
 from cavvy.store.workspace import Workspace
 
-RUN_REFERENCE = r"([^/@]+)(?:/(best|\d+))?(?:@(best|last|\d[\d_]*))?"
+RUN_REFERENCE = r"([^/@]+)(?:/(best|\d+))?(?:@(best|last|mixture|\d[\d_]*))?"
 """What follows `run:`: a name, a member, and a step."""
 
 
@@ -95,7 +96,7 @@ def find_policies(
             from cavvy.jobs.policy_files import read_policy_file
 
             path = name if prefix == "cavvy" else reference
-            return read_policy_file(path, spec.plugins, Imports(spec.allow_import))
+            return read_policy_file(path, spec.plugins, Imports(spec.allow_import), only_best)
         hint = suggest(reference, ["random", *_run_references()])
         if Path(reference).suffix == ".zip" or os.path.isdir(reference):  # noqa: PTH112
             hint = f" Did you mean 'zoo:{reference}'?"
@@ -159,12 +160,12 @@ def _from_run(name: str, plugins: Sequence[str], only_best: bool) -> Policies:
             known = ", ".join(map(str, available))
             raise InputError(f"The run '{run.name}' has no member {who}. It has {known}.")
         available = {int(who): available[int(who)]}
-    elif when == "last":
+    elif when in ("last", "mixture"):
         failed = {member.index for member in run.members if member.status == "failed"}
         if failed and available.keys() - failed:
             available = {index: own for index, own in available.items() if index not in failed}
             notes.append(f"Left out failed members: {', '.join(map(str, sorted(failed)))}.")
-    chosen = [found for own in available.values() if (found := _at(own, when))]
+    chosen = [found for own in available.values() if (found := _at(run, own, when))]
     if not chosen:
         steps = sorted({snapshot.step for own in available.values() for snapshot in own})
         raise InputError(
@@ -180,15 +181,35 @@ def _from_run(name: str, plugins: Sequence[str], only_best: bool) -> Policies:
     ]
     policies = Policies.of_run(run, take_again(run, plugins), members)
     policies.weights = {snapshot.member: snapshots.read(snapshot) for snapshot in chosen}
+    if when == "mixture":
+        policies.weights = {i: _mixture(run, snapshots, available[i]) for i in policies.weights}
     policies.notes = notes
     return policies
 
 
-def _at(snapshots: list[Snapshot], when: str) -> Snapshot | None:
+def final(run: Run, snapshots: list[Snapshot]) -> Snapshot:
+    """The policy that stands for a member: its last, unless an imitation method chose another."""
+    step = _conclusion(run, snapshots[0].member).get("step")
+    return next((snapshot for snapshot in snapshots if snapshot.step == step), snapshots[-1])
+
+
+def _conclusion(run: Run, member: int) -> dict[str, Any]:
+    return next((own for own in run.outcome.get("conclusions", ()) if own["member"] == member), {})
+
+
+def _mixture(run: Run, snapshots: Snapshots, own: list[Snapshot]) -> State:
+    shares = {part["step"]: part["share"] for part in _conclusion(run, own[0].member)["mixture"]}
+    parts = [(shares[each.step], snapshots.read(each)) for each in own if shares.get(each.step)]
+    return mixture_of(shares.get(None, 0.0), parts or [(0.0, snapshots.read(own[-1]))])
+
+
+def _at(run: Run, snapshots: list[Snapshot], when: str) -> Snapshot | None:
+    if when == "mixture" and not _conclusion(run, snapshots[0].member).get("mixture"):
+        return None
     if when == "best":
         return best(snapshots)
-    if when == "last":
-        return snapshots[-1]
+    if when in ("last", "mixture"):
+        return final(run, snapshots)
     step = int(when.replace("_", ""))
     return next((snapshot for snapshot in snapshots if snapshot.step == step), None)
 

@@ -4,11 +4,12 @@ import re
 
 from cavvy.contracts.population import Member
 from cavvy.errors import InputError
-from cavvy.jobs import evaluation, learning
+from cavvy.jobs import evaluation, imitation, learning
 from cavvy.jobs.kinds import JOBS
 from cavvy.jobs.policies import RUN_REFERENCE, Policies
 from cavvy.jobs.specs import (
     CollectSpec,
+    ImitateSpec,
     ImportSpec,
     LearningSpec,
     PBTSpec,
@@ -56,7 +57,7 @@ def _rehearse_policy(spec: Spec, key: str, source: LearningSpec, name: str, memb
     if member != "best" and int(member) >= source.members and not isinstance(source, TuneSpec):
         message = f"The members of '{name}' are 0 to {source.members - 1}, not {member}."
         raise InputError(message, key)
-    setup = learning.set_up(source)
+    setup = _set_up(source)
     stored = setup.spec.model_dump(mode="json")
     run = Run(name=name, env=source.env, spec=stored, spaces=setup.plan.spaces.to_json())
     plugins = list(dict.fromkeys(source.plugins + spec.plugins))
@@ -64,4 +65,8 @@ def _rehearse_policy(spec: Spec, key: str, source: LearningSpec, name: str, memb
     if isinstance(spec, PlayingSpec):
         evaluation.prepare(spec.model_copy(update={"render": False}), policies)
     elif isinstance(spec, LearningSpec):
-        policies.require_fit(learning.set_up(spec).plan.spaces, key)
+        policies.require_fit(_set_up(spec).plan.spaces, key)
+
+
+def _set_up(spec: LearningSpec) -> learning.Setup:
+    return imitation.Course(spec).setup if isinstance(spec, ImitateSpec) else learning.set_up(spec)

@@ -222,6 +222,24 @@ class TuneSpec(SearchSpec):
         return self.eval_every or max(1, (self.budget or 0) // 5)
 
 
+class ImitateSpec(LearningSpec):
+    """Learn from demonstrations or from an expert, and score on the true reward."""
+
+    method: Reference = Field(
+        description="apprenticeship, bc, dagger, gail, airl, or file.py:Class."
+    )
+    agent: Reference = option("ppo", "The learner: an agent's name, or file.py:Class.")
+    steps: int | None = option(None, "Steps for each member. Each method has a default.", ge=1)
+    demos: RunReference | None = option(
+        None, "A dataset's name, FILE.npz, or as in imitation:PATH."
+    )
+    expert: RunReference | None = option(
+        None, "A policy to ask, or to record if there are no demos. Of a run, its best member."
+    )
+    min_return: float | None = option(None, "Leave out demonstrations with a lower return.")
+    max_demos: int | None = option(None, "Use only this many: the first that are left.", ge=1)
+
+
 class PlayingSpec(EngineSpec):
     """What the jobs that play a finished policy take."""
 

@@ -22,10 +22,12 @@ KINDS: dict[str, tuple[str, ...]] = {
     "network": ("Network",),
     "reward": ("RewardSource",),
     "strategy": ("Strategy",),
+    "method": ("ImitationMethod",),
     "connector": ("Connector",),
     "metric": ("MetricProcessor",),
     "job": ("Job",),
     "tracker": (),
+    "page": (),
 }
 
 
@@ -87,7 +89,9 @@ class Catalog:
         except InputError as error:
             raise InputError(str(error), key or kind) from error
         # Any callable may be a factory of torch modules, and a tracker needs only its hooks.
-        if not (callable(found) if kind in ("network", "tracker") else _kind_of(found) == kind):
+        if not (
+            callable(found) if kind in ("network", "tracker", "page") else _kind_of(found) == kind
+        ):
             bases = " or ".join(f"cavvy.contracts.{base}" for base in KINDS[kind])
             message = f"'{display_name(name)}' is no {kind}: it should be a subclass of {bases}."
             raise InputError(message, key or kind)

@@ -1,6 +1,6 @@
 """The hooks that a plugin can implement."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ class Plugin:
     """
 
     name: str
-    target: str | type
+    target: str | Callable[..., Any]
     requires: str | None = None
     install: str | None = None
 
@@ -71,6 +71,14 @@ class Hooks:
     @hookspec
     def cavvy_strategies(self) -> Any:
         """Subclasses of `Strategy`, for population-based training."""
+
+    @hookspec
+    def cavvy_methods(self) -> Any:
+        """Subclasses of `ImitationMethod`."""
+
+    @hookspec
+    def cavvy_pages(self) -> Any:
+        """Functions that draw a page of the dashboard."""
 
     @hookspec
     def cavvy_connectors(self) -> Any:

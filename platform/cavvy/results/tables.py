@@ -115,6 +115,16 @@ def _summary(result: "Result") -> list[str]:
             f"Trial {search['best']['trial']} is the best of {search['trials']}. Use its settings "
             f"with: --preset run:{result.name}"
         )
+    if "method" in search:
+        ends = [number(search.get(f"{who}_return")) for who in ("random", "expert")]
+        lines.append(
+            f"{search['method']}: random actions return {ends[0]}, and the expert {ends[1]}"
+        )
+    if search.get("mixture_return"):
+        lines.append(
+            f"mixture: {Estimate(**search['mixture_return'])}, as run:{result.name}@mixture. "
+            "Each member's own policy is the one nearest the expert."
+        )
     lines += _return(result.score, result)
     return lines + [f"{name}: {number(value)}" for name, value in result.metrics.items()]
 

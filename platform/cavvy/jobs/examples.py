@@ -1,0 +1,143 @@
+"""What an imitation run learns from: demonstrations and an expert. The run keeps a copy of both."""
+
+import statistics
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from cavvy.contracts import Demonstrations, Episode, Origin, Steps
+from cavvy.engine.placement import Placement
+from cavvy.engine.states import nest, section
+from cavvy.errors import InputError, RunError
+from cavvy.jobs import evaluation
+from cavvy.jobs.datasets import open_reference
+from cavvy.jobs.learning import Setup
+from cavvy.jobs.policies import Policies, find_policies
+from cavvy.jobs.specs import EvaluateSpec, ImitateSpec
+from cavvy.stacked import State
+from cavvy.store.artifacts import Artifact
+
+_RECORDED = 20
+"""How many episodes of an expert serve where there are no demonstrations."""
+_FILE = "examples.safetensors"
+
+
+@dataclass(frozen=True)
+class Examples:
+    demonstrations: Demonstrations | None = None
+    expert: dict[str, Any] | None = None
+    """Its `agent`, `settings`, `instruments` and `plugins`, if the method asks it."""
+    expert_weights: State = field(default_factory=dict)
+    expert_return: float | None = None
+
+    @classmethod
+    def gather(cls, spec: ImitateSpec, setup: Setup, method: Any) -> Self:
+        episodes, expert = _read(spec, setup) if spec.demos else [], None
+        if spec.expert:
+            expert = find_policies(spec.expert, spec, "expert", only_best=True)
+            expert = replace(expert, members=expert.members[:1])
+            expert.require_fit(setup.plan.spaces, "expert")
+        played = _play(spec, setup, expert, method) if expert and not episodes else []
+        if method.needs_demonstrations:
+            episodes = episodes or played
+        episodes = _filtered(spec, episodes)
+        returns = [own.total_reward for own in episodes or played if own.total_reward is not None]
+        made = cls(
+            Demonstrations.of(episodes, setup.plan.spaces) if episodes else None,
+            expert_return=statistics.fmean(returns) if returns else None,
+        )
+        if expert is None or not method.needs_expert:
+            return made
+        [member] = expert.members
+        described = {"agent": expert.agent, "settings": member.settings}
+        described |= {"instruments": expert.instruments, "plugins": expert.plugins}
+        return replace(made, expert=described, expert_weights=expert.weights.get(member.index, {}))
+
+    def keep(self, folder: Artifact) -> dict[str, Any]:
+        """Write the copy, and return what `restore` needs."""
+        state, shown = nest("expert.", self.expert_weights), self.demonstrations
+        for name, value in vars(shown.steps).items() if shown else ():
+            if name.endswith("observation"):
+                state |= nest(f"{name}.", value)
+            elif hasattr(value, "shape"):
+                state[name] = value
+        return {
+            "sha256": (folder / _FILE).write_tensors(state),
+            "has_actions": shown.has_actions if shown else None,
+            "expert": self.expert,
+            "expert_return": self.expert_return,
+        }
+
+    @classmethod
+    def restore(cls, folder: Artifact, kept: dict[str, Any]) -> Self:
+        if (folder / _FILE).digest() != kept["sha256"]:
+            raise RunError(f"The file {folder / _FILE} is missing, cut short or altered.")
+        state, shown = (folder / _FILE).read_tensors(), None
+        if kept["has_actions"] is not None:
+            given: dict[str, Any] = {
+                f.name: state[f.name] for f in fields(Steps) if f.name in state
+            }
+            given |= {n: section(f"{n}.", state) for n in ("observation", "next_observation")}
+            shown = Demonstrations(Steps(**given), kept["has_actions"])
+        return cls(shown, kept["expert"], section("expert.", state), kept["expert_return"])
+
+
+def _read(spec: ImitateSpec, setup: Setup) -> list[Episode]:
+    try:
+        opened = open_reference(spec.demos or "", spec)
+        opened.read_as(setup.plan.spaces, Origin(spec.env))
+        episodes: list[Episode] = []
+        for episode in opened:
+            if spec.min_return is not None and episode.rewards is None:
+                raise InputError(f"'{opened.name}' has no rewards, so min_return cannot choose.")
+            if _is_good(spec, episode):
+                episodes.append(replace(episode, video=None, infos=[], features=None))
+            if len(episodes) == spec.max_demos:
+                break
+    except InputError as error:
+        raise InputError(str(error), "demos") from error
+    if not episodes:
+        raise _none_left(spec)
+    return episodes
+
+
+def _play(spec: ImitateSpec, setup: Setup, expert: Policies, method: Any) -> list[Episode]:
+    """The expert's episodes in the learner's own environment."""
+    own = setup.choice.flat()
+    options = spec.model_dump(include={"env", "seed", "plugins"})
+    options["settings"] = {key: own[key] for key in ("frame_stack", "max_episode_steps")}
+    playing = EvaluateSpec.parse({"policy": spec.expert, **options})
+    here = replace(expert, origin=Origin(spec.env, setup.spec.env_args, setup.spec.wrappers))
+    try:
+        checked = evaluation.prepare(playing, here)
+    except InputError as error:
+        raise InputError(str(error), "expert") from error
+    placement = Placement(1)
+    population = checked.populate((placement, placement.start()), None)
+    count = (spec.max_demos or _RECORDED) if method.needs_demonstrations else _RECORDED
+    match = replace(checked.match, episodes=count, recorded_from=-count)
+    try:
+        found = [own for some in population.record(match) for own in some]
+    finally:
+        population.close()
+    for problem in filter(None, (own.problem for own in found)):
+        raise InputError(f"The expert could not play: {problem}.", "expert")
+    return [own.episode for own in sorted(found, key=lambda own: own.number) if own.episode]
+
+
+def _filtered(spec: ImitateSpec, episodes: list[Episode]) -> list[Episode]:
+    kept = [episode for episode in episodes if _is_good(spec, episode)]
+    if episodes and not kept:
+        raise _none_left(spec)
+    return kept
+
+
+def _is_good(spec: ImitateSpec, episode: Episode) -> bool:
+    return spec.min_return is None or (episode.total_reward or 0.0) >= spec.min_return
+
+
+def _none_left(spec: ImitateSpec) -> InputError:
+    if spec.min_return is None:
+        return InputError(f"{spec.demos} has no episodes.", "demos")
+    return InputError(
+        f"No demonstration has a return of {spec.min_return:g} or more.", "min_return"
+    )

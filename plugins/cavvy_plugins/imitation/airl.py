@@ -1,0 +1,90 @@
+"""Adversarial inverse reinforcement learning (Fu, Luo and Levine, 2018)."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cavvy import InputError
+from cavvy.contracts import Context, Demonstrations, Steps
+from cavvy.spaces import Spaces
+from cavvy.stacked import MLP, TrainingOnly
+from cavvy_plugins.imitation.adversarial import Adversarial, Discriminator
+from cavvy_plugins.imitation.cloning import require_actions
+
+
+class Shaping(TrainingOnly):
+    """The potential h. It is left out of the reward that another run reuses."""
+
+    def __init__(self, potential: MLP) -> None:
+        super().__init__()
+        self.potential = potential
+
+
+class Shaped(Discriminator):
+    """The log odds are f - log pi, where f = g(s, a) + gamma h(s') - h(s) and g is the reward."""
+
+    def __init__(self, context: Context) -> None:
+        assert context.policy is not None
+        if context.policy.memory_size:
+            raise InputError(
+                "airl scores single steps, so its learner cannot have memory.", "agent"
+            )
+        super().__init__(context)
+        self._policy = context.policy
+
+    def more_parameters(self) -> Iterable[Tensor]:
+        self.shaping = Shaping(MLP(self.members, [self.seen + 1, *self.settings.hidden, 1]))
+        return self.shaping.parameters()
+
+    def more_columns(self, steps: Steps) -> list[Tensor]:
+        decision, actions = self._policy.decide(steps.situation()), self.spaces.actions
+        policy, action = decision.distribution, steps.action
+        if policy is None:
+            message = (
+                "airl needs the chance of each action, so its learner must be like ppo or sac."
+            )
+            raise InputError(message, "agent")
+        if actions.is_continuous and actions.is_bounded:
+            action = actions.from_unit(actions.to_unit(action).clamp(-1, 1))
+        return [self.inputs(steps.next_observation), policy.log_prob(action).unsqueeze(-1)]
+
+    def logits(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, following, rest = rows.split([self.seen + self.done, self.seen, 3], dim=-1)
+        shaped, absorbed = self._shaped(inputs, following, rest[..., 1] > 0)
+        return shaped - rest[..., 0], absorbed
+
+    def reward(self, steps: Steps) -> Tensor:
+        """f. The paper also subtracts log pi, which is the agent's own bonus for entropy."""
+        inputs = self.inputs(steps.observation, steps.action)
+        shaped, absorbed = self._shaped(
+            inputs, self.inputs(steps.next_observation), steps.terminated
+        )
+        return self.with_absorbing(shaped, absorbed, steps)
+
+    def _shaped(
+        self, inputs: Tensor, following: Tensor, terminated: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        potential, gamma = self.shaping.potential, self.context.gamma
+        at_rest = self.absorbed(potential)
+        before = potential(self.standard(inputs[..., : self.seen]))[..., 0]
+        after = torch.where(terminated, at_rest, potential(self.standard(following))[..., 0])
+        shaped = self.network(self.standard(inputs))[..., 0] + gamma * after - before
+        return shaped, self.absorbed(self.network) + (gamma - 1) * at_rest
+
+
+class AIRL(Adversarial):
+    """Learn a reward, apart from its shaping, that `train --reward-from` can use again."""
+
+    part = Shaped
+
+    def __init__(
+        self, settings: Any, spaces: Spaces, demonstrations: Demonstrations | None, gamma: float
+    ) -> None:
+        require_actions(demonstrations, "airl")
+        super().__init__(settings, spaces, demonstrations, gamma)
+
+    def reusable_reward(self) -> dict[str, Any]:
+        own = self.settings.model_dump(mode="json", include={"hidden", "use_action"})
+        return {"reward": "learned"} | {f"reward.{key}": value for key, value in own.items()}

@@ -1,0 +1,134 @@
+"""Behaviour cloning: supervised learning on the expert's steps."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cavvy import InputError
+from cavvy.contracts import Context, Demonstrations, ImitationMethod, Steps, structural
+from cavvy.spaces import Spaces
+from cavvy.stacked import masked_mean, tree_map
+from cavvy_plugins.imitation.supervised import Labelled, Supervised, SupervisedSettings
+
+_MOST_VALIDATED = 2048
+_EPOCHS = 20
+
+
+class CloningSettings(SupervisedSettings):
+    validation: float = structural(
+        0.1,
+        "The share of episodes that each member holds out. 0 turns early stopping off.",
+        ge=0,
+        lt=1,
+    )
+    validate_every: int = structural(4096, "Steps learned from between validations.", ge=1)
+    patience: int = structural(
+        15, "Stop after this many validations that bring no new lowest loss.", ge=1
+    )
+
+
+class Cloning(Supervised):
+    """Each member holds out episodes of its own, and ends with the weights that did best there."""
+
+    settings: CloningSettings
+    collects = False
+    lowest: Tensor
+    waited: Tensor
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        shown, members, device = context.demonstrations, len(self.members), self.members.device
+        assert shown is not None
+        self._store = tree_map(lambda field: field.to(device), Labelled.of(shown.steps))
+        self._starts, self._lengths = shown.starts.to(device), shown.lengths.to(device)
+        count = len(self._starts)
+        held = min(count - 1, max(1, round(self.settings.validation * count)))
+        held = held if self.settings.validation else 0
+        order = self.members.permutations("validation", 1, count)[:, 0]
+        self._held, self._kept = order[:, :held], order[:, held:]
+        self._mean_length = len(shown) / count
+        self.register_buffer("lowest", torch.full((members,), torch.inf))
+        self.register_buffer("waited", torch.zeros(members, dtype=torch.int64))
+        for number, weight in enumerate(self._policy.parameters() if held else ()):
+            self.register_buffer(f"best_{number}", weight.detach().clone())
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.settings.validate_every
+
+    def learn(self, steps: Steps | None) -> dict[str, Tensor]:
+        size = self.settings.batch_size
+        count = max(1, self.settings.validate_every // size)
+        if self._is_recurrent:
+            each = max(1, round(size / self._mean_length))
+            count = max(1, round(count * size / (each * self._mean_length)))
+            chosen = self.members.integers("episodes", self._kept.shape[1], count, each)
+            batches = [self._episodes(self._kept.gather(1, own)) for own in chosen.unbind(1)]
+        else:
+            index = self._steps(self._kept, self.members.uniform("steps", count * size))
+            batches = [self._store.at(own) for own in index.view(-1, count, 1, size).unbind(1)]
+        metrics = self.fit(batches)
+        return metrics | self._validate() if self._held.shape[1] else metrics
+
+    def finished(self) -> dict[int, str]:
+        rows = (self.waited >= self.settings.patience).nonzero()[:, 0].tolist()
+        return dict.fromkeys(rows, "its validation loss stopped falling")
+
+    @torch.no_grad()
+    def _validate(self) -> dict[str, Tensor]:
+        if self._is_recurrent:
+            batch = self._episodes(
+                self._held[:, : max(1, int(_MOST_VALIDATED / self._mean_length))]
+            )
+        else:
+            count = min(_MOST_VALIDATED, round(self._held.shape[1] * self._mean_length))
+            evenly = (torch.arange(count, device=self._held.device) + 0.5) / count
+            index = self._steps(self._held, evenly.expand(len(self._held), -1))
+            batch = self._store.at(index.unsqueeze(1))
+        loss = masked_mean(self.loss(batch)[0], batch.valid).flatten()
+        better = loss < self.lowest
+        self.lowest.copy_(loss.where(better, self.lowest))
+        self.waited.copy_((self.waited + 1) * ~better)
+        is_over = (self.waited >= self.settings.patience) | (self.progress.fraction >= 1)
+        for number, weight in enumerate(self._policy.parameters()):
+            best, shape = getattr(self, f"best_{number}"), (-1, *[1] * (weight.dim() - 1))
+            best.copy_(weight.where(better.view(shape), best))
+            weight.copy_(best.where(is_over.view(shape), weight))
+        return {"validation_loss": loss}
+
+    def _episodes(self, episodes: Tensor) -> Labelled:
+        return self._store.sequences(self._starts[episodes], self._lengths[episodes])
+
+    def _steps(self, episodes: Tensor, fractions: Tensor) -> Tensor:
+        """The steps that lie these fractions of the way through each member's `episodes`."""
+        ends = self._lengths[episodes].cumsum(1)
+        ranks = (fractions.double() * ends[:, -1:]).long()
+        which = torch.searchsorted(ends, ranks, right=True)
+        chosen = episodes.gather(1, which)
+        return self._starts[chosen] + self._lengths[chosen] - (ends.gather(1, which) - ranks)
+
+
+class BehaviourCloning(ImitationMethod):
+    """Fit the policy to the expert's actions, and stop when held-out episodes gain no more."""
+
+    Settings = CloningSettings
+    part = Cloning
+
+    def __init__(
+        self, settings: Any, spaces: Spaces, demonstrations: Demonstrations | None, gamma: float
+    ) -> None:
+        super().__init__(settings, spaces, demonstrations, gamma)
+        require_actions(demonstrations, "bc")
+
+    def budget(self, given: int | None, of_preset: int | None) -> int:
+        return given or max(100_000, _EPOCHS * len(self.demonstrations or ()))
+
+
+def require_actions(demonstrations: Demonstrations | None, method: str) -> None:
+    if demonstrations is not None and not demonstrations.has_actions:
+        raise InputError(
+            f"{method} needs the expert's actions, and these demonstrations have none. "
+            "apprenticeship can do without.",
+            "demos",
+        )
