@@ -1,26 +1,34 @@
-"""The command that writes something out of the workspace."""
+"""`cavvy export`."""
 
-import json
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from cavvy import InputError, results
+from cavvy import jobs
+from cavvy_flows.cli.flags import with_flags
+from cavvy_flows.cli.output import Json, Output
+
+_TO = (
+    "FORMAT:PATH. Metrics: csv, parquet. A policy: onnx, cavvy. A dataset: npz, imitation, "
+    "minari, blender. A PBT winner's settings: schedule."
+)
 
 
+@with_flags(
+    jobs.EvaluateSpec,
+    only=["env", "plugins", "allow_import"],
+    env="The environment of a dataset or a policy that names none.",
+)
 def export(
-    reference: Annotated[str, Parameter(help="What to export, as run:NAME.")],
+    given: dict[str, Any],
+    reference: Annotated[str, Parameter(help="A run, a policy or a dataset.")],
     /,
     *,
-    to: Annotated[str, Parameter(help="FORMAT:PATH. schedule:FILE.json is a PBT winner's.")],
+    to: Annotated[str, Parameter(help=_TO)],
+    json: Json = False,
 ) -> None:
-    kind, _, path = to.partition(":")
-    if kind != "schedule" or not path:
-        raise InputError(f"--to should look like schedule:FILE.json, not '{to}'.")
-    text = json.dumps(results.schedule(reference), indent=2)
-    try:
-        with Path(path).expanduser().open("x", encoding="utf-8") as file:
-            print(text, file=file)
-    except OSError as error:
-        raise InputError(f"Could not write {path}: {error.strerror}.") from None
+    output = Output(json)
+    jobs.export(reference, to, **given)
+    kind, _, target = to.partition(":")
+    written = {"reference": reference, "format": kind, "target": target}
+    output.print(written, f"Exported {reference} to {to}.")

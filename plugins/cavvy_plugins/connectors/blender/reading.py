@@ -125,7 +125,7 @@ def _load(file: Path) -> tuple[Rows, bool]:
             if len(arrays[name]) != count:
                 raise ValueError(f"it has {count} dones but {len(arrays[name])} rows of '{name}'")
         # What was not recorded is an empty array or a lone zero.
-        kept = [name for name in _OPTIONAL if np.shape(arrays.get(name))[:1] == (count,)]
+        kept = [name for name in _OPTIONAL if name in arrays and arrays[name].shape[:1] == (count,)]
         kept = [name for name in kept if name != "renders" or arrays[name].ndim > 3]
         return {name: arrays[name] for name in (*_REQUIRED, *kept)}, "additional_metrics" in stored
 

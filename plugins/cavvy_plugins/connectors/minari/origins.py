@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from cavvy import InputError
 from cavvy.contracts import Imports, Origin, load_module
 
-_REFERENCE = re.compile(r'"([\w./]+:[\w./#-]+)"')
+_REFERENCE = re.compile(r'"(python:[^"]*|[A-Za-z_][\w.]*:[A-Za-z_][\w.-]*)"')
 # Packages that Cavvy's own extras install, by the start of the ids that they register.
 _KNOWN = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "ALE/": "ale_py"}
 _ONLOOKERS = {
@@ -27,7 +27,7 @@ def origin_of(spec: dict[str, Any], imports: Imports) -> Origin:
     name, where = spec["id"], "Its environment spec"
     arguments = {k: v for k, v in (spec.get("kwargs") or {}).items() if k != "render_mode"}
     package = next((_KNOWN[start] for start in _KNOWN if name.startswith(start)), None)
-    if ":" in name:
+    if ":" in name or name.startswith("GymV2"):  # Those import what their arguments name.
         imports.require(name, where)
     elif package:
         if importlib.util.find_spec(package) is None:

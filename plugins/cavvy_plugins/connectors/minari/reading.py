@@ -128,7 +128,8 @@ def _shaped(array: NDArray[Any], space: Space[Any], rows: int, key: str) -> NDAr
     if len(shape) > 1 and (array.dtype.kind == "S" or is_bytes):
         from PIL import Image
 
-        array = np.stack([Image.open(io.BytesIO(bytes(row)), formats=["JPEG"]) for row in array])
+        images = (Image.open(io.BytesIO(bytes(row)), formats=["JPEG"]) for row in array)
+        array = np.stack([np.asarray(image) for image in images])
     if array.size != rows * np.prod(shape, dtype=int):
         raise ValueError(f"'{key}' has shape {array.shape[1:]}, and its space has {shape}")
     return array.reshape(rows, *shape)
