@@ -80,7 +80,8 @@ def _convolve(grids: Tensor, kernels: Tensor) -> Tensor:
     """Over `[member, sample, height, width, channel]`, each member as a group, channels last."""
     joined = grids.movedim(0, 3).flatten(3).movedim(-1, 1)
     seen = functional.conv2d(joined, kernels.flatten(0, 1), padding=1, groups=len(grids))
-    return seen.movedim(1, -1).unflatten(-1, (len(grids), -1)).movedim(3, 0).contiguous()
+    by_member: Tensor = seen.movedim(1, -1).unflatten(-1, (len(grids), -1)).movedim(3, 0)
+    return by_member.contiguous()
 
 
 class BabyAINetwork(Network):

@@ -41,7 +41,7 @@ class MissionEncoder(nn.Module):
         tokens = (digits @ worth).nan_to_num(PADDING).long()
         # Member by member, so that no shape, and thus no rounding, depends on another's missions.
         weights = zip(self.words.unbind(), self.places.unbind(), self.reader.unbind(), strict=True)
-        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        is_traced = torch.compiler.is_compiling() or torch.onnx.is_in_onnx_export()
         read = _read_distinct if tokens.is_cpu and not is_traced else _read
         return torch.stack([read(own, *rest) for own, rest in zip(tokens, weights, strict=True)])
 

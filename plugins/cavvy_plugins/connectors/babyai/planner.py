@@ -122,14 +122,14 @@ class _Plan(list[Any]):
         super().append(subgoal)
 
 
-class _Begin(Subgoal):
+class _Begin(Subgoal):  # type: ignore[misc]
     """Tops a new plan, whose first subgoal would otherwise take itself for done."""
 
     def replan_after_action(self, action_taken: Any) -> None:
         self.bot.stack.pop()
 
 
-class _Toggle(Subgoal):
+class _Toggle(Subgoal):  # type: ignore[misc]
     def replan_before_action(self) -> Any:
         assert self.fwd_cell is not None
         assert self.fwd_cell.type == "box"
