@@ -161,6 +161,19 @@ def test_the_bot_finishes_after_anothers_blunders(name):
     assert all(succeeds(env, seed, generator.integers(5, size=30)) for seed in range(10))
 
 
+@pytest.mark.parametrize("name", ["GoToSeqS5R2", "Pickup"])
+def test_the_bot_gets_past_a_closed_door_and_a_destroyed_box(name):
+    """With these draws, the door to a known key is shut, and one of two grey boxes is opened."""
+    env, generator = Adviser(level(name)), np.random.default_rng(1)
+    _, info = env.reset(seed=1)
+    for step in range(100):
+        is_blunder = step < 24 and generator.random() < 0.5
+        _, _, terminated, _, info = env.step(generator.integers(7) if is_blunder else info[ADVICE])
+        if terminated:
+            break
+    assert info["is_success"]
+
+
 def test_the_bot_says_done_when_the_mission_is_lost():
     env = Adviser(level("UnlockPickup"))
     _, info = env.reset(seed=0)

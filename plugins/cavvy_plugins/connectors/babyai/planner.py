@@ -4,6 +4,7 @@ Left alone it raises when a box is opened or its hands are not as it planned, ca
 and can think that it has finished when the level does not.
 """
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -32,11 +33,14 @@ class Planner:
         self._bot: Any = BabyAIBot(level)
         self._bot.stack = _Plan(self._bot.stack)
         self._advice: int | None = None
+        self._held = level.carrying
         self._visits: Counter[tuple[Any, ...]] = Counter()
 
     def advise(self, taken: int | None) -> int:
         """What to do after the action `taken`. It is `done` where the bot knows no way on."""
-        advice = None if self._is_circling(taken) else self._replan(taken)
+        has_meddled = taken != self._advice and self._held is not self._level.carrying
+        self._held = self._level.carrying
+        advice = None if has_meddled or self._is_circling(taken) else self._replan(taken)
         if advice is None or advice == Actions.done:
             advice = self._start_again()
         self._advice = int(Actions.done if advice is None else advice)
@@ -68,17 +72,25 @@ class Planner:
             self._bot.stack.room = math.inf
 
     def _start_again(self) -> Any:
-        """Plan the next clause from the level as it stands. What the bot has seen is kept."""
+        """Plan the next clause from the level as it stands."""
         self._visits.clear()
+        self._forget_closed_rooms()
         detours = (self._plan_with_empty_hands, self._plan_unlocking, self._plan_unboxing)
         for plan in (self._plan_clause, *detours):
             if (advice := self._replan(None, plan)) is not None:
                 return advice
         return None
 
+    def _forget_closed_rooms(self) -> None:
+        """The bot opens doors only to explore, so it cannot reach what it knows is behind one."""
+        bot, start = self._bot, (*self._level.agent_pos, *self._level.dir_vec)
+        *_, reached = bot._breadth_first_search([start], lambda *_: False, ignore_blockers=True)
+        for place in zip(*bot.vis_mask.nonzero(), strict=True):
+            bot.vis_mask[place] = place in reached
+
     def _plan_clause(self) -> None:
         bot, held, clause = self._bot, self._level.carrying, _next_clause(self._level.instrs)
-        bot._process_instr(clause)
+        bot._process_instr(_located(clause, self._level.grid))
         if isinstance(clause, PutNextInstr) and held in clause.desc_move.obj_set:
             del bot.stack[-2:]  # No need to fetch it.
         elif isinstance(clause, OpenInstr):
@@ -88,7 +100,7 @@ class Planner:
             self._plan_drop()
 
     def _plan_with_empty_hands(self) -> None:
-        self._bot._process_instr(_next_clause(self._level.instrs))
+        self._bot._process_instr(_located(_next_clause(self._level.instrs), self._level.grid))
         self._plan_drop()
 
     def _plan_unlocking(self) -> None:
@@ -144,6 +156,20 @@ def _next_clause(instruction: Any) -> Any:
         (first, status), (second, _) = halves[::-1] if isinstance(joined, AfterInstr) else halves
         instruction = second if status == "success" else first
     return instruction
+
+
+def _located(clause: Any, grid: Any) -> Any:
+    """A copy that names only objects still on the grid. The level forgets none till a drop."""
+    if isinstance(clause, GoToInstr):
+        return clause  # It is enough to go to where the object was.
+    clause = copy.copy(clause)
+    for name in vars(clause).keys() & {"desc", "desc_move", "desc_fixed"}:
+        desc = copy.copy(getattr(clause, name))
+        places = [place for place, cell in enumerate(grid.grid) if cell in desc.obj_set]
+        desc.obj_set = [grid.grid[place] for place in places]
+        desc.obj_poss = [(place % grid.width, place // grid.width) for place in places]
+        setattr(clause, name, desc)
+    return clause
 
 
 def _unlocks(key: Any, door: Any) -> bool:
