@@ -11,11 +11,16 @@ from cavvy.jobs.signals import deferred_signals
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.hooks import RunInfo
 from cavvy.results import Result, show
+from cavvy.store.leases import Superseded
 from cavvy.store.runs import RunWriter
 
 
 class Paused(Exception):
     """The work has written a checkpoint and stops here. The message says where and why."""
+
+
+class Waiting(Exception):
+    """The work has written a checkpoint, and needs a person. The message says what for."""
 
 
 def add_trackers(catalog: Catalog, names: Sequence[str]) -> None:
@@ -51,6 +56,13 @@ class Session:
         try:
             with deferred_signals() as self.signals, self.reporter.bar(name) as self.show_progress:
                 work()
+        except Waiting as need:
+            self._end("waiting")
+            self.reporter.say(f"'{name}' is waiting. {need}")
+            return show(self._info.id)
+        except Superseded as error:
+            self.hook("cavvy_run_ended", status="interrupted")
+            raise Superseded(f"The run '{name}' goes on elsewhere. {error}", run=name) from None
         except Paused as pause:
             self._end("interrupted")
             message = f"'{name}' {pause}, with a checkpoint. {advice}"

@@ -1,18 +1,25 @@
 """Files in the artifact store. Each is written whole or not at all."""
 
+import functools
 import hashlib
 import os
+import re
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import fsspec
 
+from cavvy.errors import CavvyError, InputError, RunError
+from cavvy.outages import Outage
+
 if TYPE_CHECKING:
     from cavvy.stacked import State
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Artifact:
     """A path below the artifact folder, which may be any fsspec URL."""
 
@@ -22,27 +29,37 @@ class Artifact:
     def __truediv__(self, name: str) -> "Artifact":
         return Artifact(self.root, f"{self.path}/{name}")
 
-    def __str__(self) -> str:
-        return self.root + self.path
+    def __repr__(self) -> str:
+        return re.sub(r"(://[^:/]*):.*@", r"\1@", self.root) + self.path
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.root or self.root.startswith("file://")
+
+    def require_reachable(self) -> None:
+        """Find out about a wrong address or wrong keys before there is anything to lose."""
+        if not self.is_local:
+            _require_reachable(self)
 
     def write(self, data: bytes) -> str:
         """Replace the file, and return its SHA-256."""
-        system, path = self._locate()
-        system.makedirs(path.rpartition("/")[0], exist_ok=True)
-        if "file" not in system.protocol:
-            system.pipe_file(path, data)  # Object stores publish an upload only once it is whole.
-        else:
-            partial = f"{path}.{secrets.token_hex(4)}.partial"
-            with system.open(partial, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(partial, path)  # noqa: PTH105
+        with self._located() as (system, path):
+            if "s3" not in system.protocol:
+                system.makedirs(path.rpartition("/")[0], exist_ok=True)
+            if not self.is_local:
+                system.pipe_file(path, data)  # Object stores publish an upload once it is whole.
+            else:
+                partial = f"{path}.{secrets.token_hex(4)}.partial"
+                with system.open(partial, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                os.replace(partial, path)  # noqa: PTH105
         return hashlib.sha256(data).hexdigest()
 
     def read(self) -> bytes:
-        system, path = self._locate()
-        return bytes(system.cat_file(path))
+        with self._located() as (system, path):
+            return bytes(system.cat_file(path))
 
     def digest(self) -> str | None:
         """The file's SHA-256, or None if it is missing."""
@@ -68,27 +85,61 @@ class Artifact:
 
     def names(self) -> list[str]:
         """What this folder holds."""
-        system, path = self._locate()
-        if not system.exists(path):
-            return []
-        return [entry.rpartition("/")[2] for entry in system.ls(path, detail=False)]
+        return list(self._entries())
+
+    def files(self) -> Iterator["Artifact"]:
+        """Every file below this folder."""
+        for name, is_folder in self._entries().items():
+            yield from (self / name).files() if is_folder else [self / name]
 
     def remove(self) -> None:
         """Delete the file, or the folder with all that it holds."""
-        system, path = self._locate()
-        if not system.exists(path):
-            return
         # Not `rm`, which would read brackets and stars in the workspace's path as a pattern.
-        if system.isdir(path):
+        with self._located() as (system, path), suppress(FileNotFoundError):
+            if not system.isdir(path):
+                system.rm_file(path)
+                return
             for name in self.names():
                 (self / name).remove()
-            if system.exists(path):
+            if "s3" not in system.protocol:  # There, a folder is only part of its files' names.
                 system.rmdir(path)
-        else:
-            system.rm_file(path)
 
-    def _locate(self) -> tuple[Any, str]:
+    def _entries(self) -> dict[str, bool]:
+        with self._located() as (system, path), suppress(FileNotFoundError):
+            listed = {own["name"].rstrip("/"): own["type"] for own in system.ls(path, detail=True)}
+            listed.pop(path, None)
+            return {name.rpartition("/")[2]: kind == "directory" for name, kind in listed.items()}
+        return {}
+
+    @contextmanager
+    def _located(self) -> Iterator[tuple[Any, str]]:
         if "://" not in self.root:
-            return fsspec.filesystem("file"), self.root + self.path
-        system, root = fsspec.core.url_to_fs(self.root)
-        return system, root.rstrip("/") + self.path
+            yield fsspec.filesystem("file"), self.root + self.path
+            return
+        try:
+            # Other machines write here too, so no listing may be remembered.
+            system, root = fsspec.core.url_to_fs(self.root, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            is_s3 = self.root.startswith("s3")
+            cause = "It needs an extra: pip install 'cavvy[s3]'" if is_s3 else error
+            raise InputError(f"Cannot keep artifacts in {Artifact(self.root)}. {cause}") from None
+        try:
+            yield system, root.rstrip("/") + self.path
+        except (FileNotFoundError, CavvyError):
+            raise
+        except Exception as error:  # Each store's client has errors of its own.
+            if self.is_local:
+                raise
+            kind = RunError if isinstance(error, PermissionError) else Outage
+            raise kind(f"Could not reach {self}: {type(error).__name__}: {error}") from None
+
+
+@functools.cache
+def _require_reachable(root: Artifact) -> None:
+    probe = root / f"probe-{secrets.token_hex(8)}"
+    try:
+        probe.write(b"")
+        probe.remove()
+    except (RunError, FileNotFoundError) as error:
+        cause = str(error).removeprefix(f"Could not reach {probe}: ")
+        raise InputError(f"Cannot keep artifacts in {root}. {cause}") from error

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
 from cavvy.errors import InputError
+from cavvy.store.database import persistent
 from cavvy.store.models import Base, Run, now
 from cavvy.store.workspace import Workspace
 
@@ -23,6 +24,14 @@ class ExperimentRecord(Base):
     series: Mapped[str]
     folder: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(default=now)
+    flow_run: Mapped[str | None]
+    prefect_ui: Mapped[str | None]
+    """The address of Prefect's pages, unless the server was a temporary one."""
+    deployment: Mapped[str | None]
+    """With one and no `flow_run`, this is the pattern that each firing copies."""
+    schedule: Mapped[str | None]
+    files: Mapped[dict[str, Any] | None] = mapped_column(sa.JSON(none_as_null=True))
+    """The digest of each local file that travels with it, by its path."""
     stages: Mapped[list["StageRecord"]] = relationship(
         order_by="StageRecord.number", lazy="selectin"
     )
@@ -46,16 +55,36 @@ class StageRecord(Base):
     fingerprint: Mapped[str | None] = mapped_column(index=True)
     run_name: Mapped[str | None]
     """Stored before the run is made, so that a kill between the two loses no run."""
+    error: Mapped[str | None]
+    """Why it failed or cannot start, which may be before it has a run."""
+    resources: Mapped[str | None]
+    """What it asked for, in words."""
+    demand: Mapped[dict[str, Any] | None] = mapped_column(sa.JSON(none_as_null=True))
+    flow_run: Mapped[str | None]
+    """Its latest child flow run, if it went to a worker."""
 
 
+@persistent
 def find(workspace: Workspace, experiment_id: str) -> ExperimentRecord:
     if workspace.exists:
         with workspace.reading() as session:
             if record := session.get(ExperimentRecord, experiment_id):
                 return record
-    raise InputError(f"There is no experiment '{experiment_id}' in {workspace.home}.")
+    raise InputError(f"There is no experiment '{experiment_id}' in {workspace}.")
 
 
+@persistent
+def note(workspace: Workspace, experiment_id: str, stage: str | None, **fields: Any) -> None:
+    """Change fields of a stage, or of the experiment itself."""
+    change = sa.update(ExperimentRecord).where(ExperimentRecord.id == experiment_id)
+    if stage is not None:
+        own = (StageRecord.experiment == experiment_id) & (StageRecord.name == stage)
+        change = sa.update(StageRecord).where(own)
+    with workspace.writing() as session:
+        session.execute(change.values(fields))
+
+
+@persistent
 def claim(
     workspace: Workspace, experiment: ExperimentRecord, stage: int, fingerprint: str, stem: str
 ) -> tuple[str, bool]:

@@ -1,14 +1,11 @@
 """File locks. The system releases one when its holder dies, however that happens."""
 
 import fcntl
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-
-
-class Held(Exception):
-    """Somebody else holds the lock."""
 
 
 @contextmanager
@@ -23,17 +20,26 @@ def hold(path: Path, patience: float) -> Iterator[None]:
                 break
             except BlockingIOError:
                 if time.monotonic() > deadline:
-                    raise Held(path) from None
+                    raise TimeoutError(f"{path} is still locked") from None
                 time.sleep(0.02)
         yield
 
 
-def is_held(path: Path) -> bool:
+@contextmanager
+def witness(path: Path) -> Iterator[None]:
+    """Keep a locked file, if one can be made there. Only a death leaves it behind, unlocked."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(hold(path, patience=1))
+            stack.callback(path.unlink, missing_ok=True)
+        yield
+
+
+def is_abandoned(path: Path) -> bool:
+    """Whether a process died while it kept this witness."""
     try:
         with path.open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
+            return os.fstat(file.fileno()).st_nlink > 0
+    except OSError:
+        return False

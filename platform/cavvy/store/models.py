@@ -3,13 +3,59 @@
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, DateTime, Double, ForeignKey, MetaData, Text
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    ColumnElement,
+    DateTime,
+    Double,
+    ForeignKey,
+    MetaData,
+    Text,
+    TypeDecorator,
+    select,
+)
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.orm import DeclarativeBase, Mapped, column_property, mapped_column, relationship
+from sqlalchemy.sql.functions import FunctionElement
 
 
 def now() -> datetime:
     """The time in UTC, without a zone because SQLite would drop it."""
     return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Clock(FunctionElement[float]):
+    """The database's time in seconds, on which all machines agree."""
+
+    type = Double()
+    inherit_cache = True
+
+
+class Uptime(FunctionElement[float]):
+    """Seconds since the database's server started."""
+
+    type = Double()
+    inherit_cache = True
+
+
+_EPOCH = "CAST(extract(epoch FROM {}) AS double precision)"
+compiles(Clock)(lambda *_, **__: "((julianday('now') - 2440587.5) * 86400)")
+compiles(Clock, "postgresql")(lambda *_, **__: _EPOCH.format("clock_timestamp()"))
+compiles(Uptime)(lambda *_, **__: "9e99")
+compiles(Uptime, "postgresql")(
+    lambda *_, **__: _EPOCH.format("clock_timestamp() - pg_postmaster_start_time()")
+)
+
+
+class AnyText(TypeDecorator[str]):
+    """PostgreSQL refuses a NUL, which an environment's error message may well hold."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Any) -> str | None:
+        return value.replace("\0", "\ufffd") if isinstance(value, str) else value
 
 
 class Base(DeclarativeBase):
@@ -22,7 +68,7 @@ class Base(DeclarativeBase):
         }
     )
     type_annotation_map: ClassVar[dict[Any, Any]] = {
-        str: Text,
+        str: AnyText,
         float: Double,
         datetime: DateTime,
         dict[str, Any]: JSON,
@@ -32,6 +78,27 @@ class Base(DeclarativeBase):
 
 def _of_run() -> Any:
     return mapped_column(ForeignKey("runs.number", ondelete="CASCADE"), primary_key=True)
+
+
+class LeaseRecord(Base):
+    """Named by a run's id, or for a worker. It has no `holder` once it has been given back."""
+
+    __tablename__ = "leases"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    sitting: Mapped[int]
+    holder: Mapped[str | None]
+    renewed: Mapped[float]
+    seconds: Mapped[float]
+    checkpoint: Mapped[int] = mapped_column(BigInteger)
+    """The run's last checkpoint that was finished under the lease."""
+
+
+def is_live() -> ColumnElement[bool]:
+    """Nobody could renew while the server was down, so after a restart all get their time again."""
+    seconds = LeaseRecord.seconds
+    in_time = (Clock() - LeaseRecord.renewed < seconds) | (Uptime() < seconds)
+    return LeaseRecord.holder.is_not(None) & in_time
 
 
 class Run(Base):
@@ -58,6 +125,11 @@ class Run(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
     updated_at: Mapped[datetime] = mapped_column(default=now, onupdate=now)
     members: Mapped[list["RunMember"]] = relationship(order_by="RunMember.index", lazy="selectin")
+    holder: Mapped[str | None] = column_property(
+        select(LeaseRecord.holder).where(LeaseRecord.name == id, is_live()).scalar_subquery(),
+        expire_on_flush=False,
+    )
+    """Who held the run's lease when it was read."""
 
 
 class RunMember(Base):
@@ -99,6 +171,8 @@ class Snapshot(Base):
     step: Mapped[int] = mapped_column(BigInteger, primary_key=True)
     score: Mapped[float | None]
     weights_sha256: Mapped[str]
+    sitting: Mapped[int] = mapped_column(server_default="0")
+    """That of its writer's lease. It is in the file's name, so no two writers share a file."""
 
 
 class Generation(Base):

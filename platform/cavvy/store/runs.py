@@ -7,7 +7,7 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,12 +15,14 @@ from sqlalchemy.orm import Session
 
 from cavvy.errors import InputError, suggest
 from cavvy.registry.hooks import Point
-from cavvy.store import locks
+from cavvy.store import leases
 from cavvy.store.artifacts import Artifact
-from cavvy.store.models import Metric, Run, RunMember, Snapshot
+from cavvy.store.database import persistent
+from cavvy.store.models import LeaseRecord, Metric, Run, RunMember, Snapshot
 from cavvy.store.workspace import Workspace
 
 
+@persistent
 def find(workspace: Workspace, name: str) -> Run:
     """The run with this name or id, with or without `run:` before it."""
     name = name.removeprefix("run:")
@@ -30,7 +32,7 @@ def find(workspace: Workspace, name: str) -> Run:
             if run := session.scalar(sa.select(Run).where((Run.name == name) | (Run.id == name))):
                 return run
             names = session.scalars(sa.select(Run.name)).all()
-    hint = suggest(name, names) or f" The workspace is {workspace.home}."
+    hint = suggest(name, names) or f" The workspace is {workspace}."
     raise InputError(f"There is no run '{name}'.{hint}")
 
 
@@ -43,11 +45,8 @@ def require_free(workspace: Workspace, name: str | None) -> None:
 
 def status(workspace: Workspace, run: Run) -> str:
     """The stored status, except that a run whose process has died is `interrupted`."""
-    if run.status != "running" or locks.is_held(_lock(workspace, run.id)):
-        return run.status
-    with workspace.reading() as session:  # It may have ended since `run` was read.
-        latest = session.get_one(Run, run.number).status
-    return "interrupted" if latest == "running" else latest
+    has_died = run.status == "running" and not leases.is_alive(workspace, run.holder)
+    return "interrupted" if has_died else run.status
 
 
 def folder(workspace: Workspace, run: Run) -> Artifact:
@@ -55,20 +54,23 @@ def folder(workspace: Workspace, run: Run) -> Artifact:
 
 
 class RunWriter:
-    """The one process that may write a run."""
+    """The one process that may write a run. Its `workspace` writes under the run's lease."""
 
     def __init__(self, workspace: Workspace, run: Run) -> None:
         self.workspace, self.run = workspace, run
         self.folder = folder(workspace, run)
+        vars(self.folder)["writer"] = self  # TRANSITION
+        assert workspace.lease
+        self.sitting = workspace.lease.sitting
 
     @classmethod
     @contextmanager
     def create(cls, workspace: Workspace, run: Run, stem: str) -> Iterator["RunWriter"]:
         """Store a new run. Without a name, it gets `stem` and the first free number."""
         run.id = uuid.uuid4().hex
-        with workspace.reading():
-            pass  # Fails with the cause if the workspace cannot be made.
-        with locks.hold(_lock(workspace, run.id), patience=1):
+        workspace = replace(workspace, lease=None)
+        workspace.artifacts.require_reachable()
+        with leases.hold(workspace, run.id) as own:
             try:
                 with workspace.writing() as session:
                     if run.name is None:
@@ -82,18 +84,19 @@ class RunWriter:
                     session.add(run)
             except sa.exc.IntegrityError:
                 raise _taken(run.name) from None
-            yield cls(workspace, run)
+            yield cls(own, run)
 
     @classmethod
     @contextmanager
     def reopen(cls, workspace: Workspace, name: str) -> Iterator["RunWriter"]:
         run = find(workspace, name)
         try:
-            with locks.hold(_lock(workspace, run.id), patience=1):
-                yield cls(workspace, find(workspace, run.id))
-        except locks.Held:
+            with leases.hold(workspace, run.id) as own:
+                yield cls(own, find(workspace, run.id))
+        except leases.Held:
             raise InputError(f"The run '{run.name}' is still running elsewhere.") from None
 
+    @persistent
     def write(
         self,
         members: Sequence[dict[str, Any]] = (),
@@ -110,6 +113,7 @@ class RunWriter:
                 rows = [point._asdict() | common for point in points]
                 session.connection().execute(self._upsert_metrics, rows)
 
+    @persistent
     def add_history(self, member: int, points: Sequence[tuple[str, int, float, float]]) -> None:
         """Add metrics that come with their own times: name, step, value and seconds."""
         common = {"run": self.run.number, "member": member}
@@ -119,10 +123,21 @@ class RunWriter:
             with self.transaction() as session:
                 session.connection().execute(self._upsert_metrics, rows)
 
+    @persistent
+    def last_checkpoint(self) -> int:
+        with self.workspace.reading() as session:
+            return session.get_one(LeaseRecord, self.run.id).checkpoint
+
+    @persistent
+    def count_checkpoint(self, number: int) -> None:
+        with self.transaction() as session:
+            session.get_one(LeaseRecord, self.run.id).checkpoint = number
+
     def discard(self) -> None:
         """Remove the run with all its rows and files."""
         with self.transaction() as session:
             session.connection().execute(sa.delete(Run).where(Run.number == self.run.number))
+            session.execute(sa.delete(LeaseRecord).where(LeaseRecord.name == self.run.id))
         self.folder.remove()
 
     @contextmanager
@@ -147,6 +162,7 @@ class RunWriter:
             index_elements=key, set_={"value": insert.excluded.value}
         )
 
+    @persistent
     def latest(self, name: str, member: int) -> float | None:
         """A member's last value of a metric."""
         own = (Metric.run == self.run.number, Metric.name == name, Metric.member == member)
@@ -159,6 +175,7 @@ class RunWriter:
         with self.workspace.writing() as session:
             session.add_all(RunMember(run=self.run.number, **member) for member in members)
 
+    @persistent
     def drop_members_from(self, index: int) -> None:
         """Forget the members with this index or a higher one, and all that they logged."""
         with self.workspace.writing() as session:
@@ -168,6 +185,7 @@ class RunWriter:
                     sa.delete(table).where(table.run == self.run.number, column >= index)
                 )
 
+    @persistent
     def drop_metrics_after(self, steps: dict[int, int]) -> None:
         """Forget what each of these members logged past the given step."""
         later = (Metric.member == sa.bindparam("index")) & (Metric.step > sa.bindparam("last"))
@@ -177,6 +195,7 @@ class RunWriter:
                 [{"index": index, "last": last} for index, last in steps.items()],
             )
 
+    @persistent
     def means_after(self, step: int, members: Sequence[int]) -> dict[int, dict[str, float]]:
         """Each member's mean of each metric, over the points past `step`."""
         means: dict[int, dict[str, float]] = {member: {} for member in members}
@@ -192,10 +211,6 @@ class RunWriter:
                 for member, mean in session.execute(query.where(own, *chosen)):
                     means[member][name] = mean
         return means
-
-
-def _lock(workspace: Workspace, run_id: str) -> Path:
-    return workspace.home / "locks" / run_id
 
 
 def _taken(name: str) -> InputError:

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from cavvy.errors import RunError
 from cavvy.store import runs
 from cavvy.store.artifacts import Artifact
+from cavvy.store.database import persistent
 from cavvy.store.models import Run, Snapshot
 from cavvy.store.workspace import Workspace
 
@@ -33,11 +34,13 @@ class Snapshots:
         self._workspace, self._run = workspace, run
         self._folder = runs.folder(workspace, run) / "policies"
 
+    @persistent
     def by_member(self) -> dict[int, list[Snapshot]]:
         """Each member's snapshots, oldest first."""
         with self._workspace.reading() as session:
             return self._by_member(session)
 
+    @persistent
     def add(
         self,
         weights: Mapping[int, "State"],
@@ -48,29 +51,36 @@ class Snapshots:
         """Store a snapshot of each member, then thin each one's to `keep`."""
         from cavvy.engine.states import digest
 
-        rows = []
+        rows, lease = [], self._workspace.lease
         for member, state in weights.items():
             row = Snapshot(run=self._run.number, member=member, step=steps[member])
+            row.sitting = lease.sitting if lease else 0
             row.score, row.weights_sha256 = scores.get(member), digest(state)
             manifest = {"format": FORMAT, "run": self._run.id, "member": member, "step": row.step}
             self._file(row).write_tensors(state, json.dumps(manifest))
             rows.append(row)
         with self._workspace.writing() as session:
-            keys = [(row.member, row.step) for row in rows]
-            again = sa.tuple_(Snapshot.member, Snapshot.step).in_(keys)
-            session.connection().execute(
-                sa.delete(Snapshot).where(Snapshot.run == self._run.number, again)
-            )
+            stored = self._by_member(session)
+            again = [s for r in rows for s in stored.get(r.member, ()) if s.step == r.step]
+            for snapshot in again:
+                session.delete(snapshot)
+            session.flush()
             session.add_all(rows)
-            surplus = [s for own in self._by_member(session).values() for s in _surplus(own, keep)]
+            surplus = []
+            for row in rows:
+                others = [s for s in stored.get(row.member, ()) if s.step != row.step]
+                surplus += _surplus(sorted([*others, row], key=lambda one: one.step), keep)
+            session.flush()
             for snapshot in surplus:
                 session.delete(snapshot)
-        for snapshot in surplus:
-            self._file(snapshot).remove()
+        replaced = set(map(_name, again)) - set(map(_name, rows))
+        for name in replaced | set(map(_name, surplus)):
+            (self._folder / name).remove()
 
+    @persistent
     def drop_after(self, steps: Mapping[int, int]) -> None:
         """Forget each member's snapshots past the given step, and any file without a row."""
-        kept = set()
+        kept, names = set(), self._folder.names()  # Listed first, so none is a successor's.
         with self._workspace.writing() as session:
             for member, own in self._by_member(session).items():
                 for snapshot in own:
@@ -78,7 +88,7 @@ class Snapshots:
                         session.delete(snapshot)
                     else:
                         kept.add(_name(snapshot))
-        for name in set(self._folder.names()) - kept:
+        for name in set(names) - kept:
             (self._folder / name).remove()
 
     def read(self, snapshot: Snapshot) -> "State":
@@ -107,7 +117,8 @@ class Snapshots:
 
 
 def _name(snapshot: Snapshot) -> str:
-    return f"{snapshot.member}-{snapshot.step}.safetensors"
+    sitting = f"-{snapshot.sitting}" if snapshot.sitting else ""
+    return f"{snapshot.member}-{snapshot.step}{sitting}.safetensors"
 
 
 def _surplus(snapshots: Sequence[Snapshot], keep: int) -> list[Snapshot]:

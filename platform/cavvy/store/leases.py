@@ -1,0 +1,151 @@
+"""Leases: the right to be the only writer of a run, for as long as a heartbeat keeps it up.
+
+Whoever takes a lease over raises its `sitting`. Every transaction of a holder begins by renewing
+the lease for its own sitting, so one that has been replaced can write nothing more. Only the
+database's clock counts.
+"""
+
+import contextlib
+import math
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import quote
+
+import sqlalchemy as sa
+
+from cavvy.errors import InputError, RunError
+from cavvy.store import locks
+from cavvy.store.database import persistent
+from cavvy.store.models import Clock, LeaseRecord, is_live
+from cavvy.store.workspace import Workspace
+
+_DEFAULT_SECONDS = 60
+_BEATS = 6
+
+
+class Held(Exception):
+    """Somebody else holds the lease."""
+
+
+class Superseded(RunError):
+    """The lease ran out, and somebody else took it."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    name: str
+    sitting: int
+    """How many holders came before this one."""
+
+    @property
+    def is_own(self) -> sa.ColumnElement[bool]:
+        return (LeaseRecord.name == self.name) & (LeaseRecord.sitting == self.sitting)
+
+    def renew(self, connection: sa.Connection) -> None:
+        """This locks the row, so no takeover can come between it and the transaction's end."""
+        renewal = sa.update(LeaseRecord).where(self.is_own).values(renewed=Clock())
+        if not connection.execute(renewal).rowcount:
+            raise Superseded(
+                "This process was silent for too long, and another has taken its run over. "
+                "It stops here, and has changed nothing since."
+            )
+
+
+def lease_seconds() -> float:
+    """How long a holder may be silent before it is taken for dead."""
+    given = os.environ.get("CAVVY_LEASE_SECONDS") or _DEFAULT_SECONDS
+    with contextlib.suppress(ValueError):
+        if 1 <= float(given) < math.inf:
+            return float(given)
+    raise InputError(f"CAVVY_LEASE_SECONDS should be a number of at least 1, not '{given}'.")
+
+
+@contextlib.contextmanager
+def hold(workspace: Workspace, name: str) -> Iterator[Workspace]:
+    """Take a lease or raise `Held`, and yield the workspace as its holder should write it."""
+    seconds, holder = lease_seconds(), f"{_machine()}{secrets.token_hex(8)}"
+    workspace.engine  # noqa: B018  (It fails with the cause if the workspace cannot be made.)
+    with locks.witness(_witness(workspace, holder)):
+        own = replace(workspace, lease=_take(workspace, name, holder, seconds))
+        ended = threading.Event()
+        threading.Thread(target=_beat, args=(own, seconds / _BEATS, ended), daemon=True).start()
+        try:
+            yield own
+        finally:
+            ended.set()
+            with contextlib.suppress(RunError, sa.exc.SQLAlchemyError):  # It will run out anyway.
+                _release(own)
+
+
+def is_alive(workspace: Workspace, holder: str | None) -> bool:
+    """Of the holder of a lease that has not run out. On its own machine, a death shows at once."""
+    if holder is None or not holder.startswith(_machine()):
+        return holder is not None
+    return not locks.is_abandoned(_witness(workspace, holder))
+
+
+@persistent
+def held(workspace: Workspace, prefix: str) -> list[str]:
+    """The names that begin with `prefix`, of the leases that somebody holds."""
+    named = LeaseRecord.name.startswith(prefix, autoescape=True)
+    with workspace.reading() as session:
+        found = session.execute(
+            sa.select(LeaseRecord.name, LeaseRecord.holder).where(named, is_live())
+        )
+        return [name for name, holder in found if is_alive(workspace, holder)]
+
+
+def wait_until_free(workspace: Workspace, name: str) -> None:
+    while name in held(workspace, name):
+        time.sleep(min(1, lease_seconds() / 20))
+
+
+@persistent
+def _take(workspace: Workspace, name: str, holder: str, seconds: float) -> Lease:
+    query = sa.select(LeaseRecord, is_live()).where(LeaseRecord.name == name)
+    with workspace.writing() as session:
+        found = session.execute(query.with_for_update(of=LeaseRecord)).first()
+        record, live = found or (LeaseRecord(name=name, sitting=-1, checkpoint=0), False)
+        before = record.holder
+        if before != holder:
+            if live and is_alive(workspace, before):
+                raise Held(name)
+            record.sitting += 1
+        record.holder, record.seconds, record.renewed = holder, seconds, Clock()
+        session.add(record)
+    if before not in (None, holder):
+        with contextlib.suppress(OSError):
+            _witness(workspace, before).unlink()
+    return Lease(name, record.sitting)
+
+
+def _beat(workspace: Workspace, interval: float, ended: threading.Event) -> None:
+    while not ended.wait(interval):
+        try:
+            with workspace.writing():
+                pass
+        except Superseded:
+            return
+        except Exception:  # The holder's own next write reports it, if it lasts.
+            continue
+
+
+@persistent
+def _release(workspace: Workspace) -> None:
+    assert workspace.lease
+    with workspace.writing() as session:
+        session.execute(sa.update(LeaseRecord).where(workspace.lease.is_own).values(holder=None))
+
+
+def _machine() -> str:
+    return f"{socket.gethostname()}@"
+
+
+def _witness(workspace: Workspace, holder: str) -> Path:
+    return workspace.home / "locks" / quote(holder, safe="@")
