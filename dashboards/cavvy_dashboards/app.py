@@ -1,14 +1,12 @@
-"""The script that Streamlit runs."""
+"""The app that Streamlit serves. A test harness runs this file as a script instead."""
 
 import streamlit as st
+from starlette.middleware import Middleware
 
-from cavvy import CavvyError
-from cavvy_dashboards.views import runs
+from cavvy_dashboards.guard import Guard
+from cavvy_dashboards.pages import draw
+
+app = st.App(draw, middleware=[Middleware(Guard)])
 
 if __name__ == "__main__":
-    st.set_page_config(page_title="Cavvy", layout="wide")
-    try:
-        st.navigation([st.Page(runs.page, title="Runs", default=True)]).run()
-    except CavvyError as error:
-        st.error("The workspace could not be read.")
-        st.text(str(error))
+    draw()

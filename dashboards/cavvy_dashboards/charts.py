@@ -1,33 +1,121 @@
-"""Charts."""
+"""Charts, as Vega-Lite specifications. A user's text is data or a title, never a field's name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-import altair as alt
 import pandas as pd
+import streamlit as st
+
+from cavvy_dashboards.elements import download
+
+Spec = dict[str, Any]
+PALETTE = (
+    *("#3d82d1", "#ee8227", "#2fa05a", "#e0484e", "#9a6dd7"),
+    *("#1ba9b5", "#d65ba9", "#b39b12", "#a8714f", "#7f8b99"),
+)
+"""Each stands out on both the light and the dark background."""
+ACCENT, HIGHLIGHT, GREY = PALETTE[0], PALETTE[1], "#7b8290"
+STEPS = "environment steps for each member"
+_NUMBER = ",.5~r"
+# Vega's formats either write 0.0005 as 500µ, or write 500,000 in full.
+_SHORT = (
+    "abs(datum.value) >= 1e15 || (datum.value && abs(datum.value) < 1e-3) "
+    "? format(datum.value, '.3~e') : format(datum.value, abs(datum.value) >= 1e3 ? '~s' : '~r')"
+)
 
 
-def learning_curves(curves: Mapping[str, pd.DataFrame], metric: str) -> alt.LayerChart:
-    """A line for each run's mean, within the band of its members. `curves` are by run name."""
-    data = pd.concat([curve.assign(run=name) for name, curve in curves.items()], ignore_index=True)
-    legend = alt.Legend(orient="top", columns=4, labelLimit=300, symbolOpacity=1)
-    base = alt.Chart(data).encode(
-        x=alt.X("step:Q", title="environment steps for each member", axis=alt.Axis(tickCount=8)),
-        color=alt.Color(
-            "run:N",
-            title=None,
-            scale=alt.Scale(domain=list(curves), scheme="tableau10"),
-            legend=legend,
-        ),
-    )
+def show(spec: Spec, data: pd.DataFrame, name: str, height: int = 300, csv: bool = True) -> None:
+    """Draw a chart. Its toolbar saves it as a picture, and a button below it saves its data."""
+    config = {
+        "aria": False,
+        "legend": {
+            "orient": "top",
+            "title": None,
+            "labelLimit": 320,
+            "symbolOpacity": 1,
+            "offset": 6,
+        },
+        "axis": {"labelLimit": 260},
+        "axisX": {"titlePadding": 8},
+        "axisY": {"titlePadding": 8},
+        "text": {"color": GREY},
+    }
+    with st.container(gap=None):
+        st.vega_lite_chart(data, spec | {"config": config}, height=height, key=f"chart-{name}")
+        if csv:
+            download(name, lambda: data)
 
-    def height(field: str) -> alt.Y:
-        return alt.Y(f"{field}:Q", title=metric, scale=alt.Scale(zero=False))
 
-    band = base.mark_area(opacity=0.2).encode(y=height("low"), y2="high:Q")
-    values = [alt.Tooltip(f"{field}:Q", format=".4~g") for field in ("mean", "low", "high")]
-    # A line needs two points, and a short run may have one.
-    sparse = min(map(len, curves.values())) == 1
-    line = base.mark_line(point=sparse).encode(
-        y=height("mean"), tooltip=[alt.Tooltip("run:N"), alt.Tooltip("step:Q", format=","), *values]
-    )
-    return alt.LayerChart(layer=[band, line], height=420)
+def colours(numbers: Mapping[str, int]) -> dict[str, str]:
+    """A colour for each name by its run's number. Where two would share one, the newer yields."""
+    places = {name: (number - 1) % len(PALETTE) for name, number in numbers.items()}
+    owners = {places[name]: name for name in sorted(numbers, key=lambda name: -numbers[name])}
+    free = [place for place in range(len(PALETTE)) if place not in owners]
+    for name in sorted(numbers, key=numbers.__getitem__):
+        if owners[places[name]] != name and free:
+            places[name] = free.pop(0)
+    return {name: PALETTE[place] for name, place in places.items()}
+
+
+def in_turn(names: Iterable[Any]) -> dict[Any, str]:
+    return {name: PALETTE[place % len(PALETTE)] for place, name in enumerate(names)}
+
+
+def colour(field: str, scheme: Mapping[Any, str], legend: Spec | None = None) -> Spec:
+    """`legend` adds to the usual one. An empty one hides it."""
+    scale = {"domain": list(scheme), "range": list(scheme.values())}
+    longest = max((len(str(name)) for name in scheme), default=1)
+    usual = {"columns": max(1, 80 // (longest + 5)), "symbolType": "stroke", "symbolStrokeWidth": 4}
+    shown = None if legend == {} else usual | (legend or {})
+    return {"field": field, "type": "nominal", "scale": scale, "legend": shown}
+
+
+def number(field: str, title: str | None, axis: Spec | None = None, **scale: Any) -> Spec:
+    is_log = scale.get("type") == "log"
+    return {
+        "field": field,
+        "type": "quantitative",
+        "title": title,
+        "scale": ({} if is_log else {"zero": False}) | scale,
+        "axis": {"labelExpr": _SHORT, "tickCount": 3 if is_log else 6} | (axis or {}),
+    }
+
+
+def names(field: str, order: Sequence[Any], title: str | None = None, **axis: Any) -> Spec:
+    scale = {"domain": list(order)}
+    return {"field": field, "type": "nominal", "title": title, "scale": scale, "axis": axis}
+
+
+def tips(*labels: str, numbers: Sequence[str] = ()) -> list[Spec]:
+    counted = [{"field": own, "type": "quantitative", "format": _NUMBER} for own in numbers]
+    return [*({"field": own, "type": "nominal"} for own in labels), *counted]
+
+
+def layer(mark: str, encoding: Spec, where: str | None = None, **style: Any) -> Spec:
+    """`where` is a Vega expression that picks the layer's rows."""
+    picked = {"transform": [{"filter": where}]} if where else {}
+    return {"mark": {"type": mark, **style}, "encoding": encoding} | picked
+
+
+def lines(x: Spec, y: Spec, group: Spec, *, band: bool, dots: bool, **style: Any) -> Spec:
+    """A line for each of a `group`, perhaps in a band from `low` to `high`. Shift-wheel zooms."""
+    base = {"x": x, "color": group}
+    values = [x["field"], y["field"], *(["low", "high"] if band else [])]
+    line = layer("line", base | {"y": y}, strokeWidth=2, clip=True, point=dots, **style)
+    line["encoding"]["tooltip"] = tips(group["field"], numbers=values)
+    zoom = {"type": "interval", "encodings": ["x", "y"], "zoom": "wheel![event.shiftKey]"}
+    line["params"] = [{"name": "zoom", "select": zoom, "bind": "scales"}]
+    edges = base | {"y": y | {"field": "low"}, "y2": {"field": "high"}}
+    return {"layer": [layer("area", edges, opacity=0.18, clip=True, **style)] * band + [line]}
+
+
+def intervals(x: Spec, y: Spec, group: Spec) -> Spec:
+    """A bar from `low` to `high` for each row, with a dot at its `value`."""
+    base = {"y": y, "color": group, "tooltip": tips(y["field"], numbers=["value", "low", "high"])}
+    span = {"x": x | {"field": "low"}, "x2": {"field": "high"}}
+    return {
+        "layer": [
+            layer("bar", base | span, size=12, opacity=0.4, cornerRadius=3),
+            layer("circle", base | {"x": x}, size=110, opacity=1),
+        ]
+    }

@@ -35,4 +35,4 @@ class Output:
             width = None if stream.isatty() else 200
             console = Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
             for view in views:
-                console.print(view)
+                console.print(view, crop=False)

@@ -1,5 +1,8 @@
 """The commands that only read the workspace."""
 
+from rich.console import RenderableType
+from rich.segment import Segment, Segments
+
 from cavvy import results
 from cavvy_flows.cli.output import Json, Output, RunName
 from cavvy_flows.tables import table
@@ -15,4 +18,11 @@ def runs(*, json: Json = False) -> None:
 
 def show(run: RunName, /, *, json: Json = False) -> None:
     result = results.show(run)
-    Output(json).print(result.to_json(), result)
+    Output(json).print(result.to_json(), result, *([] if json else _reproduction(result)))
+
+
+def _reproduction(result: results.Result) -> list[RenderableType]:
+    """The command stays on one line, so that it can be pasted."""
+    found = results.reproduction(result)
+    line = Segments([Segment(f"To reproduce it:\n{found.command}\n")])
+    return [line, *found.notes] if found.command else [*found.notes]

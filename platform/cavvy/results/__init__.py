@@ -1,30 +1,46 @@
 """Read-only queries and statistics, for the command line, dashboards and notebooks."""
 
+from cavvy.results.commands import reproduction
 from cavvy.results.comparing import compare
 from cavvy.results.comparison import Comparison
-from cavvy.results.curves import curve, metric_names, metrics
-from cavvy.results.queries import runs, show
+from cavvy.results.curves import curve, member_curves, metric_names, metrics
+from cavvy.results.overviews import overview
+from cavvy.results.queries import checkpoints, runs, show
 from cavvy.results.recordings import datasets, episodes
 from cavvy.results.result import MemberResult, Result
-from cavvy.results.searches import schedule, trials
+from cavvy.results.searches import ancestry, schedule, trials
 from cavvy.results.spreadsheets import to_csv
 from cavvy.results.statistics import Estimate, estimate
+from cavvy.results.studies import Study, study
+from cavvy.results.submissions import Submission, experiment, experiments
+from cavvy.results.traces import trace
 
 __all__ = [
     "Comparison",
     "Estimate",
     "MemberResult",
     "Result",
+    "Study",
+    "Submission",
+    "ancestry",
+    "checkpoints",
     "compare",
     "curve",
     "datasets",
     "episodes",
     "estimate",
+    "experiment",
+    "experiments",
+    "member_curves",
     "metric_names",
     "metrics",
+    "overview",
+    "reproduction",
     "runs",
     "schedule",
     "show",
+    "study",
     "to_csv",
+    "trace",
     "trials",
 ]

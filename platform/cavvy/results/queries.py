@@ -1,15 +1,18 @@
 """Runs, read from the workspace."""
 
 from datetime import UTC
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
 from cavvy.results.result import MemberResult, Result
-from cavvy.store import generations
+from cavvy.store import generations, snapshots
 from cavvy.store import runs as stored
 from cavvy.store.models import Run, RunMember
 from cavvy.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def runs() -> list[Result]:
@@ -19,16 +22,35 @@ def runs() -> list[Result]:
         return []
     with workspace.reading() as session:
         found = session.scalars(sa.select(Run).order_by(Run.number.desc())).all()
-    return [_result(workspace, run) for run in found]
+    return [as_result(workspace, run) for run in found]
 
 
 def show(run: str) -> Result:
     """The run with this name or id."""
     workspace = Workspace.current()
-    return _result(workspace, stored.find(workspace, run))
+    return as_result(workspace, stored.find(workspace, run))
 
 
-def _result(workspace: Workspace, run: Run) -> Result:
+def checkpoints(run: str) -> "pd.DataFrame":
+    """A run's saved policies: `member`, `step`, `score`, `best`, `reference`, `weights_sha256`.
+
+    `score` is on the episodes for choosing, and `best` marks each member's highest.
+    """
+    import pandas as pd
+
+    workspace = Workspace.current()
+    found = stored.find(workspace, run)
+    rows = []
+    for member, own in snapshots.Snapshots(workspace, found).by_member().items():
+        best = snapshots.best(own)
+        for one in own:
+            reference = f"run:{found.name}/{member}@{one.step}"
+            rows.append((member, one.step, one.score, one is best, reference, one.weights_sha256))
+    columns = ["member", "step", "score", "best", "reference", "weights_sha256"]
+    return pd.DataFrame(rows, columns=columns).astype({"score": float})
+
+
+def as_result(workspace: Workspace, run: Run, history: bool = True) -> Result:
     status = stored.status(workspace, run)
     return Result(
         id=run.id,
@@ -44,7 +66,7 @@ def _result(workspace: Workspace, run: Run) -> Result:
         members=[_member(member, status) for member in run.members],
         spec=run.spec,
         provenance=run.provenance,
-        search=run.outcome | (_history(workspace, run) if run.job == "pbt" else {}),
+        search=run.outcome | (_history(workspace, run) if history and run.job == "pbt" else {}),
     )
 
 
@@ -74,4 +96,5 @@ def _member(member: RunMember, run_status: str) -> MemberResult:
         metrics=score.get("metrics", {}),
         settings=member.settings,
         weights_sha256=member.weights_sha256,
+        agent_returns=score.get("agent_returns", {}),
     )

@@ -1,7 +1,7 @@
 """A run's result, as an object, as JSON and as a table."""
 
 import statistics
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -31,6 +31,8 @@ class MemberResult:
     metrics: dict[str, float | None]
     settings: dict[str, Any]
     weights_sha256: str | None
+    agent_returns: dict[str, float] = field(default_factory=dict)
+    """In a multi-agent environment, each agent's mean return."""
 
     @property
     def score(self) -> float | None:
@@ -44,7 +46,7 @@ class Result:
     name: str
     job: str
     status: str
-    """`running`, `completed`, `interrupted` or `failed`."""
+    """`running`, `waiting`, `completed`, `interrupted` or `failed`."""
     error: str | None
     agent: str
     env: str
@@ -79,6 +81,27 @@ class Result:
         return max((member.steps for member in self.members), default=0)
 
     @property
+    def progress(self) -> float | None:
+        """The share of the work that is done, from 0 to 1, where the budget tells."""
+        spec, steps, episodes = self.spec, self.spec.get("steps"), self.spec.get("episodes")
+        if self.status == "completed":
+            return 1.0
+        if self.job == "collect":
+            return float(self.search.get("episodes", 0) / spec["episodes"])
+        if "policy" in spec or not (steps or episodes):
+            return None
+        shares = [
+            max(own.steps / steps if steps else 0, own.episodes / episodes if episodes else 0)
+            for own in self.members
+        ]
+        if self.job != "tune":
+            return min(1.0, max(shares, default=0.0))
+        planned = spec["trials"] * spec["seeds"] + spec["confirm"] * spec["confirm_seeds"]
+        pairs = zip(self.members, shares, strict=True)
+        done = sum(1 if own.reason else min(1, share) for own, share in pairs)
+        return min(1.0, float(done / planned))
+
+    @property
     def metrics(self) -> dict[str, float | None]:
         """Each metric processor's mean over members."""
         found: dict[str, list[float]] = {}
@@ -86,6 +109,13 @@ class Result:
             for name, value in member.metrics.items():
                 found.setdefault(name, []).extend([] if value is None else [value])
         return {name: statistics.fmean(own) if own else None for name, own in found.items()}
+
+    @property
+    def agent_returns(self) -> dict[str, float]:
+        """Each agent's return, as a mean over the reported members."""
+        each = [member.agent_returns for member in self.reported]
+        names = dict.fromkeys(name for own in each for name in own)
+        return {name: statistics.fmean(own[name] for own in each if name in own) for name in names}
 
     def to_json(self) -> dict[str, Any]:
         document = asdict(self)
@@ -97,6 +127,7 @@ class Result:
             "steps": self.steps,
             "return": asdict(self.score),
             "metrics": self.metrics,
+            "agent_returns": self.agent_returns,
         }
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ from cavvy.store.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
+    from optuna.trial import FrozenTrial
 
 
 def schedule(run: str) -> list[dict[str, Any]]:
@@ -16,16 +17,12 @@ def schedule(run: str) -> list[dict[str, Any]]:
 
     The first entry has every setting, and each later one the searched ones from its step on.
     """
-    result = _of_job(run, "pbt")
+    result = of_job(run, "pbt")
     if result.status != "completed":
         raise InputError(f"The run '{result.name}' has not finished, so it has no winner.")
-    member, path = result.winner.index, []
-    generations, lineage = result.search["generations"], result.search["lineage"]
-    sources = {(move["generation"], move["member"]): move["source"] for move in lineage}
-    for generation in reversed(generations):
-        member = sources.get((generation["generation"], member), member)
-        path.append(generation["members"][member]["settings"])
-    path.reverse()
+    generations = result.search["generations"]
+    forebears = line_of(result, result.winner.index)
+    path = [own["members"][forebears[own["generation"]]]["settings"] for own in generations]
     entries = [{"step": 0, "settings": result.winner.settings | path[0]}]
     for ended, before, after in zip(generations, path, path[1:], strict=False):
         if after != before:
@@ -33,26 +30,84 @@ def schedule(run: str) -> list[dict[str, Any]]:
     return entries
 
 
-def trials(run: str) -> "pd.DataFrame":
-    """A row for each trial of a tuning run: `trial`, `state`, `value` and every setting."""
-    import optuna
+def ancestry(run: str) -> "pd.DataFrame":
+    """A row for each member of a PBT run in each generation.
+
+    The columns are `generation`, its `start` and final `step`, `population`, `member`, `parent`
+    (whose weights it began with), `objective`, `winning`, and the searched settings that it trained
+    with. `winning` marks the forebears of each population's winner, or of its leader so far.
+    """
     import pandas as pd
 
-    from cavvy.store import studies
+    result = of_job(run, "pbt")
+    generations, size = result.search["generations"], result.spec["population"]
+    sources, lines = _sources(result), [line_of(result, own) for own in _leaders(result)]
+    rows, start = [], 0
+    for generation in generations:
+        number = generation["generation"]
+        winning = {line[number] for line in lines}
+        for own in generation["members"]:
+            member = own["member"]
+            parent = sources.get((number - 1, member), member)
+            place = (number, start, generation["step"], member // size, member, parent)
+            rows.append([*place, own["objective"], member in winning, *_searched(result, own)])
+        start = generation["step"]
+    columns = ["generation", "start", "step", "population", "member", "parent", "objective"]
+    frame = pd.DataFrame(rows, columns=[*columns, "winning", *result.spec["search"]])
+    return frame.astype({"objective": float})
 
-    name = _of_job(run, "tune").name
-    with studies.storage(Workspace.current()) as storage:
-        started = name in optuna.get_all_study_names(storage)
-        found = optuna.load_study(study_name=name, storage=storage).trials if started else []
+
+def line_of(result: Result, member: int) -> dict[int, int]:
+    """For each generation, the member that trained the weights which `member` has at the end."""
+    sources, line = _sources(result), {}
+    for generation in reversed(result.search["generations"]):
+        number = generation["generation"]
+        line[number] = member
+        member = sources.get((number - 1, member), member)
+    return line
+
+
+def trials(run: str) -> "pd.DataFrame":
+    """A row for each trial of a tuning run: `trial`, `state`, `value` and every setting."""
+    import pandas as pd
+
     return pd.DataFrame(
         {"trial": trial.number, "state": trial.state.name.lower(), "value": trial.value}
         | trial.user_attrs.get("settings", {})
-        for trial in found
+        for trial in stored_trials(of_job(run, "tune"))
     )
 
 
-def _of_job(run: str, job: str) -> Result:
+def stored_trials(result: Result) -> list["FrozenTrial"]:
+    import optuna
+
+    from cavvy.store import studies
+
+    with studies.storage(Workspace.current()) as storage:
+        if result.name not in optuna.get_all_study_names(storage):
+            return []
+        return optuna.load_study(study_name=result.name, storage=storage).get_trials(deepcopy=False)
+
+
+def of_job(run: str, job: str) -> Result:
     result = show(run)
     if result.job != job:
         raise InputError(f"'{result.name}' is a run of {result.job}, not of {job}.")
     return result
+
+
+def _sources(result: Result) -> dict[tuple[int, int], int]:
+    return {(own["generation"], own["member"]): own["source"] for own in result.search["lineage"]}
+
+
+def _searched(result: Result, entry: dict[str, Any]) -> list[Any]:
+    return [entry["settings"].get(key) for key in result.spec["search"]]
+
+
+def _leaders(result: Result) -> list[int]:
+    if "reported" in result.search or not result.search["generations"]:
+        return list(result.search.get("reported", ()))
+    sign = 1 if result.spec["direction"] == "max" else -1
+    scored = [m for m in result.search["generations"][-1]["members"] if m["objective"] is not None]
+    rising = sorted(scored, key=lambda own: sign * own["objective"])
+    return list({m["member"] // result.spec["population"]: m["member"] for m in rising}.values())

@@ -1,0 +1,189 @@
+"""How soon each page is ready in Chromium, with 1,000 runs and 10 million points, and a writer.
+
+    python benchmarks/dashboard.py FOLDER [--scale 0.1] [--visits 5]
+
+The workspace is made in FOLDER once. A few of its runs are real, and the rest are copies of one
+with other settings, scores and curves. One of those has a million points of one metric.
+
+A visit loads the page's address afresh, and ends when every chart and table has been painted. The
+server is warmed by one visit to each page. Where a page takes runs, each visit takes new ones.
+"""
+
+import argparse
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import numpy as np
+import psutil
+import sqlalchemy as sa
+
+import cavvy
+from cavvy import jobs, results
+from cavvy.store import runs
+from cavvy.store.models import Metric, Run, RunMember
+from cavvy.store.workspace import Workspace
+
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.dashboards import browser
+from tests.flows.waiting import until
+
+RUNS, POINTS, LONGEST = 1_000, 10_000_000, 1_000_000
+LIMIT = 2.0
+QUIET = {"workers": 1, "quiet": True}
+SMALL = {"n_steps": 32, "n_envs": 4, "batch_size": 128, "n_epochs": 2}
+
+
+def make_real_runs() -> None:
+    options = {"settings": SMALL, "eval_episodes": 1, **QUIET}
+    search = {"learning_rate": "log:1e-4:1e-2", "gamma": "discount:0.9:0.999"}
+    search["clip_range"] = "uniform:0.1:0.4"
+    cavvy.train("ppo", "CartPole-v1", name="original", steps=8192, **options)
+    cavvy.collect(
+        "run:original/0", name="films", episodes=1, video=True, each_checkpoint=True, **QUIET
+    )
+    options["search"] = search
+    cavvy.pbt("ppo", "CartPole-v1", steps=2560, interval=128, population=16, **options)
+    cavvy.tune("ppo", "CartPole-v1", steps=640, trials=64, seeds=1, batch=16, **options)
+    stages = {
+        "learn": {"job": "train", "agent": "a2c", "steps": 100},
+        "score": {"job": "evaluate", "policy": "stage:learn"},
+        "versus": {"job": "compare", "runs": ["stage:learn"]},
+    }
+    data = {"name": "study", "env": "CartPole-v1", "workers": 1, "stages": stages}
+    experiment = jobs.save_experiment(jobs.plan_experiment(data, Path.cwd()))
+    for name in stages:
+        jobs.run_stage(experiment, name, quiet=True)
+
+
+def copy_run(original: Run, name: str, seed: int, metrics: list[str], points: int) -> None:
+    """Store a run like `original` that has at least this many points."""
+    generator = np.random.default_rng(seed)
+    length = -(-points // (len(metrics) * len(original.members)))
+    steps, level = 128 * np.arange(1, length + 1), generator.uniform(100, 500)
+    changed = {"learning_rate": float(f"{10 ** generator.uniform(-5, -2):.2g}")}
+
+    def fields(row: Run | RunMember, *without: str) -> dict:
+        return {c.key: getattr(row, c.key) for c in row.__table__.columns if c.key not in without}
+
+    run = Run(**fields(original, "number", "created_at") | {"id": uuid.uuid4().hex, "name": name})
+    run.spec = original.spec | {"tags": [f"group-{seed % 50}"], "steps": int(steps[-1])}
+    for member in original.members:
+        own = RunMember(**fields(member, "run") | {"steps": int(steps[-1])})
+        own.settings = member.settings | changed
+        own.score = member.score | {"returns": generator.normal(level, 60, 10).tolist()}
+        run.members.append(own)
+    with Workspace.current().writing() as session:
+        session.add(run)
+        session.flush()
+        rows = []
+        for metric in metrics:
+            for member in run.members:
+                values = level * np.tanh(3 * steps / steps[-1]) + generator.normal(0, 20, length)
+                columns = zip(steps.tolist(), values.tolist(), (steps / 1e4).tolist(), strict=True)
+                rows += [(run.number, metric, member.index, *point) for point in columns]
+        insert = (
+            "INSERT INTO metrics (run, name, member, step, value, seconds) VALUES (?,?,?,?,?,?)"
+        )
+        session.connection().exec_driver_sql(insert, rows)
+
+
+def make_workspace(scale: float) -> None:
+    make_real_runs()
+    original, metrics = runs.find(Workspace.current(), "original"), results.metric_names("original")
+    copy_run(original, "longest", 0, ["rollout/return"], int(LONGEST * scale))
+    count = int(RUNS * scale) - len(results.overview())
+    for index in range(1, count + 1):
+        copy_run(
+            original, f"copy-{index}", index, metrics, int((POINTS - LONGEST) * scale / count) + 1
+        )
+
+
+def addresses(visit: int, writer: str) -> dict[str, str]:
+    copies = [f"copy-{4 * visit + offset}" for offset in range(1, 5)]
+    compared = "&".join(f"runs={name}" for name in copies[1:])
+    found = {
+        "Runs": "",
+        "Run": f"run?run={copies[0]}",
+        "Run, writing": f"run?run={writer}",
+        "Run, longest": "run?run=longest",
+        "Compare": f"compare?{compared}",
+        "Compare, longest": f"compare?runs=longest&{compared}&metric=rollout/return",
+        **{name.title(): name for name in ("population", "tuning", "episodes")},
+        **{name.title(): name for name in ("experiments", "plugins")},
+    }
+    # The first timed visit to the longest run finds none of it in memory.
+    return {page: path for page, path in found.items() if visit or "longest" not in page}
+
+
+@contextlib.contextmanager
+def writing():
+    """A real run that trains on one core until the block ends, and is then removed."""
+    name = f"writer-{uuid.uuid4().hex[:6]}"
+    command = ["train", "ppo", "CartPole-v1", "--steps", "1e9", "--workers", "1", "--quiet"]
+    command += ["--name", name, "--set", "n_steps=256"]
+    with subprocess.Popen([sys.executable, "-m", "cavvy_flows", *command]) as process:
+        try:
+            until(lambda: len(results.overview(name)) and results.metric_names(name))
+            yield name, psutil.Process(process.pid)
+            assert process.poll() is None, "the writer stopped early"
+        finally:
+            process.kill()
+    with runs.RunWriter.reopen(Workspace.current(), name) as writer:
+        writer.discard()
+
+
+def cpu_seconds(without: psutil.Process) -> np.ndarray:
+    """Of the server, and of the browser."""
+    totals = np.zeros(2)
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if child != without:
+                totals[int("python" not in child.name())] += sum(child.cpu_times()[:2])
+    return totals
+
+
+def measure(folder: Path, visits: int) -> None:
+    with writing() as (writer, process), browser.served(folder) as url, browser.launched() as shell:
+        tab, times = browser.new_tab(shell), {}
+        for visit in range(visits + 1):
+            for page, path in addresses(visit, writer).items():
+                before, started = cpu_seconds(process), time.perf_counter()
+                browser.visit(tab, f"{url}/{path}")
+                taken = [time.perf_counter() - started, *(cpu_seconds(process) - before)]
+                assert not tab.get_by_test_id("stAlertContentError").count(), f"{page} failed"
+                assert tab.locator(".stVegaLiteChart, .stDataFrame").count(), f"{page} is empty"
+                times.setdefault(page, []).extend([taken] if visit else [])
+    print("| Page | Median (s) | Slowest (s) | Server CPU (s) | Browser CPU (s) |")
+    print("|---|---|---|---|---|")
+    for page, own in times.items():
+        wall, server, client = zip(*own, strict=True)
+        cells = [statistics.median(wall), max(wall), *map(statistics.median, (server, client))]
+        print(f"| {page} | {' | '.join(f'{cell:.2f}' for cell in cells)} |")
+    slow = [page for page, own in times.items() if max(wall for wall, *_ in own) >= LIMIT]
+    print(f"Visits of {LIMIT:g} s or more: {', '.join(slow) or 'none'}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--visits", type=int, default=5)
+    arguments = parser.parse_args()
+    folder = arguments.folder.resolve()
+    os.environ["CAVVY_HOME"] = str(folder)
+    if not Workspace.current().exists:
+        make_workspace(arguments.scale)
+    with Workspace.current().reading() as session:
+        points = session.scalar(sa.select(sa.func.count()).select_from(Metric))
+    print(f"{len(results.overview()):,} runs, {points:,} points")
+    measure(folder, arguments.visits)
+
+
+if __name__ == "__main__":
+    main()

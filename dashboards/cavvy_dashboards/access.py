@@ -1,0 +1,146 @@
+"""Who may see the dashboard. A browser that has signed in is known by a random cookie."""
+
+import hashlib
+import hmac
+import ipaddress
+import os
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+from streamlit.errors import StreamlitSecretNotFoundError
+
+from cavvy import InputError
+
+PASSWORD, PASSWORD_FILE = "CAVVY_DASHBOARD_PASSWORD", "CAVVY_DASHBOARD_PASSWORD_FILE"
+USERS = "CAVVY_DASHBOARD_USERS"
+COOKIE = "cavvy_browser"
+_SHORTEST_PASSWORD = 8
+_STAY_SECONDS = 12 * 3600
+_GUESS_SECONDS = 0.5
+_LONGEST_WAIT = 300
+
+_admitted: dict[str, tuple[str, float]] = {}
+_failures: dict[str | None, tuple[int, float]] = {}
+_guessing = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Login:
+    """The ways of signing in that have been set up."""
+
+    password: str | None = field(repr=False)
+    providers: list[str | None]
+    """The OIDC providers in Streamlit's secrets. None is the one without a name."""
+    users: list[str]
+    """Globs for the e-mail addresses that OIDC may admit. With none, it admits all."""
+
+    @classmethod
+    def current(cls) -> "Login":
+        users = os.environ.get(USERS, "").lower().replace(",", " ").split()
+        return cls(_password(), _providers(), users)
+
+    @property
+    def is_required(self) -> bool:
+        return bool(self.password or self.providers)
+
+    def allows(self, claims: Mapping[str, Any]) -> bool:
+        email = str(claims.get("email") or "").lower()
+        is_theirs = bool(email) and claims.get("email_verified") not in (False, "false")
+        return not self.users or (is_theirs and any(fnmatchcase(email, own) for own in self.users))
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        address = ipaddress.ip_address(host or "")
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def require_login(*addresses: str | None) -> Login:
+    """The login, which must exist unless the server's addresses are all loopback."""
+    login = Login.current()
+    for address in addresses:
+        if not (login.is_required or is_loopback(address)):
+            raise InputError(
+                f"Other machines can reach {address or 'this address'}, so the dashboard needs a "
+                f"login there. Set {PASSWORD} or {PASSWORD_FILE}, or set up Streamlit's OIDC login."
+            )
+    return login
+
+
+def check_password(given: str, password: str, client: str | None) -> None:
+    """Refuse a wrong password. Each failure doubles a client's wait, and all guesses take turns."""
+    with _guessing:
+        count, until = _failures.get(client, (0, 0.0))
+        if (left := until - time.monotonic()) > 0:
+            raise InputError(f"Too many attempts. Try again in {int(left) + 1} s.")
+        if hmac.compare_digest(_digest(given), _digest(password)):
+            _failures.pop(client, None)
+            return
+        time.sleep(_GUESS_SECONDS)
+        wait = min(2**count - 1, _LONGEST_WAIT)
+        _failures[client] = (count + 1, time.monotonic() + wait)
+    raise InputError("That is not the password.")
+
+
+def admit(browser: str, name: str) -> None:
+    _admitted[browser] = (name, time.monotonic() + _STAY_SECONDS)
+
+
+def dismiss(browser: str) -> None:
+    _admitted.pop(browser, None)
+
+
+def name_of(browser: str | None) -> str | None:
+    """Who has signed in with this browser, if anybody has."""
+    name, until = _admitted.get(browser or "", (None, 0.0))
+    return name if time.monotonic() < until else None
+
+
+def _digest(text: str) -> bytes:
+    """Of one length for any text, so that a comparison's time does not give the length away."""
+    return hashlib.sha256(text.encode(errors="replace")).digest()
+
+
+def _password() -> str | None:
+    password, path = os.environ.get(PASSWORD), os.environ.get(PASSWORD_FILE)
+    if password and path:
+        raise InputError(f"Set {PASSWORD} or {PASSWORD_FILE}, not both.")
+    if path:
+        try:
+            password = Path(path).expanduser().read_text("utf-8-sig").rstrip("\r\n")
+        except (OSError, UnicodeDecodeError) as error:
+            cause = getattr(error, "strerror", "it is not UTF-8 text")
+            raise InputError(f"Could not read the file in {PASSWORD_FILE}: {cause}.") from None
+    elif not password:
+        return None
+    if len(password.strip()) < _SHORTEST_PASSWORD or len(password.splitlines()) > 1:
+        raise InputError(
+            f"The dashboard's password should be one line of at least {_SHORTEST_PASSWORD} "
+            "characters."
+        )
+    return password
+
+
+def _providers() -> list[str | None]:
+    try:
+        section = st.secrets.get("auth") or {}
+    except StreamlitSecretNotFoundError as error:
+        if error.__cause__ is None:
+            return []
+        raise InputError("Streamlit's secrets.toml is not valid TOML.") from None
+    named = [key for key, own in section.items() if isinstance(own, Mapping) and "client_id" in own]
+    providers = [None, *named] if "client_id" in section else named
+    if section and not (providers and section.get("redirect_uri") and section.get("cookie_secret")):
+        raise InputError(
+            "[auth] in Streamlit's secrets.toml needs redirect_uri, cookie_secret and a provider's "
+            "client_id."
+        )
+    return providers

@@ -1,0 +1,82 @@
+"""Learning curves, and the controls that pages share for them."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+import streamlit as st
+
+from cavvy import results
+from cavvy_dashboards import address, charts
+
+_FIRST = ("eval/return", "rollout/return")
+_SMOOTHINGS = (0.0, 0.3, 0.6, 0.8, 0.9, 0.95, 0.99, 0.999)
+_MOST_IN_LEGEND = 10
+
+
+@dataclass(frozen=True)
+class Look:
+    against: Literal["step", "seconds"]
+    smoothing: float
+    logarithmic: bool
+
+    @classmethod
+    def ask(cls) -> "Look":
+        against = address.switch("Against", "against", ["steps", "time"])
+        scale = address.switch("Scale", "scale", ["linear", "log"])
+        smoothing = address.one(
+            "Smoothing", "smoothing", _SMOOTHINGS, widget=st.select_slider, width=160
+        )
+        return cls("step" if against == "steps" else "seconds", smoothing, scale == "log")
+
+
+def in_order(metrics: Iterable[str]) -> list[str]:
+    found = set(metrics)
+    return [name for name in _FIRST if name in found] + sorted(found - set(_FIRST))
+
+
+def bands(
+    scheme: Mapping[str, str],
+    metric: str,
+    look: Look,
+    *,
+    members: Collection[int] | None = None,
+    height: int = 280,
+) -> None:
+    """The mean of each run in `scheme`, in a band from its lowest member to its highest."""
+    each = [
+        results.curve(
+            run, metric, against=look.against, smoothing=look.smoothing, members=members
+        ).assign(run=run)
+        for run in scheme
+    ]
+    group = charts.colour("run", scheme, {"columns": 5} if members is None else {})
+    _draw(pd.concat(each, ignore_index=True), "mean", group, metric, look, height)
+
+
+def each_member(run: str, metric: str, look: Look, members: Collection[int]) -> None:
+    data = results.member_curves(
+        run, metric, against=look.against, smoothing=look.smoothing, members=members
+    )
+    scheme = {member: charts.PALETTE[member % len(charts.PALETTE)] for member in members}
+    legend = {"columns": 10, "title": "member", "titleOrient": "left"}
+    group = charts.colour("member", scheme, legend if len(scheme) <= _MOST_IN_LEGEND else {})
+    _draw(data, "value", group, metric, look, 280)
+
+
+def _draw(
+    data: pd.DataFrame, field: str, group: charts.Spec, metric: str, look: Look, height: int
+) -> None:
+    kind, band = "linear", field == "mean"
+    if look.logarithmic:
+        kind = "log" if (data["low" if band else field] > 0).all() else "symlog"
+    x = charts.number(
+        look.against,
+        charts.STEPS if look.against == "step" else "seconds since the start",
+        nice=False,
+    )
+    y = charts.number(field, metric, type=kind)
+    dots = bool((data[group["field"]].value_counts() == 1).any())  # A line needs two points.
+    spec = charts.lines(x, y, group, band=band, dots=dots)
+    charts.show(spec, data, f"curve-{metric}", height)

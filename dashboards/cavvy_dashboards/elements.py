@@ -1,0 +1,154 @@
+"""What pages are made of. A user's text goes only where Streamlit reads no Markdown."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from cavvy import CavvyError, results
+from cavvy_dashboards import address, login
+
+REFRESH_SECONDS = 5
+STATUSES: dict[str, Any] = {
+    "running": "blue",
+    "waiting": "violet",
+    "completed": "green",
+    "interrupted": "orange",
+    "failed": "red",
+}
+_ROW_HEIGHT = 33
+
+
+@contextlib.contextmanager
+def contained() -> Iterator[None]:
+    """Show a failure as text, and let the rest of the dashboard go on."""
+    try:
+        yield
+    except CavvyError as error:
+        problem("This cannot be shown.", str(error))
+    except (Exception, SystemExit) as error:
+        logging.getLogger(__name__).exception("A page failed")
+        title = "This page failed. The server's log says where."
+        problem(title, f"{type(error).__name__}: {error}")
+
+
+def problem(title: str, text: str) -> None:
+    st.error(title)
+    st.code(text, language=None, wrap_lines=True)
+
+
+def suggest(message: str, command: str) -> None:
+    st.info(message)
+    st.code(command, language="bash", wrap_lines=True)
+
+
+def live(
+    draw: Callable[[], None], state: Callable[[], object] | None, refresh: bool = True
+) -> None:
+    """Draw again every few seconds, and draw the whole page again once `state` has changed."""
+    first, is_first = state and state(), [True]
+
+    @st.fragment(run_every=REFRESH_SECONDS if refresh else None)
+    def part() -> None:
+        with contained():
+            if is_first:
+                is_first.clear()
+            elif login.user() is None or (state and state() != first):
+                st.rerun()
+            draw()
+
+    part()
+
+
+def follow(run: results.Result, draw: Callable[[results.Result], None]) -> None:
+    """Draw a run, and keep doing so while it is running."""
+    if run.status != "running":
+        draw(run)
+        return
+
+    def state() -> object:
+        return results.show(run.id).status, results.metric_names(run.id)
+
+    live(lambda: draw(results.show(run.id)), state)
+
+
+def choose_run(job: str | None, missing: str, command: str) -> results.Result | None:
+    """The run of this job that the page is about. If there is none, say how to make one."""
+    runs = results.overview()
+    names = list(runs["name"] if job is None else runs["name"][runs["job"] == job])
+    if not names:
+        suggest(missing, command)
+        await_runs(job)
+        return None
+    return results.show(address.subject("Run", "run", names, width=520))
+
+
+def await_runs(job: str | None) -> None:
+    live(lambda: None, lambda: list(results.overview(job or "")["number"]))
+
+
+def facts(status: str, values: Mapping[str, object]) -> None:
+    """A status and a row of labelled values. The status and the labels are Markdown."""
+    with st.container(horizontal=True, gap="medium", vertical_alignment="center"):
+        st.badge(status, color=STATUSES.get(status, "gray"))
+        for label, value in values.items():
+            if value not in (None, "", "-"):
+                with st.container(width="content", gap=None):
+                    st.caption(label, width="content")
+                    st.text(str(value))
+
+
+def section(title: str, caption: str = "") -> None:
+    with st.container(gap=None):
+        st.markdown(f"##### {title}", anchors=False)
+        if caption:
+            st.caption(caption)
+
+
+def table(
+    frame: pd.DataFrame,
+    name: str,
+    columns: Mapping[str, Any] | None = None,
+    *,
+    shown: pd.DataFrame | None = None,
+    most_rows: int = 12,
+) -> None:
+    """A table and its download. `shown` is drawn in its place, if that should look different."""
+    with st.container(gap=None):
+        st.dataframe(
+            frame if shown is None else shown,
+            key=f"table-{name}",
+            hide_index=True,
+            column_config=columns,
+            placeholder="",
+            row_height=_ROW_HEIGHT,
+            height="content" if len(frame) <= most_rows else _ROW_HEIGHT * (most_rows + 1) + 16,
+        )
+        download(name, lambda: frame)
+
+
+def download(name: str, frame: Callable[[], pd.DataFrame], label: str = "CSV") -> None:
+    download_file(f"{name}.csv", lambda: results.to_csv(frame()), label)
+
+
+def download_file(file: str, contents: Callable[[], str | bytes], label: str) -> None:
+    """`contents` is called only when the button is pressed."""
+    with st.container(horizontal_alignment="right", width="stretch"):
+        st.download_button(
+            label,
+            contents,
+            file_name="".join(c if c.isalnum() or c in "._-" else "-" for c in file),
+            key=f"download-{file}",
+            on_click="ignore",
+            type="tertiary",
+            icon=":material/download:",
+            size="small",
+        )
+
+
+def duration(seconds: float) -> str:
+    whole = round(seconds)
+    return f"{whole // 3600}:{whole // 60 % 60:02}:{whole % 60:02}"

@@ -1,0 +1,173 @@
+"""Which is better, and how sure are we?"""
+
+import functools
+from importlib.util import find_spec
+
+import pandas as pd
+import streamlit as st
+
+from cavvy import results
+from cavvy_dashboards import address, charts, curves, elements
+
+_STATISTICS = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
+_ROW = 30
+
+
+def page() -> None:
+    everything = results.overview()
+    scored = everything[everything["iqm"].notna()]
+    if scored.empty:
+        message = "No run has a score yet. Train two agents, and compare them here:"
+        elements.suggest(message, "cavvy train ppo CartPole-v1\ncavvy train a2c CartPole-v1")
+        return
+    comparison = _choose(everything, scored)
+    if comparison is None:
+        st.info("Choose some runs, or a tag.")
+        return
+    numbers = dict(zip(everything["name"], everything["number"], strict=True))
+    oldest = comparison.members["run"].map(numbers).groupby(comparison.members["contender"]).min()
+    scheme = charts.colours(
+        {own: int(oldest.fillna(0)[own]) for own in comparison.contenders if own in oldest}
+    )
+    if comparison.notes:
+        with st.expander(f"Caveats ({len(comparison.notes)})", len(comparison.notes) <= 3):
+            st.text("\n".join(comparison.notes))
+    if len(comparison.aggregates):
+        _statistics(comparison, scheme)
+    _curves(comparison, scheme)
+    _tables(comparison)
+    _files(comparison)
+
+
+def _choose(everything: pd.DataFrame, scored: pd.DataFrame) -> results.Comparison | None:
+    stored = list(everything["name"][everything["job"] == "compare"])
+    if st.query_params.get("saved"):
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            name = address.subject("Saved comparison", "saved", stored, width=520)
+            st.button("Choose runs instead", on_click=st.query_params.clear)
+        return results.Comparison.from_json(results.show(name).search["comparison"])
+    if not {"runs", "tags"} & set(st.query_params):
+        trained = scored[scored["job"] == "train"]
+        pool = scored if trained.empty else trained
+        st.query_params["runs"] = list(pool["name"][pool["env"] == pool["env"].iloc[0]][:3])
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        options = list(everything["name"][everything["members"] > 0])
+        runs = address.several(
+            "Runs", "runs", options, options[:1] * ("tags" not in st.query_params)
+        )
+        known = sorted(set(scored["tags"].explode().dropna()))
+        tags = address.several("And all runs tagged", "tags", known, width=260, placeholder="Tags")
+        sample = runs or list(scored["name"][scored["tags"].map(set(tags).issubset)][:1])
+        logged = curves.in_order(own for run in sample[:20] for own in results.metric_names(run))
+        metric = address.one("Curves of", "metric", logged, width=200) if logged else None
+        resample = address.flag(
+            "Resample environments",
+            "resample",
+            help="Ask about environments like these, and not only about these. Intervals widen.",
+        )
+    if not (runs or tags):
+        return None
+    is_tagged = everything["tags"].map(set(tags).issubset) & bool(tags)
+    versions = everything[everything["name"].isin(runs) | is_tagged]
+    state = versions[["number", "status", "steps", "created_at"]].to_numpy().tolist()
+    return _compare(runs, tags, metric if "metric" in st.query_params else None, resample, state)
+
+
+@st.cache_resource(max_entries=32, show_spinner="Resampling")
+def _compare(
+    runs: list[str], tags: list[str], metric: str | None, resample: bool, state: object
+) -> results.Comparison:
+    return results.compare(runs, tags=tags, metric=metric, resample_envs=resample)
+
+
+def _statistics(comparison: results.Comparison, scheme: dict[str, str]) -> None:
+    score = "normalised score" if comparison.normalised else "return"
+    left, right = st.columns(2, gap="medium")
+    with left:
+        elements.section("Scores", "With 95% intervals. For the optimality gap, lower is better.")
+        statistic = address.switch(
+            "Statistic",
+            "statistic",
+            list(_STATISTICS),
+            format_func=_STATISTICS.get,
+            label_visibility="collapsed",
+        )
+        data = comparison.aggregates[comparison.aggregates["statistic"] == statistic]
+        data = data.sort_values("value", ascending=statistic == "optimality_gap")
+        x = charts.number("value", f"{_STATISTICS[statistic]} of the {score}", padding=12)
+        y = charts.names("contender", list(data["contender"]))
+        spec = charts.intervals(x, y, charts.colour("contender", scheme, {}))
+        charts.show(spec, data, "scores", 80 + _ROW * len(data))
+    with right:
+        _improvement(comparison, scheme)
+
+
+def _improvement(comparison: results.Comparison, scheme: dict[str, str]) -> None:
+    if comparison.improvement.empty:
+        return
+    elements.section(
+        "Probability of improvement",
+        "The chance that a member beats one of each rival. An interval clear of 0.5 is evidence.",
+    )
+    iqms = comparison.aggregates[comparison.aggregates["statistic"] == "iqm"]
+    ranked = list(iqms.sort_values("value", ascending=False)["contender"])
+    own = address.one("Contender", "contender", ranked, label_visibility="collapsed")
+    data = comparison.improvement[comparison.improvement["contender"] == own]
+    x = charts.number("value", f"probability that {own} is better", {"grid": True}, domain=[0, 1])
+    y = charts.names("against", [rival for rival in ranked if rival != own])
+    spec = charts.intervals(x, y, charts.colour("against", scheme, {}))
+    even = charts.layer("rule", {"x": {"datum": 0.5}}, color=charts.GREY, strokeDash=[4, 4])
+    charts.show({"layer": [even, *spec["layer"]]}, data, "improvement", 80 + _ROW * len(ranked))
+
+
+def _curves(comparison: results.Comparison, scheme: dict[str, str]) -> None:
+    left, right = st.columns(2, gap="medium")
+    group = charts.colour("contender", scheme)
+    height = 300 + 10 * len(scheme)
+    if len(comparison.profiles):
+        with left:
+            elements.section("Performance profiles", "Higher and further right is better.")
+            x = charts.number(
+                "threshold", "normalised score" if comparison.normalised else "return"
+            )
+            y = charts.number("value", "share of members above it", domain=[0, 1])
+            spec = charts.lines(x, y, group, band=True, dots=False, interpolate="step-after")
+            charts.show(spec, comparison.profiles, "profiles", height)
+    if envs := list(dict.fromkeys(comparison.curves["env"])):
+        with right:
+            elements.section("Learning curves", "The IQM of the members, with its 95% interval.")
+            env = address.one("Environment", "env", envs) if len(envs) > 1 else envs[0]
+            data = comparison.curves[comparison.curves["env"] == env]
+            x, y = charts.number("step", charts.STEPS), charts.number("value", comparison.metric)
+            dots = bool((data["contender"].value_counts() == 1).any())
+            charts.show(charts.lines(x, y, group, band=True, dots=dots), data, "curves", height)
+
+
+def _tables(comparison: results.Comparison) -> None:
+    elements.section("Return in each environment")
+    returns = comparison.returns.assign(runs=comparison.returns["runs"].str.join(", "))
+    names = {"env": "environment", "value": "IQM", "low": "95% low", "high": "95% high"}
+    elements.table(returns.rename(columns=names).round(3), "returns")
+    if len(comparison.differences):
+        elements.section("Settings that differ")
+        wide = comparison.differences.pivot(
+            index=["env", "setting"], columns="contender", values="value"
+        )
+        wide = wide.rename_axis(index=["environment ", "setting "], columns=None).reset_index()
+        elements.table(wide, "differences")
+    st.text(comparison.method)
+
+
+def _files(comparison: results.Comparison) -> None:
+    elements.section("For a paper")
+    figures = {"intervals": comparison.aggregates, "improvement": comparison.improvement}
+    figures |= {"profiles": comparison.profiles, "curves": comparison.curves}
+    files = {"comparison.csv": ("csv", ""), "comparison.tex": ("latex", "")}
+    if find_spec("matplotlib"):
+        files |= {f"{name}.pdf": (name, ".pdf") for name, own in figures.items() if len(own)}
+    else:
+        st.caption("For PDF figures: `pip install 'cavvy[figures]'`")
+    with st.container(horizontal=True, gap="medium"):
+        for file, kind in files.items():
+            with st.container(width="content"):
+                elements.download_file(file, functools.partial(comparison.render, *kind), file)

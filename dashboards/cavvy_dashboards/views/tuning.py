@@ -1,0 +1,159 @@
+"""How a search went, which settings mattered, and whether its best trials held up."""
+
+import shlex
+
+import pandas as pd
+import streamlit as st
+from streamlit import column_config as column
+
+from cavvy import results
+from cavvy_dashboards import charts, elements
+
+_COMMAND = "cavvy tune ppo CartPole-v1 --steps 20000 --trials 16"
+_DOTS = {"symbolType": "circle"}
+_STATES = {
+    "complete": charts.ACCENT,
+    "pruned": charts.GREY,
+    "running": charts.PALETTE[2],
+    "diverged": charts.PALETTE[3],
+}
+
+
+def page() -> None:
+    if run := elements.choose_run("tune", "No settings have been tuned yet. Try:", _COMMAND):
+        elements.follow(run, _draw)
+
+
+def _draw(run: results.Result) -> None:
+    study, objective = results.study(run.id), run.spec["objective"]
+    counts = study.trials["state"].value_counts().items()
+    best = run.search.get("best")
+    elements.facts(
+        run.status,
+        {
+            "Agent": run.agent,
+            "Environment": run.env,
+            "Seeks": f"{run.spec['direction']} {objective}",
+            "Trials": ", ".join(f"{count} {state}" for state, count in counts),
+            "Best": best and f"trial {best['trial']}",
+            "Its return on fresh seeds": best and str(run.score),
+            "Use it with": best and shlex.join(["--preset", f"run:{run.name}"]),
+        },
+    )
+    if study.trials.empty:
+        st.info("No trial has started.")
+        return
+    found = set(study.trials["state"])
+    states = charts.colour("state", {key: own for key, own in _STATES.items() if key in found})
+    left, right = st.columns(2, gap="medium")
+    with left:
+        elements.section(
+            "History", "The line is the best so far. A pruned trial has its last value."
+        )
+        _history(study, objective, states)
+    with right:
+        elements.section("Pruning", "Each trial's values as the pruner saw them.")
+        _pruning(study, objective, states)
+    if study.settings:
+        elements.section("Parallel coordinates", "A line for each trial. Orange is the winner.")
+        _coordinates(study, objective, states, best["trial"] if best else -1)
+    left, right = st.columns(2, gap="medium")
+    with left:
+        elements.section("Importances", "How much each setting sets the best quarter apart.")
+        _importances(study)
+    with right:
+        caption = "The best of many is partly luck, so the best trials train again on fresh seeds."
+        elements.section("Searched against confirmed", caption)
+        _confirmed(study, objective)
+    elements.section("Trials")
+    trials = study.trials.drop(columns="best")
+    trials = trials.sort_values("value", ascending=run.spec["direction"] == "min")
+    floats = trials.select_dtypes(float).columns
+    elements.table(trials, "trials", {key: column.NumberColumn(format="%.4g") for key in floats})
+
+
+def _history(study: results.Study, objective: str, states: charts.Spec) -> None:
+    states = states | {"legend": _DOTS}
+    x = charts.number("trial", "trial", {"tickMinStep": 1}, padding=10, nice=False)
+    y = charts.number("value", objective)
+    tips = charts.tips("trial", "state", numbers=["value"])
+    record = {"x": x, "y": y | {"field": "best"}}
+    layers = [
+        charts.layer("line", record, color=charts.HIGHLIGHT, interpolate="step-after"),
+        charts.layer(
+            "circle", {"x": x, "y": y, "color": states, "tooltip": tips}, size=70, opacity=1
+        ),
+    ]
+    charts.show(
+        {"layer": layers}, study.trials[["trial", "state", "value", "best"]], "history", 340
+    )
+
+
+def _pruning(study: results.Study, objective: str, states: charts.Spec) -> None:
+    if study.rungs.empty:
+        st.info("No trial has been scored.")
+        return
+    encoding = {
+        "x": charts.number("step", charts.STEPS),
+        "y": charts.number("value", objective),
+        "color": states,
+        "detail": {"field": "trial"},
+        "tooltip": charts.tips("trial", "state", numbers=["step", "value"]),
+    }
+    spec = charts.layer("line", encoding, point={"size": 20}, strokeWidth=1.3, opacity=0.75)
+    charts.show(spec, study.rungs, "pruning", 340)
+
+
+def _coordinates(study: results.Study, objective: str, states: charts.Spec, best: int) -> None:
+    lines = study.coordinates.merge(study.trials[["trial", "state", "value"]], on="trial")
+    data = pd.concat([lines, study.ticks], ignore_index=True)
+    data["axis"] = data["axis"].replace("value", objective)
+    x = charts.names("axis", [*study.settings, objective], labelAngle=0, orient="top")
+    x["scale"] |= {"type": "point", "padding": 0.2}
+    y = charts.number("position", None, domain=[-0.04, 1.04], nice=False) | {"axis": None}
+    tips = charts.tips("trial", "state", numbers=["value"])
+    line = {"x": x, "y": y, "detail": {"field": "trial"}, "tooltip": tips}
+    label, is_tick = {"x": x, "y": y, "text": {"field": "label"}}, "isValid(datum.label)"
+    layers = [
+        charts.layer("line", line | {"color": states}, f"!{is_tick}", opacity=0.5, strokeWidth=1.3),
+        charts.layer(
+            "line", line, f"datum.trial === {best}", color=charts.HIGHLIGHT, strokeWidth=3
+        ),
+        charts.layer("rule", {"x": x}, is_tick, color=charts.GREY),
+        charts.layer("text", label, is_tick, align="right", dx=-6, fontSize=12, fontWeight=600),
+    ]
+    charts.show({"layer": layers}, data, "coordinates", 340)
+
+
+def _importances(study: results.Study) -> None:
+    data = study.importances
+    if data.empty:
+        st.info("This needs ten finished trials whose values differ.")
+        return
+    encoding = {
+        "x": charts.number("importance", "share of importance (PED-ANOVA)", zero=True),
+        "y": charts.names("setting", list(data["setting"])),
+        "tooltip": charts.tips("setting", numbers=["importance"]),
+    }
+    spec = charts.layer("bar", encoding, color=charts.ACCENT, size=16)
+    charts.show(spec, data, "importances", max(200, 70 + 28 * len(data)))
+
+
+def _confirmed(study: results.Study, objective: str) -> None:
+    if study.confirmed.empty:
+        st.info("The best trials are confirmed when the search ends.")
+        return
+    data = study.confirmed.melt("trial", var_name="score")
+    x = charts.number("value", objective, padding=12)
+    y = charts.names("trial", study.confirmed["trial"].tolist(), "trial")
+    kinds = charts.colour(
+        "score", {"searched": charts.ACCENT, "confirmed": charts.HIGHLIGHT}, _DOTS
+    )
+    tips = charts.tips("trial", "score", numbers=["value"])
+    layers = [
+        charts.layer("line", {"x": x, "y": y, "detail": {"field": "trial"}}, color=charts.GREY),
+        charts.layer(
+            "circle", {"x": x, "y": y, "color": kinds, "tooltip": tips}, size=130, opacity=1
+        ),
+    ]
+    charts.show({"layer": layers}, data, "confirmed", max(200, 100 + 14 * len(data)))

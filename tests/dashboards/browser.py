@@ -1,0 +1,87 @@
+"""The real dashboard in a real browser. The fixtures in conftest.py are built from these."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import psutil
+
+from tests.flows.waiting import has_ended, until
+
+OFFLINE = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+_IS_DRAWN = """() => {
+  const all = (selector) => [...document.querySelectorAll(selector)];
+  const drawn = (box) => box.querySelector("svg.marks, canvas, svg .node");
+  return document.querySelector('[data-test-script-state="notRunning"] h2')
+    && !document.querySelector('[data-testid="stSkeleton"], [data-stale="true"]')
+    && all('.stVegaLiteChart, .stDataFrame, .stGraphVizChart').every(drawn);
+}"""
+
+
+@contextlib.contextmanager
+def launched():
+    """Chromium, kept off the network."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        with contextlib.closing(browser):
+            yield browser
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def served(home, *words, command=("cavvy_flows", "dashboard", "--port"), cwd=None, **variables):
+    """Serve a workspace, and yield the address. The server must end when its parent is killed."""
+    port = free_port()
+    own = {key: value for key, value in os.environ.items() if not key.startswith("CAVVY_")}
+    parent = psutil.Popen(
+        [sys.executable, "-m", *command, str(port), *words],
+        env=own | {"CAVVY_HOME": str(home)} | variables,
+        cwd=cwd,
+        stdout=subprocess.DEVNULL,
+    )
+
+    def answers():
+        assert parent.poll() is None, "the dashboard did not start"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    children = []
+    try:
+        until(answers)
+        children = parent.children()
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        parent.kill()
+        parent.wait()
+    until(lambda: all(map(has_ended, children)), seconds=60)
+
+
+def new_tab(browser, **options):
+    """A tab with cookies of its own."""
+    tab = browser.new_context(viewport={"width": 1440, "height": 1000}, **options).new_page()
+    tab.set_default_timeout(120_000)
+    return tab
+
+
+def drawn(tab):
+    """Wait until the script has ended and every chart and table has been painted."""
+    tab.wait_for_function(_IS_DRAWN, polling=25)
+    return tab
+
+
+def visit(tab, address):
+    tab.goto(address)
+    return drawn(tab)
