@@ -12,6 +12,7 @@ from cavvy.contracts import Imports, PolicySource
 from cavvy_plugins.connectors.archives import Archive
 from cavvy_plugins.connectors.pickles import StandIn, loads
 from cavvy_plugins.connectors.zoo import models
+from cavvy_plugins.connectors.zoo.conversion import convert
 from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, read_space, reading
 
 _FILES = (
@@ -58,7 +59,7 @@ def read_policy(name: str, imports: Imports) -> PolicySource:
         if pickled := [entry for entry in archive.names if entry.endswith("/data.pkl")]:
             with reading(path, "a policy that imitation saved"):
                 saved = _read_object(archive, pickled[0].removesuffix("/data.pkl"))
-            return models.converted(saved, imports, Normalizer(), None)
+            return convert(saved, imports, Normalizer(), None)
     return models.read_policy(str(path), imports)
 
 

@@ -99,10 +99,11 @@ class SB3(Agent):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.members.capturable = False
-        self.models: Any = nn.ModuleList(
+        models = [
             Model(self.settings, self.spaces, memory_limit() // 4) for _ in self.members.seeds
-        )
-        self.memory_size = sum(self.models[0].sizes)
+        ]
+        self.models: Any = nn.ModuleList(models)
+        self.memory_size = sum(models[0].sizes)
 
     @classmethod
     def refuses(cls, settings: SB3Settings, spaces: Spaces) -> str | None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from gymnasium import Space, spaces
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import Tensor, nn
 
 from cavvy import InputError
@@ -18,16 +17,17 @@ TARGETS = ("actor_target", "critic_target", "q_net_target", "quantile_net_target
 _COST_OF_A_TENSOR = 1000
 
 
-class StandardizingExtractor(FlattenExtractor):  # type: ignore[misc]
+class StandardizingExtractor(nn.Module):
     """What `imitation`'s `NormalizeFeaturesExtractor` does once training is over."""
 
     def __init__(self, observation_space: Space[Any]) -> None:
-        super().__init__(observation_space)
+        super().__init__()
+        self.features_dim = spaces.flatdim(observation_space)
         self.normalize = nn.BatchNorm1d(self.features_dim, eps=1e-5, affine=False)
         self.normalize.num_batches_tracked = None
 
     def forward(self, observations: Tensor) -> Any:
-        return self.normalize(self.flatten(observations))
+        return self.normalize(observations.flatten(1))
 
 
 def arguments_of(policy_class: type) -> set[str]:

@@ -1,6 +1,6 @@
 """The classes that a saved model may name without the user's leave."""
 
-import importlib
+import importlib.util
 from typing import Any
 
 from torch.nn.modules import activation
@@ -51,6 +51,8 @@ def load_class(name: str) -> Any:
             raise InputError(f"'{name}' is no class of Stable-Baselines3 that Cavvy knows.")
         return load_object(name)
     module, _, last = name.rpartition(".")
+    if importlib.util.find_spec(package := module.partition(".")[0]) is None:
+        raise InputError(f"This model needs {package}: pip install 'cavvy[zoo]'")
     return getattr(importlib.import_module(module), last)
 
 

@@ -4,15 +4,15 @@ import copy
 import inspect
 import re
 from collections.abc import Mapping
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import gymnasium
-import rl_zoo3
 from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
-from cavvy.contracts import Imports, suggest
+from cavvy.contracts import Imports, load_object, suggest
 from cavvy_plugins.connectors.gymnasium import is_atari
 from cavvy_plugins.connectors.zoo.classes import to_plain
 from cavvy_plugins.connectors.zoo.documents import read_yaml
@@ -20,6 +20,12 @@ from cavvy_plugins.connectors.zoo.expressions import Name, evaluate
 from cavvy_plugins.connectors.zoo.folders import Folder
 from cavvy_plugins.connectors.zoo.wrappers import plain_arguments, translate_wrappers
 
+# The Zoo has this table too, but importing the Zoo would replace Gymnasium's `TimeLimit` here.
+_ALGORITHMS = {
+    **{n.lower(): f"stable_baselines3:{n}" for n in ("A2C", "DDPG", "DQN", "PPO", "SAC", "TD3")},
+    **{n.lower(): f"sb3_contrib:{n}" for n in ("ARS", "CrossQ", "QRDQN", "TQC", "TRPO")},
+    "ppo_lstm": "sb3_contrib:RecurrentPPO",
+}
 # The Zoo passes each of these to `eval` if it is text.
 _EVALUATED = ("normalize", "policy_kwargs", "monitor_kwargs", "replay_buffer_kwargs")
 _ZOO_KEYS = """n_envs n_timesteps normalize frame_stack env_wrapper vec_env_wrapper env_kwargs
@@ -40,13 +46,13 @@ def choose(
     imports: Imports,
 ) -> tuple[dict[str, Any], list[str]]:
     """Plain data for `from_plain`, and notes. No text among it is one that the Zoo evaluates."""
-    if agent not in rl_zoo3.ALGOS:
-        hint = suggest(agent, rl_zoo3.ALGOS) or f" Choose from: {', '.join(rl_zoo3.ALGOS)}."
+    if agent not in _ALGORITHMS:
+        hint = suggest(agent, _ALGORITHMS)
         raise InputError(f"The Zoo has no algorithm '{agent}'.{hint}", "agent")
     if not isinstance(env.action_space, _ACTS_IN.get(agent, gymnasium.Space)):
         raise InputError(f"The Zoo's {agent} cannot act in {env.action_space}.", "agent")
     entry, notes = _entry(agent, spec, preset)
-    aliases = rl_zoo3.ALGOS[agent].policy_aliases
+    aliases = load_object(_ALGORITHMS[agent]).policy_aliases
     is_dict = isinstance(env.observation_space, gymnasium.spaces.Dict)
     usual = [name for name in aliases if name.startswith("MultiInput" if is_dict else "Mlp")]
     entry.setdefault("policy", [*usual, *aliases][0])
@@ -63,7 +69,9 @@ def choose(
 
 
 def _entry(agent: str, spec: EnvSpec, preset: str | None) -> tuple[dict[str, Any], list[str]]:
-    own = Path(rl_zoo3.__file__).parent / "hyperparams" / f"{agent}.yml"
+    own = Path(
+        str(metadata.distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{agent}.yml"))
+    )
     path = Path(preset.removeprefix("zoo:")).expanduser() if preset and preset != "zoo" else own
     entries = read_yaml(path)
     if not isinstance(entries, dict):
@@ -106,7 +114,7 @@ def _with_names(key: str, value: Any) -> Any:
 
 
 def _check(agent: str, entry: dict[str, Any], imports: Imports) -> None:
-    algorithm = rl_zoo3.ALGOS[agent]
+    algorithm = load_object(_ALGORITHMS[agent])
     known = [*inspect.signature(algorithm).parameters, *_ZOO_KEYS.split()]
     known = [key for key in known if key not in _NOT_SETTABLE and not key.startswith("_")]
     for key in entry:

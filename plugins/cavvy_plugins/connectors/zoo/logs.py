@@ -49,7 +49,8 @@ def read_run(name: str, imports: Imports) -> RunSource:
 
 def read_folders(paths: list[Path], imports: Imports) -> RunSource:
     """Seeds of one algorithm, with the same settings, in one environment."""
-    first, seeds = Folder.read(paths[0]), []
+    first = Folder.read(paths[0])
+    seeds: list[_Seed] = []
     for path in paths:
         folder = Folder.read(path)
         ours, theirs = _identity(first), _identity(folder)

@@ -1,6 +1,5 @@
 """`zoo:PATH` as a policy: a trained folder or a bare zip, with all that it needs to act."""
 
-import importlib.util
 import math
 import re
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import Any
 
 from cavvy import InputError
 from cavvy.contracts import Imports, PolicySource
+from cavvy_plugins.connectors.zoo.conversion import convert
 from cavvy_plugins.connectors.zoo.folders import Folder
 from cavvy_plugins.connectors.zoo.origins import read_origin
 from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, read_model, read_normalizer
@@ -34,7 +34,7 @@ def describe(saved: SavedModel, folder: Folder, imports: Imports) -> PolicySourc
     """A model with what the files around it add."""
     origin, notes = read_origin(folder, imports)
     normalizer = _normalizer(saved, folder, notes)
-    source = converted(saved, imports, normalizer, folder.frames())
+    source = convert(saved, imports, normalizer, folder.frames())
     settings = dict(source.settings)
     if folder.config:
         settings["hyperparameters"] = {str(k): _record(v) for k, v in folder.config.items()}
@@ -50,17 +50,6 @@ def describe(saved: SavedModel, folder: Folder, imports: Imports) -> PolicySourc
     leaves = source.spaces.observations.leaves if source.spaces else []
     spaces = None if origin and any(len(leaf.shape) == 3 for leaf in leaves) else source.spaces
     return replace(source, settings=settings, spaces=spaces, origin=origin, notes=notes)
-
-
-def converted(
-    saved: SavedModel, imports: Imports, normalizer: Normalizer, frames: int | None
-) -> PolicySource:
-    """Stable-Baselines3 takes seconds to import, so that waits until the files have been read."""
-    if not all(importlib.util.find_spec(name) for name in ("stable_baselines3", "sb3_contrib")):
-        raise InputError("Playing this model needs Stable-Baselines3: pip install 'cavvy[zoo]'")
-    from cavvy_plugins.connectors.zoo.conversion import convert
-
-    return convert(saved, imports, normalizer, frames)
 
 
 def _normalizer(saved: SavedModel, folder: Folder, notes: list[str]) -> Normalizer:

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from stable_baselines3.common.policies import BaseModel
-from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -37,11 +35,13 @@ Step = Callable[[Any, Any, Tensor], Pass]
 
 def choose_step(policy: Any) -> Step | None:
     """None for a user's class that acts in its own way."""
-    if not isinstance(policy, BaseModel):
+    from stable_baselines3.common.policies import BasePolicy
+
+    if not isinstance(policy, BasePolicy):
         raise InputError(f"{type(policy).__name__} is not a Stable-Baselines3 policy.")
     owners = [getattr(policy, name).__module__ for name in _ACTING if hasattr(policy, name)]
-    parts = [policy, *(getattr(policy, name, None) for name in ("actor", "q_net", "quantile_net"))]
-    owners += [type(part).__module__ for part in parts[1:] if part is not None]
+    parts = [getattr(policy, name, None) for name in ("actor", "q_net", "quantile_net")]
+    owners += [type(part).__module__ for part in parts if part is not None]
     if not all(owner.startswith(("stable_baselines3.", "sb3_contrib.")) for owner in owners):
         if hasattr(policy, "lstm_actor"):
             raise InputError(f"{type(policy).__name__} is recurrent and acts in its own way.")
@@ -58,6 +58,8 @@ def memory_size(policy: Any) -> int:
 
 
 def _actor_critic(policy: Any, observation: Any, memory: Tensor) -> Pass:
+    from stable_baselines3.common.policies import BaseModel
+
     acting = judging = BaseModel.extract_features(policy, observation, policy.pi_features_extractor)
     if not policy.share_features_extractor:
         judging = BaseModel.extract_features(policy, observation, policy.vf_features_extractor)
@@ -82,6 +84,8 @@ def _actor_critic(policy: Any, observation: Any, memory: Tensor) -> Pass:
 
 
 def _soft_actor(policy: Any, observation: Any, memory: Tensor) -> Pass:
+    from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
+
     actor = policy.actor
     latent = actor.latent_pi(actor.extract_features(observation, actor.features_extractor))
     if actor.use_sde:

@@ -184,7 +184,7 @@ def _algorithm(policy_class: str, data: dict[str, Any]) -> str:
         if f".{word}." in policy_class:
             return name
     module = policy_class.split(".")[-3:][0]
-    name = next((name for sign, name in _SIGNS.items() if sign in data), None)
-    if name == "td3" and data.get("policy_delay") == 1 and not data.get("target_noise_clip"):
+    signed = next((name for sign, name in _SIGNS.items() if sign in data), None)
+    if signed == "td3" and data.get("policy_delay") == 1 and not data.get("target_noise_clip"):
         return "ddpg"
-    return name or (module if module in ("dqn", "qrdqn", "sac", "crossq") else "sb3")
+    return signed or (module if module in ("dqn", "qrdqn", "sac", "crossq") else "sb3")

@@ -1,12 +1,11 @@
 """The `zoo` job: the Zoo's own trainer, in a process for each seed."""
 
 import contextlib
-import os
 import re
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,9 @@ from cavvy import InputError, RunError, jobs
 from cavvy.contracts import Imports, Job, MemberSource, RunSource
 from cavvy_plugins.connectors.gymnasium import Gymnasium
 from cavvy_plugins.connectors.zoo import child, processes
+from cavvy_plugins.connectors.zoo.hyperparameters import choose
+from cavvy_plugins.connectors.zoo.logs import read_folders
+from cavvy_plugins.connectors.zoo.wrappers import plain_arguments
 
 _SEEDS = 2**32 - 10_000
 """NumPy's legacy seeds end at 2**32, and the Zoo adds each environment's number to its seed."""
@@ -66,14 +68,12 @@ class ZooTrainer(Job):
         _request(spec)
 
     def run(self, spec: ZooSpec, folder: Path, say: Callable[[str], None]) -> RunSource:
-        from cavvy_plugins.connectors.zoo.logs import read_folders
-
         request, notes = _request(spec)
         places = {
             seed: folder / f"seed-{seed}" for seed in range(spec.seed, spec.seed + spec.seeds)
         }
         steps = request["hyperparameters"]["n_timesteps"]
-        say(f"The Zoo trains {spec.agent} on {spec.env}: {spec.seeds} seeds of {steps:,} steps.")
+        say(f"The Zoo trains {spec.agent} on {spec.env}: {steps:,} steps for each seed.")
         started = time.monotonic()
         with processes.alone_in(folder):
             requests = {place: request | {"seed": seed} for seed, place in places.items()}
@@ -82,7 +82,7 @@ class ZooTrainer(Job):
             }
             if len(waiting) < len(places):
                 say(f"{len(places) - len(waiting)} of them finished earlier.")
-            failures = processes.train_all(waiting, spec.workers or _cores(), say)
+            failures = processes.train_all(waiting, spec.workers or jobs.cores(), say)
         if len(failures) == len(places):
             place, failure = next(iter(failures.items()))
             raise RunError(f"{failure} Its output is in {place / child.LOG}.")
@@ -99,16 +99,13 @@ class ZooTrainer(Job):
             source,
             members=members,
             seconds=time.monotonic() - started if len(waiting) == len(places) else source.seconds,
-            versions={**source.versions, "rl_zoo3": sys.modules["rl_zoo3"].__version__},
+            versions={**source.versions, "rl_zoo3": metadata.version("rl_zoo3")},
             notes=[*notes, *source.notes],
         )
 
 
 def _request(spec: ZooSpec) -> tuple[dict[str, Any], list[str]]:
     """All that a seed's process needs but its seed, and notes for the user."""
-    from cavvy_plugins.connectors.zoo.hyperparameters import choose
-    from cavvy_plugins.connectors.zoo.wrappers import plain_arguments
-
     if spec.seed + spec.seeds > _SEEDS:
         raise InputError(f"The Zoo's seeds must be below {_SEEDS:,}.", "seed")
     arguments = plain_arguments(spec.env_args, "env_args")
@@ -144,7 +141,3 @@ def _imports(spec: ZooSpec) -> Imports:
     """What the user named as a plugin or as the environment runs anyway."""
     source = spec.env.rpartition(":")[0]
     return Imports([*spec.allow_import, *spec.plugins, *([source] if source else [])])
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
