@@ -12,6 +12,9 @@ from torch import nn
 import cavvy
 from cavvy import InputError
 from cavvy.contracts import SoloAgent
+from cavvy.jobs import Spec
+from cavvy.jobs.policies import find_policies
+from cavvy.jobs.policy_files import write_policy_file
 from cavvy.spaces import Spaces
 
 VECTOR = spaces.Box(5, 15, (3,))
@@ -67,6 +70,11 @@ class Branching(nn.Linear):
 
     def forward(self, inputs):
         return super().forward(torch.from_numpy(np.sqrt(inputs.detach().numpy())))
+
+
+class Passing(Branching):
+    def forward(self, inputs):
+        return inputs[:, :1] + 0 * self.bias
 
 
 def normed(shape, size):
@@ -129,6 +137,20 @@ def test_onnxruntime_gives_the_actions_of_predict(tmp_path, agent, settings, arg
     about = assert_agrees(run, tmp_path / "policy.onnx", arguments.get("seen", VECTOR))
     assert (about["name"], about["steps"]) == (run.name, 32)
     assert b"site-packages" not in (tmp_path / "policy.onnx").read_bytes()
+
+
+def test_a_normaliser_with_mean_10_and_deviation_2_maps_14_to_2_in_both_exports(tmp_path):
+    settings = {"normalize_observations": True, "network": Passing}
+    run = train("a2c", settings, acted=spaces.Box(-9, 9, (1,)))
+    policies = find_policies(f"run:{run.name}", Spec())
+    policies.weights[0]["view.moments.0.mean"].fill_(10)
+    policies.weights[0]["view.moments.0.variance"].fill_(4)
+    write_policy_file(policies, None, file := tmp_path / "a.cavvy")
+    cavvy.export(file, f"onnx:{tmp_path}/a.onnx", allow_import=[__name__])
+    seen = np.full((1, 3), 14, np.float32)
+    [action] = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"observation": seen})
+    loaded = cavvy.load(file, allow_import=[__name__])
+    assert [action.item(), loaded.predict(seen).item()] == pytest.approx([2, 2])
 
 
 def test_a_zoo_model_takes_its_normaliser_along(data, tmp_path):
