@@ -1,6 +1,6 @@
 """Atari as Mnih et al. (2015) prepared it, frame for frame as Stable-Baselines3 does."""
 
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -36,7 +36,7 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
             import cv2
         except ImportError as error:
             raise InputError("Atari needs OpenCV: pip install 'cavvy[atari]'") from error
-        self._game: Any = env.unwrapped
+        self._game = cast(Any, env.unwrapped)
         if not hasattr(env.unwrapped, "ale") or (env.observation_space.shape or ())[2:] != (3,):
             raise InputError("The Atari wrapper needs an ale-py game with colour pictures.")
         self._cv2, self._size = cv2, screen_size
