@@ -220,6 +220,17 @@ def test_layers_that_old_models_shared_still_serve_both_heads(tmp_path):
     assert_same_actions(model, env, cavvy.load(f"zoo:{tmp_path}").predict)
 
 
+@pytest.mark.parametrize("case", ["ars-linear", "td3"])
+def test_weights_are_found_under_their_old_names(tmp_path, case):
+    model, env = saved(tmp_path, case)
+    now, buffer = model.policy.state_dict(), io.BytesIO()
+    old = {key.replace("action_net.0", "action_net"): tensor for key, tensor in now.items()}
+    old |= {key[6:]: tensor for key, tensor in now.items() if key.startswith("actor.features")}
+    torch.save(old, buffer)
+    rewrite(tmp_path / "model.zip", **{"policy.pth": buffer.getvalue()})
+    assert_same_actions(model, env, cavvy.load(f"zoo:{tmp_path}").predict)
+
+
 class Contrary(ActorCriticPolicy):
     def _predict(self, observation, deterministic=False):
         return 4 - super()._predict(observation, deterministic)

@@ -28,6 +28,7 @@ _UNUSED = re.compile(
     rf"({'|'.join(TARGETS)})\..*|.*\.normalize\.(count|inv_learning_rate|num_batches)"
 )
 _OLD_KEYS = {r"^critic\.q1_net\.": "critic.qf0.", r"^critic\.q2_net\.": "critic.qf1."}
+_OLD_LINEAR_KEYS = {r"^action_net\.(weight|bias)$": r"action_net.0.\1"}
 
 
 class _Fitting(Spaces):
@@ -119,9 +120,13 @@ def _layers(tensors: dict[str, Tensor], prefix: str) -> list[int]:
 def _current_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Before 1.8, actor and critic could share layers. Giving each a copy computes the same."""
     shift = 2 * len(_layers(tensors, "mlp_extractor.shared_net"))
+    renamed = _OLD_KEYS | ({} if "value_net.weight" in tensors else _OLD_LINEAR_KEYS)
+    has_actor = any(key.startswith("actor.") for key in tensors)
     current = {}
     for key, tensor in tensors.items():
-        for old, new in _OLD_KEYS.items():
+        if has_actor and key.startswith("features_extractor."):
+            continue  # The first releases saved the actor's under this name too.
+        for old, new in renamed.items():
             key = re.sub(old, new, key)
         match = re.fullmatch(r"mlp_extractor\.(shared|policy|value)_net\.(\d+)\.(\w+)", key)
         if not match or not shift:
