@@ -119,7 +119,14 @@ def test_a_failing_metric_is_null_and_the_others_stand(capsys):
     result = cavvy.evaluate(
         "random", env=Counting, env_args={"length": 300}, episodes=2, plugins=[Broken, Furthest]
     )
-    assert result.metrics == {"avg_reward": 300, "avg_length": 300, "broken": None, "furthest": 300}
+    assert result.metrics == {
+        "avg_reward": 300,
+        "avg_length": 300,
+        "avg_reward_freq": 1,
+        "furthest": 300,
+    } | dict.fromkeys(
+        ["broken", "avg_entropy", "avg_value", "avg_action_prob", "success_rate", "value_error"]
+    )
     assert "The metric 'broken' failed: KeyError" in capsys.readouterr().err
 
 

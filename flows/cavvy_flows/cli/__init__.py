@@ -23,6 +23,7 @@ _COMMANDS = {
     "evaluate": ("jobs", "Play episodes with a policy and report its return."),
     "collect": ("jobs", "Record a policy's episodes as a dataset."),
     "import": ("jobs", "Store another tool's logs and policies as a run."),
+    "feedback": ("feedback", "Learn from people's feedback, and import or export it."),
     "resume": ("jobs", "Continue a run from its last checkpoint."),
     "runs": ("queries", "List the runs of this workspace."),
     "show": ("queries", "Show the result of a run."),
@@ -31,6 +32,9 @@ _COMMANDS = {
     "export": ("exports", "Write metrics, a policy, a dataset or a schedule to a file."),
     "plugins": ("plugins", "List the plugins, or the settings of one."),
     "check": ("environments", "Try an environment out, and see which agents fit it."),
+    "deploy": ("cluster", "Make an experiment a Prefect deployment, with a schedule."),
+    "worker": ("cluster", "Run stages from a Prefect work pool."),
+    "workspace": ("workspaces", "Copy the workspace to PostgreSQL and S3."),
     "dashboard": ("dashboard", "Serve the dashboard on this machine."),
 }
 

@@ -167,7 +167,7 @@ class Driver:
             "cohorts": population.cohorts,
             "job": self.state,
         }
-        Checkpoints(session.writer.folder).write(population.save, contents)
+        Checkpoints(session.writer).write(population.save, contents)
         self._checkpointed = (self.steps, time.monotonic())
         session.hook("cavvy_checkpoint_saved", step=self.steps)
 

@@ -56,7 +56,7 @@ class Examples:
         """Write the copy, and return what `restore` needs."""
         state, shown = nest("expert.", self.expert_weights), self.demonstrations
         for name, value in vars(shown.steps).items() if shown else ():
-            if name.endswith("observation"):
+            if isinstance(value, dict):
                 state |= nest(f"{name}.", value)
             elif hasattr(value, "shape"):
                 state[name] = value
@@ -76,7 +76,7 @@ class Examples:
             given: dict[str, Any] = {
                 f.name: state[f.name] for f in fields(Steps) if f.name in state
             }
-            given |= {n: section(f"{n}.", state) for n in ("observation", "next_observation")}
+            given |= {f.name: own for f in fields(Steps) if (own := section(f"{f.name}.", state))}
             shown = Demonstrations(Steps(**given), kept["has_actions"])
         return cls(shown, kept["expert"], section("expert.", state), kept["expert_return"])
 

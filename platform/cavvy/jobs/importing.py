@@ -104,7 +104,7 @@ def _store(
                 weights_sha256=digest(nest("agent.", own.policies[-1].weights)) if member else None,
             )
         )
-    with RunWriter.create(Workspace.current(), new, f"{job}-{source.agent}-{source.env}") as writer:
+    with RunWriter.create(Workspace.current(), new, f"{source.agent}-{source.env}") as writer:
         try:
             _write(writer, source, played, files)
         except BaseException:

@@ -215,7 +215,7 @@ def take_up(
     """Restore the population of a stored run, and drive it on."""
     layout = writer.run.layout
     setup.require_same_spaces(writer)
-    checkpoint = Checkpoints(writer.folder).latest(reporter.warn)
+    checkpoint = Checkpoints(writer).latest(reporter.warn)
     saved = vars(checkpoint) if checkpoint else layout["start"]
     members = [Member(**own) for own in saved["members"]]
     if setup.spec.steps != writer.run.spec["steps"]:

@@ -53,7 +53,7 @@ class Tuning:
         self._session, self._workers = session, workers
         spec, writer = self.spec, session.writer
         self._deadline = time.monotonic() + (spec.timeout or math.inf)
-        self._checkpoint = Checkpoints(writer.folder).latest(session.reporter.warn)
+        self._checkpoint = Checkpoints(writer).latest(session.reporter.warn)
         members = self._checkpoint.members if self._checkpoint else []
         self._next_index = max((member["index"] + 1 for member in members), default=0)
         writer.drop_members_from(self._next_index)

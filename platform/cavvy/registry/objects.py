@@ -20,6 +20,7 @@ from typing import Any
 import cloudpickle
 
 from cavvy.errors import InputError, suggest
+from cavvy.registry.carried import located
 
 LIVE = "python:"
 _FILE_MODULE = "_cavvy_file_"
@@ -92,6 +93,7 @@ def load_module(source: str) -> ModuleType:
 
 def search_in(folder: Path) -> None:
     """Let imports fall back on a folder."""
+    folder = located(folder)
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
         _folders.append(folder)
@@ -176,16 +178,16 @@ class Luggage:
 
 
 def _load_file(path: Path) -> ModuleType:
-    if not path.is_file():
+    if not located(path).is_file():
         siblings = [file.name for file in path.parent.glob("*.py")]
         raise InputError(f"There is no file {path}.{suggest(path.name, siblings)}")
-    source = path.read_bytes()
+    source = located(path).read_bytes()
     if path not in _files or _files[path][0] != source:
         name = _FILE_MODULE + hashlib.sha256(bytes(path)).hexdigest()[:12]
         module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
+        module.__file__ = str(located(path))
         search_in(path.parent)
-        exec(compile(source, path, "exec"), vars(module))
+        exec(compile(source, located(path), "exec"), vars(module))
         _files[path] = (source, module)
     return _files[path][1]
 

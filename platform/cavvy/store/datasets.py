@@ -75,7 +75,7 @@ def find(workspace: Workspace, name: str) -> DatasetRecord:
     if workspace.exists:
         with workspace.reading() as session:
             names += session.scalars(sa.select(DatasetRecord.name))
-    hint = suggest(name, names) or f" The workspace is {workspace.home}."
+    hint = suggest(name, names) or f" The workspace is {workspace}."
     raise InputError(f"There is no dataset '{name}'.{hint}")
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from cavvy import InputError
 from cavvy.contracts import Context, Demonstrations, Steps
 from cavvy.spaces import Spaces
-from cavvy.stacked import MLP, TrainingOnly
+from cavvy.stacked import MLP, TrainingOnly, tree_map
 from cavvy_plugins.imitation.adversarial import Adversarial, Discriminator
 from cavvy_plugins.imitation.cloning import require_actions
 
@@ -27,9 +27,14 @@ class Shaped(Discriminator):
 
     def __init__(self, context: Context) -> None:
         assert context.policy is not None
-        if context.policy.memory_size:
+        assert context.demonstrations is not None
+        first = tree_map(lambda field: field[:, :1], context.demonstrations.steps.situation())
+        first = tree_map(lambda field: field.expand(len(context.members), *field.shape[1:]), first)
+        if context.policy.memory_size or context.policy.decide(first).distribution is None:
             raise InputError(
-                "airl scores single steps, so its learner cannot have memory.", "agent"
+                "airl needs the chance of each action at a single step, so its learner must be "
+                "like ppo or sac, and have no memory.",
+                "agent",
             )
         super().__init__(context)
         self._policy = context.policy
@@ -41,11 +46,7 @@ class Shaped(Discriminator):
     def more_columns(self, steps: Steps) -> list[Tensor]:
         decision, actions = self._policy.decide(steps.situation()), self.spaces.actions
         policy, action = decision.distribution, steps.action
-        if policy is None:
-            message = (
-                "airl needs the chance of each action, so its learner must be like ppo or sac."
-            )
-            raise InputError(message, "agent")
+        assert policy is not None
         if actions.is_continuous and actions.is_bounded:
             action = actions.from_unit(actions.to_unit(action).clamp(-1, 1))
         return [self.inputs(steps.next_observation), policy.log_prob(action).unsqueeze(-1)]

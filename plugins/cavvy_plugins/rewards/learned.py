@@ -67,5 +67,6 @@ class Learned(RewardSource):
 
     def with_absorbing(self, reward: Tensor, absorbed: Tensor, steps: Steps) -> Tensor:
         gamma = self.context.gamma
-        wait = (gamma / (1 - gamma)).clamp(max=self.spaces.time_limit or _LONGEST_WAIT)
+        # No time limit shortens it, since a learner bootstraps through one in every other state.
+        wait = (gamma / (1 - gamma)).clamp(max=_LONGEST_WAIT)
         return reward + (wait * absorbed).where(steps.terminated, 0.0)
