@@ -41,7 +41,7 @@ def show(spec: Spec, data: pd.DataFrame, name: str, height: int = 300, csv: bool
         "text": {"color": GREY},
     }
     with st.container(gap=None):
-        st.vega_lite_chart(data, spec | {"config": config}, height=height, key=f"chart-{name}")
+        st.vega_lite_chart(data, spec | {"config": config}, height=height, alt=f"Chart: {name}")
         if csv:
             download(name, lambda: data)
 

@@ -1,0 +1,38 @@
+"""A small workspace that real runs have made."""
+
+import contextlib
+from pathlib import Path
+
+import cavvy
+from cavvy import jobs
+
+ODD = '=1+1 **bold** <b>x [a](b) "it\'s" $HOME'
+SMALL = {"n_steps": 32, "batch_size": 32, "n_epochs": 1}
+QUIET = {"workers": 1, "quiet": True}
+SEARCH = {"learning_rate": "log:1e-4:1e-1", "gamma": "discount:0.9:0.999"}
+
+
+def fill():
+    options = {"settings": SMALL, "eval_episodes": 1, **QUIET}
+    cavvy.train("ppo", "CartPole-v1", name=ODD, steps=128, seeds=3, tags=["rival"], **options)
+    faster = options | {"settings": SMALL | {"learning_rate": 0.01}, "keep_snapshots": 2}
+    cavvy.train("ppo", "CartPole-v1", name="fast", steps=128, seeds=2, tags=["rival"], **faster)
+    with contextlib.suppress(cavvy.RunError):
+        wild = options | {"settings": SMALL | {"learning_rate": 1e30, "n_epochs": 10}}
+        cavvy.train("ppo", "CartPole-v1", name="diverged", steps=320, seeds=1, **wild)
+    options["search"] = SEARCH
+    cavvy.pbt("ppo", "CartPole-v1", name="herd", steps=128, interval=32, population=4, **options)
+    few = {"seeds": 1, "confirm": 2, "confirm_seeds": 1, "batch": 6, "eval_every": 32}
+    cavvy.tune("ppo", "CartPole-v1", name="search", steps=96, trials=12, **few, **options)
+    filmed = {"video": True, "each_checkpoint": True, "env_args": {"max_episode_steps": 20}}
+    cavvy.collect("run:fast/0", name="films", episodes=1, **filmed, **QUIET)
+    stages = {
+        "floor": {"job": "train", "agent": "random", "steps": 64, "seeds": 2},
+        "score": {"job": "evaluate", "policy": "stage:floor", "episodes": 1},
+        "versus": {"job": "compare", "runs": ["stage:floor", "fast"]},
+        "later": {"job": "collect", "policy": "stage:floor/0"},
+    }
+    data = {"name": "study", "env": "CartPole-v1", "workers": 1, "stages": stages}
+    experiment = jobs.save_experiment(jobs.plan_experiment(data, Path.cwd()))
+    for name in ("floor", "score", "versus"):
+        jobs.run_stage(experiment, name, quiet=True)

@@ -1,0 +1,164 @@
+"""The real server, and a walk through it in Chromium."""
+
+import csv
+import http.client
+import shutil
+from importlib.util import find_spec
+from urllib.parse import parse_qs, urlsplit
+
+import psutil
+import pytest
+
+from cavvy import Point
+from cavvy.store.runs import RunWriter
+from cavvy.store.workspace import Workspace
+from cavvy_dashboards.pages import BUILT_IN
+from tests.dashboards.browser import drawn, served, visit
+from tests.dashboards.provider import provider
+from tests.dashboards.sample import ODD
+
+UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+UPGRADE["Sec-WebSocket-Key"] = "AAAAAAAAAAAAAAAAAAAAAA=="
+SECRETS = """[auth]
+redirect_uri = "http://127.0.0.1:{{port}}/oauth2callback"
+cookie_secret = "a secret of this test that is long enough"
+client_id = "cavvy"
+client_secret = "another"
+server_metadata_url = "{}/.well-known/openid-configuration"
+"""
+
+
+@pytest.fixture(scope="module")
+def home(sample_home, tmp_path_factory):
+    return shutil.copytree(sample_home, tmp_path_factory.mktemp("served") / "home")
+
+
+@pytest.fixture(scope="module")
+def address(home):
+    with served(home) as url:
+        yield url
+
+
+def status(url, headers=None):
+    parts = urlsplit(url)
+    connection = http.client.HTTPConnection(parts.hostname, parts.port, timeout=60)
+    try:
+        connection.request("GET", parts.path, headers=headers or {})
+        return connection.getresponse().status
+    finally:
+        connection.close()
+
+
+def go_to(tab, title):
+    tab.get_by_test_id("stTopNavLink").get_by_text(title, exact=True).click()
+    tab.get_by_role("heading", name=title, exact=True).wait_for()
+    return drawn(tab)
+
+
+def saved(tab, button):
+    with tab.expect_download() as download:
+        button.click()
+    return download.value
+
+
+def test_it_listens_on_loopback_and_answers_no_other_name_or_site(address):
+    port = urlsplit(address).port
+    listening = [own.laddr for own in psutil.net_connections() if own.status == "LISTEN"]
+    assert [own.ip for own in listening if own.port == port] == ["127.0.0.1"]
+    stream, rebound = f"{address}/_stcore/stream", {"Host": f"rebound.example:{port}"}
+    assert (status(address), status(stream, UPGRADE | {"Origin": address})) == (200, 101)
+    assert status(address, rebound) == status(stream, UPGRADE | rebound) == 403
+    for origin in ("http://other.example", "http://127.0.0.1:1", "null"):
+        assert status(stream, UPGRADE | {"Origin": origin}) == 403
+
+
+def test_streamlit_run_on_every_address_serves_nothing_without_a_login(home):
+    command = ("streamlit", "run", find_spec("cavvy_dashboards.app").origin, "--server.port")
+    with served(home, "--server.address=0.0.0.0", command=command) as url:
+        assert status(url) == status(f"{url}/_stcore/stream", UPGRADE) == 403
+
+
+def test_a_walk_through_every_page(tab, address, home, monkeypatch):
+    requested, crashes = [], []
+    tab.on("request", lambda request: requested.append(request.url))
+    tab.on("pageerror", lambda error: crashes.append(error))
+    visit(tab, address)
+    search = tab.get_by_placeholder("Name, tag")
+    search.fill("bold")
+    search.press("Enter")
+    tab.get_by_text("1 of ").wait_for()
+    assert drawn(tab).url == f"{address}/?search=bold"
+    labels = tab.locator(".stVegaLiteChart text").all_text_contents()
+    assert {ODD, "eval/return", "environment steps for each member"} <= set(labels)
+    assert not tab.locator("b, strong, a[href='b']").count()
+
+    table = tab.get_by_test_id("stDataFrame")
+    table.hover()
+    assert (
+        tab.get_by_label("Download as CSV").is_hidden()
+        and tab.get_by_label("Download as CSV").count()
+    )
+    file = saved(tab, tab.get_by_test_id("stDownloadButton").get_by_role("button").first)
+    assert [row["name"] for row in csv.DictReader(file.path().open())] == [f"'{ODD}"]
+    tab.locator(".stVegaLiteChart").hover()
+    picture = saved(tab, tab.get_by_label("Download as PNG"))
+    assert picture.path().read_bytes().startswith(b"\x89PNG")
+
+    table.click(position={"x": 60, "y": 52}, delay=200)
+    tab.get_by_role("heading", name="Run", exact=True).wait_for()
+    assert parse_qs(urlsplit(drawn(tab).url).query) == {"run": [ODD]}
+
+    monkeypatch.setenv("CAVVY_HOME", str(home))
+    with RunWriter.reopen(Workspace.current(), ODD) as writer:
+        writer.write(status="running")
+        visit(tab, tab.url)
+        writer.write(points=[Point(0, 9000, "eval/return", 70_000)])
+        tab.locator(".stVegaLiteChart text", has_text="60k").wait_for()
+        writer.write(status="completed")
+
+    for name in BUILT_IN[2:]:
+        go_to(tab, name.title())
+        assert not tab.get_by_test_id("stAlertContentError").count(), name
+        assert tab.locator(".stVegaLiteChart, .stDataFrame").count(), name
+        if name == "episodes":
+            tab.wait_for_function("document.querySelector('video').duration > 0")
+            tab.locator(".stVegaLiteChart").first.click()
+            tab.wait_for_function("document.querySelector('.playhead')?.x.baseVal.value > 100")
+            assert tab.evaluate("document.querySelector('video').currentTime") > 0
+    assert [url for url in requested if not url.startswith((address, "blob:", "data:"))] == []
+    assert crashes == []
+
+
+def test_a_password_or_an_account_guards_pages_and_videos(tab, home, tmp_path):
+    def video():
+        source = tab.locator("video").first.evaluate("video => video.src")
+        return tab.request.get(source).status, status(source), source
+
+    def press(label):
+        tab.get_by_role("button", name=label).first.click()
+
+    login = {"CAVVY_DASHBOARD_PASSWORD": "correct horse", "CAVVY_DASHBOARD_USERS": "*@lab.example"}
+    (tmp_path / ".streamlit").mkdir()
+    with provider() as accounts:
+        (tmp_path / ".streamlit" / "secrets.toml").write_text(SECRETS.format(accounts.base))
+        with served(home, cwd=tmp_path, **login) as url:
+            visit(tab, f"{url}/episodes?dataset=films")
+            assert "films" not in tab.locator("body").inner_text()
+            tab.get_by_label("Password", exact=True).fill("correct horse")
+            press("Sign in")
+            signed_in, stranger, source = video()
+            assert (signed_in, stranger) == (200, 403)
+            tab.reload()
+            press("Sign out")
+            tab.get_by_text("Sign in to Cavvy").wait_for()
+            assert tab.request.get(source).status == 403
+
+            accounts.email = "eve@other.example"
+            press("Sign in with your account")
+            tab.get_by_text("not among the dashboard's users").wait_for()
+            assert tab.request.get(source).status == 403
+            accounts.email = "ada@lab.example"
+            press("Sign in with your account")
+            tab.get_by_text("ada@lab.example").wait_for()
+            go_to(tab, "Episodes")
+            assert video()[:2] == (200, 403)
