@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cavvy.errors import CavvyError, InputError, Interrupted, RunError
 
 if TYPE_CHECKING:
-    from cavvy import results
+    from cavvy import feedback, results
     from cavvy.jobs import (
         collect,
         dataset,
@@ -35,6 +35,7 @@ __all__ = [
     "dataset",
     "evaluate",
     "export",
+    "feedback",
     "hookimpl",
     "imitate",
     "import_dataset",
@@ -49,8 +50,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "results":
-        return importlib.import_module("cavvy.results")
+    if name in ("feedback", "results"):
+        return importlib.import_module(f"cavvy.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'cavvy' has no attribute '{name}'")
     is_hook = name in ("Plugin", "Point", "RunInfo", "hookimpl")

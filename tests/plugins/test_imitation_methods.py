@@ -12,6 +12,7 @@ from cavvy.engine.plan import Imitating, Plan
 from cavvy.jobs.driver import Driver
 from cavvy.registry.catalog import Catalog
 from cavvy.stacked import Members
+from cavvy.testing import check_method
 from tests.core.dials import run_and_kill
 from tests.core.environments import Counting
 from tests.support import recipe
@@ -203,7 +204,6 @@ def test_a_termination_collects_the_absorbing_reward_for_ever():
 @pytest.mark.parametrize(
     ("method", "agent", "settings"),
     [
-        ("bc", "ppo", {"validate_every": 32, "batch_size": 16}),
         ("dagger", "ppo", {"round_steps": 16, "n_envs": 2, "network": "gru"}),
         ("gail", "dqn", {"learning_starts": 16, "train_freq": 8, "disc_every": 48}),
     ],
@@ -252,3 +252,16 @@ def test_what_cannot_work_is_refused_before_training(method, env, options, cause
     with pytest.raises(InputError, match=cause):
         cavvy.imitate(method, env, **options, **BRIEF)
     assert [run.name for run in results.runs()] == ["cart"]
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("bc", {"validate_every": 16, "batch_size": 8}),
+        ("dagger", {"round_steps": 14, "batch_size": 8, "reuse": 1}),
+        ("gail", {"disc_every": 20, "disc_batch_size": 16}),
+        ("airl", {"disc_every": 20, "disc_batch_size": 16}),
+    ],
+)
+def test_the_methods_keep_their_contract(method, settings):
+    check_method(method, settings)

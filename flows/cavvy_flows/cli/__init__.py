@@ -94,9 +94,9 @@ def _app(command: str | None) -> App:
     )
     commands = dict(_COMMANDS)
     if command not in commands and command != "--version":
-        from cavvy.jobs import job_names
+        from cavvy.jobs import JOBS, job_names
 
-        added = [name for name in job_names() if name not in commands]
+        added = [name for name in job_names() if name not in commands | JOBS]
         if command and not command.startswith("-") and command not in added:
             from cavvy.contracts import suggest
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _with_options_of(spec: type[Spec]) -> Callable[[Function], Function]:
+def with_options_of(spec: type[Spec]) -> Callable[[Function], Function]:
     """Show a spec's fields in a function's signature and help."""
 
     def document(function: Function) -> Function:
@@ -47,43 +47,43 @@ def _with_options_of(spec: type[Spec]) -> Callable[[Function], Function]:
     return document
 
 
-@_with_options_of(TrainSpec)
+@with_options_of(TrainSpec)
 def train(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Train an agent on several seeds at once. `agent` and `env` may be classes."""
     return JOBS["train"].run(TrainSpec.parse({"agent": agent, "env": env, **options}), quiet)
 
 
-@_with_options_of(EvaluateSpec)
+@with_options_of(EvaluateSpec)
 def evaluate(policy: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Play a policy, named by a reference or by the result of `train`."""
     return JOBS["evaluate"].run(EvaluateSpec.parse({"policy": policy, **options}), quiet)
 
 
-@_with_options_of(ImitateSpec)
+@with_options_of(ImitateSpec)
 def imitate(method: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Learn from demonstrations or from an expert, on several seeds at once."""
     return JOBS["imitate"].run(ImitateSpec.parse({"method": method, "env": env, **options}), quiet)
 
 
-@_with_options_of(CollectSpec)
+@with_options_of(CollectSpec)
 def collect(policy: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Record a policy's episodes. `cavvy.dataset(result)` reads them."""
     return JOBS["collect"].run(CollectSpec.parse({"policy": policy, **options}), quiet)
 
 
-@_with_options_of(ImportSpec)
+@with_options_of(ImportSpec)
 def import_run(source: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Store another tool's logs and policies as a run."""
     return JOBS["import"].run(ImportSpec.parse({"source": source, **options}), quiet)
 
 
-@_with_options_of(PBTSpec)
+@with_options_of(PBTSpec)
 def pbt(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Population-based training: the worst members copy the best, and vary their settings."""
     return JOBS["pbt"].run(PBTSpec.parse({"agent": agent, "env": env, **options}), quiet)
 
 
-@_with_options_of(TuneSpec)
+@with_options_of(TuneSpec)
 def tune(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Search settings with Optuna, and confirm the best on fresh seeds."""
     return JOBS["tune"].run(TuneSpec.parse({"agent": agent, "env": env, **options}), quiet)

@@ -11,6 +11,7 @@ from cavvy.engine.workers import Host
 from cavvy.errors import InputError, suggest
 from cavvy.jobs import specs
 from cavvy.jobs.compare_spec import CompareSpec
+from cavvy.jobs.feedback_specs import FitSpec, LoopSpec
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import EngineSpec, LearningSpec, Spec
 from cavvy.registry.catalog import Catalog
@@ -64,6 +65,8 @@ JOBS = {
     "collect": Job(specs.CollectSpec, "collecting", ("policy",)),
     "import": Job(specs.ImportSpec, "importing", ("source",)),
     "compare": Job(CompareSpec, "comparing"),
+    "feedback_fit": Job(FitSpec, "feedback_fit", ("datasets",)),
+    "feedback_loop": Job(LoopSpec, "feedback_loop", ("agent", "env")),
 }
 
 

@@ -5,6 +5,7 @@ import re
 from cavvy.contracts.population import Member
 from cavvy.errors import InputError
 from cavvy.jobs import evaluation, imitation, learning
+from cavvy.jobs.feedback_specs import LoopSpec
 from cavvy.jobs.kinds import JOBS
 from cavvy.jobs.policies import RUN_REFERENCE, Policies
 from cavvy.jobs.specs import (
@@ -69,4 +70,6 @@ def _rehearse_policy(spec: Spec, key: str, source: LearningSpec, name: str, memb
 
 
 def _set_up(spec: LearningSpec) -> learning.Setup:
-    return imitation.Course(spec).setup if isinstance(spec, ImitateSpec) else learning.set_up(spec)
+    if isinstance(spec, ImitateSpec):
+        return imitation.Course(spec).setup
+    return learning.set_up(spec, learns_reward=isinstance(spec, LoopSpec))

@@ -11,7 +11,7 @@ from cavvy.jobs.specs import BESIDE, LearningSpec, Spec
 from cavvy.registry.objects import LIVE
 from cavvy.store.models import Run
 
-_BUDGETS = {"train": "steps", "pbt": "steps", "imitate": "steps", "tune": "trials"}
+_BUDGETS = dict.fromkeys(("train", "pbt", "imitate", "feedback_loop"), "steps") | {"tune": "trials"}
 
 
 def is_done(stored: Run, changes: dict[str, Any]) -> bool:

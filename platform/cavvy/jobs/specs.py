@@ -30,7 +30,7 @@ MOST_MEMBERS = 10_000
 DEFAULT_STEPS = 100_000
 _REPLAY_SEED = 1_000_000
 STRATEGY, METHOD = "strategy.", "method."
-BESIDE = (STRATEGY, METHOD)
+BESIDE = (STRATEGY, METHOD, "sampler.")
 """The prefixes of settings that are not the agent's."""
 
 

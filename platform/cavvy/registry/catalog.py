@@ -23,6 +23,7 @@ KINDS: dict[str, tuple[str, ...]] = {
     "reward": ("RewardSource",),
     "strategy": ("Strategy",),
     "method": ("ImitationMethod",),
+    "sampler": ("Sampler",),
     "connector": ("Connector",),
     "metric": ("MetricProcessor",),
     "job": ("Job",),

@@ -77,6 +77,10 @@ class Hooks:
         """Subclasses of `ImitationMethod`."""
 
     @hookspec
+    def cavvy_samplers(self) -> Any:
+        """Subclasses of `Sampler`, which choose what a rater is asked."""
+
+    @hookspec
     def cavvy_pages(self) -> Any:
         """Functions that draw a page of the dashboard."""
 

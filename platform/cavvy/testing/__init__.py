@@ -1,6 +1,7 @@
 """Contract checks and probe environments for plugin authors."""
 
 from cavvy.testing.buffers import check_buffer
+from cavvy.testing.methods import check_method
 from cavvy.testing.networks import check_network
 from cavvy.testing.probes import (
     PROBES,
@@ -30,5 +31,6 @@ __all__ = [
     "check_agent",
     "check_buffer",
     "check_explorer",
+    "check_method",
     "check_network",
 ]

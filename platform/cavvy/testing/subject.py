@@ -7,6 +7,7 @@ from typing import Any
 
 from cavvy.contracts import Progress
 from cavvy.engine.learner import Learner
+from cavvy.engine.plan import Imitating
 from cavvy.engine.recipe import Recipe
 from cavvy.errors import InputError, describe
 from cavvy.registry.catalog import Catalog
@@ -43,6 +44,7 @@ class Subject:
     prefix: str
     env: Recipe
     spaces: Spaces
+    imitating: Imitating | None = None
 
     @property
     def part(self) -> Choice:

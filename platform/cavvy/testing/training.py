@@ -64,9 +64,8 @@ def check_training(subject: Subject, steps: int) -> None:
 class _Trials:
     def __init__(self, subject: Subject, steps: int, folder: str) -> None:
         self._subject, self._steps, self._require = subject, steps, subject.require
-        self._plan = Plan(
-            subject.choice.name, subject.env, subject.env, subject.spaces, steps=steps
-        )
+        name, env, spaces = subject.choice.name, subject.env, subject.spaces
+        self._plan = Plan(name, env, env, spaces, steps=steps, imitating=subject.imitating)
         self._settings = subject.choice.flat()
         self._file = Artifact(f"{folder}/state.safetensors")
 
@@ -155,7 +154,7 @@ class _Trials:
         part, changed, catalog = self._subject.part, self._settings, Catalog()
         for field in marked(type(part.settings), PerMember):
             key = part.key(self._subject.prefix, field)
-            if isinstance(changed[key], float):
+            if isinstance(changed.get(key), float):
                 with contextlib.suppress(InputError):
                     halved = changed | {key: changed[key] / 2}
                     changed = resolve(catalog, self._plan.agent, halved).flat()
