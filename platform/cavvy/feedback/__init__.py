@@ -10,15 +10,24 @@ from cavvy.feedback.targets import Query, Target
 from cavvy.feedback.translators import KINDS, Feedback
 
 if TYPE_CHECKING:
+    from cavvy.feedback.api import fit, loop
     from cavvy.feedback.asking import open_queries, sample_queries, waiting_loops
+    from cavvy.feedback.exchange import export_records, import_records
     from cavvy.feedback.ledger import give, records, undo
+    from cavvy.feedback.model import RewardModel, RewardSettings
 
 __all__ = [
     "KINDS",
     "Feedback",
     "Query",
+    "RewardModel",
+    "RewardSettings",
     "Target",
+    "export_records",
+    "fit",
     "give",
+    "import_records",
+    "loop",
     "open_queries",
     "records",
     "sample_queries",
@@ -27,6 +36,9 @@ __all__ = [
 ]
 
 _MODULES = {
+    "api": ("fit", "loop"),
+    "exchange": ("export_records", "import_records"),
+    "model": ("RewardModel", "RewardSettings"),
     "asking": ("open_queries", "sample_queries", "waiting_loops"),
     "ledger": ("give", "records", "undo"),
 }

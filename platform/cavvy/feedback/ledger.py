@@ -58,7 +58,9 @@ def save(shelf: Shelf, checked: Sequence[Feedback], keep_later: bool = False) ->
                     earlier[question].append(record)
                 saved.append(same[0] if same else record)
     except sa.exc.IntegrityError:
-        raise InputError("A dataset was deleted while feedback on it was being saved.") from None
+        raise InputError(
+            "A dataset was deleted or an id taken meanwhile. Nothing was saved."
+        ) from None
     return saved
 
 
@@ -71,6 +73,10 @@ def answers_to(session: Session, questions: Sequence[str]) -> dict[str, list[Fee
         for row in session.scalars(_in_order().where(chosen)):
             found[row.question].append(_record(row, names))
     return found
+
+
+def ids_in_use(session: Session) -> set[str]:
+    return set(session.scalars(sa.select(FeedbackRecord.id)))
 
 
 def meaning(record: Feedback) -> Any:
@@ -134,9 +140,8 @@ def _in_order() -> Any:
 
 
 def _names(session: Session) -> dict[str, str]:
-    return {
-        id: name for id, name in session.execute(sa.select(DatasetRecord.id, DatasetRecord.name))
-    }
+    rows = session.execute(sa.select(DatasetRecord.id, DatasetRecord.name))
+    return {row.id: row.name for row in rows}
 
 
 def _row(record: Feedback, question: str, ids: Mapping[str, str]) -> FeedbackRecord:

@@ -1,0 +1,223 @@
+"""Fitting the reward model by Bradley-Terry, with its networks stacked on the member axis."""
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from cavvy.errors import InputError
+from cavvy.feedback.model import RewardModel, RewardSettings
+from cavvy.feedback.preferences import Clip, Preference, Preferences
+from cavvy.feedback.shelf import Shelf
+from cavvy.feedback.targets import Target
+from cavvy.spaces import Spaces
+from cavvy.stacked import MLP, Adam, Members
+
+_HELD_OUT = 0.2
+_NUMBERS_AT_ONCE = 2**24
+_SMALLEST_SPREAD = 1e-6
+
+
+def preference_loss(log_odds: Tensor, share: Tensor, mistakes: float) -> Tensor:
+    """Cross-entropy of Bradley-Terry's chance that the left wins. A tie is half a win for each."""
+    honest, tossed = torch.tensor([1 - mistakes, mistakes / 2]).log()
+    left, right = (
+        torch.logaddexp(honest + nn.functional.logsigmoid(own), tossed)
+        for own in (log_odds, -log_odds)
+    )
+    return -(share * left + (1 - share) * right)
+
+
+class Fitter:
+    """Fits and scores models on one set of preferences.
+
+    Comparing equally long segments says nothing of a constant added to the reward, yet that
+    constant decides whether an agent seeks or shuns the end of an episode. So outputs are taken
+    from their mean, and the worth of being alive is a number of its own. It starts at zero, and
+    moves only where a segment that terminated is set against a longer one.
+    """
+
+    def __init__(
+        self, preferences: Preferences, spaces: Spaces, settings: RewardSettings, seed: int
+    ) -> None:
+        if settings.use_action and preferences.lacks_actions:
+            message = "Some episodes were stored without actions. Set reward.use_action=false."
+            raise InputError(message, "settings")
+        self.pairs, self._spaces, self._settings = preferences.pairs, spaces, settings
+        self._observation, self._action = preferences.table()
+        self._seed = seed
+
+    def held_out(self) -> tuple[int, int]:
+        """Fit without some episodes, and score on the preferences among those."""
+        kept, held = split(self.pairs, np.random.default_rng(self._seed))
+        return self.score(self.fit(kept), held) if held else (0, 0)
+
+    def score(self, model: RewardModel, pairs: Sequence[Preference]) -> tuple[int, int]:
+        """How many of the preferences that are not ties the model has right, and of how many."""
+        strict = [pair for pair in pairs if pair.share != 0.5]
+        if not strict:
+            return 0, 0
+        with _one_thread():
+            rows, owners = _rows([clip for pair in strict for clip in (pair.left, pair.right)])
+            outputs = self._outputs(model, rows)
+            mean = outputs.mean(1, keepdim=True)
+            odds = _log_odds(outputs - mean, owners, mean, _lives(strict)).mean(0)
+        shares = torch.tensor([pair.share for pair in strict])
+        return int((odds * (shares - 0.5) > 0).sum()), len(strict)
+
+    def fit(self, pairs: Sequence[Preference]) -> RewardModel:
+        with _one_thread():
+            return self._fit(pairs)
+
+    def _fit(self, pairs: Sequence[Preference]) -> RewardModel:
+        settings, generator = self._settings, np.random.default_rng([self._seed, 1])
+        model = RewardModel(Members([0]), self._spaces, settings)
+        known, _ = _rows(list(dict.fromkeys(c for pair in pairs for c in (pair.left, pair.right))))
+        self._standardise(model, known)
+        count = settings.ensemble
+        networks = MLP(Members(generator.integers(2**62, size=count).tolist()), model.sizes)
+        alive = nn.Parameter(torch.zeros(count, 1))
+        optimizer = Adam([networks.weights, alive])
+        # The Bayesian bootstrap: each network trusts each answer to its own degree.
+        trust = torch.from_numpy(generator.exponential(size=(count, len(pairs)))).float()
+        shares, lives = torch.tensor([pair.share for pair in pairs]), _lives(pairs)
+        weights = np.array([pair.weight for pair in pairs])
+        shape = settings.updates, settings.batch_size
+        for update, batch in enumerate(
+            generator.choice(len(pairs), shape, p=weights / weights.sum())
+        ):
+            rows, owners = _rows([c for n in batch for c in (pairs[n].left, pairs[n].right)])
+            inputs = model.standard(self._inputs(model, rows))
+            outputs = networks(inputs.expand(count, -1, -1).contiguous())[..., 0]
+            odds = _log_odds(outputs - outputs.mean(1, keepdim=True), owners, alive, lives[batch])
+            loss = preference_loss(odds, shares[batch], settings.mistakes)
+            optimizer.backward((trust[:, batch] * loss).mean(1))
+            rate = settings.learning_rate * (1 - update / settings.updates)
+            optimizer.step(torch.full((count,), rate))
+        self._settle(model, networks.weights.detach(), alive.detach(), known)
+        return model
+
+    def _standardise(self, model: RewardModel, rows: Tensor) -> None:
+        total = squares = torch.zeros(model.sizes[0], dtype=torch.float64)
+        for some in rows.split(_at_once(model)):
+            inputs = self._inputs(model, some)[0].double()
+            total, squares = total + inputs.sum(0), squares + inputs.square().sum(0)
+        mean = total / len(rows)
+        spread = (squares / len(rows) - mean.square()).clamp(min=0).sqrt()
+        model.centre[0] = mean
+        model.spread[0] = spread.where(spread > _SMALLEST_SPREAD, 1.0)
+
+    def _settle(self, model: RewardModel, weights: Tensor, alive: Tensor, rows: Tensor) -> None:
+        """Take the weights over, with each output's bias set so that its mean is `alive`."""
+        networks: Any = model.networks
+        for network, own in zip(networks, weights, strict=True):
+            network.weights[0] = own
+        outputs = self._outputs(model, rows)
+        shifts = alive - outputs.mean(1, keepdim=True)
+        for network, shift in zip(networks, shifts, strict=True):
+            network.layers()[-1][1].add_(shift)
+        size = (outputs + shifts).mean(0).square().mean().sqrt()
+        if not size.isfinite():
+            raise InputError("The reward model diverged. Lower reward.learning_rate.", "settings")
+        model.scale[0] = 1 / size.clamp(min=_SMALLEST_SPREAD)
+
+    def _outputs(self, model: RewardModel, rows: Tensor) -> Tensor:
+        parts = [model(*self._raw(some))[:, 0] for some in rows.split(_at_once(model))]
+        return torch.cat(parts, dim=1)
+
+    def _inputs(self, model: RewardModel, rows: Tensor) -> Tensor:
+        return model.inputs(*self._raw(rows))
+
+    def _raw(self, rows: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        return {k: own[rows][None] for k, own in self._observation.items()}, self._action[rows][
+            None
+        ]
+
+
+def split(
+    pairs: Sequence[Preference], generator: np.random.Generator
+) -> tuple[list[Preference], list[Preference]]:
+    """Preferences to fit, and about a quarter as many to score, with no episode in both."""
+    touching = defaultdict(list)
+    for place, pair in enumerate(pairs):
+        for episode in {pair.left.episode, pair.right.episode}:
+            touching[episode].append(place)
+    episodes: set[int] = set()
+    spoilt: set[int] = set()
+    held: set[int] = set()
+    for place in generator.permutation(len(pairs)):
+        if len(held) >= _HELD_OUT * (len(held) + len(pairs) - len(spoilt)):
+            break
+        new = {pairs[place].left.episode, pairs[place].right.episode} - episodes
+        reached = {n for episode in new for n in touching[episode]}
+        if len(spoilt) + len(reached - spoilt) < len(pairs):
+            episodes |= new
+            spoilt |= reached
+            held |= {
+                n for n in reached if {pairs[n].left.episode, pairs[n].right.episode} <= episodes
+            }
+    kept = [pair for place, pair in enumerate(pairs) if place not in spoilt]
+    return kept, [pairs[place] for place in sorted(held)]
+
+
+def stored_returns(
+    reference: str, shelf: Shelf, datasets: Sequence[str]
+) -> Callable[[Sequence[Target]], NDArray[Any]]:
+    """What the model of a run predicts for stored targets. Of several members, the first's."""
+    from cavvy.jobs.feedback_specs import REWARD
+    from cavvy.jobs.rewards import find_reward
+
+    reward = find_reward(reference)
+    if reward.settings["reward"] != REWARD:
+        raise InputError(f"'{reward.name}' did not learn from feedback.", "reward_from")
+    for name in datasets:
+        if reason := reward.spaces.mismatch(shelf.open(name).spaces):
+            message = f"The reward of '{reward.name}' does not fit '{name}': {reason}."
+            raise InputError(message, "reward_from")
+    own = {k.removeprefix("reward."): v for k, v in reward.settings.items() if k != "reward"}
+    model = RewardModel.loaded(reward.weights[0], reward.spaces, RewardSettings(**own))
+    return functools.partial(model.returns, read=shelf.episode)
+
+
+def _rows(clips: Sequence[Clip]) -> tuple[Tensor, Tensor]:
+    """The table's rows of these clips, end to end, and for each row which clip it is of."""
+    firsts, lengths = np.array([(clip.first, clip.length) for clip in clips]).T
+    owners = np.repeat(np.arange(len(clips)), lengths)
+    rows = np.arange(len(owners)) + (firsts - lengths.cumsum() + lengths)[owners]
+    return torch.from_numpy(rows), torch.from_numpy(owners)
+
+
+def _lives(pairs: Sequence[Preference]) -> Tensor:
+    """How many steps longer the left is alive. A clip that was merely cut short lives on."""
+
+    def lost(own: Clip, other: Clip) -> int:
+        return max(0, other.length - own.length) * own.terminated
+
+    return torch.tensor([lost(p.right, p.left) - lost(p.left, p.right) for p in pairs]).float()
+
+
+def _log_odds(centred: Tensor, owners: Tensor, alive: Tensor, lives: Tensor) -> Tensor:
+    """`[network, row]` to `[network, pair]`, for clips that are left and right in turn."""
+    sums = centred.new_zeros(len(centred), 2 * len(lives)).index_add(1, owners, centred)
+    return sums[:, ::2] - sums[:, 1::2] + alive * lives
+
+
+def _at_once(model: RewardModel) -> int:
+    return max(1, _NUMBERS_AT_ONCE // max(model.sizes))
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """Rounding depends on the thread count, and a resumed run must fit the same model again."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

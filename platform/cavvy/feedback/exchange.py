@@ -1,0 +1,167 @@
+"""Importing and exporting feedback."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, get_args
+
+from cavvy.errors import InputError
+from cavvy.feedback import formats, ledger
+from cavvy.feedback.formats import DIMENSIONS, at_line, number, word
+from cavvy.feedback.shelf import Shelf
+from cavvy.feedback.targets import Provenance
+from cavvy.feedback.translators import SCRIPTED, Feedback, translate
+from cavvy.files import new_path
+
+LARGEST_FILE = 64 * 2**20
+_WRITERS = {".jsonl": formats.as_json_lines, ".csv": formats.as_csv}
+_TRUTHS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(
+    ["false", "no", "n", "0"], False
+)
+_NOT_A_PERSON = "That answer is scripted, and cannot be imported as a person's."
+
+
+def export_records(path: str | Path, datasets: str | Sequence[str] = (), **filters: Any) -> int:
+    """Write what `records` lists to a new `.jsonl` or `.csv` file, and return how many."""
+    if (write := _WRITERS.get(Path(path).suffix.lower())) is None:
+        raise InputError(f"The name '{path}' should end in .jsonl or .csv.")
+    found = ledger.records(datasets, **filters)
+    with new_path(path) as partial:
+        partial.write_bytes(write(found).encode())
+    return len(found)
+
+
+def import_records(path: str | Path, *, rater: str | None = None) -> list[Feedback]:
+    """Store all of a file's answers or none, and return those that are new.
+
+    `rater` is for rows that name none.
+    """
+    shelf = Shelf()
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"Could not read {path}: {error.strerror}.") from None
+    if len(data) > LARGEST_FILE:
+        raise InputError(f"{path} is over {LARGEST_FILE // 2**20} MiB. Import it in parts.")
+    try:
+        found = {}
+        for line, row in formats.rows(data):
+            with at_line(line):
+                found[line] = _record(row, rater, shelf)
+        _require_consistent(found, shelf)
+    except InputError as error:
+        raise InputError(f"{path}, {error} Nothing was imported.") from None
+    given = list(found.values())
+    saved = ledger.save(shelf, given, keep_later=True) if given else []
+    return [own for own, stored in zip(given, saved, strict=True) if own is stored]
+
+
+def _record(row: Mapping[str, Any], rater: str | None, shelf: Shelf) -> Feedback:
+    row = {key: value for key, value in row.items() if value is not None}
+    given_id, time = str(row.pop("id", "")).strip(), row.pop("time", None)
+    name = row.pop("rater", rater)
+    name = str(name) if type(name) is int else name
+    if name is None:
+        raise InputError("The row names no rater. Add one, or give one for the whole file.")
+    is_marked = given_id.casefold().startswith(SCRIPTED) or word(str(name)) == SCRIPTED
+    scripted = _truth("scripted", row.pop("scripted", is_marked))
+    if is_marked and not scripted:
+        raise InputError(_NOT_A_PERSON)
+    kind, targets = word(str(row.pop("kind", ""))), _listed(row.pop("targets", []))
+    targets = [own if isinstance(own, dict) else {"target": own} for own in targets]
+    stated = {key: word(str(row.pop(key))) for key in DIMENSIONS if key in row}
+    texts = [own.get("target", "") for own in targets]
+    record = shelf.checked(translate(kind, texts, name, scripted, _answer(row)))
+    for key, value in stated.items():
+        if value != getattr(record, key):
+            raise InputError(f"The {key} of this {kind} is {getattr(record, key)}, not '{value}'.")
+    origins = [_origin(own.get("origin")) for own in targets]
+    each = zip(record.targets, origins, strict=True)
+    return replace(
+        record,
+        id=_id(given_id, scripted) if given_id else record.id,
+        time=record.time if time is None else _time(time),
+        targets=tuple(replace(own, origin=origin or own.origin) for own, origin in each),
+    )
+
+
+def _answer(row: dict[str, Any]) -> dict[str, Any]:
+    """The payload, which may also lie beside the other fields, with its numbers and lists read."""
+    payload = row.pop("payload", {})
+    if not isinstance(payload, dict) or payload.keys() & row.keys():
+        raise InputError("'payload' should be an object, with no key that is also beside it.")
+    answer = {key: value for key, value in (row | payload).items() if value is not None}
+    if _truth("skip", answer.pop("skip", False)):
+        answer["skip"] = True
+    for key, separator in {"ranks": r"[\s,;|]+", "features": r"\s*\|\s*", "action": ""}.items():
+        if isinstance(text := answer.get(key), str):
+            text = text.strip()
+            whole = re.split(separator, text) if separator else text
+            answer[key] = formats.from_json(text) if text.startswith("[") else whole
+    for key in answer.keys() & {"value", "ranks", "action"}:
+        own = answer[key]
+        answer[key] = list(map(number, own)) if isinstance(own, list) else number(own)
+    return answer
+
+
+def _require_consistent(found: Mapping[int, Feedback], shelf: Shelf) -> None:
+    """No row may contradict another, alter a stored answer, or be a scripted one in disguise."""
+    if not found:
+        return
+    questions = {n: shelf.question(own.kind, own.targets, own.payload) for n, own in found.items()}
+    with shelf.workspace.reading() as session:
+        earlier = ledger.answers_to(session, list(questions.values()))
+        taken = ledger.ids_in_use(session)
+    first: dict[Any, int] = {}
+    for line, record in found.items():
+        with at_line(line):
+            stored = earlier[questions[line]]
+            is_known = any(own.id == record.id and _says(own) == _says(record) for own in stored)
+            in_disguise = any(own.scripted and own.time == record.time for own in stored)
+            if in_disguise and not (record.scripted or is_known):
+                raise InputError(_NOT_A_PERSON)
+            if record.id in taken and not is_known:
+                raise InputError("Another answer has this id. To change an answer, clear its id.")
+            for key in (record.id, (record.rater, record.scripted, questions[line])):
+                other = first.setdefault(key, line)
+                if (questions[other], _says(found[other])) != (questions[line], _says(record)):
+                    same = "id" if key == record.id else "rater and question"
+                    raise InputError(f"Line {other} has the same {same}, and another answer.")
+
+
+def _says(record: Feedback) -> Any:
+    return record.rater, record.scripted, ledger.meaning(record)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _truth(key: str, given: Any) -> bool:
+    if (truth := _TRUTHS.get(word(str(given)))) is None:
+        raise InputError(f"'{key}' should be true or false, not {given!r}.")
+    return truth
+
+
+def _origin(given: Any) -> Any:
+    if given is not None and word(str(given)) not in get_args(Provenance):
+        raise InputError(f"An origin is offline, online or generated, not {given!r}.")
+    return given and word(given)
+
+
+def _id(given: str, scripted: bool) -> str:
+    if not re.fullmatch(r"\w[\w.:-]{0,99}", given, re.ASCII):
+        raise InputError(f"An id has up to 100 letters, digits and dashes, unlike {given!r}.")
+    own = given.lower()
+    return f"{SCRIPTED}-{own}" if scripted and not own.startswith(SCRIPTED) else own
+
+
+def _time(given: Any) -> datetime:
+    try:
+        time = datetime.fromisoformat(given.strip().upper())
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, AttributeError, OverflowError):
+        raise InputError(f"Write the time as in 2030-01-31T14:05:00Z, not {given!r}.") from None

@@ -1,0 +1,232 @@
+"""The job that trains on feedback, in rounds of collect, ask, fit and train."""
+
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cavvy.contracts.population import Member
+from cavvy.contracts.sampler import Sampler
+from cavvy.engine.population import Population, deal
+from cavvy.errors import InputError
+from cavvy.feedback import ledger
+from cavvy.feedback.asking import make_sampler
+from cavvy.feedback.ensemble import Fitter
+from cavvy.feedback.model import RewardModel
+from cavvy.feedback.preferences import Preferences
+from cavvy.feedback.shelf import Shelf
+from cavvy.feedback.targets import Target
+from cavvy.feedback.teacher import scripted_answer
+from cavvy.feedback.translators import Feedback
+from cavvy.jobs import learning, planning
+from cavvy.jobs.driver import Driver
+from cavvy.jobs.feedback_asking import Asker
+from cavvy.jobs.feedback_fit import account, require_spaces
+from cavvy.jobs.feedback_specs import REWARD, SAMPLER, LoopSpec
+from cavvy.jobs.reporter import Reporter
+from cavvy.jobs.rewards import save_reward
+from cavvy.jobs.session import Session, Waiting
+from cavvy.registry.hooks import Point
+from cavvy.registry.objects import display_name
+from cavvy.results import Result
+from cavvy.store.feedback import QueryRecord
+from cavvy.store.runs import RunWriter
+from cavvy.video import require_video
+
+
+class Loop(Driver):
+    """`state` has the `plan` of rounds, each with its step and queries, and the `outcome` so far.
+
+    A round is redone from what the store has, so a kill at any point asks nothing twice.
+    """
+
+    spec: LoopSpec
+    asker: Asker
+    reward: Any
+    """The choice of the reward source, with its settings."""
+
+    def run(self) -> None:
+        self._publish()
+        self.train()
+        self._save_rewards()
+        self.finish()
+
+    def stops(self) -> list[int]:
+        return super().stops() + [step for step, _ in self.state["plan"][self._done :][:1]]
+
+    def prepare(self) -> None:
+        while self._done < len(plan := self.state["plan"]) and plan[self._done][0] <= self.steps:
+            self.checkpoint()
+            round, models = self._done + 1, self._models()
+            if not self.asker.asked(round):
+                self.asker.ask(round, plan[round - 1][1], models)
+            asked, shelf = self.asker.asked(round), Shelf()
+            self.state["outcome"]["dataset"] = shelf.record(self.asker.dataset_id).name
+            if self.spec.teacher == "scripted":
+                self._teach(round, shelf)
+            else:
+                self._await(round, len(asked))
+            self._learn(round, asked, models, shelf)
+
+    @property
+    def _done(self) -> int:
+        return len(self.state["outcome"]["rounds"])
+
+    def _models(self) -> dict[int, RewardModel]:
+        spaces = self.population.plan.spaces
+        models = {
+            index: RewardModel.loaded(weights, spaces, self.reward.settings)
+            for index, weights in self.population.rewards().items()
+        }
+        return {index: model for index, model in models.items() if model.is_fitted}
+
+    def _teach(self, round: int, shelf: Shelf) -> None:
+        answers = []
+        for query in self.asker.asked(round, only_open=True):
+            pair = [Target(query.dataset, *place) for place in query.places]
+            luck = np.random.default_rng([self.spec.seed + query.member, round, query.position + 1])
+            answers.append(scripted_answer(shelf, pair, self.spec.noise, luck))
+        ledger.save(shelf, answers)
+
+    def _await(self, round: int, asked: int) -> None:
+        answered = asked - len(self.asker.asked(round, only_open=True))
+        needed = max(1, math.ceil(self.spec.enough * asked - 1e-9))
+        if answered < needed:
+            waiting = {"round": round, "rounds": len(self.state["plan"]), "asked": asked}
+            waiting |= {"needed": needed, "dataset": self.state["outcome"]["dataset"]}
+            self._publish(waiting=waiting)
+            raise Waiting(
+                f"Round {round} has {answered} of the {needed} answers that it needs. Give them in "
+                f"`cavvy dashboard`, then: cavvy resume {shlex.quote(self.session.writer.run.name)}"
+            )
+
+    def _learn(
+        self, round: int, asked: list[QueryRecord], models: dict[int, RewardModel], shelf: Shelf
+    ) -> None:
+        """Fit each member's model. The one before is scored on this round's episodes."""
+        outcome, spaces = self.state["outcome"], self.population.plan.spaces
+        numbers = [place[0] for query in asked for place in query.places]
+        new = range(min(numbers), max(numbers) + 1)
+        records = ledger.records([outcome["dataset"], *self.spec.datasets])
+        used: dict[str, Feedback] = {}
+        points, right, scored = [], 0, 0
+        for member in self.population.running:
+            index, seed = member.index, member.seed * len(self.state["plan"]) + round
+            own = self._about(records, shelf, index, range(new.stop), others=True)
+            preferences = Preferences(own, shelf, spaces, seed)
+            if not preferences.pairs:
+                self.session.reporter.warn(f"Member {index} has no answer to learn from yet.")
+                continue
+            fitter = Fitter(preferences, spaces, self.reward.settings, seed)
+            fresh = Preferences(self._about(own, shelf, index, new), shelf, spaces, seed)
+            if index not in models:
+                hits, tries = fitter.held_out()
+            elif fresh.pairs:
+                judge = Fitter(fresh, spaces, self.reward.settings, seed)
+                hits, tries = judge.score(models[index], fresh.pairs)
+            else:
+                hits, tries = 0, 0
+            self.population.set_reward(index, fitter.fit(fitter.pairs).weights())
+            used |= {record.id: record for record in preferences.used}
+            right, scored = right + hits, scored + tries
+            if tries:
+                points.append(Point(index, member.steps, "reward/accuracy", hits / tries))
+        outcome["feedback"] = account(list(used.values()), right, scored)
+        outcome["rounds"].append({"step": self.steps, "asked": len(asked)} | outcome["feedback"])
+        self.store(points)
+        self._save_rewards()
+        self._publish()
+
+    def _about(
+        self,
+        records: Sequence[Feedback],
+        shelf: Shelf,
+        member: int,
+        episodes: range,
+        others: bool = False,
+    ) -> list[Feedback]:
+        """Answers on a member's own episodes among these, and perhaps those on other datasets."""
+        name = self.state["outcome"]["dataset"]
+        rows = shelf.rows(name)
+
+        def counts(target: Target) -> bool:
+            if target.dataset != name:
+                return others
+            return target.episode in episodes and rows[target.episode or 0].member == member
+
+        return [record for record in records if all(map(counts, record.targets))]
+
+    def _save_rewards(self) -> None:
+        if weights := {index: model.weights() for index, model in self._models().items()}:
+            settings = {"reward": REWARD} | self.reward.flat("reward.")
+            save_reward(self.session.writer, settings, weights)
+
+    def _publish(self, **more: Any) -> None:
+        self.session.writer.write(outcome=self.state["outcome"] | more)
+
+    def progress(self) -> tuple[float, str]:
+        fraction, remark = super().progress()
+        return fraction, f"round {self._done}, {remark}"
+
+
+class Course:
+    """A checked spec. Calling it makes the driver."""
+
+    def __init__(self, spec: LoopSpec) -> None:
+        if spec.reward_from:
+            message = "A loop learns its own reward. Give it earlier feedback with 'datasets'."
+            raise InputError(message, "reward_from")
+        if spec.agent_settings["reward"] != REWARD:
+            message = "A loop supplies the reward. Set its model with reward.KEY."
+            raise InputError(message, "settings.reward")
+        if spec.noise and spec.teacher != "scripted":
+            raise InputError("Only the scripted teacher takes 'noise'.", "noise")
+        self.setup = setup = learning.set_up(spec, learns_reward=True)
+        own = {
+            k.removeprefix(SAMPLER): v for k, v in spec.settings.items() if k.startswith(SAMPLER)
+        }
+        self._sampler: Sampler = make_sampler(setup.catalog, spec.sampler, own)
+        if not self._sampler.uses_pool:
+            name = display_name(spec.sampler)
+            raise InputError(f"'{name}' cannot choose among a loop's new episodes.", "sampler")
+        require_spaces(spec.datasets, setup.plan.spaces)
+        if spec.teacher == "people" and spec.video:
+            try:
+                require_video()
+                replace(setup.plan.env, filmed=True).probe(setup.catalog)
+            except InputError as error:
+                advice = "People compare videos. To ask without them, give --no-video."
+                raise InputError(f"{error}\n{advice}", "video") from error
+
+    def __call__(
+        self, spec: Any, population: Population, session: Session, state: dict[str, Any]
+    ) -> Loop:
+        driver = Loop(spec, population, session, state)
+        driver.asker = Asker(spec, population, session, self._sampler)
+        driver.reward = self.setup.choice.parts["reward"]
+        return driver
+
+
+def check(spec: LoopSpec) -> Course:
+    return Course(spec)
+
+
+def run(spec: LoopSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
+    course, workers = check(spec), start(spec.seeds)
+    setup = course.setup
+    members = [Member(index, spec.seed + index, setup.choice.flat()) for index in range(spec.seeds)]
+    population = setup.populate(members, deal(range(spec.seeds), workers[0].workers), workers)
+    rounds, steps = min(spec.rounds, spec.queries), setup.spec.budget or 0
+    plan = [[steps * n // rounds, len(range(n, spec.queries, rounds))] for n in range(rounds)]
+    state = {"plan": plan, "outcome": {"teacher": spec.teacher, "rounds": []}}
+    return learning.begin("feedback_loop", course, setup, population, state, reporter)
+
+
+def resume(
+    spec: LoopSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
+) -> Result:
+    course = Course(spec)
+    return learning.take_up(course, course.setup, writer, start, reporter)

@@ -1,0 +1,1 @@
+"""Samplers, and the reward source that feedback trains."""
