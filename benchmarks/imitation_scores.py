@@ -16,8 +16,8 @@ import cavvy
 EPISODES = 100
 CARTPOLE = {"demos": "imitation:{data}/imitation/cartpole.npz"}
 PENDULUM = {"demos": "imitation:{data}/imitation/pendulum.npz"}
-ZOO_EXPERT = {"expert": "zoo:{data}/zoo/a2c/MountainCar-v0_1"}
-BOT = {"expert": "babyai:bot", "max_demos": 4000}
+ZOO_EXPERT = {"expert": "zoo:{data}/zoo/a2c/MountainCar-v0_1", "max_demos": 100}
+BOT = {"expert": "babyai:bot", "max_demos": 2000}
 BABYAI = {"network": "babyai", "share_trunk": True, "batch_size": 128, "learning_rate": "lin_0.003"}
 
 
@@ -31,7 +31,7 @@ class Case:
 
 
 CASES = {
-    "apprenticeship-cartpole": Case("apprenticeship", "CartPole-v0", CARTPOLE),
+    "apprenticeship-cartpole": Case("apprenticeship", "CartPole-v0", CARTPOLE, 200_000),
     "apprenticeship-mountaincar": Case("apprenticeship", "MountainCar-v0", ZOO_EXPERT),
     "bc-cartpole": Case("bc", "CartPole-v1", CARTPOLE),
     "gail-cartpole": Case("gail", "CartPole-v1", CARTPOLE),
@@ -40,7 +40,7 @@ CASES = {
     "gail-pendulum": Case("gail", "Pendulum-v1", PENDULUM),
     "airl-pendulum": Case("airl", "Pendulum-v1", PENDULUM),
     "dagger-mountaincar": Case("dagger", "MountainCar-v0", ZOO_EXPERT),
-    "bc-gotolocal": Case("bc", "babyai:GoToLocal", BOT, 200_000, BABYAI),
+    "bc-gotolocal": Case("bc", "babyai:GoToLocal", BOT, 150_000, BABYAI),
 }
 
 

@@ -35,6 +35,7 @@ _COMMANDS = {
     "deploy": ("cluster", "Make an experiment a Prefect deployment, with a schedule."),
     "worker": ("cluster", "Run stages from a Prefect work pool."),
     "workspace": ("workspaces", "Copy the workspace to PostgreSQL and S3."),
+    "env": ("known_environments", "List, add and remove the environments that people may play."),
     "dashboard": ("dashboard", "Serve the dashboard on this machine."),
 }
 

@@ -19,7 +19,7 @@ def __getattr__(name: str) -> Command:
 
     @with_flags(job.spec, job.positional)
     def command(given: dict[str, Any], *, quiet: Quiet = False, json: Json = False) -> None:
-        _report(Output(json), lambda: job.run(job.parse(given), quiet=quiet))
+        report(Output(json), lambda: job.run(job.parse(given), quiet=quiet))
 
     return command
 
@@ -35,10 +35,10 @@ def __getattr__(name: str) -> Command:
 def resume(
     given: dict[str, Any], run: RunName, /, *, quiet: Quiet = False, json: Json = False
 ) -> None:
-    _report(Output(json), lambda: jobs.resume(run, quiet=quiet, **given))
+    report(Output(json), lambda: jobs.resume(run, quiet=quiet, **given))
 
 
-def _report(output: Output, work: Callable[[], "Result"]) -> None:
+def report(output: Output, work: Callable[[], "Result"]) -> None:
     try:
         result = work()
     except RunError as error:

@@ -20,7 +20,7 @@ from typing import Any
 import cloudpickle
 
 from cavvy.errors import InputError, suggest
-from cavvy.registry.carried import located
+from cavvy.registry.carried import located, original
 
 LIVE = "python:"
 _FILE_MODULE = "_cavvy_file_"
@@ -40,7 +40,7 @@ def name_object(value: Any) -> str:
     name = getattr(value, "__qualname__", None) or type(value).__qualname__
     if module and module.__name__ != "__main__" and _find(module, name) is value:
         is_file = module.__name__.startswith(_FILE_MODULE)
-        return f"{module.__file__ if is_file else module.__name__}:{name}"
+        return f"{original(Path(str(module.__file__))) if is_file else module.__name__}:{name}"
     for reference, known in _live.items():
         if known is value:
             return reference

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-_FORMULA = re.compile(r"[\t\r\n]|[\s\x00\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+FORMULA = re.compile(r"[\t\r\n]|[\s\x00\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
@@ -27,4 +27,4 @@ def to_csv(frame: "pd.DataFrame") -> str:
 def _inert(value: object) -> str:
     text = str(value)
     is_number = isinstance(value, Number) or _NUMBER.fullmatch(text)
-    return f"'{text}" if _FORMULA.match(text) and not is_number else text
+    return f"'{text}" if FORMULA.match(text) and not is_number else text

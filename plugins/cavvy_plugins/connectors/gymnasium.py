@@ -14,7 +14,8 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
-from cavvy.contracts import Connector, load_module, load_object, suggest
+from cavvy.contracts import Connector, Episode, load_module, load_object, suggest
+from cavvy_plugins.connectors.babyai.vocabulary import mission_of
 
 Env = gymnasium.Env[Any, Any]
 
@@ -42,6 +43,9 @@ class Gymnasium(Connector):
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"{last} made a {type(env).__name__}, not a gymnasium.Env.")
         return env
+
+    def mission(self, episode: Episode) -> str | None:
+        return mission_of(episode)
 
     def adapt(self, env: Env) -> Env:
         minigrid = sys.modules.get("minigrid.minigrid_env")

@@ -26,7 +26,7 @@ from cavvy.stacked import tree_map
 from cavvy_plugins.imitation.features import NAMES, make_features
 from cavvy_plugins.imitation.projection import Projection, Vector
 
-_ITERATION_STEPS = 30_000
+_ITERATION_STEPS = 50_000
 _STALL = 0.01
 _SPELLINGS = {"standardized": "standardised", "radial-basis": "rbf", "onehot": "one-hot"}
 
@@ -50,7 +50,7 @@ class ApprenticeshipSettings(Settings):
     width: float = structural(1.0, "Their width, in units of the gap between centres.", gt=0)
     bins: int = structural(6, "For one-hot features: the bins of each measurement.", ge=1)
     epsilon: float = structural(0.1, "Stop once the margin is under this.", ge=0)
-    iterations: int = structural(15, "Stop after training this many learners.", ge=1)
+    iterations: int = structural(10, "Stop after training this many learners.", ge=1)
     patience: int = structural(
         5, "Stop once this many iterations have together cut the margin by under 1%.", ge=1
     )
@@ -60,7 +60,7 @@ class ApprenticeshipSettings(Settings):
         f"or {_ITERATION_STEPS:,}.",
         ge=1,
     )
-    episodes: int = structural(32, "Episodes behind each estimate of feature expectations.", ge=1)
+    episodes: int = structural(64, "Episodes behind each estimate of feature expectations.", ge=1)
 
 
 class Linear(RewardSource):
@@ -88,7 +88,9 @@ class Apprenticeship(ImitationMethod):
         "ppo": {
             "n_envs": 16,
             "n_steps": 32,
-            "batch_size": 256,
+            "batch_size": 128,
+            "n_epochs": 4,
+            "gae_lambda": 0.98,
             "learning_rate": "lin_0.002",
             "normalize_observations": True,
             "scale_rewards": "deviation",

@@ -6,8 +6,9 @@ from typing import Any
 import gymnasium
 
 from cavvy import InputError
-from cavvy.contracts import PolicySource, suggest
+from cavvy.contracts import Episode, PolicySource, suggest
 from cavvy_plugins.connectors.babyai.level import Level
+from cavvy_plugins.connectors.babyai.vocabulary import mission_of
 from cavvy_plugins.connectors.gymnasium import Env, Gymnasium
 
 _PREFIX = "BabyAI-"
@@ -20,6 +21,9 @@ class BabyAI(Gymnasium):
     def environment(self, name: str, arguments: Mapping[str, Any]) -> Env:
         # Adapted here too, so that the user's wrappers already see cells as categories.
         return self.adapt(Level(super().environment(_level_id(name), arguments)))
+
+    def mission(self, episode: Episode) -> str | None:
+        return mission_of(episode)
 
     def policy(self, name: str) -> PolicySource:
         if name.lower() != "bot":

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from cavvy import InputError
+from cavvy.contracts import Episode
 
 VERSION = 1
 PADDING, UNKNOWN = 0, 1
@@ -46,3 +47,8 @@ def decode(tokens: Iterable[int]) -> str:
     """The text of a mission's tokens."""
     known = (int(token) if 0 <= token < len(WORDS) else UNKNOWN for token in tokens)
     return " ".join(WORDS[token] for token in known if token != PADDING).replace(" ,", ",")
+
+
+def mission_of(episode: Episode) -> str | None:
+    tokens = (episode.observations or {}).get("mission")
+    return decode(tokens[0]) if tokens is not None and tokens.shape[1:] == SPACE.shape else None
