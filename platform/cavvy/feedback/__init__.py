@@ -11,35 +11,64 @@ from cavvy.feedback.translators import KINDS, Feedback
 
 if TYPE_CHECKING:
     from cavvy.feedback.api import fit, loop
-    from cavvy.feedback.asking import open_queries, sample_queries, waiting_loops
-    from cavvy.feedback.exchange import export_records, import_records
+    from cavvy.feedback.asking import open_queries, reward_runs, sample_queries, waiting_loops
+    from cavvy.feedback.clips import Clip, clip
+    from cavvy.feedback.environments import (
+        KnownEnvironment,
+        add_environment,
+        known_environments,
+        remove_environment,
+    )
+    from cavvy.feedback.exchange import export_records, import_records, to_text
     from cavvy.feedback.ledger import give, records, undo
     from cavvy.feedback.model import RewardModel, RewardSettings
+    from cavvy.feedback.session_process import Moment
+    from cavvy.feedback.sessions import Session, open_session
 
 __all__ = [
     "KINDS",
+    "Clip",
     "Feedback",
+    "KnownEnvironment",
+    "Moment",
     "Query",
     "RewardModel",
     "RewardSettings",
+    "Session",
     "Target",
+    "add_environment",
+    "clip",
     "export_records",
     "fit",
     "give",
     "import_records",
+    "known_environments",
     "loop",
     "open_queries",
+    "open_session",
     "records",
+    "remove_environment",
+    "reward_runs",
     "sample_queries",
+    "to_text",
     "undo",
     "waiting_loops",
 ]
 
 _MODULES = {
     "api": ("fit", "loop"),
-    "exchange": ("export_records", "import_records"),
+    "clips": ("Clip", "clip"),
+    "environments": (
+        "KnownEnvironment",
+        "add_environment",
+        "known_environments",
+        "remove_environment",
+    ),
+    "exchange": ("export_records", "import_records", "to_text"),
     "model": ("RewardModel", "RewardSettings"),
-    "asking": ("open_queries", "sample_queries", "waiting_loops"),
+    "session_process": ("Moment",),
+    "sessions": ("Session", "open_session"),
+    "asking": ("open_queries", "reward_runs", "sample_queries", "waiting_loops"),
     "ledger": ("give", "records", "undo"),
 }
 

@@ -45,6 +45,17 @@ def waiting_loops() -> list[dict[str, Any]]:
     return found
 
 
+def reward_runs() -> list[str]:
+    """The runs that have a reward model for a sampler to consult, newest first."""
+    workspace = Workspace.current()
+    if not workspace.exists:
+        return []
+    query = sa.select(Run.name, Run.layout).where(Run.job.in_(["feedback_fit", "feedback_loop"]))
+    with workspace.reading() as session:
+        rows = session.execute(query.order_by(Run.number.desc()))
+        return [row.name for row in rows if "reward" in row.layout]
+
+
 def open_queries(rater: str, loop: str | None = None) -> list[Query]:
     """The pairs that waiting loops, or one of them, still want compared.
 
@@ -76,7 +87,7 @@ def sample_queries(
     segment: int | None = None,
     sampler: Any = "random",
     settings: Mapping[str, Any] | None = None,
-    reward_from: str | None = None,
+    reward_from: Any = None,
     seed: int = 0,
     plugins: Sequence[Any] = (),
 ) -> list[Query]:
@@ -114,7 +125,7 @@ def sample_queries(
     if reward_from:
         from cavvy.feedback.ensemble import stored_returns
 
-        returns = stored_returns(reward_from, shelf, names)
+        returns = stored_returns(getattr(reward_from, "id", reward_from), shelf, names)
     generator = np.random.default_rng([seed, zlib.crc32(rater.encode())])
     proposed = chooser.propose(Pool(targets, size, returns), generator)
     groups = ([shelf.found(Target.parse(own)) for own in group] for group in proposed)

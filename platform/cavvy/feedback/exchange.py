@@ -16,34 +16,36 @@ from cavvy.feedback.translators import SCRIPTED, Feedback, translate
 from cavvy.files import new_path
 
 LARGEST_FILE = 64 * 2**20
-_WRITERS = {".jsonl": formats.as_json_lines, ".csv": formats.as_csv}
+_WRITERS = {"jsonl": formats.as_json_lines, "csv": formats.as_csv}
 _TRUTHS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(
     ["false", "no", "n", "0"], False
 )
 _NOT_A_PERSON = "That answer is scripted, and cannot be imported as a person's."
 
 
+def to_text(records: Sequence[Feedback], format: str) -> str:
+    """The contents of a `jsonl` or `csv` file."""
+    if format not in _WRITERS:
+        raise InputError(f"Feedback is written as .jsonl or .csv, not as '{format}'.")
+    return _WRITERS[format](records)
+
+
 def export_records(path: str | Path, datasets: str | Sequence[str] = (), **filters: Any) -> int:
     """Write what `records` lists to a new `.jsonl` or `.csv` file, and return how many."""
-    if (write := _WRITERS.get(Path(path).suffix.lower())) is None:
-        raise InputError(f"The name '{path}' should end in .jsonl or .csv.")
     found = ledger.records(datasets, **filters)
+    text = to_text(found, Path(path).name.rpartition(".")[2].lower())
     with new_path(path) as partial:
-        partial.write_bytes(write(found).encode())
+        partial.write_bytes(text.encode())
     return len(found)
 
 
-def import_records(path: str | Path, *, rater: str | None = None) -> list[Feedback]:
-    """Store all of a file's answers or none, and return those that are new.
+def import_records(source: str | Path | bytes, *, rater: str | None = None) -> list[Feedback]:
+    """Store all answers of a file, or of its contents, or none. Returns those that are new.
 
     `rater` is for rows that name none.
     """
     shelf = Shelf()
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise InputError(f"Could not read {path}: {error.strerror}.") from None
+    path, data = ("The file", source) if isinstance(source, bytes) else (source, _read(source))
     if len(data) > LARGEST_FILE:
         raise InputError(f"{path} is over {LARGEST_FILE // 2**20} MiB. Import it in parts.")
     try:
@@ -57,6 +59,14 @@ def import_records(path: str | Path, *, rater: str | None = None) -> list[Feedba
     given = list(found.values())
     saved = ledger.save(shelf, given, keep_later=True) if given else []
     return [own for own, stored in zip(given, saved, strict=True) if own is stored]
+
+
+def _read(path: str | Path) -> bytes:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            return file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"Could not read {path}: {error.strerror}.") from None
 
 
 def _record(row: Mapping[str, Any], rater: str | None, shelf: Shelf) -> Feedback:

@@ -14,6 +14,7 @@ from cavvy.testing.probes import (
     RewardByObservation,
     Truncation,
 )
+from cavvy.testing.samplers import check_sampler
 from cavvy.testing.subject import ContractError
 from cavvy.testing.training import check_agent, check_explorer
 
@@ -33,4 +34,5 @@ __all__ = [
     "check_explorer",
     "check_method",
     "check_network",
+    "check_sampler",
 ]
