@@ -39,8 +39,8 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self, folder):
-        self._folder, self.port = folder, free_port()
+    def __init__(self, folder, port):
+        self._folder, self.port = folder, port or free_port()
         self._user = {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
         (folder / "password").write_text(PASSWORD.replace("%2F", "/"))
         if self._user:
@@ -88,11 +88,11 @@ class Postgres:
 
 
 @contextlib.contextmanager
-def postgres():
+def postgres(port=None):
     pytest.importorskip("psycopg")
     # Not in pytest's folder, which only its owner may enter.
     with tempfile.TemporaryDirectory(prefix="cavvy-postgres-") as folder:
-        server = Postgres(Path(folder))
+        server = Postgres(Path(folder), port)
         server.start()
         try:
             yield server

@@ -7,10 +7,19 @@ if TYPE_CHECKING:
     from cavvy_flows.experiment_file import read_experiment
     from cavvy_flows.orchestration.experiments import run_experiment
     from cavvy_flows.orchestration.server import prefect_server
-    from cavvy_flows.orchestration.tasks import evaluate_task, pbt_task, train_task, tune_task
+    from cavvy_flows.orchestration.tasks import (
+        collect_task,
+        evaluate_task,
+        imitate_task,
+        pbt_task,
+        train_task,
+        tune_task,
+    )
 
 __all__ = [
+    "collect_task",
     "evaluate_task",
+    "imitate_task",
     "pbt_task",
     "prefect_server",
     "read_experiment",
@@ -20,7 +29,9 @@ __all__ = [
 ]
 
 _MODULES = {
+    "collect_task": "orchestration.tasks",
     "evaluate_task": "orchestration.tasks",
+    "imitate_task": "orchestration.tasks",
     "pbt_task": "orchestration.tasks",
     "prefect_server": "orchestration.server",
     "read_experiment": "experiment_file",

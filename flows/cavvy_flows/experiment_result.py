@@ -21,14 +21,22 @@ class ExperimentResult:
     stages: dict[str, Result | None]
     """Each stage's run, or None if it made none."""
     error: str | None
+    is_cancelled: bool = False
 
     @classmethod
-    def read(cls, experiment_id: str, error: str | None = None) -> "ExperimentResult":
-        return cls(load_experiment(experiment_id).name, stage_results(experiment_id), error)
+    def read(
+        cls, experiment_id: str, error: str | None = None, is_cancelled: bool = False
+    ) -> "ExperimentResult":
+        name = load_experiment(experiment_id).name
+        return cls(name, stage_results(experiment_id), error, is_cancelled)
 
     @property
     def status(self) -> str:
-        return "failed" if self.error else "completed"
+        """`completed`, `failed`, `cancelled`, or `waiting` if a stage needs a person."""
+        if self.error:
+            return "cancelled" if self.is_cancelled else "failed"
+        waits = any(run and run.status == "waiting" for run in self.stages.values())
+        return "waiting" if waits else "completed"
 
     def to_json(self) -> dict[str, Any]:
         stages = {

@@ -21,10 +21,10 @@ from alembic.migration import MigrationContext
 
 import cavvy
 from cavvy import Point, results, store
+from cavvy.jobs.workspaces import copy_workspace
 from cavvy.results.curves import thin
 from cavvy.store import database, studies
 from cavvy.store.checkpoints import Checkpoints
-from cavvy.store.copying import copy_workspace
 from cavvy.store.database import VERSION_TABLE
 from cavvy.store.leases import Superseded
 from cavvy.store.models import Base, LeaseRecord, Run, RunMember

@@ -27,6 +27,11 @@ Redo = Annotated[
     Parameter(metavar="STAGE", help="Run a stage or a matrix afresh, changed or not. Repeatable."),
 ]
 Check = Annotated[bool, Parameter(help="Only check the file, and list its stages in order.")]
+Pool = Annotated[str | None, Parameter(help="Send each stage to this work pool's workers.")]
+Ray = Annotated[
+    str | None,
+    Parameter(metavar="ADDRESS", help="Run the stages on a Ray cluster. Or set CAVVY_RAY_ADDRESS."),
+]
 
 
 def run(
@@ -36,13 +41,20 @@ def run(
     overrides: Overrides = None,
     redo: Redo = None,
     check: Check = False,
+    pool: Pool = None,
+    ray: Ray = None,
     quiet: Quiet = False,
     json: Json = False,
 ) -> None:
     output = Output(json)
     experiment = read_experiment(file, read_assignments("--set", overrides or ()))
     if check:
-        stages = {stage.name: {"job": stage.job} | stage.spec for stage in experiment.stages}
+        stages = {
+            stage.name: {"job": stage.job}
+            | stage.spec
+            | ({"resources": stage.resources} if stage.resources else {})
+            for stage in experiment.stages
+        }
         rows = [[stage.name, stage.job, "\n".join(stage.needs)] for stage in experiment.stages]
         document = {"name": experiment.name, "status": "checked", "stages": stages}
         output.print(
@@ -54,7 +66,7 @@ def run(
 
     if "PREFECT_LOGGING_LEVEL" not in os.environ:
         _keep_prefect_off_the_terminal()
-    result = run_experiment(experiment, redo=redo or (), quiet=quiet)
+    result = run_experiment(experiment, redo=redo or (), quiet=quiet, pool=pool, ray=ray)
     output.print(result.to_json(), result)
     if result.error:
         raise RunError(result.error)

@@ -1,57 +1,126 @@
 """An experiment as a Prefect flow, with a task for each stage."""
 
+import os
 import sys
+import time
 from collections.abc import Collection
+from typing import Any
 
-from prefect import flow, task
-from prefect.cache_policies import NO_CACHE
+from prefect import flow
+from prefect.client.schemas.objects import State
+from prefect.runtime import flow_run
+from prefect.settings import get_current_settings
+from prefect.states import Cancelled, Completed
+from prefect.task_runners import ThreadPoolTaskRunner
 
-from cavvy import CavvyError, RunError
-from cavvy.jobs import Experiment, load_experiment, run_stage, save_experiment
+from cavvy import InputError, Interrupted, RunError
+from cavvy.jobs import (
+    Cluster,
+    Demand,
+    Experiment,
+    Submission,
+    save_experiment,
+)
 from cavvy_flows.experiment_result import ExperimentResult
+from cavvy_flows.orchestration import on_ray, reports
+from cavvy_flows.orchestration.on_workers import WAITING, OnWorkers, is_cancelled
+from cavvy_flows.orchestration.places import Here, Place, require_room
+from cavvy_flows.orchestration.pools import configured_server, prepare_pool, without_passwords
+from cavvy_flows.orchestration.progress import Progress
 from cavvy_flows.orchestration.server import prefect_server
 
-
-@task(name="stage", task_run_name="{stage}", cache_policy=NO_CACHE, persist_result=False)
-def stage_task(experiment_id: str, stage: str, quiet: bool = False) -> str:
-    """Bring one stage up to date, and return the name of its run."""
-    return run_stage(experiment_id, stage, quiet=quiet).name
+_THREADS: Any = ThreadPoolTaskRunner(max_workers=10_000)
 
 
-@flow(name="experiment", persist_result=False)
-def experiment_flow(experiment_id: str, quiet: bool = False) -> None:
-    """Run a saved experiment. A stage that fails holds back only those that need it.
+@flow(name="experiment", task_runner=_THREADS, persist_result=False)
+def experiment_flow(
+    experiment_id: str, quiet: bool = False, pool: str | None = None, ray: str | None = None
+) -> State[Any]:
+    """Run a saved experiment on this machine, on a pool's workers, or on a Ray cluster."""
+    submission = Submission(experiment_id)
+    submission.note(flow_run=flow_run.id)
+    if pool:
+        return _conduct(OnWorkers(submission, quiet, pool))
+    return _conduct(on_ray.OnRay(submission, quiet, ray) if ray else Here(submission, quiet))
 
-    Tasks are called, not submitted: only on the main thread can a job checkpoint at a signal.
-    """
-    finished: dict[str, str] = {}
-    failures = []
-    for stage in load_experiment(experiment_id).stages:
-        if not finished.keys() >= stage.needs.keys():
-            continue
-        upstream = [finished[need] for need in stage.needs]
+
+@flow(name="experiment", task_runner=_THREADS, persist_result=False)
+def deployed_flow(experiment_id: str, pool: str) -> State[Any]:
+    """One firing of a deployment. It makes new runs, and a retry of it resumes them."""
+    Cluster().expect_database()
+    submission = Submission(experiment_id).fire(flow_run.id)
+    return _conduct(OnWorkers(submission, False, pool), is_deployed=True)
+
+
+def _conduct(place: Place, is_deployed: bool = False) -> State[Any]:
+    progress, cluster = Progress(place), Cluster()
+    cancelled, asked = False, time.monotonic()
+    with cluster.deferred_signals() as signals:
         try:
-            finished[stage.name] = stage_task(experiment_id, stage.name, quiet, wait_for=upstream)
-        except CavvyError as error:
-            failures.append(f"Stage '{stage.name}': {error}")
-    if failures:
-        raise RunError("\n".join(failures))
+            while not (progress.is_over or signals or cancelled):
+                progress.start()
+                time.sleep(0.05)
+                progress.gather()
+                if time.monotonic() - asked > cluster.poll_seconds:
+                    cancelled, asked = is_cancelled(), time.monotonic()
+            if was_stopped := not progress.is_over:
+                cancelled = cancelled or is_cancelled()
+                place.stop(for_good=cancelled or not is_deployed)
+            while progress.running:
+                time.sleep(0.05)
+                progress.gather()
+        finally:
+            place.close()
+    reports.report_experiment(place.submission.id)
+    if was_stopped and cancelled:
+        return Cancelled(message=progress.messages("interrupted") or None)
+    if was_stopped:
+        raise Interrupted(progress.messages("interrupted") or "Interrupted.", signals[0])
+    statuses = {ending.status for ending in progress.endings.values()}
+    if statuses - {"completed", "waiting"}:
+        raise RunError(progress.messages("failed", "interrupted") or "A stage was stopped.")
+    return Completed(name=WAITING) if "waiting" in statuses else Completed()
 
 
 def run_experiment(
-    experiment: Experiment, *, redo: Collection[str] = (), quiet: bool = False
+    experiment: Experiment,
+    *,
+    redo: Collection[str] = (),
+    quiet: bool = False,
+    pool: str | None = None,
+    ray: str | None = None,
 ) -> ExperimentResult:
     """Run what is new, changed or unfinished, and the stages in `redo`.
 
-    A stage that fails does not raise: the result's `status` and `error` say so.
+    Stages run here, or on the workers of a `pool`, or on the cluster at the address `ray`. One
+    that fails does not raise: the result's `status` and `error` say so.
     """
-    experiment_id = save_experiment(experiment, redo=redo)
+    if pool and ray:
+        raise InputError("Stages go to a pool or to Ray, not both.")
+    ray = None if pool else ray or os.environ.get("CAVVY_RAY_ADDRESS")
+    runner = on_ray.task_runner(ray) if ray else _THREADS
+    if pool:
+        with configured_server() as client:
+            prepare_pool(client, pool)
+    elif not ray:
+        require_room({stage.name: Demand.of(stage) for stage in experiment.stages})
+    experiment_id = save_experiment(experiment, redo=redo, travels=bool(pool or ray))
+    Submission(experiment_id).note(prefect_ui=prefect_ui())
     if not quiet:
         print(f"Starting {experiment.name} as a Prefect flow.", file=sys.stderr)
-    named = experiment_flow.with_options(name=experiment.name)
+    named = experiment_flow.with_options(name=experiment.name, task_runner=runner)
     with prefect_server():
-        try:
-            named(experiment_id, quiet)
-        except RunError as error:
-            return ExperimentResult.read(experiment_id, str(error))
+        state = named(experiment_id, quiet, pool, ray, return_state=True)
+    if state.is_cancelled():
+        message = "\n".join(filter(None, ["It was cancelled in Prefect.", state.message]))
+        return ExperimentResult.read(experiment_id, message, is_cancelled=True)
+    try:
+        state.result()
+    except RunError as error:
+        return ExperimentResult.read(experiment_id, str(error))
     return ExperimentResult.read(experiment_id)
+
+
+def prefect_ui() -> str | None:
+    settings = get_current_settings()
+    return without_passwords(settings.ui_url) if settings.api.url and settings.ui_url else None

@@ -24,10 +24,22 @@ def _learning_task(job: str) -> Task[..., Result]:
 train_task, pbt_task, tune_task = map(_learning_task, ("train", "pbt", "tune"))
 
 
-@task(name="evaluate", cache_policy=NO_CACHE, persist_result=False)
-def evaluate_task(policy: Any, *, quiet: bool = False, **options: Any) -> Result:
-    """`cavvy.evaluate`. A retry of the flow does not play the episodes again."""
-    return _run_once("evaluate", {"policy": policy, **options}, quiet)
+def _playing_task(job: str) -> Task[..., Result]:
+    def run(policy: Any, *, quiet: bool = False, **options: Any) -> Result:
+        return _run_once(job, {"policy": policy, **options}, quiet)
+
+    run.__name__ = run.__qualname__ = f"{job}_task"
+    run.__doc__ = f"`cavvy.{job}`. A retry of the flow does not play the episodes again."
+    return task(name=job, cache_policy=NO_CACHE, persist_result=False)(run)
+
+
+evaluate_task, collect_task = map(_playing_task, ("evaluate", "collect"))
+
+
+@task(name="imitate", cache_policy=NO_CACHE, persist_result=False)
+def imitate_task(method: Any, env: Any, *, quiet: bool = False, **options: Any) -> Result:
+    """`cavvy.imitate`. A retry of the task or of its flow resumes the run."""
+    return _run_once("imitate", {"method": method, "env": env, **options}, quiet)
 
 
 def _run_once(job: str, given: dict[str, Any], quiet: bool) -> Result:

@@ -13,7 +13,9 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -21,13 +23,33 @@ from typing import Any
 import cloudpickle
 
 from cavvy.errors import CavvyError, InputError, RunError, describe
+from cavvy.outages import Outage
 from cavvy.registry.objects import Luggage
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
+@dataclass(frozen=True)
+class Allowance:
+    """What a stage's process may use. Only `planned` and `threads` bear on its results."""
+
+    planned: int
+    """The cores that its cohorts are laid out for."""
+    threads: int
+    """The most that a cohort takes."""
+    cores: int
+    gpus: int
+    ray: str | None
+    """The cluster that has those cores and GPUs, unless this machine does."""
+
+
+ALLOWANCE: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
+
+
 def cores() -> int:
-    """How many cores this process may use, within a container's quota."""
+    """How many cores this process may use, within a container's quota and a stage's share."""
+    if (allowance := ALLOWANCE.get()) and not allowance.ray:
+        return allowance.cores
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -39,6 +61,9 @@ def cores() -> int:
 
 class Host:
     """Holds objects in this process. A call runs when its answer is asked for."""
+
+    machine = ""
+    """Hosts with the same one share their memory."""
 
     def __init__(self) -> None:
         self._objects: dict[int, Any] = {}
@@ -72,9 +97,12 @@ class Host:
 class Worker(Host):
     """Holds objects in a child process, which starts to import `preload` at once."""
 
-    def __init__(self, preload: str, threads: int) -> None:
+    def __init__(
+        self, preload: str, threads: int | None, variables: Mapping[str, str] = {}
+    ) -> None:
         ours, theirs = socket.socketpair()
-        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES if threads else (), str(threads))
+        environment |= variables
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         with theirs:
             self._process = subprocess.Popen(
@@ -96,6 +124,13 @@ class Worker(Host):
         self._write((key, action, args))
         self._unanswered += 1
         self._used = True
+
+    def has_answer(self, seconds: float) -> bool:
+        """Whether `receive` would return at once, after waiting up to `seconds` for that."""
+        return self._connection.poll(seconds)
+
+    def signal(self, number: int) -> None:
+        self._process.send_signal(number)
 
     def receive(self) -> Any:
         try:
@@ -119,19 +154,16 @@ class Worker(Host):
             self._process.wait()
 
     def _write(self, message: Any) -> None:
-        try:
-            payload = cloudpickle.dumps(message)
-        except Exception as error:
-            raise InputError(f"Could not send to a worker process: {describe(error)}") from error
+        payload = pack_message(message)
         try:
             self._connection.send_bytes(payload)
         except OSError:
             raise self._death() from None
 
-    def _death(self) -> RunError:
+    def _death(self) -> Outage:
         code = self._process.wait()
         cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        return RunError(f"A worker process {cause}.")
+        return Outage(f"A worker process {cause}.")
 
 
 def call_all(calls: Sequence[tuple[Host, int, Any, *tuple[Any, ...]]]) -> list[Any]:
@@ -139,6 +171,29 @@ def call_all(calls: Sequence[tuple[Host, int, Any, *tuple[Any, ...]]]) -> list[A
     for host, key, action, *args in calls:
         host.send(key, action, *args)
     return [host.receive() for host, *_ in calls]
+
+
+def pack_message(message: Any) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(message))
+    except Exception as error:
+        raise InputError(f"Could not send to a worker process: {describe(error)}") from error
+
+
+def answer_to(payload: bytes, host: Host, luggage: list[Luggage]) -> bytes | None:
+    """Luggage gets no answer. It is unpacked for the next call, which can report a failure."""
+    try:
+        while luggage:
+            luggage.pop().unpack()
+        message = cloudpickle.loads(payload)
+        if isinstance(message, Luggage):
+            luggage.append(message)
+            return None
+        host.send(*message[:2], *message[2])
+        return bytes(cloudpickle.dumps(host.receive()))
+    except Exception as error:
+        known = isinstance(error, CavvyError)
+        return bytes(cloudpickle.dumps(error if known else RunError(describe(error))))
 
 
 def _exit_with_parent() -> None:
@@ -157,20 +212,8 @@ def _serve(connection: Connection, preload: str) -> None:
     host, luggage = Host(), list[Luggage]()
     with contextlib.suppress(EOFError, OSError):
         while True:
-            payload = connection.recv_bytes()
-            try:
-                while luggage:
-                    luggage.pop().unpack()
-                message = cloudpickle.loads(payload)
-                if isinstance(message, Luggage):
-                    luggage.append(message)
-                    continue
-                host.send(*message[:2], *message[2])
-                answer = cloudpickle.dumps(host.receive())
-            except Exception as error:
-                known = isinstance(error, CavvyError)
-                answer = cloudpickle.dumps(error if known else RunError(describe(error)))
-            connection.send_bytes(answer)
+            if answer := answer_to(connection.recv_bytes(), host, luggage):
+                connection.send_bytes(answer)
     host.close()
     sys.stdout.flush()
     os._exit(0)  # Tearing torch down would take half a second.

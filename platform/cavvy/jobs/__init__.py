@@ -20,6 +20,7 @@ from cavvy.jobs.api import (
     train,
     tune,
 )
+from cavvy.jobs.demands import Demand, Grant, Machine
 from cavvy.jobs.kinds import JOBS, Job, find_job, job_names
 from cavvy.jobs.specs import EvaluateSpec, PBTSpec, Spec, TrainSpec, TuneSpec
 from cavvy.jobs.stages import Experiment, Stage, plan_experiment
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         measure_dataset,
         merge_datasets,
     )
+    from cavvy.jobs.dispatch import Cluster, Submission
     from cavvy.jobs.experiments import (
         load_experiment,
         run_stage,
@@ -41,19 +43,28 @@ if TYPE_CHECKING:
     )
     from cavvy.jobs.exporting import export
     from cavvy.jobs.listing import find_pages
+    from cavvy.jobs.stage_processes import Ending
+    from cavvy.jobs.workspaces import copy_workspace
 
 __all__ = [
     "JOBS",
+    "Cluster",
+    "Demand",
+    "Ending",
     "EvaluateSpec",
     "Experiment",
+    "Grant",
     "Job",
+    "Machine",
     "PBTSpec",
     "Spec",
     "Stage",
+    "Submission",
     "TrainSpec",
     "TuneSpec",
     "check_env",
     "collect",
+    "copy_workspace",
     "cores",
     "dataset",
     "delete_dataset",
@@ -81,7 +92,14 @@ __all__ = [
     "workspace_folder",
 ]
 
-_ELSEWHERE = {"export": "exporting", "find_pages": "listing"}
+_ELSEWHERE = {
+    "Cluster": "dispatch",
+    "Submission": "dispatch",
+    "Ending": "stage_processes",
+    "copy_workspace": "workspaces",
+    "export": "exporting",
+    "find_pages": "listing",
+}
 
 
 def __getattr__(name: str) -> Any:

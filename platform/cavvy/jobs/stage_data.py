@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cavvy.jobs.kinds import Job, find_job
+from cavvy.registry.carried import located
 from cavvy.registry.objects import strings_in
 
 PREFIXED_PATH = re.compile(r"((?!(?:stage|run|dataset):)\w+:)([^:@]+)([:@].*)?")
@@ -24,6 +25,8 @@ class Stage:
     name: str
     job: str
     spec: dict[str, Any]
+    resources: Any = field(default_factory=dict)
+    """As it was written. It says where the stage can run, and is no part of what it is."""
 
     @property
     def kind(self) -> Job:
@@ -61,7 +64,7 @@ def make_stage(
     spec = {key: value for key, value in own.items() if key != "job"}
     job = str(next(data["job"] for data in [*reversed(layers), own] if "job" in data)).lower()
     plugins = strings_in([data.get("plugins") for data in (defaults, own, *layers)])
-    fields = find_job(job, plugins).spec.model_fields
+    fields = {*find_job(job, plugins).spec.model_fields, "resources"}
     for path, value in (item for layer in layers for item in layer.items() if item[0] != "job"):
         is_setting = path.partition(".")[0] not in fields and "settings" in fields
         key, _, inner = (f"settings.{path}" if is_setting else path).partition(".")
@@ -72,7 +75,8 @@ def make_stage(
     for key, value in defaults.items():
         if key in fields and not (inherits and key in _INHERITED):
             spec[key] = _combine(key, value, spec[key]) if key in spec else value
-    return Stage(name, job, spec)
+    resources = spec.pop("resources", {})
+    return Stage(name, job, spec, resources)
 
 
 def _combine(key: str, below: Any, above: Any) -> Any:
@@ -108,6 +112,19 @@ def anchored(data: dict[str, Any], folder: Path, *skipped: str) -> dict[str, Any
 
     outputs = _rewrite({"to": data["to"]}, anchor_output) if "to" in data else {}
     return _rewrite(data, anchor, (*LABELS, *skipped)) | outputs
+
+
+def relocated(data: dict[str, Any]) -> dict[str, Any]:
+    """With its copy in place of each data file that is not on this machine."""
+
+    def relocate(text: str) -> str:
+        found = PREFIXED_PATH.fullmatch(text)
+        prefix, path, rest = found.groups("") if found else ("", text, "")
+        if not path.startswith("/") or path.endswith(".py") or os.path.exists(path):  # noqa: PTH110
+            return text
+        return text if (copy := located(Path(path))) == Path(path) else f"{prefix}{copy}{rest}"
+
+    return _rewrite(data, relocate, (*LABELS, "to"))
 
 
 def _rewrite(

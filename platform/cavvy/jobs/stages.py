@@ -11,6 +11,7 @@ from typing import Any
 
 from cavvy.errors import InputError, suggest
 from cavvy.jobs.compare_spec import CompareSpec
+from cavvy.jobs.demands import Demand
 from cavvy.jobs.expansion import Expansion
 from cavvy.jobs.kinds import JOBS
 from cavvy.jobs.stage_data import Stage, anchored
@@ -39,7 +40,7 @@ def plan_experiment(
     search_in(folder)
     defaults = anchored(dict(data), folder, "stages")
     name, given = defaults.pop("name"), defaults.pop("stages", None)
-    fields = {key for job in JOBS.values() for key in job.spec.model_fields}
+    fields = {"resources", *(key for job in JOBS.values() for key in job.spec.model_fields)}
     for key in defaults:
         if key not in fields:
             hint = suggest(key, {*fields, "stages"})
@@ -50,7 +51,7 @@ def plan_experiment(
         raise InputError("An experiment needs 'stages', which maps names to jobs.", "stages")
     expansion = Expansion(given, defaults, overrides or {}, folder)
     stages = expansion.stages
-    for key in defaults:
+    for key in [key for key in defaults if key != "resources"]:
         if not any(key in stage.kind.spec.model_fields for stage in stages.values()):
             raise InputError(f"No stage of this experiment takes '{key}'.", key)
     ordered = _in_order(expansion)
@@ -102,6 +103,9 @@ def _check(stage: Stage, experiment: str, stages: dict[str, Stage]) -> None:
 
     job = stage.kind
     spec = job.parse({"name": f"{experiment}-{stage.name}"} | stage.spec)
+    Demand.of(stage)
+    if "device" in stage.spec:  # Its GPUs may well be on another machine.
+        spec = spec.model_copy(update={"device": "cpu"})
     job.check(spec)
     for need, key in stage.needs.items():
         rehearse(spec, key, stages[need].kind.parse(stages[need].spec))

@@ -41,7 +41,6 @@ class Checkpoints:
     """One run's checkpoints, numbered in the order in which they were written."""
 
     def __init__(self, writer: "RunWriter") -> None:
-        writer = getattr(writer, "writer", writer)  # TRANSITION
         self._root, self._writer = writer.folder / "checkpoints", writer
 
     def write(

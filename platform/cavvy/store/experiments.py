@@ -31,7 +31,7 @@ class ExperimentRecord(Base):
     """With one and no `flow_run`, this is the pattern that each firing copies."""
     schedule: Mapped[str | None]
     files: Mapped[dict[str, Any] | None] = mapped_column(sa.JSON(none_as_null=True))
-    """The digest of each local file that travels with it, by its path."""
+    """For each stage, the digests of the local files that travel with it."""
     stages: Mapped[list["StageRecord"]] = relationship(
         order_by="StageRecord.number", lazy="selectin"
     )
@@ -82,6 +82,24 @@ def note(workspace: Workspace, experiment_id: str, stage: str | None, **fields: 
         change = sa.update(StageRecord).where(own)
     with workspace.writing() as session:
         session.execute(change.values(fields))
+
+
+@persistent
+def copy(workspace: Workspace, pattern_id: str, flow_run: str) -> str:
+    """The id of a flow run's own copy of an experiment, which is made if there is none."""
+    pattern, own_id = find(workspace, pattern_id), uuid.UUID(flow_run).hex
+    shared = ("name", "folder", "files", "prefect_ui", "deployment", "schedule")
+    written = ("name", "job", "spec", "redo", "resources", "demand")
+    with workspace.writing() as session:
+        if session.get(ExperimentRecord, own_id) is None:
+            own = ExperimentRecord(**{key: getattr(pattern, key) for key in shared})
+            own.id, own.series, own.flow_run = own_id, f"prefect:{flow_run}", flow_run
+            own.stages = [
+                StageRecord(**{key: getattr(stage, key) for key in written})
+                for stage in pattern.stages
+            ]
+            session.add(own)
+    return own_id
 
 
 @persistent

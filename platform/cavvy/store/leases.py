@@ -6,13 +6,14 @@ database's clock counts.
 """
 
 import contextlib
+import itertools
 import math
 import os
 import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
@@ -90,20 +91,31 @@ def is_alive(workspace: Workspace, holder: str | None) -> bool:
     return not locks.is_abandoned(_witness(workspace, holder))
 
 
+@contextlib.contextmanager
+def in_turn(workspace: Workspace, name: str, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Hold a lease, after waiting for as long as somebody else does."""
+    with contextlib.ExitStack() as stack:
+        for attempt in itertools.count():
+            with contextlib.suppress(Held):
+                stack.enter_context(hold(workspace, name))
+                break
+            if not attempt:
+                on_wait()
+            time.sleep(min(1, lease_seconds() / 20))
+        yield
+
+
 @persistent
-def held(workspace: Workspace, prefix: str) -> list[str]:
-    """The names that begin with `prefix`, of the leases that somebody holds."""
-    named = LeaseRecord.name.startswith(prefix, autoescape=True)
+def survey(workspace: Workspace, prefix: str = "") -> dict[str, bool]:
+    """Each lease whose name begins with `prefix`, and whether somebody holds it."""
+    query = sa.select(LeaseRecord.name, LeaseRecord.holder, is_live())
     with workspace.reading() as session:
-        found = session.execute(
-            sa.select(LeaseRecord.name, LeaseRecord.holder).where(named, is_live())
-        )
-        return [name for name, holder in found if is_alive(workspace, holder)]
-
-
-def wait_until_free(workspace: Workspace, name: str) -> None:
-    while name in held(workspace, name):
-        time.sleep(min(1, lease_seconds() / 20))
+        found = session.execute(query.where(LeaseRecord.name.startswith(prefix, autoescape=True)))
+        return {
+            name: bool(live) and is_alive(workspace, holder)
+            for name, holder, live in found
+            if name.startswith(prefix)  # SQLite's LIKE ignores case.
+        }
 
 
 @persistent

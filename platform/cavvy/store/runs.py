@@ -59,7 +59,6 @@ class RunWriter:
     def __init__(self, workspace: Workspace, run: Run) -> None:
         self.workspace, self.run = workspace, run
         self.folder = folder(workspace, run)
-        vars(self.folder)["writer"] = self  # TRANSITION
         assert workspace.lease
         self.sitting = workspace.lease.sitting
 

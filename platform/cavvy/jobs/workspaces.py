@@ -49,7 +49,7 @@ def copy_workspace(*, database: str | None = None, artifacts: str | None = None)
         if f"{target.artifacts.root}/".startswith(f"{source.artifacts.root}/"):
             raise InputError(f"{target.artifacts} is within the workspace's own artifacts.")
         target.artifacts.require_reachable()
-    if leases.held(source, ""):
+    if any(leases.survey(source).values()):
         raise InputError("A run or a worker is using this workspace. Stop it, and copy again.")
     if database:
         _make_tables(source, target)

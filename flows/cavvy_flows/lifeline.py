@@ -1,0 +1,52 @@
+"""A tether for children that somebody else starts, so that no pipe can be handed to them.
+
+The parent holds a lock on a file, and each child waits for that lock.
+"""
+
+import fcntl
+import os
+import runpy
+import signal
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Self
+
+
+class Lifeline:
+    """If it is `cut`, the children get SIGTERM. If the parent dies, they get SIGKILL."""
+
+    def __enter__(self) -> Self:
+        self._file = tempfile.NamedTemporaryFile(prefix="cavvy-worker-")
+        fcntl.flock(self._file, fcntl.LOCK_EX)
+        self.is_cut = False
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def command(self, module: str) -> list[str]:
+        return [sys.executable, "-P", "-m", __name__, self._file.name, module]
+
+    def cut(self) -> None:
+        self.is_cut = True
+        self._file.write(b"cut")
+        self._file.flush()
+        fcntl.flock(self._file, fcntl.LOCK_UN)
+
+
+def _follow(path: Path) -> None:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            was_cut = bool(file.read())
+    except FileNotFoundError:
+        was_cut = False
+    os.kill(os.getpid(), signal.SIGTERM if was_cut else signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_follow, args=(Path(sys.argv[1]),), daemon=True).start()
+    del sys.argv[:2]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -1,0 +1,83 @@
+"""An experiment as a Prefect deployment."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from pydantic import ValidationError
+
+from cavvy import InputError
+from cavvy.jobs import Cluster, Experiment, Submission, save_experiment
+from cavvy_flows.orchestration.experiments import prefect_ui
+from cavvy_flows.orchestration.on_workers import unmet
+from cavvy_flows.orchestration.pools import EXPERIMENTS, configured_server, prepare_pool
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+@dataclass(frozen=True)
+class Deployment:
+    name: str
+    """As `prefect deployment run` takes it."""
+    id: str
+    pool: str
+    schedule: str | None
+    unmet: dict[str, str]
+    """The stages that no worker could run at present, each with the reason."""
+
+
+def deploy(
+    experiment: Experiment,
+    pool: str,
+    *,
+    cron: str | None = None,
+    interval: str | None = None,
+    timezone: str | None = None,
+) -> Deployment:
+    """It replaces the experiment's earlier deployment in that pool, and its schedule."""
+    schedule, in_words = _schedule(cron, interval, timezone)
+    name = f"{experiment.name}/{pool}"
+    with configured_server() as client:
+        prepare_pool(client, pool)
+        pattern = Submission(save_experiment(experiment, travels=True))
+        deployment_id = client.create_deployment(
+            client.create_flow_from_name(experiment.name),
+            name=pool,
+            entrypoint=f"{__package__}.experiments.deployed_flow",
+            parameters={"experiment_id": pattern.id, "pool": pool},
+            schedules=[DeploymentScheduleCreate(schedule=schedule)] if schedule else [],
+            work_pool_name=pool,
+            work_queue_name=EXPERIMENTS,
+        )
+    pattern.note(deployment=name, schedule=in_words, prefect_ui=prefect_ui())
+    workers = Cluster().workers(pool)
+    reasons = {stage: unmet(own, pool, workers) for stage, own in pattern.demands().items()}
+    lacking = {stage: reason for stage, reason in reasons.items() if reason}
+    return Deployment(name, str(deployment_id), pool, in_words, lacking)
+
+
+def _schedule(
+    cron: str | None, interval: str | None, timezone: str | None
+) -> tuple[CronSchedule | IntervalSchedule | None, str | None]:
+    if cron is not None and interval is not None:
+        raise InputError("Give --cron or --interval, not both.")
+    if timezone is not None and cron is None:
+        raise InputError("--timezone goes with --cron.")
+    if cron is not None:
+        try:
+            zone = timezone or "UTC"
+            return CronSchedule(cron=cron, timezone=zone), f"cron {cron} ({zone})"
+        except ValidationError as error:
+            if error.errors()[0]["loc"] == ("timezone",):
+                raise InputError(f"There is no time zone '{timezone}'. Try Europe/Oslo.") from None
+            raise InputError(f"--cron should look like '0 3 * * *', not '{cron}'.") from None
+    if interval is not None:
+        found = re.fullmatch(r"([1-9]\d{0,7}) ?([smhd]?)", interval)
+        seconds = int(found[1]) * _SECONDS[found[2]] if found else 0
+        if not found or seconds > 3650 * _SECONDS["d"]:
+            raise InputError(f"--interval should look like 90s, 30m, 6h or 7d, not '{interval}'.")
+        every = IntervalSchedule(interval=timedelta(seconds=seconds))
+        return every, f"every {found[1]}{found[2] or 's'}"
+    return None, None

@@ -1,0 +1,82 @@
+"""A work pool as Cavvy lays it out, and the flow runs in it whose worker has died."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from uuid import UUID
+
+import httpx
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.objects import FlowRun
+from prefect.exceptions import ObjectAlreadyExists
+from prefect.settings import get_current_settings
+from prefect.workers.process import ProcessWorker
+
+from cavvy import InputError
+from cavvy.jobs import Cluster
+
+EXPERIMENTS, CPU, GPU = "experiments", "cpu", "gpu"
+"""The queues. An experiment's own flow run only waits, so it takes no core."""
+WORKER_LABEL = "prefect.worker.name"
+
+
+@contextlib.contextmanager
+def configured_server() -> Iterator[SyncPrefectClient]:
+    """Workers and schedules need a server that outlasts the command."""
+    url = get_current_settings().api.url
+    if not url:
+        raise InputError(
+            "This needs a Prefect server. Start one with `prefect server start`, and set "
+            "PREFECT_API_URL to its address, such as http://127.0.0.1:4200/api."
+        )
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            cause = without_passwords(f"{url}: {error}")
+            raise InputError(f"Could not reach the Prefect server at {cause}")
+        yield client
+
+
+def without_passwords(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)
+
+
+def prepare_pool(client: SyncPrefectClient, pool: str) -> UUID:
+    """Make what is missing of the pool, and return the id of the deployment that runs stages."""
+    if not re.fullmatch(r"\w[\w.-]*", pool):
+        raise InputError(f"A pool's name takes letters, digits, ., - and _, not '{pool}'.")
+    template = ProcessWorker.get_default_base_job_template()
+    with contextlib.suppress(ObjectAlreadyExists):
+        client.create_work_pool(
+            WorkPoolCreate(name=pool, type="process", base_job_template=template)
+        )
+    if (kind := client.read_work_pool(pool).type) != "process":
+        raise InputError(f"The work pool '{pool}' is of the type {kind}. Name another with --pool.")
+    for queue in (EXPERIMENTS, GPU, CPU):
+        with contextlib.suppress(ObjectAlreadyExists):
+            client.create_work_queue(queue, work_pool_name=pool)
+    return client.create_deployment(
+        client.create_flow_from_name("cavvy-stage"),
+        name=pool,
+        description="One stage of an experiment. The experiment's flow run starts it.",
+        entrypoint=f"{__package__}.on_workers.stage_flow",
+        work_pool_name=pool,
+        work_queue_name=CPU,
+    )
+
+
+def is_orphan(run: FlowRun, living: set[str]) -> bool:
+    """Prefect would show it as running for ever. Read `living` after the flow run."""
+    state = run.state
+    if state is None or state.is_final() or state.is_scheduled() or state.is_paused():
+        return False
+    if worker := run.labels.get(WORKER_LABEL):
+        return worker not in living
+    # A worker labels a flow run just after it has taken it.
+    return (datetime.now(UTC) - state.timestamp).total_seconds() > Cluster().lease_seconds
+
+
+def unreachable() -> contextlib.AbstractContextManager[None]:
+    """For a poll, which can wait for the next if Prefect's server is restarting."""
+    return contextlib.suppress(httpx.HTTPError)

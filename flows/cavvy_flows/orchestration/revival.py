@@ -1,0 +1,52 @@
+"""Starting an experiment's flow run again when its process or its worker has died."""
+
+import logging
+
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.states import Cancelled, Failed, Scheduled
+
+from cavvy.jobs import Cluster
+from cavvy_flows.orchestration.attempts import RETRIES
+from cavvy_flows.orchestration.pools import EXPERIMENTS, WORKER_LABEL, is_orphan
+
+_REVIVALS = "cavvy.revivals"
+_STATES = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING, StateType.CRASHED]
+
+
+def revive(pool: str) -> None:
+    """Every worker does this. The flow run keeps its id, and so its runs and its children."""
+    try:
+        with get_client(sync_client=True) as client:
+            if _dead(client, pool):
+                with Cluster().in_turn(f"revive {pool}"):
+                    for run in _dead(client, pool):
+                        _restart(client, run)
+    except Exception as error:  # A server may be restarting, and the next look comes soon.
+        logging.getLogger("prefect.workers").warning("Could not look for dead flow runs: %s", error)
+
+
+def _dead(client: SyncPrefectClient, pool: str) -> list[FlowRun]:
+    runs = client.read_flow_runs(
+        work_pool_filter=filters.WorkPoolFilter(name=filters.WorkPoolFilterName(any_=[pool])),
+        work_queue_filter=filters.WorkQueueFilter(
+            name=filters.WorkQueueFilterName(any_=[EXPERIMENTS])
+        ),
+        flow_run_filter=filters.FlowRunFilter(
+            state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_STATES))
+        ),
+    )
+    living = {own.name for own in Cluster().workers(pool) if own.is_alive} if runs else set()
+    return [run for run in runs if run.state_type == StateType.CRASHED or is_orphan(run, living)]
+
+
+def _restart(client: SyncPrefectClient, run: FlowRun) -> None:
+    count = int(run.labels.get(_REVIVALS, 0)) + 1
+    state = Scheduled(message="Its process or its worker died.")
+    if run.state_type == StateType.CANCELLING:
+        state = Cancelled(message="Its worker died.")
+    elif count > RETRIES:
+        state, count = Failed(message=f"Its process or its worker died {count} times."), 0
+    client.update_flow_run_labels(run.id, {WORKER_LABEL: "", _REVIVALS: count})
+    client.set_flow_run_state(run.id, state, force=True)

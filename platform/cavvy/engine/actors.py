@@ -1,0 +1,155 @@
+"""Cohorts on other machines: a host that is a Ray actor."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import cloudpickle
+
+from cavvy.engine.workers import Host, answer_to, pack_message
+from cavvy.errors import CavvyError, InputError
+from cavvy.outages import Outage
+from cavvy.registry import carried
+from cavvy.registry.local_files import local_files
+from cavvy.registry.objects import Luggage, search_in, searched_folders, strings_in
+
+_STORAGE_VARIABLES = ("AWS_", "FSSPEC_", "PG")
+
+
+def storage_variables() -> dict[str, str]:
+    """The keys to the stores. They travel in calls, since Ray shows a runtime environment."""
+    return {k: value for k, value in os.environ.items() if k.startswith(_STORAGE_VARIABLES)}
+
+
+def connect(address: str) -> Any:
+    """Ray, joined to a cluster that is already running. This never starts one."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError:
+        raise InputError("Ray needs an extra: pip install 'cavvy[ray]'") from None
+    if ray.is_initialized():
+        return ray
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        if address != "auto":  # Ray itself would try for many minutes.
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            if not parts.hostname or not parts.port:
+                raise ValueError("It should be HOST:PORT, ray://HOST:PORT or auto.")
+            socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=True)
+    except Exception as error:
+        raise InputError(f"Could not join the Ray cluster at {address}. {error}") from None
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray's own would exit without a checkpoint.
+    return ray
+
+
+def nodes(address: str) -> list[tuple[int, int]]:
+    """The cores and GPUs of each living node."""
+    living = [node["Resources"] for node in connect(address).nodes() if node["Alive"]]
+    return [(int(own.get("CPU", 0)), int(own.get("GPU", 0))) for own in living]
+
+
+def start(address: str, count: int, threads: int, gpu: bool) -> list[Host]:
+    """Up to `count` actors, as many as the cluster can hold, spread over its nodes.
+
+    They are placed all at once, or two populations could each wait for the other's cores.
+    """
+    ray = connect(address)
+
+    def room() -> int:
+        fitting = [(cores // threads, gpus) for cores, gpus in nodes(address)]
+        return sum(min(own) if gpu else own[0] for own in fitting)
+
+    if not any(gpus if gpu else cores for cores, gpus in nodes(address)):
+        raise InputError(f"No node of the Ray cluster has a {'GPU' if gpu else 'CPU'}.")
+    while True:
+        if not room():  # No node has that many cores, so the threads have to share.
+            threads = 1
+        size = max(1, min(count, room()))
+        bundle = {"CPU": threads, "GPU": 1} if gpu else {"CPU": threads}
+        group = ray.util.placement_group([bundle] * size, strategy="SPREAD")
+        while size <= max(1, room()):
+            if group.wait(1):
+                return [Actor(ray, group, number, bundle) for number in range(size)]
+        ray.util.remove_placement_group(group)  # A node has left meanwhile.
+
+
+class Actor(Host):
+    def __init__(self, ray: Any, group: Any, number: int, bundle: dict[str, int]) -> None:
+        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+        self._ray, self._group, self._is_last = ray, group, number == group.bundle_count - 1
+        node = ray.util.placement_group_table(group)["bundles_to_node_id"][number]
+        self.machine = f"{node}/{number}" if "GPU" in bundle else node
+        self._actor = (
+            ray.remote(_Resident)
+            .options(
+                num_cpus=bundle["CPU"],
+                num_gpus=bundle.get("GPU", 0),
+                scheduling_strategy=PlacementGroupSchedulingStrategy(group, number),
+            )
+            .remote(storage_variables())
+        )
+        self._answers: list[Any] = []
+
+    def prepare(self, data: Any) -> None:
+        folders, luggage = [Path.cwd(), *searched_folders()], Luggage.pack(data)
+        texts = [*strings_in(data), *map(str, luggage.files)]
+        named = carried.copies() or {f for folder in folders for f in local_files(texts, folder)}
+        files = {str(carried.original(file)): file.read_bytes() for file in named}
+        self._actor.prepare.remote(files, list(map(carried.original, folders)), luggage)
+
+    def send(self, key: int, action: str | Callable[..., Any], *args: Any) -> None:
+        self._answers.append(self._actor.call.remote(pack_message((key, action, args))))
+
+    def receive(self) -> Any:
+        try:
+            answer = cloudpickle.loads(self._ray.get(self._answers.pop(0)))
+        except self._ray.exceptions.RayError as error:
+            raise Outage(f"A Ray actor was lost. {str(error).splitlines()[0]}") from None
+        if isinstance(answer, CavvyError):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        with contextlib.suppress(self._ray.exceptions.RayError):
+            self._ray.get(self._actor.close.remote(), timeout=5)
+        self._ray.kill(self._actor)
+        if self._is_last:
+            self._ray.util.remove_placement_group(self._group)
+
+
+class _Resident:
+    """What lives in the actor's process."""
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        os.environ.update(variables)
+        self._host, self._luggage = Host(), list[Luggage]()
+        self._folder = tempfile.TemporaryDirectory(prefix="cavvy-")
+        import cavvy.engine.cohort  # noqa: F401
+
+    def prepare(self, files: dict[str, bytes], folders: list[Path], luggage: Luggage) -> None:
+        carried.unpack(files, Path(self._folder.name))
+        for folder in folders:
+            search_in(folder)
+        self._luggage.append(replace(luggage, path=list(sys.path)))
+
+    def call(self, payload: bytes) -> bytes | None:
+        return answer_to(payload, self._host, self._luggage)
+
+    def close(self) -> None:
+        self._host.close()
+        self._folder.cleanup()
