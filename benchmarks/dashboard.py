@@ -47,6 +47,7 @@ def make_real_runs() -> None:
     cavvy.collect(
         "run:original/0", name="films", episodes=1, video=True, each_checkpoint=True, **QUIET
     )
+    cavvy.imitate("apprenticeship", "CartPole-v1", demos="films", steps=7680, **options)
     options["search"] = search
     cavvy.pbt("ppo", "CartPole-v1", steps=2560, interval=128, population=16, **options)
     cavvy.tune("ppo", "CartPole-v1", steps=640, trials=64, seeds=1, batch=16, **options)
@@ -114,7 +115,7 @@ def addresses(visit: int, writer: str) -> dict[str, str]:
         "Run, longest": "run?run=longest",
         "Compare": f"compare?{compared}",
         "Compare, longest": f"compare?runs=longest&{compared}&metric=rollout/return",
-        **{name.title(): name for name in ("population", "tuning", "episodes")},
+        **{name.title(): name for name in ("population", "tuning", "imitation", "episodes")},
         **{name.title(): name for name in ("experiments", "plugins")},
     }
     # The first timed visit to the longest run finds none of it in memory.
@@ -125,8 +126,8 @@ def addresses(visit: int, writer: str) -> dict[str, str]:
 def writing():
     """A real run that trains on one core until the block ends, and is then removed."""
     name = f"writer-{uuid.uuid4().hex[:6]}"
-    command = ["train", "ppo", "CartPole-v1", "--steps", "1e9", "--workers", "1", "--quiet"]
-    command += ["--name", name, "--set", "n_steps=256"]
+    command = ["train", "ppo", "CartPole-v1", "--steps", "2e6", "--workers", "1", "--quiet"]
+    command += ["--name", name, "--set", "n_steps=256", "--set", "n_epochs=40"]
     with subprocess.Popen([sys.executable, "-m", "cavvy_flows", *command]) as process:
         try:
             until(lambda: len(results.overview(name)) and results.metric_names(name))
@@ -134,8 +135,9 @@ def writing():
             assert process.poll() is None, "the writer stopped early"
         finally:
             process.kill()
-    with runs.RunWriter.reopen(Workspace.current(), name) as writer:
-        writer.discard()
+            process.wait()
+            with runs.RunWriter.reopen(Workspace.current(), name) as writer:
+                writer.discard()
 
 
 def cpu_seconds(without: psutil.Process) -> np.ndarray:

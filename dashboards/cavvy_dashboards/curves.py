@@ -59,10 +59,13 @@ def each_member(run: str, metric: str, look: Look, members: Collection[int]) -> 
     data = results.member_curves(
         run, metric, against=look.against, smoothing=look.smoothing, members=members
     )
+    _draw(data, "value", by_member(members), metric, look, 280)
+
+
+def by_member(members: Collection[int]) -> charts.Spec:
     scheme = {member: charts.PALETTE[member % len(charts.PALETTE)] for member in members}
     legend = {"columns": 10, "title": "member", "titleOrient": "left"}
-    group = charts.colour("member", scheme, legend if len(scheme) <= _MOST_IN_LEGEND else {})
-    _draw(data, "value", group, metric, look, 280)
+    return charts.colour("member", scheme, legend if len(scheme) <= _MOST_IN_LEGEND else {})
 
 
 def _draw(

@@ -20,6 +20,7 @@ BUILT_IN = (
     "compare",
     "population",
     "tuning",
+    "imitation",
     "episodes",
     "experiments",
     "plugins",

@@ -26,6 +26,11 @@ def fill():
     cavvy.tune("ppo", "CartPole-v1", name="search", steps=96, trials=12, **few, **options)
     filmed = {"video": True, "each_checkpoint": True, "env_args": {"max_episode_steps": 20}}
     cavvy.collect("run:fast/0", name="films", episodes=1, **filmed, **QUIET)
+    taught = {"demos": "films", "steps": 64, "seeds": 2, "eval_episodes": 1, **QUIET}
+    brief = SMALL | {"n_envs": 1, "iterations": 2, "episodes": 2, "epsilon": 0}
+    brief["features"] = "standardised"
+    cavvy.imitate("apprenticeship", "CartPole-v1", name="apprentice", settings=brief, **taught)
+    cavvy.imitate("bc", "CartPole-v1", name="clone", **taught)
     stages = {
         "floor": {"job": "train", "agent": "random", "steps": 64, "seeds": 2},
         "score": {"job": "evaluate", "policy": "stage:floor", "episodes": 1},

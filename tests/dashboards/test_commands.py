@@ -41,6 +41,7 @@ def test_the_command_of_each_job_parses_to_the_same_spec(job, filled, monkeypatc
     kind, original, parsed = jobs.find_job(job), results.show("fast"), []
     fields = kind.spec.model_fields
     given = {key: own for key, own in EXTRAS.items() if key in fields}
+    given |= {key: False for key, own in fields.items() if own.default is True}
     given |= {key: f"my {key}" for key, own in fields.items() if own.is_required()}
     spec = kind.parse(given)
     run = replace(original, job=job, tags=spec.tags, spec=spec.model_dump(mode="json"))
@@ -49,7 +50,7 @@ def test_the_command_of_each_job_parses_to_the_same_spec(job, filled, monkeypatc
     assert [own.model_dump(mode="json") for own in parsed] == [run.spec]
 
 
-@pytest.mark.parametrize("name", [ODD, "herd", "search", "study-score"])
+@pytest.mark.parametrize("name", [ODD, "herd", "apprentice", "study-score"])
 def test_the_command_makes_the_same_weights_and_scores(name, filled, command_line):
     run = results.show(name)
     again = command_line(*words_of(run), "--json").json

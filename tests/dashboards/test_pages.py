@@ -157,6 +157,22 @@ def test_tuning_draws_every_trial_and_the_confirmation(filled):
     assert confirmed["value"].tolist() == [best["searched"], best["confirmed"]]
 
 
+def test_imitation_draws_margins_weights_and_the_student_against_the_expert(filled):
+    page, run = open_page("imitation", run="apprentice", member="1"), results.show("apprentice")
+    returns = chart(page, "returns")[0].set_index("policy")["value"]
+    assert list(returns.index) == ["expert", "student", "mixture", "random"]
+    assert returns["expert"] == results.episodes("films")["return"].mean()
+    assert returns["student"] == run.score.iqm
+    margins = chart(page, "margin")[0].query("member == 1")["margin"].tolist()
+    logged = results.metrics("apprentice", "imitation/margin").query("member == 1")["value"]
+    assert margins == [run.search["first_margins"]["1"], *logged]
+    first = chart(page, "weights")[0].query("iteration == 1")
+    stored = next(own for own in run.search["iterations"] if own["member"] == 1)["weights"]
+    assert first["feature"].tolist() == run.search["features"]
+    assert (first["weight"] * margins[0]).tolist() == pytest.approx(stored)
+    assert len(chart(open_page("imitation", run="clone"), "curve-train/loss")[0])
+
+
 def test_episodes_puts_the_first_and_last_checkpoints_side_by_side(filled):
     page, (first, last) = open_page("episodes"), cavvy.dataset("dataset:films")
     assert len(page.get("video")) == 2 and first.step < last.step

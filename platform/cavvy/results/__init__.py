@@ -11,6 +11,7 @@ from cavvy.results.result import MemberResult, Result
 from cavvy.results.searches import ancestry, schedule, trials
 from cavvy.results.spreadsheets import to_csv
 from cavvy.results.statistics import Estimate, estimate
+from cavvy.results.students import imitation
 from cavvy.results.studies import Study, study
 from cavvy.results.submissions import Submission, experiment, experiments
 from cavvy.results.traces import trace
@@ -31,6 +32,7 @@ __all__ = [
     "estimate",
     "experiment",
     "experiments",
+    "imitation",
     "member_curves",
     "metric_names",
     "metrics",

@@ -49,18 +49,20 @@ def reproduction(run: Result) -> Reproduction:
     if run.job == "compare":
         leading = given.pop("runs", [])
     else:
-        leading = [str(given.pop(key, spec[key])) for key in job.positional]
+        values = [given.pop(key, spec[key]) for key in job.positional]
+        leading = [str(word) for own in values for word in (own if type(own) is list else [own])]
     flags = [word for key, value in given.items() for word in _flags(key, value)]
+    command = run.job.split("_") if run.job.startswith("feedback_") else [run.job]
     dashed = any(word.startswith("-") for word in leading)
     words = [*flags, "--", *leading] if dashed else [*leading, *flags]
-    return Reproduction(shlex.join(["cavvy", run.job, *words]), list(_notes(run, given)))
+    return Reproduction(shlex.join(["cavvy", *command, *words]), list(_notes(run, given)))
 
 
 def _flags(key: str, value: Any) -> Iterator[str]:
     name = key.removesuffix("s") if key in _SINGULAR else key
     flag = _FLAGS.get(key, "--" + name.replace("_", "-"))
-    if value is True:
-        yield flag
+    if isinstance(value, bool):
+        yield flag if value else f"--no-{flag[2:]}"
         return
     if key == "references":
         texts = [f"{env}={_ends(ends)}" for env, ends in value.items()]
@@ -71,7 +73,7 @@ def _flags(key: str, value: Any) -> Iterator[str]:
     elif isinstance(value, list):
         texts = [str(item) for item in value]
     else:
-        texts = [] if value is False else [str(value)]
+        texts = [str(value)]
     for text in texts:
         yield from [f"{flag}={text}"] if text.startswith("-") or not text else [flag, text]
 
@@ -106,5 +108,5 @@ def _notes(run: Result, given: Mapping[str, Any]) -> Iterator[str]:
     for name in dict.fromkeys(map(display_name, live)):
         yield f"'{name}' was defined in a script or notebook. Put it in a file, and name that."
     for key, value in given.items():
-        if value is False or (value in ([], {}) and not run.spec.get("preset")):
+        if value in ([], {}) and not run.spec.get("preset"):
             yield f"The run had {key}={value}, which only Python or an experiment file can say."
