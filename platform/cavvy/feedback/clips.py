@@ -1,0 +1,54 @@
+"""What a rater is shown of a target."""
+
+import io
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cavvy.contracts import Episode
+from cavvy.errors import InputError
+from cavvy.feedback.shelf import Shelf
+from cavvy.feedback.targets import Target
+from cavvy.registry.catalog import Catalog
+from cavvy.spaces import Spaces
+from cavvy.video import decode_video, encode_video, require_video
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    """Some `steps` of an episode, with a video of just those if the episode was filmed."""
+
+    episode: Episode
+    steps: range
+    spaces: Spaces
+    video: bytes | None
+    mission: str | None
+
+    def frame(self, step: int) -> NDArray[Any] | None:
+        """The picture before the action of a step of the episode."""
+        frames = decode_video(self.video) if self.video else iter(())
+        return next(itertools.islice(frames, step - self.steps.start, None), None)
+
+
+def clip(target: Target | str) -> Clip:
+    shelf = Shelf()
+    found = shelf.found(Target.parse(target))
+    if found.episode is None:
+        raise InputError(f"'{found}' is a whole dataset. Name an episode of it.")
+    dataset = shelf.open(found.dataset)
+    episode = dataset[found.episode]
+    steps, video = found.steps(len(episode)), episode.video
+    if video and len(steps) < len(episode):
+        frames = itertools.islice(decode_video(video), steps.start, steps.stop + 1)
+        video = encode_video(frames, _rate(video))
+    catalog = Catalog()
+    named = catalog.connector(dataset.origin.env) if dataset.origin else None
+    connector = named[0] if named else catalog.load("connector", "gymnasium")()
+    return Clip(episode, steps, dataset.spaces, video, connector.mission(episode))
+
+
+def _rate(video: bytes) -> float:
+    with require_video().open(io.BytesIO(video), format="mp4") as container:
+        return float(container.streams.video[0].average_rate or 30)

@@ -1,0 +1,100 @@
+"""A session's environment, in the process that holds nothing else."""
+
+import faulthandler
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cavvy.contracts import Outcome
+from cavvy.engine.environments import Looped
+from cavvy.engine.recipe import Recipe
+from cavvy.errors import RunError, describe
+from cavvy.feedback.environments import playable_spaces
+from cavvy.registry.arguments import as_json
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.objects import search_in
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Moment:
+    """What a person sees after a reset or a step."""
+
+    observation: dict[str, NDArray[Any]]
+    """Raw leaves, as an episode has them."""
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+    mask: NDArray[Any] | None
+    """Which actions are legal now, if the environment says."""
+    frame: NDArray[Any] | None
+    """An RGB picture, if the environment can render."""
+    mission: str | None
+
+    @property
+    def done(self) -> bool:
+        return self.terminated or self.truncated
+
+
+class Played:
+    """One environment, which is rendered if it can be."""
+
+    def __init__(self, recipe: Recipe, plugins: Sequence[str], folders: Sequence[str]) -> None:
+        for folder in folders:
+            search_in(Path(folder))
+        catalog = Catalog(plugins)
+        self._spaces = playable_spaces(recipe, catalog)
+        drawn = replace(recipe, arguments=recipe.arguments | {"render_mode": "rgb_array"})
+        try:
+            self._env = drawn.make(catalog)
+            self._env.reset(seed=0)
+            self._renders = self._render().shape[2:] == (3,)
+        except Exception:
+            self._renders = False
+        if not self._renders:
+            self._env = recipe.make(catalog)
+        self._looped = Looped([self._env], self._spaces)
+
+    def describe(self) -> tuple[dict[str, Any], float, int]:
+        """Its spaces, its frames a second, and its process."""
+        return self._spaces.to_json(), self._env.metadata.get("render_fps") or 30, os.getpid()
+
+    def play(self, call: str, argument: Any, patience: float) -> Moment:
+        # A call that hangs in C holds up the thread that ends this process along with its parent.
+        faulthandler.dump_traceback_later(patience + 1, exit=True)
+        try:
+            return self._moment(getattr(self._looped, call)([0], [argument]))
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def close(self) -> None:
+        self._looped.close()
+
+    def _moment(self, outcome: Outcome) -> Moment:
+        observation = {key: leaf[0, ...] for key, leaf in outcome.observation.items()}
+        for name, values in {"reward": outcome.reward, **observation}.items():
+            if np.isnan(values).any() or (name == "reward" and np.isinf(values).any()):
+                raise RunError(f"The environment's '{name}' is not finite.")
+        try:
+            frame = self._render() if self._renders else None
+        except Exception as error:
+            raise RunError(f"The environment's render failed: {describe(error)}") from error
+        mission = self._env.has_wrapper_attr("mission") and self._env.get_wrapper_attr("mission")
+        return Moment(
+            observation=observation,
+            reward=float(outcome.reward[0]),
+            terminated=bool(outcome.terminated[0]),
+            truncated=bool(outcome.truncated[0]),
+            info=as_json(outcome.infos[0]),
+            mask=None if outcome.mask is None else outcome.mask[0],
+            frame=frame,
+            mission=mission if isinstance(mission, str) else None,
+        )
+
+    def _render(self) -> NDArray[Any]:
+        return np.asarray(self._env.render(), np.uint8)
