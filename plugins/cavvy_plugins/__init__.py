@@ -22,6 +22,9 @@ def cavvy_agents() -> list[Plugin]:
         ddpg="td3:DDPG",
         td3="td3:TD3",
         sac="sac:SAC",
+        mappo="mappo:MAPPO",
+        mat="mat:MAT",
+        vdn="vdn:VDN",
         heuristic="heuristic:Heuristic",
         random="random:Random",
     )
@@ -68,11 +71,23 @@ def cavvy_networks() -> list[Plugin]:
 
 @hookimpl
 def cavvy_rewards() -> list[Plugin]:
-    return _plugins(
+    own = _plugins(
         "rewards",
         intrinsic="intrinsic:Intrinsic",
         clip="clip:Clip",
         learned="learned:Learned",
+    )
+    return [*own, *_plugins("feedback", feedback="reward:FromFeedback")]
+
+
+@hookimpl
+def cavvy_samplers() -> list[Plugin]:
+    return _plugins(
+        "feedback",
+        sequential="samplers:Sequential",
+        random="samplers:Random",
+        manual="samplers:Manual",
+        disagreement="samplers:Disagreement",
     )
 
 
@@ -89,6 +104,9 @@ def cavvy_connectors() -> list[Plugin]:
         ),
         _optional("envpool", "connectors.envpool:EnvPool", "envpool", "envpool"),
         _optional("babyai", "connectors.babyai.connector:BabyAI", "minigrid", "babyai"),
+        _optional(
+            "pettingzoo", "connectors.pettingzoo.connector:PettingZoo", "pettingzoo", "pettingzoo"
+        ),
         _optional("minari", "connectors.minari.connector:Minari", "minari", "minari"),
     ]
 

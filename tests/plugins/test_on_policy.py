@@ -9,7 +9,7 @@ import stable_baselines3
 import torch
 from stable_baselines3.common.logger import Logger
 
-from cavvy.contracts import Situation, Steps
+from cavvy.contracts import Situation, Steps, StepSampler
 from cavvy.testing import check_agent
 from cavvy_plugins.agents.on_policy import Samples, generalized_advantage
 from tests.core.environments import Counting
@@ -186,7 +186,7 @@ def test_invalid_steps_change_nothing():
 def test_sequences_stay_in_one_environment_and_drop_no_step(length, batch_size):
     buffer = learner("ppo", Counting, seeds=[0, 1]).buffer
     labels = (torch.arange(10).view(10, 1) + 100 * torch.arange(3)).expand(2, 10, 3)
-    for epoch in buffer.epochs(labels, labels >= 0, 2, batch_size, length):
+    for epoch in buffer.epochs(labels, labels >= 0, 2, StepSampler(size=batch_size, length=length)):
         seen = torch.cat([batch[1][valid[1]] for batch, valid in epoch])
         assert sorted(seen.tolist()) == sorted(labels[1].flatten().tolist())
         assert all((batch.diff(dim=1) == 1)[valid[:, 1:]].all() for batch, valid in epoch)

@@ -14,11 +14,14 @@ from cavvy.contracts.network import Network, Outputs
 from cavvy.contracts.population import Population
 from cavvy.contracts.ranges import Range
 from cavvy.contracts.reward import RewardSource
+from cavvy.contracts.sampler import Pool, Sampler
 from cavvy.contracts.settings import Function, Schedule, Settings, part, per_member, structural
 from cavvy.contracts.solo import Experience, SoloAgent, SoloExplorer
 from cavvy.contracts.sources import DatasetSource, MemberSource, PolicySource, Preset, RunSource
+from cavvy.contracts.step_sampler import StepSampler
 from cavvy.contracts.steps import Situation, Steps
 from cavvy.contracts.strategy import Move, Standing, Strategy
+from cavvy.contracts.team import TeamEnv
 from cavvy.errors import suggest
 from cavvy.files import new_path
 from cavvy.registry.objects import Imports, load_module, load_object
@@ -53,6 +56,7 @@ __all__ = [
     "Outcome",
     "Outputs",
     "PolicySource",
+    "Pool",
     "Population",
     "Preset",
     "Progress",
@@ -61,14 +65,17 @@ __all__ = [
     "RewardSource",
     "RolloutBuffer",
     "RunSource",
+    "Sampler",
     "Schedule",
     "Settings",
     "Situation",
     "SoloAgent",
     "SoloExplorer",
     "Standing",
+    "StepSampler",
     "Steps",
     "Strategy",
+    "TeamEnv",
     "Tutor",
     "Values",
     "Verdict",

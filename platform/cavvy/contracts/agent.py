@@ -65,6 +65,10 @@ class Agent(Component):
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
     memory_size: int = 0
     """The width of any memory that it keeps itself. That follows its networks' in a situation."""
+    learns_as_team: bool = False
+    """Whether its values are a whole team's. Replay then keeps an environment's agents together."""
+    acts_as_team: bool = False
+    """Whether one agent's action depends on the rows of the others."""
 
     @property
     def steps_per_update(self) -> int:

@@ -7,6 +7,7 @@ from typing import ClassVar, TypeVar
 from torch import Tensor
 
 from cavvy.contracts.component import Component
+from cavvy.contracts.step_sampler import StepSampler
 from cavvy.contracts.steps import Situation, Steps
 
 Tree = TypeVar("Tree")
@@ -39,14 +40,10 @@ class RolloutBuffer(Buffer):
         raise NotImplementedError
 
     def epochs(
-        self, data: Tree, valid: Tensor, count: int, batch_size: int, length: int = 1
+        self, data: Tree, valid: Tensor, count: int, sampler: StepSampler
     ) -> Iterator[list[tuple[Tree, Tensor]]]:
-        """Shuffle tensors `[member, time, environment, ...]` into minibatches, `count` times.
-
-        A minibatch is `[member, length, sequence, ...]` with its own `valid`. A sequence stays in
-        one environment, and each step appears once in an epoch.
-        """
-        raise NotImplementedError
+        """Shuffle tensors `[member, time, environment, ...]` into minibatches, `count` times."""
+        return sampler.epochs(self.members, data, valid, count)
 
 
 @dataclass(kw_only=True)
@@ -56,7 +53,8 @@ class Batch:
     current: Situation
     action: Tensor
     valid: Tensor
-    """False for padding and burn-in."""
+    """False for padding, burn-in and inactive agents. In a batch of whole teams it is the team's,
+    as `discount` is, and `current.active` and `following.active` say who is there."""
     reward: Tensor
     """The discounted sum of up to n rewards."""
     discount: Tensor
@@ -82,6 +80,8 @@ class ReplayBuffer(Buffer):
 
     can_be_shared: ClassVar[bool] = False
     """Whether it honours `context.shared_buffer`, and implements `newest` and `absorb`."""
+    keeps_teams: ClassVar[bool] = False
+    """Whether it honours `context.whole_teams`."""
 
     def __len__(self) -> int:
         """How many steps each member holds."""

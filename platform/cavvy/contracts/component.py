@@ -65,6 +65,9 @@ class View(Protocol):
     def observation(self, raw: Observation) -> Observation:
         """Encoded and normalised. Shapes start with `[member, time, batch]`."""
 
+    def critic_observation(self, raw: Observation | None) -> Observation | None:
+        """The same for what the critic sees, which has normalisers of its own."""
+
     def reward(self, steps: Steps) -> Tensor:
         """The reward source's reward for raw one-step records, scaled."""
 
@@ -103,12 +106,15 @@ class Context(Shared):
     member_settings: list[Any]
     """This part's settings for each member, kept current."""
     n_envs: int
+    """The length of the environment axis: the setting times `spaces.n_agents`."""
     gamma: Tensor
     view: View
     network: Callable[[str, "Outputs"], "Network"]
     """Builds the network that a setting names: `context.network("critic", Outputs(1))`."""
     shared_buffer: bool = False
     """Whether the members share one replay buffer."""
+    whole_teams: bool = False
+    """For a replay buffer: whether to draw all the agents of an environment together."""
     neighbours: int = 1
     """How many cohorts share the device's memory, this one included."""
     policy: Policy | None = None

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 import gymnasium
 from numpy.typing import NDArray
 
-from cavvy.contracts.episode import Dataset
+from cavvy.contracts.episode import Dataset, Episode
 from cavvy.contracts.sources import DatasetSource, PolicySource, Preset, RunSource
+from cavvy.contracts.team import TeamEnv
 from cavvy.errors import InputError
 from cavvy.registry.objects import Imports
 from cavvy.spaces import Spaces
@@ -44,20 +45,20 @@ class Connector:
         self.imports = imports or Imports()
         """What the user allows a data file to import. Ask it before naming any code."""
 
-    def environment(self, name: str, arguments: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
-        """A new environment."""
+    def environment(self, name: str, arguments: Mapping[str, Any]) -> Any:
+        """A new `gymnasium.Env`, or whatever the user's wrappers take and `adapt` converts."""
         raise InputError(f"'{name}' is not an environment: this connector has none.", "env")
 
-    def adapt(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    def adapt(self, env: Any) -> gymnasium.Env[Any, Any] | TeamEnv:
         """A last change to an environment, made after the user's wrappers."""
-        return env
+        return env  # type: ignore[no-any-return]
 
     def environments(
         self, name: str, arguments: Mapping[str, Any], spaces: Spaces, seeds: Sequence[int]
     ) -> Environments | None:
         """A slot for each seed, where the ecosystem steps many copies faster than a loop does.
 
-        The engine asks only if no wrapper is in use.
+        The engine asks only for a single agent, and only if no wrapper is in use.
         """
         return None
 
@@ -68,6 +69,10 @@ class Connector:
     def dataset(self, name: str) -> DatasetSource:
         """Recorded episodes."""
         raise InputError(f"'{name}' is not a dataset: this connector has none.", "dataset")
+
+    def mission(self, episode: Episode) -> str | None:
+        """What a recorded episode's player was asked to do, for people who rate it."""
+        return None
 
     def export(self, dataset: Dataset, target: str) -> None:
         """Write a dataset in the ecosystem's format, whole or not at all, over nothing."""

@@ -18,6 +18,8 @@ class Outputs:
     """The width of a second input, such as a critic's action. It must not affect the memory."""
     gains: tuple[float, ...] | None = None
     """Asks for orthogonal initial weights, with this gain for each output."""
+    for_critic: bool = False
+    """Builds it for `spaces.for_critic()`. Call it with `situation.for_critic()`."""
 
 
 class Network(Component):

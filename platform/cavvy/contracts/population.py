@@ -34,6 +34,9 @@ class Score:
     """How many episodes were cut off because the environment would not end them."""
     metrics: dict[str, float | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    agent_returns: dict[str, float] = field(default_factory=dict)
+    """In a multi-agent environment: each agent's mean over the episodes that it took part in.
+    There, each of `returns` is the mean over the agents that took part."""
 
     @property
     def mean(self) -> float | None:

@@ -1,5 +1,9 @@
-"""The step record. Every tensor starts with `[member, time, environment]`."""
+"""The step record. Every tensor starts with `[member, time, environment]`.
 
+A multi-agent environment takes a row for each of its agents, side by side and in order.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +23,10 @@ class Situation:
     """Which actions are legal, `[..., option]`, where the environment says so."""
     memory: Tensor | None = None
     """Recurrent state before the step, `[..., memory]`. A network reads only the first time's."""
+    active: Tensor | None = None
+    """In a multi-agent environment: which agents are there to act."""
+    critic_observation: Observation | None = None
+    """What a centralised critic sees in place of the observation, where the environment says."""
     raw: Observation | None = None
     """While acting: the observation before it was encoded and normalised."""
     infos: Any = None
@@ -27,6 +35,18 @@ class Situation:
     """While acting: the environments, numbered across members, whose action will be ignored."""
     burn_in: int = 0
     """How many leading times only warm the memory up, and so pass no gradient on."""
+
+    def for_critic(self) -> "Situation":
+        """The situation as a network that was built with `Outputs(for_critic=True)` reads it."""
+        if self.critic_observation is None:
+            return self
+        return Situation(
+            observation=self.critic_observation,
+            first=self.first,
+            memory=self.memory,
+            active=self.active,
+            burn_in=self.burn_in,
+        )
 
 
 @dataclass(kw_only=True)
@@ -43,11 +63,16 @@ class Steps(Situation):
     """What followed the action. Where an episode ends it is the final one, never a reset's."""
     terminated: Tensor
     truncated: Tensor
+    """With `terminated`, an agent's own ending. Other agents may play on."""
     valid: Tensor
-    """False for padding and idle environments. Such a step counts in no loss and no statistic."""
+    """False for padding, idle environments and inactive agents. Such a step counts in no loss and
+    no statistic."""
     next_mask: Tensor | None = None
-    critic_input: Tensor | None = None
-    """What a critic may see beyond the observation, where the environment offers it."""
+    next_critic_observation: Observation | None = None
+    next_active: Tensor | None = None
+    """The agents that act next, or where a time limit ends the episode, those that it cut off."""
+    episode_over: Tensor | None = None
+    """In a multi-agent environment: whether the episode ends here, in the row of every agent."""
 
     @property
     def ended(self) -> Tensor:
@@ -56,5 +81,15 @@ class Steps(Situation):
     def situation(self) -> Situation:
         """Only what a network reads, which is cheaper to shuffle than the whole record."""
         return Situation(
-            observation=self.observation, first=self.first, mask=self.mask, memory=self.memory
+            observation=self.observation,
+            first=self.first,
+            mask=self.mask,
+            memory=self.memory,
+            active=self.active,
+            critic_observation=self.critic_observation,
         )
+
+    def pairs(self, transform: Callable[[Observation, Tensor], Any] | None = None) -> Any:
+        """Only what the critic saw and what was done: a pair, or what `transform` makes of it."""
+        pair = self.for_critic().observation, self.action
+        return pair if transform is None else transform(*pair)

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from cavvy.contracts import Progress, ReplayBuffer, RewardSource, Steps
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.assembly import assemble, choose
-from cavvy.engine.collector import Collection, Collector
+from cavvy.engine.collector import Collection
 from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.evaluator import Evaluator, Match, Recorded
@@ -21,6 +21,7 @@ from cavvy.engine.learner import Learner
 from cavvy.engine.plan import Plan
 from cavvy.engine.recipe import TRAINING, episode_seed
 from cavvy.engine.states import join, nest, section, take, with_row
+from cavvy.engine.team_collector import make_collector
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.hooks import Point
@@ -262,7 +263,7 @@ class Cohort:
         self._resources.callback(environments.close)
         saved = section("episodes.", state) if state else None
         self._episodes = Episodes(environments, plan.spaces, (len(seeds), width), seed_of, saved)
-        self._collector = Collector(
+        self._collector = make_collector(
             self._episodes, self._device, self._learner.memory_size, info_keys=plan.log_info
         )
         if state and "memory" in state:

@@ -24,6 +24,9 @@ class Ending(NamedTuple):
     length: int
     capped: bool
     info: dict[str, Any]
+    agent_returns: dict[int, float]
+    """Under the number of each agent that took part, in the order in which they joined. Then
+    `total_reward` is their mean. It is empty for a single agent."""
 
 
 class Fault(NamedTuple):
@@ -70,11 +73,15 @@ class Collector:
         self._info_keys, self._keeps_infos = info_keys, keeps_infos
         self._actions = episodes.spaces.actions
         leaves = episodes.spaces.observations.leaves
-        self._float_keys = [leaf.key for leaf in leaves if leaf.dtype.kind == "f"]
-        members, envs = episodes.shape
+        self._floats = {
+            leaf.key: f"the observation's '{leaf.key}'" if leaf.path else "the observation"
+            for leaf in leaves
+            if leaf.dtype.kind == "f"
+        }
+        self._width = episodes.shape[1] * episodes.spaces.n_agents
         self.memory: Tensor | None = None
         if memory_size:
-            self.memory = torch.zeros(members, 1, envs, memory_size, device=device)
+            self.memory = torch.zeros(episodes.shape[0], 1, self._width, memory_size, device=device)
 
     @torch.no_grad()
     def collect(
@@ -85,21 +92,12 @@ class Collector:
         rows, memories = [], []
         self._check(collection, 0, episodes.observation, episodes.mask, episodes.live)
         for time in range(length):
-            observation, mask, first = episodes.observation, episodes.mask, episodes.lengths == 0
+            observation, mask, first = episodes.observation, episodes.mask, self._first()
             starts = self._now(first)
             if self.memory is not None:
                 self.memory = self.memory.where(~starts.unsqueeze(-1), 0.0)
                 memories.append(self.memory)
-            decision = act(
-                Situation(
-                    observation={key: self._now(array) for key, array in observation.items()},
-                    first=starts,
-                    mask=None if mask is None else self._now(mask),
-                    memory=self.memory,
-                    infos=episodes.infos,
-                    idle=episodes.idle,
-                )
-            )
+            decision = act(self._situation(starts))
             self.memory = decision.memory
             action = self._as_array(decision.action)
             if self._actions.is_continuous:
@@ -113,14 +111,8 @@ class Collector:
                 outcome.truncated, ended = outcome.truncated | capped, ended | capped
             self._check(collection, time, outcome.observation, outcome.mask, ~ended)
             rows.append((observation, first, mask, action, outcome, episodes.live))
-            for key in self._info_keys:
-                collection.infos += [
-                    (row // episodes.shape[1], key, info[key])
-                    for row, info in enumerate(outcome.infos)
-                    if key in info
-                ]
-            if self._keeps_infos:
-                collection.all_infos.append([_kept(info) for info in outcome.infos])
+            if self._info_keys or self._keeps_infos:
+                self._note(collection, outcome.infos)
             if np.count_nonzero(ended):
                 self._finish(collection, time, ended & episodes.live, capped, outcome.infos)
             if until_idle and episodes.all_idle:
@@ -128,6 +120,34 @@ class Collector:
         collection.steps = self._record(rows, memories)
         episodes.forget_old_actions()
         return collection
+
+    def _first(self) -> NDArray[Any]:
+        first: NDArray[Any] = self.episodes.lengths == 0
+        return first
+
+    def _situation(self, starts: Tensor) -> Situation:
+        episodes = self.episodes
+        return Situation(
+            observation={key: self._now(array) for key, array in episodes.observation.items()},
+            first=starts,
+            mask=None if episodes.mask is None else self._now(episodes.mask),
+            memory=self.memory,
+            infos=episodes.infos,
+            idle=episodes.idle,
+        )
+
+    def _note(self, collection: Collection, infos: list[dict[str, Any]]) -> None:
+        for key in self._info_keys:
+            collection.infos += [
+                (row // self._width, key, info[key])
+                for row, info in enumerate(infos)
+                if key in info
+            ]
+        if self._keeps_infos:
+            collection.all_infos.append([_kept(info) for info in infos])
+
+    def _returns(self, row: int) -> tuple[float, dict[int, float]]:
+        return float(self.episodes.returns[row]), {}
 
     def _finish(
         self,
@@ -141,9 +161,9 @@ class Collector:
         rows = ended.nonzero()[0].tolist()
         for row in rows:
             member, env = divmod(row, episodes.shape[1])
-            total, length = float(episodes.returns[row]), int(episodes.lengths[row])
+            (total, each), length = self._returns(row), int(episodes.lengths[row])
             was_capped = capped is not None and bool(capped[row])
-            ending = Ending(member, env, time, total, length, was_capped, dict(infos[row]))
+            ending = Ending(member, env, time, total, length, was_capped, dict(infos[row]), each)
             collection.endings.append(ending)
         episodes.begin_next(rows)
         self._check(collection, time, episodes.observation, episodes.mask, episodes.live)
@@ -156,14 +176,17 @@ class Collector:
         mask: NDArray[Any] | None,
         must_act: NDArray[Any],
     ) -> None:
-        for key in self._float_keys:
-            name = "the observation" if key == "observation" else f"the observation's '{key}'"
+        for key, name in self._floats.items():
             self._check_finite(collection, time, name, observation[key])
         if mask is not None:
             offsets = np.cumsum((0, *self._actions.choices[:-1]))
-            stuck = ~np.logical_or.reduceat(mask, offsets, axis=1).all(axis=1)
-            self._fail(collection, time, stuck & must_act, "the action mask left no legal action")
+            stuck = ~np.logical_or.reduceat(mask, offsets, axis=-1).all(axis=-1)
+            bad = self._cannot_act(observation, stuck) & must_act
+            self._fail(collection, time, bad, "the action mask left no legal action")
             mask[stuck] = True
+
+    def _cannot_act(self, observation: dict[str, Any], stuck: NDArray[Any]) -> NDArray[Any]:
+        return stuck
 
     def _check_finite(
         self, collection: Collection, time: int, name: str, array: NDArray[Any]
@@ -181,7 +204,7 @@ class Collector:
             self.episodes.stop_member(member)
 
     def _as_array(self, action: Tensor) -> NDArray[Any]:
-        members, envs = self.episodes.shape
+        members, envs = self.episodes.shape[0], self._width
         expected = (members, 1, envs, self._actions.size)
         if action.shape != expected or action.dtype != self._actions.dtype:
             raise ValueError(

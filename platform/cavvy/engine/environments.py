@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cavvy.contracts import Environments, Outcome
+from cavvy.contracts import Environments, Outcome, TeamEnv
 from cavvy.engine.recipe import Recipe
+from cavvy.engine.team_environments import LoopedTeams, flat_mask
 from cavvy.engine.workers import Host, Worker, call_all
 from cavvy.errors import RunError, describe
 from cavvy.registry.catalog import Catalog
@@ -30,7 +31,7 @@ def open_environments(
 ) -> Environments:
     """A slot for each seed. Every episode is seeded, so `processes` never changes a result."""
     catalog = Catalog(plugins)
-    batch = recipe.batch(catalog, spaces, seeds)
+    batch = None if spaces.agents else recipe.batch(catalog, spaces, seeds)
     if batch is not None:
         return batch
     processes = min(processes, len(seeds))
@@ -39,15 +40,20 @@ def open_environments(
         processes = processes if slow else 1
     if processes > 1:
         return SharedOut(recipe, plugins, spaces, len(seeds), processes)
-    return Looped(recipe, plugins, spaces, len(seeds))
+    return _looped(recipe, plugins, spaces, len(seeds))
+
+
+def _looped(recipe: Recipe, plugins: Sequence[str], spaces: Spaces, count: int) -> Environments:
+    catalog = Catalog(plugins)
+    envs = [recipe.make(catalog) for _ in range(count)]
+    return LoopedTeams(envs, spaces) if spaces.agents else Looped(envs, spaces)
 
 
 class Looped:
     """Ordinary Gymnasium environments in this process."""
 
-    def __init__(self, recipe: Recipe, plugins: Sequence[str], spaces: Spaces, count: int) -> None:
-        catalog = Catalog(plugins)
-        self._envs = [recipe.make(catalog) for _ in range(count)]
+    def __init__(self, envs: Sequence[Any], spaces: Spaces) -> None:
+        self._envs = envs
         self._steps = [env.step for env in self._envs]
         self._spaces = spaces
         leaves = spaces.observations.leaves
@@ -112,10 +118,7 @@ class Looped:
             if mask is None and self._envs[slot].has_wrapper_attr("action_masks"):
                 mask = self._envs[slot].get_wrapper_attr("action_masks")()
             if mask is not None:
-                flat = np.ravel(mask) if isinstance(mask, np.ndarray) else np.hstack(mask)
-                if flat.size != masks.shape[1]:
-                    raise ValueError(f"the mask has {flat.size} entries, not {masks.shape[1]}")
-                masks[row] = flat
+                masks[row] = flat_mask(mask, masks.shape[1])
         return masks
 
 
@@ -131,7 +134,7 @@ class SharedOut:
                 host.prepare([asdict(replace(recipe, registration=None)), plugins])
             call_all(
                 [
-                    (host, 0, Looped, recipe, plugins, spaces, len(range(share, count, processes)))
+                    (host, 0, _looped, recipe, plugins, spaces, len(range(share, count, processes)))
                     for share, host in enumerate(self._hosts)
                 ]
             )
@@ -179,11 +182,14 @@ def _step_seconds(recipe: Recipe, catalog: Catalog) -> float:
     times = []
     with contextlib.closing(recipe.make(catalog)) as env, contextlib.suppress(Exception):
         env.reset(seed=0)
-        env.action_space.seed(0)
+        is_team = isinstance(env, TeamEnv)
+        space = env.action_space(env.agents[0]) if is_team else env.action_space
+        space.seed(0)
         for _ in range(9):
-            action, start = env.action_space.sample(), time.perf_counter()
+            action = dict.fromkeys(env.agents, space.sample()) if is_team else space.sample()
+            start = time.perf_counter()
             _, _, terminated, truncated, _ = env.step(action)
             times.append(time.perf_counter() - start)
-            if terminated or truncated:
+            if not env.agents if is_team else terminated or truncated:
                 env.reset(seed=0)
     return float(np.median(times or [0.0]))

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from cavvy.contracts import Environments, Outcome
+from cavvy.engine import team_environments
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 
@@ -19,6 +20,7 @@ class Episodes:
     once the collector has seen them.
 
     `seed_of(slot, number)` gives the seed of a slot's numbered episode, or None if it has no more.
+    In a multi-agent environment, observations, masks and actions have an axis of agents too.
     """
 
     def __init__(
@@ -38,7 +40,12 @@ class Episodes:
         self._numbers = np.full(count, -1)
         self._actions: list[NDArray[Any]] = []
         self.observation = spaces.observations.allocate(count)
-        self.mask = np.ones((count, sum(spaces.actions.choices)), bool) if spaces.masked else None
+        self._to_env: Callable[[NDArray[Any]], Any] = spaces.actions.to_env
+        rows: tuple[int, ...] = (count,)
+        if spaces.agents:
+            self.observation = team_environments.allocate(spaces, count)
+            self._to_env, rows = np.asarray, (count, spaces.n_agents)
+        self.mask = np.ones((*rows, sum(spaces.actions.choices)), bool) if spaces.masked else None
         self.infos: list[dict[str, Any]] = [{}] * count
         self.returns = np.zeros(count)
         self.lengths = np.zeros(count, np.int64)
@@ -54,7 +61,7 @@ class Episodes:
         """Step every live environment. Idle ones keep their observation and earn nothing."""
         self._actions.append(action)
         if self._all_live:
-            outcome = self._environments.step(self._slots, self.spaces.actions.to_env(action))
+            outcome = self._environments.step(self._slots, self._to_env(action))
             self.observation, self.mask = outcome.observation, outcome.mask
             self.infos = outcome.infos
         else:
@@ -142,7 +149,7 @@ class Episodes:
         terminated, truncated = np.zeros((2, count), bool)
         if rows:
             slots = [self._slots[row] for row in rows]
-            some = self._environments.step(slots, self.spaces.actions.to_env(action[rows]))
+            some = self._environments.step(slots, self._to_env(action[rows]))
             self._take(rows, some)
             reward[rows] = some.reward
             terminated[rows], truncated[rows] = some.terminated, some.truncated

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,14 +11,16 @@ import torch
 
 from cavvy.contracts import Decision, Environments, Episode, Insight, Progress, Situation
 from cavvy.contracts.population import Member, Score
-from cavvy.engine.collector import Collector, Ending
+from cavvy.engine.collector import Ending
 from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
+from cavvy.engine.learner import Learner
 from cavvy.engine.meter import Meter
 from cavvy.engine.plan import Plan
 from cavvy.engine.players import Player, make_player
-from cavvy.engine.recipe import CHOOSING, HELD_OUT, SEARCHING, episode_seed, time_limit
+from cavvy.engine.recipe import CHOOSING, HELD_OUT, SEARCHING, Recipe, episode_seed, time_limit
 from cavvy.engine.recorder import Recorder
+from cavvy.engine.team_collector import make_collector
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
@@ -45,12 +48,17 @@ class Match:
     same_start: bool = False
     random: bool = False
     """Act at random, whatever the weights."""
-    true_values: bool = True
-    """False if the critic learned from another reward, though its settings do not say so."""
+    critic: str = "true"
+    """What the critic learned from, whatever its settings say: `true`, `other` or `untrained`."""
+    env: Recipe | None = None
+    """Record here, in place of the evaluation environment."""
 
 
 class Recorded(NamedTuple):
-    """A member's numbered episode, or the reason why it plays no more."""
+    """A member's numbered episode, or the reason why it plays no more.
+
+    The agents of a multi-agent environment have one each, with the same number.
+    """
 
     member: int
     number: int
@@ -79,24 +87,32 @@ class Evaluator:
         problems: dict[int, str] = {}
         for ended, faults in self._play(match, members, weights, recorder):
             problems |= faults
-            for number, ending, episode in ended:
+            for number, ending, episodes in ended:
                 endings[ending.member][number] = ending
-                if episode is not None:
+                for episode in episodes:
                     meters[ending.member].add(episode)
-        return [_score(endings[row], meter, problems.get(row)) for row, meter in enumerate(meters)]
+        return [
+            _score(endings[row], meter, problems.get(row), self._plan.spaces.agents)
+            for row, meter in enumerate(meters)
+        ]
 
     def record(
         self, match: Match, members: Sequence[Member], weights: Sequence[State]
     ) -> Iterator[list[Recorded]]:
         """The episodes as they end, a few at a time."""
+        if match.env:
+            plan = replace(self._plan, eval_env=match.env)
+            elsewhere = Evaluator(plan, self._catalog, self._device)
+            yield from elsewhere.record(replace(match, env=None), members, weights)
+            return
         for ended, faults in self._play(match, members, weights, Recorder(self._plan.spaces, True)):
             found = [
                 Recorded(members[row].index, -1, None, problem=why) for row, why in faults.items()
             ]
-            for number, ending, episode in ended:
-                assert episode is not None
-                episode = replace(episode, infos=[as_json(info) for info in episode.infos])
-                found.append(Recorded(members[ending.member].index, number, episode, ending.capped))
+            for number, ending, episodes in ended:
+                for own in episodes:
+                    own = replace(own, infos=[as_json(info) for info in own.infos])
+                    found.append(Recorded(members[ending.member].index, number, own, ending.capped))
             yield found
 
     def _play(
@@ -105,7 +121,7 @@ class Evaluator:
         members: Sequence[Member],
         weights: Sequence[State],
         recorder: Recorder | None,
-    ) -> Iterator[tuple[list[tuple[int, Ending, Episode | None]], dict[int, str]]]:
+    ) -> Iterator[tuple[list[tuple[int, Ending, list[Episode]]], dict[int, str]]]:
         """After each collection: the numbered episodes that ended, and the rows that failed."""
         plan, width = self._plan, self._width(match)
 
@@ -125,33 +141,39 @@ class Evaluator:
             width,
             match.random,
         )
+        of_team = isinstance(player, Learner) and player.agent.learns_as_team
+        true_values = match.critic == "true" and not (of_team and plan.spaces.n_agents > 1)
         insights: list[Insight] = []
         act = functools.partial(_act, player, not match.stochastic, insights if recorder else None)
         turns = [[0] * width for _ in members]
         seeds = [self._seed(match, member, env) for member in members for env in range(width)]
         with contextlib.closing(self._open(seeds)) as environments:
             episodes = Episodes(environments, plan.spaces, (len(members), width), seed_of)
-            collector = Collector(
+            collector = make_collector(
                 episodes, self._device, player.memory_size, self._cap, keeps_infos=bool(recorder)
             )
             while not episodes.all_idle:
                 insights.clear()
                 collection = collector.collect(act, _STEPS_AT_A_TIME, until_idle=True)
+                for insight in insights if match.critic == "untrained" else ():
+                    insight.value = None
                 whole = recorder.add(collection, insights) if recorder else None
                 ended = []
-                for ending, episode in whole or ((each, None) for each in collection.endings):
+                for ending, played in whole or ((each, []) for each in collection.endings):
                     row, member = ending.member, members[ending.member]
                     number = turns[row][ending.env] * width + ending.env
                     turns[row][ending.env] += 1
-                    if episode is not None:
-                        episode = replace(
+                    stamped = [
+                        replace(
                             episode,
                             seed=self._seed(match, member, number),
                             member=_identity(member),
                             step=member.steps,
-                            gamma=_gamma(choices[row].settings) if match.true_values else None,
+                            gamma=_gamma(choices[row].settings) if true_values else None,
                         )
-                    ended.append((number, ending, episode))
+                        for episode in played
+                    ]
+                    ended.append((number, ending, stamped))
                 yield ended, {row: fault.problem for row, fault in collection.faults.items()}
 
     def _width(self, match: Match) -> int:
@@ -205,15 +227,25 @@ def _gamma(settings: Any) -> float | None:
     return None if settings.reward or settings.scale_rewards else float(settings.gamma)
 
 
-def _score(endings: dict[int, Ending], meter: Meter, problem: str | None) -> Score:
+def agent_means(agents: Sequence[str], episodes: Sequence[Mapping[Any, float]]) -> dict[str, float]:
+    """Each agent's mean return over the episodes that it took part in."""
+    each = {name: [own[name] for own in episodes if name in own] for name in agents}
+    return {name: statistics.fmean(returns) for name, returns in each.items() if returns}
+
+
+def _score(
+    endings: dict[int, Ending], meter: Meter, problem: str | None, agents: Sequence[str]
+) -> Score:
     if problem:
         notes = [*meter.notes, f"No score: {problem} during evaluation."]
         return Score([], [], metrics=dict.fromkeys(meter.means()), notes=notes)
     ordered = [endings[number] for number in sorted(endings)]
+    each = [{agents[n]: own for n, own in ending.agent_returns.items()} for ending in ordered]
     return Score(
         [ending.total_reward for ending in ordered],
         [ending.length for ending in ordered],
         sum(ending.capped for ending in ordered),
         meter.means(),
         meter.notes,
+        agent_means(agents, each),
     )

@@ -18,7 +18,7 @@ class Expert(Stateful):
     def __init__(self, player: Player) -> None:
         super().__init__()
         self._player = player
-        shape = len(player.members), 1, player.n_envs, player.memory_size
+        shape = len(player.members), 1, player.n_envs * player.spaces.n_agents, player.memory_size
         self.register_buffer("memory", torch.zeros(shape))
 
     @torch.no_grad()
@@ -27,6 +27,7 @@ class Expert(Stateful):
         if self._player.memory_size:
             memory = self.memory.where(~situation.first.unsqueeze(-1), 0.0)
         own = replace(situation, observation=situation.raw or {}, memory=memory)
+        own.critic_observation = None  # It is encoded already, and no action depends on it.
         decision = self._player.act(own, greedy=True)
         if decision.memory is not None:
             self.memory.copy_(decision.memory)

@@ -13,29 +13,40 @@ from cavvy.video import VideoWriter
 VIDEO = "cavvy.video"
 
 
+class Camera:
+    """Films an environment, with a new writer for each episode."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a screen.
+
+    def begin(self) -> None:
+        self._writer = VideoWriter(self._env.metadata.get("render_fps") or 30)
+        try:
+            self.film()
+        except Exception as error:
+            raise InputError(
+                f"Could not film the environment: {describe(error)}", "video"
+            ) from None
+
+    def film(self) -> VideoWriter:
+        self._writer.add(np.asarray(self._env.render()))
+        return self._writer
+
+
 class Filming(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Each step's `info` has the episode's writer, for whoever ends the episode to finish."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
-        if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
-            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a screen.
+        self._camera = Camera(env)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         result = self.env.reset(seed=seed, options=options)
-        self._writer = VideoWriter(self.env.metadata.get("render_fps") or 30)
-        try:
-            self._film()
-        except Exception as error:
-            raise InputError(
-                f"Could not film the environment: {describe(error)}", "video"
-            ) from None
+        self._camera.begin()
         return result
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._film()
-        return observation, reward, terminated, truncated, info | {VIDEO: self._writer}
-
-    def _film(self) -> None:
-        self._writer.add(np.asarray(self.env.render()))
+        return observation, reward, terminated, truncated, info | {VIDEO: self._camera.film()}

@@ -56,6 +56,8 @@ class Learner:
         self.choices = list(choices)
         settings: Any = choices[0].settings
         self.n_envs: int = n_envs or settings.n_envs
+        self._width = self.n_envs * spaces.n_agents
+        self._whole_teams = False
         self.memory_size = 0
         self.view = MemberView(members, spaces, settings)
         self._values = {prefix: Values() for prefix, _ in choices[0].walk()}
@@ -64,6 +66,7 @@ class Learner:
         self.retune(choices)
         self.agent: contracts.Agent = self._build("")
         self.memory_size += self.agent.memory_size
+        self._whole_teams = self.agent.learns_as_team and bool(spaces.agents)
         self._parts: dict[str, Any] = {"view": self.view, "agent": self.agent}
         self._trained = [weight for weight in self.agent.parameters() if weight.requires_grad]
         self.tutor: contracts.Tutor | None = None
@@ -74,6 +77,9 @@ class Learner:
                 self._parts[name] = self._build(f"{name}.")
         self.explorer: contracts.Explorer | None = self._parts.get("explorer")
         self.buffer: contracts.Buffer | None = self._parts.get("buffer")
+        if self._whole_teams and not getattr(self.buffer, "keeps_teams", True):
+            message = "This agent needs a buffer that keeps agents together, such as 'replay'."
+            raise InputError(message, "settings.buffer")
         self.reward: contracts.RewardSource | None = self._parts.get("reward")
         if self.reward is not None:
             self.view.use(self.reward)
@@ -107,6 +113,8 @@ class Learner:
         """Decide on a raw situation, which is encoded in place."""
         situation.raw = situation.observation
         situation.observation = self.view.observation(situation.raw)
+        if (seen := situation.critic_observation) is not None:
+            situation.critic_observation = self.view.critic_observation(seen)
         return self.agent.act(situation, greedy)
 
     def decide(self, situation: Situation) -> Decision:
@@ -131,7 +139,7 @@ class Learner:
             return replace(decision, action=self.tutor.explore(situation, decision))
         if self.progress.steps < self.agent.random_steps:
             decision.action = self.spaces.actions.random(
-                self.members, "warm-up", 1, self.n_envs, mask=situation.mask
+                self.members, "warm-up", 1, self._width, mask=situation.mask
             )
         if self.explorer is not None:
             decision.action = self.explorer.explore(situation, decision)
@@ -204,6 +212,12 @@ class Learner:
         return metrics
 
     def _take_method(self) -> None:
+        if self.agent.acts_as_team and self.spaces.n_agents > 1:
+            raise InputError(
+                "Demonstrations hold each agent's episodes apart, and this agent decides for all "
+                "at once. Use one such as mappo.",
+                "agent",
+            )
         if self._expert is not None:
             self._parts["expert"] = self._expert
         part = self._build("method.")
@@ -218,16 +232,17 @@ class Learner:
         choice = dict(self.choices[0].walk())[prefix]
         context = Context(
             members=self.members,
-            spaces=self.spaces,
+            spaces=self.spaces.for_critic() if outputs and outputs.for_critic else self.spaces,
             progress=self.progress,
             settings=choice.settings,
             values=self._values[prefix],
             member_settings=self._member_settings[prefix],
-            n_envs=self.n_envs,
+            n_envs=self._width,
             gamma=self._values[""].gamma,
             view=self.view,
             network=lambda name, outputs: self._build(f"{prefix}{name}.", outputs),
             shared_buffer=self._shared_buffer,
+            whole_teams=self._whole_teams,
             neighbours=self._neighbours,
         )
         plugin = choice.plugin

@@ -19,6 +19,7 @@ SHARES = "mixture.shares"
 
 class Player(Protocol):
     members: Members
+    spaces: Spaces
     n_envs: int
     memory_size: int
 
@@ -78,7 +79,7 @@ class Mixture:
         spaces: Spaces,
         n_envs: int,
     ) -> None:
-        self.members, self.n_envs = members, n_envs
+        self.members, self.spaces, self.n_envs = members, spaces, n_envs
         self.memory_size = 1 + (parts[0].memory_size if parts else 0)
         self._parts, self._actions = parts, spaces.actions
         self._log_shares = shares.log().to(members.device)[:, None, None]
@@ -87,8 +88,8 @@ class Mixture:
         assert situation.memory is not None
         batch, memory = situation.first.shape[1:], situation.memory[..., :-1]
         noise = self.members.gumbel("mixture", *batch, len(self._parts) + 1)
-        drawn = (self._log_shares + noise).argmax(-1, keepdim=True).float()
-        number = drawn.where(situation.first.unsqueeze(-1), situation.memory[..., -1:])
+        drawn = (self._log_shares + noise).argmax(-1).float()
+        number = self._number(drawn, situation.first, situation.memory[..., -1])
         action = self._actions.random(self.members, "random", *batch, mask=situation.mask)
         before = memory.contiguous() if memory.shape[-1] else None
         for own, part in enumerate(self._parts, start=1):
@@ -100,6 +101,13 @@ class Mixture:
 
     def explain(self, situation: Situation, decision: Decision) -> Insight:
         return Insight()
+
+    def _number(self, drawn: torch.Tensor, first: torch.Tensor, kept: torch.Tensor) -> torch.Tensor:
+        """All agents of an environment play one policy. One that joins has no number, only 0."""
+        count = self.spaces.n_agents
+        drawn, first, kept = (own.unflatten(-1, (-1, count)) for own in (drawn, first, kept))
+        number = drawn[..., 0].where(first.all(-1), kept.amax(-1))
+        return number.repeat_interleave(count, dim=-1).unsqueeze(-1)
 
     def state(self) -> State:
         return self.members.state()

@@ -42,7 +42,8 @@ class Population:
         checkpoint: Checkpoint | None = None,
         weights: Mapping[int, State] | None = None,
     ) -> None:
-        self.plan = plan = replace(plan, neighbours=-(-len(cohorts) // len(set(devices))))
+        memories = {(host.machine, devices[n % len(devices)]) for n, host in enumerate(hosts)}
+        self.plan = plan = replace(plan, neighbours=-(-len(cohorts) // len(memories)))
         self.members = copy.deepcopy(list(members))
         self.steps = checkpoint.steps if checkpoint else 0
         """The steps asked for so far. Members may be ahead, by less than one collection."""
@@ -101,7 +102,10 @@ class Population:
     def collect(
         self, episodes: int, *, stochastic: bool = False, random: bool = False
     ) -> dict[int, list[Episode]]:
-        match = Match(episodes, stochastic=stochastic, recorded_from=self.steps, random=random)
+        first = max(member.steps for member in self.members)  # So that each call has new starts.
+        match = Match(episodes, stochastic=stochastic, recorded_from=first, random=random)
+        if self.plan.env != self.plan.eval_env:  # What a method learns from is no evaluation.
+            match = replace(match, env=self.plan.env)
         found = [
             own for some in self.record(match, [m.index for m in self.running]) for own in some
         ]

@@ -1,7 +1,6 @@
 """How to make a run's environment, in whichever process needs it."""
 
 import contextlib
-import copy
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,17 +9,21 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from cavvy.contracts import Connector, Environments
+from cavvy.contracts import Connector, Environments, TeamEnv
 from cavvy.engine.action_names import action_names
 from cavvy.engine.filming import Filming
+from cavvy.engine.frames import stack_frames
+from cavvy.engine.team_wrappers import TeamFilming, TeamFrames, TeamTimeLimit
 from cavvy.errors import InputError, describe, suggest
 from cavvy.registry.arguments import decode_arguments
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import display_name, load_object
-from cavvy.spaces import Spaces
+from cavvy.spaces import Leaf, Spaces
 
 Env = gymnasium.Env[Any, Any]
 TRAINING, CHOOSING, HELD_OUT, SEARCHING = range(4)
+_FOR_ONE_AGENT: Any = gymnasium.wrappers.TimeLimit, Filming, stack_frames
+_FOR_TEAMS: Any = TeamTimeLimit, TeamFilming, TeamFrames
 
 
 def episode_seed(purpose: int, *key: int) -> int:
@@ -45,7 +48,8 @@ class Recipe:
         """With the id's registration attached, for a worker that never ran the user's script."""
         return replace(self, registration=gymnasium.registry.get(self.reference))
 
-    def make(self, catalog: Catalog) -> Env:
+    def make(self, catalog: Catalog) -> Any:
+        """A `gymnasium.Env`, or a `TeamEnv` where the spaces have agents."""
         if self.registration is not None:
             gymnasium.registry.setdefault(self.reference, self.registration)
         connector, name = self._connector(catalog)
@@ -60,11 +64,12 @@ class Recipe:
         for wrapper in self.wrappers:
             env = _wrap(env, wrapper["wrapper"], decode_arguments(wrapper["arguments"]))
         env = connector.adapt(env)
+        limit, film, stack = _FOR_TEAMS if isinstance(env, TeamEnv) else _FOR_ONE_AGENT
         if self.max_episode_steps:
-            env = gymnasium.wrappers.TimeLimit(env, self.max_episode_steps)
+            env = limit(env, self.max_episode_steps)
         if self.filmed:
-            env = Filming(env)
-        return _stack_frames(env, self.frame_stack) if self.frame_stack > 1 else env
+            env = film(env)
+        return stack(env, self.frame_stack) if self.frame_stack > 1 else env
 
     def batch(self, catalog: Catalog, spaces: Spaces, seeds: Sequence[int]) -> Environments | None:
         """The connector's own way to step many copies, if it has one and no wrapper is in use."""
@@ -78,11 +83,9 @@ class Recipe:
         name = display_name(self.reference)
         with contextlib.closing(self.make(catalog)) as env:
             try:
-                observation, info = env.reset(seed=episode_seed(TRAINING))
-                masked = "action_mask" in info or env.has_wrapper_attr("action_masks")
-                spaces = Spaces(env.observation_space, env.action_space, masked)
-                spaces.action_names, spaces.time_limit = action_names(env), time_limit(env)
-                shapes = [np.shape(leaf.read(observation)) for leaf in spaces.observations.leaves]
+                spaces, seen = (_meet_team if isinstance(env, TeamEnv) else _meet)(env)
+                spaces.time_limit = time_limit(env)
+                shapes = [(leaf, np.shape(leaf.read(own))) for leaf, own in seen]
             except InputError:
                 raise
             except Exception as error:
@@ -91,7 +94,7 @@ class Recipe:
                     f"(observation, info): {describe(error)}",
                     "env",
                 ) from error
-        for leaf, shape in zip(spaces.observations.leaves, shapes, strict=True):
+        for leaf, shape in shapes:
             if shape != leaf.shape:
                 message = f"{name} returned '{leaf.key}' with shape {shape}, not {leaf.shape}."
                 raise InputError(message, "env")
@@ -104,41 +107,49 @@ class Recipe:
         return catalog.load("connector", prefix, "env")(), name
 
 
-def time_limit(env: Env) -> int | None:
+def _meet(env: Any) -> tuple[Spaces, list[tuple[Leaf, Any]]]:
+    """An environment's spaces, and each leaf with an observation that should hold it."""
+    observation, info = env.reset(seed=episode_seed(TRAINING))
+    masked = "action_mask" in info or env.has_wrapper_attr("action_masks")
+    spaces = Spaces(env.observation_space, env.action_space, masked)
+    spaces.action_names = action_names(env)
+    return spaces, [(leaf, observation) for leaf in spaces.observations.leaves]
+
+
+def _meet_team(env: Any) -> tuple[Spaces, list[tuple[Leaf, Any]]]:
+    observations, infos = env.reset(seed=episode_seed(TRAINING))
+    masked, one = any("action_mask" in info for info in infos.values()), env.possible_agents[0]
+    names = [str(agent) for agent in env.possible_agents]
+    spaces = Spaces(
+        env.observation_space(one), env.action_space(one), masked, names, env.critic_space
+    )
+    seen = [(leaf, own) for leaf in spaces.observations.leaves for own in observations.values()]
+    for leaf in [] if spaces.critic is None else spaces.critic.leaves:
+        seen += [(leaf, info[TeamEnv.CRITIC]) for info in infos.values()]
+    return spaces, seen
+
+
+def time_limit(env: Env | TeamEnv) -> int | None:
     """The outermost limit on an episode's length. Gymnasium has no public name for it."""
+    if isinstance(env, TeamEnv):
+        return env.time_limit
     found = env.has_wrapper_attr("_max_episode_steps") and env.get_wrapper_attr(
         "_max_episode_steps"
     )
     return int(found) if found else None
 
 
-def _stack_frames(env: Env, count: int) -> Env:
-    """Gymnasium's stack neither copies a frame, nor keeps MultiDiscrete from becoming a Box."""
-
-    def redeclare(single: Any, stacked: Any) -> Any:
-        if isinstance(single, gymnasium.spaces.Dict):
-            return gymnasium.spaces.Dict(
-                {key: redeclare(own, stacked[key]) for key, own in single.items()}
-            )
-        if isinstance(single, gymnasium.spaces.Tuple):
-            return gymnasium.spaces.Tuple(map(redeclare, single, stacked))
-        if isinstance(single, gymnasium.spaces.MultiDiscrete):
-            sizes, start = (np.stack([array] * count) for array in (single.nvec, single.start))
-            return gymnasium.spaces.MultiDiscrete(sizes, single.dtype, start=start)
-        return stacked
-
-    copying: Env = gymnasium.wrappers.TransformObservation(env, copy.deepcopy, None)
-    stack: Env = gymnasium.wrappers.FrameStackObservation(copying, count)
-    stack.observation_space = redeclare(env.observation_space, stack.observation_space)
-    return stack
-
-
-def _wrap(env: Env, reference: str, arguments: dict[str, Any]) -> Env:
+def _wrap(env: Any, reference: str, arguments: dict[str, Any]) -> Env:
     if ":" not in reference:
         module, _, name = reference.rpartition(".")
         if not module and name not in gymnasium.wrappers.__all__:
             hint = suggest(name, gymnasium.wrappers.__all__)
             raise InputError(f"Gymnasium has no wrapper '{name}'.{hint}", "wrappers")
+        if not module and not isinstance(env, gymnasium.Env):
+            message = (
+                f"{name} is Gymnasium's, and this environment needs a wrapper of its own kind."
+            )
+            raise InputError(message, "wrappers")
         reference = f"{module or 'gymnasium.wrappers'}:{name}"
     try:
         wrapped: Env = load_object(reference)(env, **arguments)

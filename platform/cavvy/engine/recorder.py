@@ -23,25 +23,34 @@ _LEAF = "/"
 
 
 class Recorder:
-    """Holds only the episodes that are under way. Places are a member's row and an environment."""
+    """Holds only the episodes that are under way. A place is a member's row and a row of its
+    environment axis, and so in a multi-agent environment one agent's.
+    """
 
     def __init__(self, spaces: Spaces, keeps_observations: bool) -> None:
         self._actions, self._keeps_observations = spaces.actions, keeps_observations
+        self._agents, self._n_agents = spaces.agents, spaces.n_agents
         self._pieces: dict[tuple[int, int], list[dict[str, NDArray[Any]]]] = defaultdict(list)
         self._infos: dict[tuple[int, int], list[dict[str, Any]]] = defaultdict(list)
 
     def add(
         self, collection: Collection, insights: Sequence[Insight]
-    ) -> Iterator[tuple[Ending, Episode]]:
-        """Yield the episodes that ended. `insights` has one for each time, or is empty."""
+    ) -> Iterator[tuple[Ending, list[Episode]]]:
+        """Yield what ended, with an episode for each agent that took part.
+
+        `insights` has one for each time, or is empty.
+        """
         columns = self._columns(collection, insights)
         starts: dict[tuple[int, int], int] = defaultdict(int)
         for ending in collection.endings:
-            place = ending.member, ending.env
-            self._cut(collection, columns, place, slice(starts[place], ending.time + 1))
-            starts[place] = ending.time + 1
-            yield ending, self._episode(collection, ending)
-        for member, env in collection.steps.valid[:, -1].nonzero().tolist():
+            env = ending.member, ending.env
+            self._cut(collection, columns, env, slice(starts[env], ending.time + 1))
+            starts[env] = ending.time + 1
+            writer = ending.info.pop(VIDEO, None)
+            video, agents = writer and writer.finish(), ending.agent_returns or [0]
+            yield ending, [self._episode(collection, ending, agent, video) for agent in agents]
+        playing = collection.steps.valid[:, -1].unflatten(-1, (-1, self._n_agents)).any(-1)
+        for member, env in playing.nonzero().tolist():
             self._cut(collection, columns, (member, env), slice(starts[member, env], None))
 
     def _columns(
@@ -49,6 +58,7 @@ class Recorder:
     ) -> dict[str, NDArray[Any]]:
         steps = collection.steps
         columns = {"actions": steps.action, "rewards": steps.reward, "masks": steps.mask}
+        columns |= {name: getattr(steps, name) for name in ("valid", "terminated", "truncated")}
         for own, name in _INSIGHTS.items():
             if insights and getattr(insights[0], own) is not None:
                 columns[name] = torch.cat([getattr(each, own) for each in insights], dim=1).float()
@@ -60,18 +70,26 @@ class Recorder:
         self,
         collection: Collection,
         columns: dict[str, NDArray[Any]],
-        place: tuple[int, int],
-        times: slice,
+        env: tuple[int, int],
+        span: slice,
     ) -> None:
-        member, env = place
-        self._pieces[place].append({k: v[member, times, env].copy() for k, v in columns.items()})
-        row = member * collection.steps.valid.shape[2] + env
-        self._infos[place] += [infos[row] for infos in collection.all_infos[times]]
+        (member, number), valid = env, columns["valid"]
+        for row in range(number * self._n_agents, (number + 1) * self._n_agents):
+            times = valid[member, span, row].nonzero()[0] + span.start
+            if not len(times):
+                continue
+            self._pieces[member, row].append({k: v[member, times, row] for k, v in columns.items()})
+            if infos := collection.all_infos:
+                across = member * valid.shape[2] + row
+                self._infos[member, row] += [infos[time][across] for time in times]
 
-    def _episode(self, collection: Collection, ending: Ending) -> Episode:
-        place = ending.member, ending.env
-        pieces, infos = self._pieces.pop(place), self._infos.pop(place)
-        steps, last = collection.steps, (ending.member, ending.time, ending.env)
+    def _episode(
+        self, collection: Collection, ending: Ending, agent: int, video: bytes | None
+    ) -> Episode:
+        """An agent that left early still has its final observation when the episode ends."""
+        place = ending.member, ending.env * self._n_agents + agent
+        pieces, infos = self._pieces.pop(place), self._infos.pop(place, [])
+        steps, last = collection.steps, (ending.member, ending.time, place[1])
         whole: dict[str, Any] = {
             name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]
         }
@@ -83,12 +101,13 @@ class Recorder:
             }
         whole["actions"] = np.asarray(self._actions.to_env(whole["actions"]))
         whole["rewards"] = whole["rewards"].astype(np.float64)
-        writer = ending.info.pop(VIDEO, None)
+        del whole["valid"]
         return Episode(
             observations=observations,
-            terminated=bool(steps.terminated[last]),
-            truncated=bool(steps.truncated[last]),
+            terminated=bool(whole.pop("terminated")[-1]),
+            truncated=bool(whole.pop("truncated")[-1]),
             infos=infos if any(infos) else [],
-            video=writer and writer.finish(),
+            agent=self._agents[agent] if self._agents else None,
+            video=video,
             **whole,
         )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cavvy.contracts import AgentSettings, RewardSource, Steps
-from cavvy.spaces import Observation, Spaces
+from cavvy.spaces import Observation, Observations, Spaces
 from cavvy.stacked import Members, RunningMoments, Stateful, TrainingOnly
 
 _LIMIT = 10.0  # Normalised observations and scaled rewards are clipped here, as in VecNormalize.
@@ -20,10 +20,10 @@ class RewardScale(TrainingOnly):
     returns: Tensor
     divisor: Tensor
 
-    def __init__(self, members: Members, settings: AgentSettings) -> None:
+    def __init__(self, members: Members, settings: AgentSettings, width: int) -> None:
         super().__init__()
         self.moments = RunningMoments(members, 1) if settings.scale_rewards == "deviation" else None
-        self.register_buffer("returns", torch.zeros(len(members), settings.n_envs).double())
+        self.register_buffer("returns", torch.zeros(len(members), width).double())
         self.register_buffer("divisor", torch.zeros(len(members), 1, 1))
 
     def update(self, reward: Tensor, steps: Steps, gamma: Tensor) -> None:
@@ -44,21 +44,42 @@ class RewardScale(TrainingOnly):
         return (reward / self.divisor.where(self.divisor > 0, 1.0)).clamp(-_LIMIT, _LIMIT)
 
 
+class Encoder(nn.ModuleList):
+    """Encodes the observations of one space. It holds the moments of each leaf to normalise."""
+
+    def __init__(self, members: Members, observations: Observations, normalizes: bool) -> None:
+        leaves = [leaf for leaf in observations.leaves if leaf.is_measurement and normalizes]
+        each = [RunningMoments(members, int(np.prod(leaf.encoded_shape))) for leaf in leaves]
+        super().__init__(each)
+        self._observations, self._normalized = observations, list(zip(leaves, each, strict=True))
+
+    def encode(self, raw: Observation) -> Observation:
+        encoded = self._observations.encode(raw)
+        for leaf, moments in self._normalized:
+            values = encoded[leaf.key]
+            standard = (values.flatten(3) - moments.mean) / moments.deviation
+            encoded[leaf.key] = standard.float().clamp_(-_LIMIT, _LIMIT).view(values.shape)
+        return encoded
+
+    def update(self, raw: Observation, valid: Tensor) -> None:
+        for leaf, moments in self._normalized:
+            moments.update(leaf.encode(raw[leaf.key]).flatten(3), valid)
+
+
 class MemberView(Stateful):
     """Implements `View`. Only training updates it, so evaluation never moves a normaliser."""
 
     def __init__(self, members: Members, spaces: Spaces, settings: AgentSettings) -> None:
         super().__init__()
-        self._observations = spaces.observations
-        self._normalized = [
-            leaf
-            for leaf in spaces.observations.leaves
-            if leaf.is_measurement and settings.normalize_observations
-        ]
-        self.moments: Any = nn.ModuleList(
-            RunningMoments(members, int(np.prod(leaf.encoded_shape))) for leaf in self._normalized
-        )
-        self.reward_scale = RewardScale(members, settings) if settings.scale_rewards else None
+        normalizes = settings.normalize_observations
+        self.moments = Encoder(members, spaces.observations, normalizes)
+        self.critic_moments = None
+        if spaces.critic is not None:
+            self.critic_moments = Encoder(members, spaces.critic, normalizes)
+        self.reward_scale = None
+        if settings.scale_rewards:
+            self.reward_scale = RewardScale(members, settings, settings.n_envs * spaces.n_agents)
+        self._encode = self.moments.encode  # Looking a submodule up is slow.
         self._sources: list[RewardSource] = []  # A list keeps its state out of this module's.
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "MemberView":
@@ -72,12 +93,12 @@ class MemberView(Stateful):
         return bool(self._sources)
 
     def observation(self, raw: Observation) -> Observation:
-        encoded = self._observations.encode(raw)
-        for index, leaf in enumerate(self._normalized):
-            moments, values = self.moments[index], encoded[leaf.key]
-            standard = (values.flatten(3) - moments.mean) / moments.deviation
-            encoded[leaf.key] = standard.float().clamp_(-_LIMIT, _LIMIT).view(values.shape)
-        return encoded
+        return self._encode(raw)
+
+    def critic_observation(self, raw: Observation | None) -> Observation | None:
+        if raw is None or self.critic_moments is None:
+            return None
+        return self.critic_moments.encode(raw)
 
     def reward(self, steps: Steps) -> Tensor:
         return self.scale(self._unscaled(steps))
@@ -90,6 +111,8 @@ class MemberView(Stateful):
             steps,
             observation=self.observation(steps.observation),
             next_observation=self.observation(steps.next_observation),
+            critic_observation=self.critic_observation(steps.critic_observation),
+            next_critic_observation=self.critic_observation(steps.next_critic_observation),
             reward=self.reward(steps),
         )
 
@@ -98,9 +121,9 @@ class MemberView(Stateful):
             self.reward_scale.update(self._unscaled(steps), steps, gamma)
 
     def observe_observations(self, steps: Steps) -> None:
-        for index, leaf in enumerate(self._normalized):
-            encoded = leaf.encode(steps.observation[leaf.key])
-            self.moments[index].update(encoded.flatten(3), steps.valid)
+        self.moments.update(steps.observation, steps.valid)
+        if steps.critic_observation is not None and self.critic_moments is not None:
+            self.critic_moments.update(steps.critic_observation, steps.valid)
 
     def _unscaled(self, steps: Steps) -> Tensor:
         with torch.no_grad():

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from cavvy.contracts import Decision, Situation
-from cavvy.engine.collector import Collector
 from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.evaluator import Evaluator, Match
 from cavvy.engine.plan import Plan
 from cavvy.engine.recipe import TRAINING, episode_seed, time_limit
+from cavvy.engine.team_collector import make_collector
 from cavvy.jobs import evaluation
 from cavvy.jobs.specs import EvaluateSpec
 from cavvy.registry.choices import fitting_agents
@@ -42,6 +42,10 @@ class EnvReport:
     agents: list[str]
     """The agents that fit it with their default settings."""
     problems: list[str]
+    team: list[str]
+    """In a multi-agent environment, the names of its agents."""
+    critic_space: str | None
+    """What a centralised critic sees there."""
 
 
 def check(spec: EvaluateSpec) -> EnvReport:
@@ -55,16 +59,22 @@ def check(spec: EvaluateSpec) -> EnvReport:
         members, actions = Members([spec.seed]), plan.spaces.actions
 
         def act(situation: Situation) -> Decision:
-            return Decision(actions.random(members, "check", 1, _COPIES, mask=situation.mask))
+            batch = situation.first.shape[1:]
+            return Decision(actions.random(members, "check", *batch, mask=situation.mask))
 
-        steps = Collector(first, torch.device("cpu"), 0).collect(act, _STEPS).steps
+        def as_rows(field: torch.Tensor) -> Any:
+            """`[env * agent, ...]` as the episodes hold it."""
+            array, team = field.numpy(), len(plan.spaces.agents)
+            return array.reshape(_COPIES, team, *array.shape[1:]) if team else array
+
+        steps = make_collector(first, torch.device("cpu"), 0).collect(act, _STEPS).steps
         replayable, seconds = seeded, 1e-9
         for time_index in range(steps.action.shape[1]):
             started = time.perf_counter()
-            outcome = second.step(steps.action[0, time_index].numpy())
+            outcome = second.step(as_rows(steps.action[0, time_index]))
             seconds += time.perf_counter() - started
             seen = {
-                key: leaf[0, time_index].numpy() for key, leaf in steps.next_observation.items()
+                key: as_rows(leaf[0, time_index]) for key, leaf in steps.next_observation.items()
             }
             replayable &= _equal(seen, outcome.observation)
             second.begin_next((outcome.terminated | outcome.truncated).nonzero()[0].tolist())
@@ -94,6 +104,8 @@ def check(spec: EvaluateSpec) -> EnvReport:
         random_length=float(np.mean(score.lengths)) if score.lengths else None,
         agents=fitting_agents(catalog, plan.spaces),
         problems=problems,
+        team=list(plan.spaces.agents),
+        critic_space=None if plan.spaces.critic is None else str(plan.spaces.critic.space),
     )
 
 

@@ -1,11 +1,15 @@
 """The `collect` job. Episodes are committed a wave at a time, and a resume redoes only the last."""
 
+import itertools
+import statistics
 import time
 from collections import defaultdict
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cavvy.contracts.population import Score
+from cavvy.engine.evaluator import agent_means
 from cavvy.engine.meter import Meter
 from cavvy.engine.population import Population
 from cavvy.errors import InputError, RunError
@@ -26,6 +30,31 @@ from cavvy.store.workspace import Workspace
 
 _WAVE = 64
 """Episodes of each member."""
+
+
+@dataclass
+class _Played:
+    """One played episode, with the row of each agent that took part. A single agent is None."""
+
+    seed: int | None
+    rows: dict[str | None, EpisodeRecord]
+
+
+def _tally(played: list[_Played], row: EpisodeRecord, seed: int | None) -> None:
+    """Agents are stored in the order in which they joined, so under one seed a name recurs."""
+    if not played or played[-1].seed != seed or row.agent in played[-1].rows:
+        played.append(_Played(seed, {}))
+    played[-1].rows[row.agent] = row
+
+
+def _score(played: list[_Played], agents: Sequence[str]) -> Score:
+    returns = [{name: row.total_reward or 0.0 for name, row in one.rows.items()} for one in played]
+    return Score(
+        [statistics.fmean(each.values()) for each in returns],
+        [max(row.length for row in one.rows.values()) for one in played],
+        sum(any(row.capped for row in one.rows.values()) for one in played),
+        agent_returns=agent_means(agents, returns),
+    )
 
 
 class Collecting:
@@ -52,9 +81,12 @@ class Collecting:
             return found
         if self._spec.append or self._run.outcome:
             raise InputError(f"The dataset of '{self._run.name}' has been deleted.")
+        names = itertools.chain(
+            [self._run.name], (f"{self._run.name}-{n}" for n in itertools.count(2))
+        )
         return DatasetRecord(
             id=dataset_id,
-            name=self._run.name,
+            name=next(name for name in names if not datasets.lookup(self._workspace, name)),
             source=self._spec.policy,
             origin=asdict(self._checked.origin),
             spaces=self._checked.plan.spaces.to_json(),
@@ -94,14 +126,13 @@ class Collecting:
             m.index: Meter(checked.catalog, checked.match.metrics, checked.plan.spaces)
             for m in members
         }
-        scores: dict[int, Score] = defaultdict(lambda: Score([], []))
+        played: dict[int, list[_Played]] = defaultdict(list)
         for number, row in enumerate(stored.rows):
             if row.run == self._run.id:
                 index = indices[row.member or 0, row.step or 0]
-                meters[index].add(stored[number])
-                scores[index].returns.append(row.total_reward or 0.0)
-                scores[index].lengths.append(row.length)
-                scores[index].capped += row.capped
+                meters[index].add(episode := stored[number])
+                _tally(played[index], row, episode.seed)
+        scores = {index: _score(played[index], checked.plan.spaces.agents) for index in meters}
         for note in dict.fromkeys(note for meter in meters.values() for note in meter.notes):
             self._session.reporter.warn(note)
         outcome: dict[str, Any] = dict(self._run.outcome)

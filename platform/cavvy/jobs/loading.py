@@ -1,15 +1,16 @@
 """A stored policy, for use in one's own code."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 
 from cavvy.contracts import Progress, Situation
 from cavvy.engine.players import Player, make_player
-from cavvy.errors import InputError
+from cavvy.engine.team_environments import flat_mask
+from cavvy.errors import InputError, suggest
 from cavvy.jobs import evaluation
 from cavvy.jobs.policies import find_policies
 from cavvy.jobs.specs import EvaluateSpec
@@ -30,9 +31,13 @@ class Policy:
         self._player: Player | None = None
         self._memory: torch.Tensor | None = None
         self._fresh = True
+        self._active = np.zeros(self._spaces.n_agents, bool)
 
-    def make_env(self, **arguments: Any) -> gymnasium.Env[Any, Any]:
-        """The environment as the policy knows it: with its arguments, wrappers and frame stack."""
+    def make_env(self, **arguments: Any) -> Any:
+        """The environment as the policy knows it: with its arguments, wrappers and frame stack.
+
+        It is a `gymnasium.Env`, or for several agents has PettingZoo's parallel API.
+        """
         spec = EvaluateSpec.parse(self._spec.model_dump() | {"env_args": arguments})
         return evaluation.environment(spec, self._policies, self._choice).make(self._catalog)
 
@@ -55,10 +60,52 @@ class Policy:
         A batch has one more leading axis on every array. `mask` holds the legal actions. A policy
         with memory keeps it between calls, and forgets it in the rows where `first` is true.
         One that reads its environment, such as `babyai:bot`, needs the latest `info`.
+
+        For a multi-agent environment, the observation, `mask`, `info` and the result are dicts with
+        an entry for each active agent. Masks that are not given are taken from `info`.
         """
+        if self._spaces.agents:
+            return self._predict_for_team(observation, stochastic, mask or {}, first, info or {})
         raw, count = self._read(observation)
-        rows = count or 1
-        player = self._player_for(rows)
+        infos = [info or {}] * (count or 1) if count is None or info is None else list(info)
+        actions = self._act(raw, stochastic, mask, first, infos)
+        return actions[0] if count is None else np.asarray(actions)
+
+    def _predict_for_team(
+        self, observations: Any, stochastic: bool, masks: Any, first: Any, infos: Any
+    ) -> dict[Any, Any]:
+        names, options = self._spaces.agents, sum(self._spaces.actions.choices)
+        if not all(isinstance(own, Mapping) for own in (observations, masks, infos)):
+            raise InputError(f"Give dicts with an entry for each active one of {', '.join(names)}.")
+        arrays = self._spaces.observations.allocate(1, 1, len(names))
+        raw = {key: torch.from_numpy(array) for key, array in arrays.items()}
+        active, legal = np.zeros(len(names), bool), np.ones((len(names), options), bool)
+        each: list[Any] = [{}] * len(names)
+        rows, is_masked = {}, False
+        for agent, observation in observations.items():
+            if str(agent) not in names:
+                raise InputError(f"There is no agent '{agent}'.{suggest(str(agent), names)}")
+            row = rows[agent] = names.index(str(agent))
+            own, count = self._read(observation)
+            if count is not None:
+                raise InputError(f"Give one observation for '{agent}', and not a batch.")
+            for key, leaf in own.items():
+                raw[key][:, :, row] = leaf[:, :, 0]
+            active[row], each[row] = True, infos.get(agent, {})
+            if (mask := masks.get(agent, each[row].get("action_mask"))) is not None:
+                try:
+                    legal[row], is_masked = flat_mask(mask, options), True
+                except ValueError as error:
+                    raise InputError(f"For '{agent}', {error}.") from None
+        starts, self._active = (active & ~self._active) | bool(first), active
+        actions = self._act(raw, stochastic, legal if is_masked else None, starts, each)
+        return {agent: actions[row] for agent, row in rows.items()}
+
+    def _act(
+        self, raw: dict[str, torch.Tensor], stochastic: bool, mask: Any, first: Any, infos: Any
+    ) -> Any:
+        rows = next(iter(raw.values())).shape[2]
+        player = self._player_for(rows // self._spaces.n_agents)
         starts = torch.tensor(np.broadcast_to(first, rows), dtype=torch.bool).view(1, 1, rows)
         starts |= self._fresh
         if player.memory_size:
@@ -66,18 +113,20 @@ class Policy:
                 self._memory = torch.zeros(1, 1, rows, player.memory_size)
             self._memory = self._memory.where(~starts.unsqueeze(-1), 0.0)
         if mask is None and self._spaces.masked:
-            warnings.warn("This policy trained with action masks. Pass mask=...", stacklevel=2)
+            warnings.warn("This policy trained with action masks. Pass mask=...", stacklevel=4)
         if mask is not None:
             options = sum(self._spaces.actions.choices)
             if np.size(mask) != rows * options:
                 raise InputError(f"The mask should have {options} entries for each observation.")
             mask = torch.tensor(np.asarray(mask, bool)).view(1, 1, rows, options)
         situation = Situation(observation=raw, first=starts, mask=mask, memory=self._memory)
-        situation.infos = [info or {}] * rows if count is None or info is None else list(info)
+        situation.infos = infos
+        if self._spaces.agents:
+            situation.active = torch.from_numpy(self._active).view(1, 1, rows)
+            situation.idle = frozenset(np.flatnonzero(~self._active).tolist())
         decision = player.act(situation, greedy=not stochastic)
         self._memory, self._fresh = decision.memory, False
-        actions = self._spaces.actions.to_env(decision.action[0, 0].numpy())
-        return actions[0] if count is None else np.asarray(actions)
+        return self._spaces.actions.to_env(decision.action[0, 0].numpy())
 
     def _read(self, observation: Any) -> tuple[dict[str, torch.Tensor], int | None]:
         """Raw tensors, and the size of the batch if it is one."""
@@ -99,8 +148,8 @@ class Policy:
             raise InputError("The parts of the observation have different batch sizes.")
         return raw, batches.pop()
 
-    def _player_for(self, rows: int) -> Player:
-        if self._player is None or self._player.n_envs != rows:
+    def _player_for(self, envs: int) -> Player:
+        if self._player is None or self._player.n_envs != envs:
             [member] = self._policies.members
             self._player = make_player(
                 [self._choice],
@@ -108,7 +157,7 @@ class Policy:
                 self._player.members if self._player else Members([self._spec.seed]),
                 self._spaces,
                 Progress(member.steps),
-                rows,
+                envs,
             )
             self._fresh = True
         return self._player

@@ -28,6 +28,7 @@ _WRITES_FILES = ("RecordVideo",)
 _MODULE_ENDINGS = ("", *machinery.all_suffixes())
 _REGISTRARS = ("ale_py", "minigrid")
 """Packages of Cavvy's own extras, whose import registers environments."""
+_OWN_GAMES = re.compile(r"(mpe2|pettingzoo\.[a-z]+)\.[a-z][a-z0-9_]*_v\d+")
 
 
 class NamedCode:
@@ -75,11 +76,19 @@ class NamedCode:
 
     def _environment(self, reference: str, catalog: Catalog) -> str:
         prefix, colon, name = reference.partition(":")
+        if prefix == "pettingzoo":  # Whatever follows is imported, even a bare name.
+            return reference if _OWN_GAMES.fullmatch(name) else f"{prefix}:{self._game(name)}"
         if prefix in catalog.names("connector"):
             return f"{prefix}:{self._permitted(name)}" if {*name} & {*":."} else reference
         if not colon or (prefix in _REGISTRARS and re.fullmatch(r"[\w/-]+-v\d+", name)):
             return reference
         return self._permitted(reference)
+
+    def _game(self, name: str) -> str:
+        """A module or file stands for its `parallel_env`."""
+        if ":" in name:
+            return self._permitted(name)
+        return self._permitted(f"{name}:parallel_env").removesuffix(":parallel_env")
 
     def _wrapper(self, reference: str) -> str:
         module, _, name = reference.rpartition(":" if ":" in reference else ".")

@@ -59,4 +59,5 @@ def new_run(
 
 
 def stored_score(score: Score) -> dict[str, Any]:
-    return {key: value for key, value in asdict(score).items() if key != "notes"}
+    left_out = ["notes"] if score.agent_returns else ["notes", "agent_returns"]
+    return {key: value for key, value in asdict(score).items() if key not in left_out}

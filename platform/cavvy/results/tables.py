@@ -4,6 +4,7 @@ import html
 import statistics
 from typing import TYPE_CHECKING, Any
 
+from cavvy.feedback.summary import summary
 from cavvy.results.statistics import Estimate, number
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from cavvy.results.result import MemberResult, Result
 
 _TEXT_COLUMNS = ("status", "note")
+_AGENT_COLUMNS = 3
 
 
 def for_terminal(result: "Result") -> "RenderableType":
@@ -78,6 +80,8 @@ def _member(result: "Result", member: "MemberResult") -> dict[str, str]:
     ]
     record = {"member": str(member.index), "seed": str(member.seed), "status": member.status}
     record |= {"steps": f"{member.steps:,}", "return": number(member.score) + spread}
+    if len(member.agent_returns) <= _AGENT_COLUMNS:
+        record |= {f"return of {name}": number(own) for name, own in member.agent_returns.items()}
     if result.job in ("pbt", "tune"):
         record = {"member": record["member"], "return": record["return"]}
         record |= _settings(member.settings, result.spec["search"])
@@ -125,7 +129,10 @@ def _summary(result: "Result") -> list[str]:
             f"mixture: {Estimate(**search['mixture_return'])}, as run:{result.name}@mixture. "
             "Each member's own policy is the one nearest the expert."
         )
+    lines += summary(result.name, search)
     lines += _return(result.score, result)
+    if each := result.agent_returns:
+        lines.append("each agent: " + ", ".join(f"{k} {number(v)}" for k, v in each.items()))
     return lines + [f"{name}: {number(value)}" for name, value in result.metrics.items()]
 
 

@@ -1,50 +1,102 @@
 """An environment's two spaces, and their stored form."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from cavvy.spaces.actions import Actions
-from cavvy.spaces.observations import Observations
+from cavvy.spaces.observations import Leaf, Observations
+
+_LONGEST_SPACE = 60
 
 
 class Spaces:
-    """What a policy sees and does. `masked` says that the environment names its legal actions."""
+    """What a policy sees and does. `masked` says that the environment names its legal actions.
 
-    def __init__(self, observation: Space[Any], action: Space[Any], masked: bool = False) -> None:
+    In a multi-agent environment these are the spaces of each of the `agents`, and `critic` is what
+    a centralised critic sees in place of the observation, if anything.
+    """
+
+    def __init__(
+        self,
+        observation: Space[Any],
+        action: Space[Any],
+        masked: bool = False,
+        agents: Sequence[str] = (),
+        critic: Space[Any] | None = None,
+    ) -> None:
+        self.agents = tuple(agents)
+        self.n_agents = len(self.agents) or 1
+        """How many neighbouring rows of the environment axis belong to one environment."""
+        self.critic = None if critic is None else Observations(critic)
         self.observations = Observations(observation)
         self.actions = Actions(action)
         self.masked = masked and not self.actions.is_continuous
         self.action_names: list[str] | None = None
         self.time_limit: int | None = None
 
+    def for_critic(self) -> "Spaces":
+        """These spaces, with what the critic sees as the observation."""
+        if self.critic is None:
+            return self
+        return Spaces(self.critic.space, self.actions.space, self.masked, self.agents)
+
     def to_json(self) -> dict[str, Any]:
-        return {
+        stored = {
             "observation": _describe(self.observations.space),
             "action": _describe(self.actions.space),
             "masked": self.masked,
             "action_names": self.action_names,
             "time_limit": self.time_limit,
         }
+        if self.agents:
+            stored["agents"] = list(self.agents)
+        if self.critic is not None:
+            stored["critic"] = _describe(self.critic.space)
+        return stored
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        made = cls(_rebuild(stored["observation"]), _rebuild(stored["action"]), stored["masked"])
+        observation, action = _rebuild(stored["observation"]), _rebuild(stored["action"])
+        critic = _rebuild(stored["critic"]) if "critic" in stored else None
+        made = cls(observation, action, stored["masked"], stored.get("agents", ()), critic)
         made.action_names, made.time_limit = stored.get("action_names"), stored.get("time_limit")
         return made
 
     def mismatch(self, other: "Spaces") -> str | None:
         """Why a policy for these spaces cannot act in `other`. Observation bounds may differ."""
-        ours, theirs = (
-            [(leaf.key, type(leaf.space), leaf.shape, leaf.encoded_shape) for leaf in side.leaves]
-            for side in (self.observations, other.observations)
-        )
-        if ours != theirs:
-            return f"it observes {self.observations.space}, not {other.observations.space}"
+        if self.agents != other.agents:
+            ours, theirs = (", ".join(own.agents) or "a single agent" for own in (self, other))
+            return f"it is for {ours}, not for {theirs}"
+        if difference := _difference(self.observations, other.observations):
+            return f"it observes {difference}"
         if _describe(self.actions.space, typed=False) != _describe(other.actions.space, False):
             return f"it acts in {self.actions.space}, not {other.actions.space}"
+        if difference := _difference(*(own.for_critic().observations for own in (self, other))):
+            return f"its critic observes {difference}"
         return None
+
+
+def _difference(ours: Observations, theirs: Observations) -> str | None:
+    """The first way in which they differ, as "this, not that"."""
+    keys = [", ".join(f"'{leaf.key}'" for leaf in side.leaves) for side in (ours, theirs)]
+    if keys[0] != keys[1]:
+        return f"{keys[0]}, not {keys[1]}"
+    for pair in zip(ours.leaves, theirs.leaves, strict=True):
+        if len({(type(leaf.space), leaf.shape, leaf.encoded_shape) for leaf in pair}) > 1:
+            where = f"'{pair[0].key}' as " if pair[0].path else ""
+            return f"{where}{_briefly(pair[0])}, not {_briefly(pair[1])}"
+    return None
+
+
+def _briefly(leaf: Leaf) -> str:
+    """Gymnasium writes out every bound and every cell."""
+    if len(whole := str(leaf.space)) <= _LONGEST_SPACE and "\n" not in whole:
+        return whole
+    encoded = "" if leaf.encoded_shape == leaf.shape else f" (encoded as {leaf.encoded_shape})"
+    return f"a {type(leaf.space).__name__} of shape {leaf.shape}{encoded}"
 
 
 def _describe(space: Any, typed: bool = True) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cavvy.contracts import ReplayBuffer, RolloutBuffer, Steps
+from cavvy.contracts import ReplayBuffer, RolloutBuffer, Steps, StepSampler
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import name_object
 from cavvy.testing.subject import SEEDS, Subject, subjects
@@ -100,7 +100,9 @@ def _check_rollout(subject: Subject, buffer: RolloutBuffer, latest: Steps) -> No
     subject.require(steps.reward.equal(latest.reward), "did not return the latest collection.")
     envs, expected = latest.valid.shape[2], (-latest.reward).flatten(1)
     for length in (1, 3):
-        epochs = list(buffer.epochs(-steps.reward, steps.valid, 2, 4, length))
+        epochs = list(
+            buffer.epochs(-steps.reward, steps.valid, 2, StepSampler(size=4, length=length))
+        )
         subject.require(len(epochs) == 2, f"gave {len(epochs)} epochs when asked for 2.")
         for epoch in epochs:
             for row, own in enumerate(expected):

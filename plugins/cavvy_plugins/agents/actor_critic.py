@@ -1,5 +1,8 @@
 """A stochastic policy with a state-value critic."""
 
+from dataclasses import replace
+from typing import Any
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -39,19 +42,32 @@ class ActorCriticSettings(AgentSettings):
 
 
 class ActorCritic(nn.Module):
-    """Two networks, or one with two heads. Without hidden layers, those are its last outputs."""
+    """Two networks, or one with two heads. Without hidden layers, those are its last outputs.
 
-    def __init__(self, context: Context, steps_per_update: int) -> None:
+    A `centralized` critic sees what the environment offers a critic. `with_value_head` makes the
+    value's last layer that of `value_head`, whatever the network.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        steps_per_update: int,
+        centralized: bool = False,
+        with_value_head: bool = False,
+    ) -> None:
         super().__init__()
         settings: ActorCriticSettings = context.settings
         self._context, self._actions = context, context.spaces.actions
         members, logits = context.members, self._actions.logits
         self._shared = settings.share_trunk
+        self._centralized = centralized and context.spaces.critic is not None
 
         def gains(*values: float) -> tuple[float, ...] | None:
             return values if settings.ortho_init else None
 
-        forks = self._shared and bool(settings.actor_head or settings.critic_head)
+        forks = self._shared and bool(
+            settings.actor_head or settings.critic_head or with_value_head
+        )
         heads = [0.01] * logits + [1.0] * (self._shared and not forks)
         self.head = self.neck = self.value_head = None
         self._uses_sde = settings.use_sde
@@ -74,14 +90,21 @@ class ActorCritic(nn.Module):
             self.actor = context.network("network", Outputs(len(heads), gains=gains(*heads)))
         self.critic = None
         if not self._shared:
-            self.critic = context.network("critic", Outputs(1, gains=gains(1.0)))
+            wanted = Outputs(None, gains=gains()) if with_value_head else Outputs(1, 0, gains(1.0))
+            self.critic = context.network("critic", replace(wanted, for_critic=self._centralized))
+            if with_value_head:
+                self.value_head = MLP(members, [self.critic.size, 1], gains=gains(1.0))
+        self._with_value_head = with_value_head
         if self._actions.is_continuous:
             self.log_std = nn.Parameter(torch.full((len(members), *spread), settings.log_std_init))
 
     def act(self, situation: Situation, greedy: bool) -> Decision:
         distribution, _, features, memory = self._policy(situation)
         if situation.memory is not None and self.critic is not None and self.critic.memory_size:
-            memory = _joined(memory, self.critic(situation)[1])
+            if self._centralized and situation.critic_observation is None:  # Outside training.
+                memory = _joined(memory, self.critic.recall(situation).unsqueeze(1))
+            else:
+                memory = _joined(memory, self._criticize(situation)[1])
         if greedy:
             action = distribution.mode()
         elif features is not None:
@@ -91,20 +114,29 @@ class ActorCritic(nn.Module):
             action = distribution.sample(self._actions.noise(self._context.members, "act", *batch))
         return Decision(action, memory, distribution)
 
-    def forward(self, situation: Situation) -> tuple[Distribution, Tensor, Tensor | None]:
+    def forward(
+        self, situation: Situation, action: Tensor | None = None
+    ) -> tuple[Distribution, Tensor, Tensor | None]:
         """The policy, the value `[member, time, batch]`, and the memory after the last time."""
         distribution, value, _, memory = self._policy(situation)
         if self.critic is not None:
-            output, critic_memory = self.critic(situation)
-            value, memory = output.squeeze(-1), _joined(memory, critic_memory)
+            value, critic_memory = self._criticize(situation)
+            memory = _joined(memory, critic_memory)
         assert value is not None
         return distribution, value, memory
 
     def value(self, situation: Situation) -> Tensor:
-        if self.critic is None:
-            return self.forward(situation)[1]
-        output: Tensor = self.critic(situation)[0]
-        return output.squeeze(-1)
+        return self.forward(situation)[1] if self._shared else self._criticize(situation)[0]
+
+    def features(self, situation: Situation) -> Tensor | None:
+        return self.actor.features(situation)
+
+    def _criticize(self, situation: Situation) -> tuple[Tensor, Tensor | None]:
+        critic: Any = self.critic
+        output, memory = critic(situation.for_critic() if self._centralized else situation)
+        if self._with_value_head and self.value_head is not None:
+            output = self.value_head(output)
+        return output.squeeze(-1), memory
 
     def _policy(
         self, situation: Situation
@@ -112,7 +144,7 @@ class ActorCritic(nn.Module):
         output, memory = self.actor(situation)
         features = value = None
         if self.head is not None:
-            if self.value_head is not None:
+            if self._shared and self.value_head is not None:
                 value = self.value_head(output).squeeze(-1)
             if self.neck is not None:
                 output = self.neck(output)

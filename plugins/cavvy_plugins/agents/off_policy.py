@@ -72,7 +72,7 @@ class OffPolicy(Agent):
         settings = self.settings
         count = settings.gradient_steps
         if count == -1:
-            count = settings.train_freq * self.context.n_envs
+            count = settings.train_freq * settings.n_envs
         if self.progress.steps <= settings.learning_starts or not count:
             return {}
         group = count if settings.accumulate_gradients else 1

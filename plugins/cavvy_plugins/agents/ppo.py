@@ -8,14 +8,23 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from cavvy.contracts import Context, RolloutBuffer, Schedule, per_member, structural
+from cavvy.contracts import (
+    Context,
+    RolloutBuffer,
+    Schedule,
+    Situation,
+    StepSampler,
+    per_member,
+    structural,
+)
 from cavvy.stacked import Adam, graphed, standardize
-from cavvy_plugins.agents.on_policy import OnPolicy, OnPolicySettings, Samples, explained_variance
+from cavvy_plugins.agents.actor_critic import ActorCriticSettings
+from cavvy_plugins.agents.on_policy import OnPolicy, RolloutSettings, Samples, explained_variance
 
 TERMS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
 
 
-class PPOSettings(OnPolicySettings):
+class ProximalSettings(RolloutSettings):
     search: ClassVar = {
         "learning_rate": "log:1e-5:3e-3",
         "gamma": "discount:0.9:0.999",
@@ -25,6 +34,9 @@ class PPOSettings(OnPolicySettings):
     }
 
     batch_size: int = structural(64, "Steps in a minibatch.", ge=1)
+    n_minibatches: int | None = structural(
+        None, "Minibatches in an epoch, whatever their size. It replaces batch_size.", ge=1
+    )
     n_epochs: int = structural(10, "Passes over each rollout.", ge=1)
     clip_range: Schedule = per_member(0.2, "How far a probability ratio may move from 1.", gt=0)
     clip_range_vf: Schedule | None = per_member(None, "How far a value may move.", gt=0)
@@ -35,9 +47,15 @@ class PPOSettings(OnPolicySettings):
     accumulate_gradients: bool = structural(
         False, "Take one optimiser step for each epoch, with the mean gradient of its minibatches."
     )
-    sequence_length: int = structural(
-        16, "With a recurrent network, how many steps back a gradient reaches.", ge=1
+    sequence_length: int | None = structural(
+        16,
+        "With a recurrent network, how many steps back a gradient reaches. null is all of n_steps.",
+        ge=1,
     )
+
+
+class PPOSettings(ProximalSettings, ActorCriticSettings):
+    pass
 
 
 @dataclass
@@ -62,8 +80,10 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> T
 class PPO(OnPolicy):
     """Proximal policy optimisation, for discrete and continuous actions."""
 
-    Settings = PPOSettings
-    settings: PPOSettings
+    Settings: ClassVar[type[ProximalSettings]] = PPOSettings
+    settings: ProximalSettings
+    together = 1
+    """How many agents a minibatch keeps side by side."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -74,8 +94,13 @@ class PPO(OnPolicy):
         """The logged terms are means over the last epoch, or with `target_kl` over all."""
         settings, steps = self.settings, self.rollout(buffer)
         samples = self.samples(steps)
-        length = 1 if steps.memory is None else settings.sequence_length
-        epochs = buffer.epochs(samples, steps.valid, settings.n_epochs, settings.batch_size, length)
+        sampler = StepSampler(
+            size=settings.batch_size,
+            minibatches=settings.n_minibatches,
+            length=1 if steps.memory is None else settings.sequence_length,
+            agents=self.together,
+        )
+        epochs = buffer.epochs(samples, steps.valid, settings.n_epochs, sampler)
         active = None if settings.target_kl is None else torch.ones_like(steps.valid[:, :1, :1])
         with_entropy = any(own.ent_coef for own in self.context.member_settings)
         history, previous = [], None
@@ -115,8 +140,8 @@ class PPO(OnPolicy):
     ) -> tuple[Tensor, Tensor | None]:
         """Each sample's part of its member's loss, and the `TERMS` as `[term, member, 1, 1]`."""
         old, values = batch.samples, self.values
-        distribution, value, _ = self.policy(self.encoded(old.situation))
-        log_ratio = distribution.log_prob(old.action) - old.log_prob
+        distribution, value, _ = self.policy(self.encoded(old.situation), old.action)
+        log_ratio = self.log_ratio(distribution.log_prob(old.action) - old.log_prob, old.situation)
         ratio = log_ratio.exp()
         surrogate = clipped_surrogate(ratio, batch.advantage, values.clip_range)
 
@@ -135,6 +160,10 @@ class PPO(OnPolicy):
             kl, clipped = ratio - 1 - log_ratio, ((ratio - 1).abs() > values.clip_range).float()
             terms = torch.stack([-surrogate, value_loss, distribution.entropy(), kl, clipped])
             return loss, (terms * batch.share).sum((-2, -1), keepdim=True)
+
+    def log_ratio(self, own: Tensor, situation: Situation) -> Tensor:
+        """The ratio to clip. Nothing holds an inactive agent's back, so it could overflow."""
+        return own if situation.active is None else own.where(situation.active, 0.0)
 
     def _gradient_step(
         self, batches: list[Minibatch], active: Tensor | None, with_entropy: bool, with_terms: bool

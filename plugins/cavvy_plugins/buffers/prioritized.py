@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from cavvy.contracts import Batch, Context, Steps, per_member, structural
 from cavvy.stacked import Members, State, pick
+from cavvy_plugins.agents.teams import team_any
 from cavvy_plugins.buffers.replay import Replay, ReplaySettings
 
 _BRANCHES = 32  # A wide tree is shallow, and each level costs the same few torch operations.
@@ -45,7 +46,8 @@ class Prioritized(Replay):
     def add(self, steps: Steps) -> None:
         super().add(steps)
         held, width = len(self.ring), self.context.n_envs
-        valid = steps.valid.flatten(1)[:, -held:]
+        valid = steps.valid if self.together == 1 else team_any(steps.valid, self.together)
+        valid = valid.flatten(1)[:, -held:]
         ranks = torch.arange(held - valid.shape[1], held + width, device=self.members.device)
         # The row after the newest is the ring's spare one, which must not be drawn.
         priority = nn.functional.pad(self._top * valid, (0, width))

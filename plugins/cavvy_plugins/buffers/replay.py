@@ -9,6 +9,7 @@ from torch import Tensor
 from cavvy.contracts import Batch, Context, ReplayBuffer, Settings, Situation, Steps, structural
 from cavvy.stacked import State, tree_map
 from cavvy_plugins.buffers.ring import Columns, Ring, choose, split
+from cavvy_plugins.buffers.team_ring import TeamRing
 
 _BLOCK_FEATURES = 2**17  # How many observed numbers to draw at once for each member.
 
@@ -35,17 +36,20 @@ class Replay(ReplayBuffer):
 
     Settings = ReplaySettings
     settings: ReplaySettings
-    can_be_shared = True
+    can_be_shared = keeps_teams = True
     is_uniform = True
     """False where learning from one batch changes the chances of the next."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.ring = Ring(context, self.settings.buffer_size)
+        self.ring = (TeamRing if self.spaces.agents else Ring)(context, self.settings.buffer_size)
+        self.together = self.spaces.n_agents if context.whole_teams else 1
+        """How many neighbouring rows are drawn as one."""
+        self._read = self.ring.read_team if context.whole_teams else self.ring.read
         self._features = self.spaces.observations.features
 
     def __len__(self) -> int:
-        return len(self.ring)
+        return len(self.ring) // self.spaces.n_agents
 
     def add(self, steps: Steps) -> None:
         if self.context.shared_buffer:
@@ -77,19 +81,24 @@ class Replay(ReplayBuffer):
             raise RuntimeError("The replay buffer is empty. Add steps before sampling from it.")
         recurrent = self.ring.has_memory
         count = -(-batch_size // self.settings.sequence_length) if recurrent else batch_size
-        ranks, weight = self.draw(count)
+        ranks, weight = self.draw(-(-count // self.together))
+        if self.together > 1:
+            agent = self._count(self.together)[..., 0]
+            ranks = ((ranks - ranks % self.together).unsqueeze(-1) + agent).flatten(2)
+            weight = None if weight is None else self._for_each_agent(weight)
         batch = self._sequences(ranks) if recurrent else self._single_steps(ranks)
         batch.weight = weight
         return batch
 
     def batches(self, batch_size: int, count: int) -> Iterator[Batch]:
         """Small batches are cut from large ones, as their cost is in calls and not in bytes."""
-        together = min(count, _BLOCK_FEATURES // (batch_size * self._features))
-        if together < 2 or not self.is_uniform or self.ring.has_memory:
+        batch_size += -batch_size % self.together
+        at_once = min(count, _BLOCK_FEATURES // (batch_size * self._features))
+        if at_once < 2 or not self.is_uniform or self.ring.has_memory:
             yield from super().batches(batch_size, count)
             return
-        for start in range(0, count, together):
-            size = min(together, count - start)
+        for start in range(0, count, at_once):
+            size = min(at_once, count - start)
             block = tree_map(
                 lambda field: field.unflatten(2, (-1, batch_size)).movedim(2, 0).contiguous(),
                 self.sample(size * batch_size),
@@ -120,13 +129,13 @@ class Replay(ReplayBuffer):
     def _single_steps(self, ranks: Tensor) -> Batch:
         slots = last = self.ring.slots(ranks)
         if self.settings.n_steps == 1:
-            action, first, valid, terminated, reward = self.ring.read(
+            action, first, valid, terminated, reward = self._read(
                 slots, "action", "first", "valid", "terminated", "reward"
             )
             reward = self._learned(reward, slots)
             discount = torch.where(terminated, 0.0, self.context.gamma)
         else:
-            action, first, valid = self.ring.read(slots, "action", "first", "valid")
+            action, first, valid = self._read(slots, "action", "first", "valid")
             times = self._count(self.settings.n_steps)
             end = self._reach(ranks, times)
             window = self._shifted(ranks, times.minimum(end))
@@ -152,16 +161,20 @@ class Replay(ReplayBuffer):
         offsets = self._count(span + self.settings.n_steps)
         start = -self._reach(ranks, -1 - offsets[:, : span - 1])
         end = self._reach(ranks, offsets)
-        back = self.members.integers("replay/back", length, *ranks.shape[1:])
+        drawn = ranks.shape[2] // self.together
+        back = self._for_each_agent(self.members.integers("replay/back", length, 1, drawn))
         begin = start.maximum(-back) - burn_in
         # Padding in front is harmless only where an episode begins, since memory is reset there.
-        (resets,) = self.ring.read(self._shifted(ranks, start), "first")
+        (resets,) = self._read(self._shifted(ranks, start), "first")
         times = begin.where(resets, begin.maximum(start)) + offsets
         window, inside = self._shifted(ranks, times.clamp(start, end)), times <= end
 
         after_end = self.ring.next_sight(self._shifted(ranks, end))
         sight = choose(inside, self.ring.sight(window), after_end)
-        action, first, valid = self.ring.read(window, "action", "first", "valid")
+        (action, valid), (first,) = (
+            self._read(window, "action", "valid"),
+            self.ring.read(window, "first"),
+        )
         following = self._situation(sight, first & inside)
         following.burn_in = burn_in
         (following.memory,) = self.ring.read(window[:, :1], "memory")
@@ -183,7 +196,7 @@ class Replay(ReplayBuffer):
         Past the episode's end, the window repeats its last step and is not `inside`.
         """
         n, gamma = self.settings.n_steps, self.context.gamma
-        reward, terminated = self.ring.read(window, "reward", "terminated")
+        reward, terminated = self._read(window, "reward", "terminated")
         runs = self._learned(reward, window).where(inside, 0.0).unfold(1, n, 1)
         summed = inside.unfold(1, n, 1).sum(-1)
         powers = gamma.unsqueeze(-1) ** self._count(n).flatten()
@@ -195,7 +208,7 @@ class Replay(ReplayBuffer):
         width = self.ring.width
         nearby = ranks + times * width
         held = (nearby >= 0) & (nearby < len(self.ring) - width)
-        ended, valid = self.ring.read(self.ring.slots(nearby * held), "ended", "valid")
+        ended, valid = self._read(self.ring.slots(nearby * held), "ended", "valid")
         return (held & valid & ~ended).cumprod(1).sum(1, keepdim=True)
 
     def _shifted(self, ranks: Tensor, times: Tensor) -> Tensor:
@@ -203,11 +216,20 @@ class Replay(ReplayBuffer):
 
     def _learned(self, reward: Tensor, slots: Tensor) -> Tensor:
         view = self.context.view
-        return view.reward(self.ring.steps(slots)) if view.rewrites_rewards else view.scale(reward)
+        if not view.rewrites_rewards:
+            return view.scale(reward)
+        steps = self.ring.steps(slots)
+        return view.reward(steps).where(steps.valid, 0.0)
 
     def _situation(self, sight: Columns, first: Tensor) -> Situation:
-        raw, mask = split(sight)
-        return Situation(observation=self.context.view.observation(raw), first=first, mask=mask)
+        situation, view = Situation(first=first, **split(sight)), self.context.view
+        situation.observation = view.observation(situation.observation)
+        if situation.critic_observation is not None:
+            situation.critic_observation = view.critic_observation(situation.critic_observation)
+        return situation
+
+    def _for_each_agent(self, values: Tensor) -> Tensor:
+        return values if self.together == 1 else values.repeat_interleave(self.together, dim=2)
 
     def _count(self, stop: int) -> Tensor:
         """`range(stop)` along the time axis."""

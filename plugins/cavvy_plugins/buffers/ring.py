@@ -2,20 +2,22 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cavvy import InputError
 from cavvy.contracts import Context, Steps
-from cavvy.spaces import Observation
 from cavvy.stacked import State, tree_map
 
 Columns = dict[str, Tensor]
 """Tensors `[member, slot, ...]`. A slot is `row * n_envs + environment`; a row is one time."""
 
 _MASK = "mask"
+_ACTIVE = "active"
 _LEAF = "observation."
+_CRITIC = "critic."
 _FLAGS = ("first", "valid", "terminated", "truncated")
 _BOOKKEEPING_BYTES = 17  # A reward, five flags and the number of a final observation.
 
@@ -23,9 +25,10 @@ _BOOKKEEPING_BYTES = 17  # A reward, five flags and the number of a final observ
 class Ring:
     """The latest raw steps of each member, with every observation stored once.
 
-    A *sight* is an observation with its action mask. The sight that followed a step is in the next
-    row, unless the step ended an episode: such final sights are numbered, and kept in a small ring
-    of their own. So that the newest step has a next row too, one row is always spare.
+    A *sight* is an observation with its action mask, the critic's observation and whether the agent
+    is active. The sight that followed a step is in the next row, unless the step ended an episode:
+    such final sights are numbered, and kept in a small ring of their own. So that the newest step
+    has a next row too, one row is always spare.
     """
 
     def __init__(self, context: Context, capacity: int) -> None:
@@ -34,7 +37,7 @@ class Ring:
         self._members = 1 if context.shared_buffer else len(context.members)
         self._device = context.members.device
         self._width = context.n_envs * len(context.members) // self._members
-        self._rows = max(capacity // self._width, 1) + 1
+        self._rows = max(capacity * context.spaces.n_agents // self._width, 1) + 1
         self.size = self._rows * self._width
         """How many slots there are."""
         sight = sum(array.nbytes for array in context.spaces.observations.allocate(1).values())
@@ -94,6 +97,9 @@ class Ring:
         places = slots.add(self._member, alpha=self._room)
         return [_gather(self._records[name], places) for name in names]
 
+    read_team = read
+    """The same, but where an environment has several agents the flags stay the episode's."""
+
     def sight(self, slots: Tensor) -> Columns:
         """What was seen before each step."""
         places = slots.add(self._member, alpha=self._room)
@@ -101,23 +107,17 @@ class Ring:
 
     def next_sight(self, slots: Tensor) -> Columns:
         """What was seen after each step."""
-        ended, number = self.read(slots, "ended", "final")
+        ended, number = self.read_team(slots, "ended", "final")
         places = (number % self._final_room).add_(self._member, alpha=self._final_room)
         finals = {name: _gather(column, places) for name, column in self._finals.items()}
         return choose(ended, finals, self.sight((slots + self._width) % self.size))
 
     def steps(self, slots: Tensor) -> Steps:
         """The whole raw record of each step."""
-        names = [name for name in self._records if name not in ("ended", "final")]
-        observation, mask = split(self.sight(slots))
-        next_observation, next_mask = split(self.next_sight(slots))
-        return Steps(
-            observation=observation,
-            mask=mask,
-            next_observation=next_observation,
-            next_mask=next_mask,
-            **dict(zip(names, self.read(slots, *names), strict=True)),  # type: ignore[arg-type]
-        )
+        names = ["action", "reward", *_FLAGS, *["memory"] * self.has_memory]
+        fields = split(self.sight(slots)) | dict(zip(names, self.read(slots, *names), strict=True))
+        following = split(self.next_sight(slots))
+        return Steps(**fields, **{f"next_{name}": own for name, own in following.items()})
 
     def state(self) -> State:
         seen = min(self.used + self._width, self.size)
@@ -147,8 +147,8 @@ class Ring:
         self._final_room = next(iter(finals.values())).shape[1]
         self._allocate(self._planned_rows(self._written))
 
-    def _append(self, steps: Steps) -> None:
-        """Write steps that fit between the newest row and the end of the ring."""
+    def _append(self, steps: Steps, more: Columns | None = None) -> None:
+        """Write steps that fit between the newest row and the end of the ring, and `more` flags."""
         count = steps.valid.shape[1]
         ended, truncated = steps.ended, steps.truncated
         eventful = bool((ended | steps.first | ~steps.valid).any())
@@ -158,10 +158,15 @@ class Ring:
             truncated = steps.truncated.clone()
             truncated[:, :-1] |= broken[:, 1:] & (steps.valid & ~steps.ended)[:, :-1]
             ended = steps.terminated | truncated
-        sights = _joined(steps.observation, steps.mask)
-        following = _joined(steps.next_observation, steps.next_mask)
+        sights = _joined(steps.observation, steps.mask, steps.critic_observation, steps.active)
+        following = _joined(
+            steps.next_observation,
+            steps.next_mask,
+            steps.next_critic_observation,
+            steps.next_active,
+        )
         records = {name: getattr(steps, name) for name in ("action", "reward", *_FLAGS)}
-        records |= {"truncated": truncated, "ended": ended}
+        records |= {"truncated": truncated, "ended": ended, **(more or {})}
         if steps.memory is not None and steps.memory.shape[-1]:
             records["memory"] = steps.memory
         records = {name: column.flatten(1, 2) for name, column in records.items()}
@@ -232,7 +237,8 @@ class Ring:
     def _planned_rows(self, at_least: int, overshoot: int = 0) -> int:
         """A run that is shorter than the ring needs only part of it, until it is extended."""
         total = None if self._context.shared_buffer else self._context.progress.total
-        planned = self._rows if total is None else -(-total // self._width) + overshoot
+        envs = self._width // self._context.spaces.n_agents
+        planned = self._rows if total is None else -(-total // envs) + overshoot
         return min(max(planned, at_least) + 1, self._rows)
 
     def _allocate(self, rows: int) -> None:
@@ -259,10 +265,12 @@ class Ring:
             )
 
 
-def split(sight: Columns) -> tuple[Observation, Tensor | None]:
-    """A sight's observation and action mask."""
-    leaves = {name.removeprefix(_LEAF): leaf for name, leaf in sight.items() if name != _MASK}
-    return leaves, sight.get(_MASK)
+def split(sight: Columns) -> dict[str, Any]:
+    """A sight as the fields of a situation."""
+    fields: dict[str, Any] = {"observation": _leaves(sight, _LEAF), "mask": sight.get(_MASK)}
+    if _ACTIVE in sight:
+        fields |= {"active": sight[_ACTIVE], "critic_observation": _leaves(sight, _CRITIC) or None}
+    return fields
 
 
 def choose(condition: Tensor, chosen: Columns, otherwise: Columns) -> Columns:
@@ -273,8 +281,17 @@ def choose(condition: Tensor, chosen: Columns, otherwise: Columns) -> Columns:
     }
 
 
-def _joined(observation: Observation, mask: Tensor | None) -> Columns:
+def _leaves(sight: Columns, prefix: str) -> Columns:
+    return {name[len(prefix) :]: leaf for name, leaf in sight.items() if name.startswith(prefix)}
+
+
+def _joined(
+    observation: Columns, mask: Tensor | None, critic: Columns | None, active: Tensor | None
+) -> Columns:
     sight = {_LEAF + key: leaf.flatten(1, 2) for key, leaf in observation.items()}
+    if active is not None:
+        sight[_ACTIVE] = active.flatten(1, 2)
+        sight |= {_CRITIC + key: leaf.flatten(1, 2) for key, leaf in (critic or {}).items()}
     return sight if mask is None else sight | {_MASK: mask.flatten(1, 2)}
 
 

@@ -1,17 +1,9 @@
 """The buffer of on-policy agents."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from operator import methodcaller
-from typing import TypeVar
-
-import torch
-from torch import Tensor
 
 from cavvy.contracts import Context, RolloutBuffer, Steps
-from cavvy.stacked import pick, tree_map
-
-Tree = TypeVar("Tree")
+from cavvy.stacked import tree_map
 
 
 class Rollout(RolloutBuffer):
@@ -48,40 +40,3 @@ class Rollout(RolloutBuffer):
             tree_map(lambda field, span=span: field[member, span[0], span[1]], steps)
             for span in spans[-count:]
         ]
-
-    def epochs(
-        self, data: Tree, valid: Tensor, count: int, batch_size: int, length: int = 1
-    ) -> Iterator[list[tuple[Tree, Tensor]]]:
-        members, times, envs = valid.shape
-        length = min(length, times)
-        padding = -times % length
-        whole = (data, valid)
-        if padding:
-            whole = tree_map(lambda field: _pad(field, padding), whole)
-        sequences = (times + padding) // length * envs
-        per_batch = max(1, batch_size // length)
-        if per_batch >= sequences:
-            # One minibatch holds everything, so its order makes no difference.
-            batch = tree_map(lambda field: _as_sequences(field, length), whole)
-            yield from [[batch]] * count
-            return
-        # All shuffles are drawn first, so that stopping early leaves the stream where it would be.
-        orders = self.members.permutations("minibatches", count, sequences)
-        starts = orders // envs * length * envs + orders % envs
-        offsets = torch.arange(length, device=valid.device).view(1, length, 1) * envs
-        flat = tree_map(lambda field: field.reshape(members, -1, *field.shape[3:]), whole)
-        full, rest = divmod(sequences, per_batch)
-        for epoch in starts.unbind(1):
-            # One gather serves all the full minibatches, since the cost is in calls.
-            batches = pick(flat, epoch[:, : sequences - rest].view(members, full, 1, -1) + offsets)
-            cut = [tree_map(methodcaller("select", 1, number), batches) for number in range(full)]
-            yield [*cut, pick(flat, epoch[:, None, -rest:] + offsets)] if rest else cut
-
-
-def _pad(field: Tensor, times: int) -> Tensor:
-    return torch.cat([field, field.new_zeros(len(field), times, *field.shape[2:])], dim=1)
-
-
-def _as_sequences(field: Tensor, length: int) -> Tensor:
-    """`[member, time, env, ...]` as `[member, length, sequence, ...]`."""
-    return torch.unflatten(field, 1, (-1, length)).transpose(1, 2).flatten(2, 3).contiguous()

@@ -14,11 +14,12 @@ from cavvy.contracts import (
     ImitationMethod,
     Schedule,
     Steps,
+    StepSampler,
     per_member,
     structural,
 )
 from cavvy.spaces import Spaces
-from cavvy.stacked import Adam, TrainingOnly, pick, tree_map
+from cavvy.stacked import Adam, TrainingOnly, tree_map
 from cavvy_plugins.rewards.learned import Learned, LearnedSettings
 
 
@@ -83,13 +84,12 @@ class Discriminator(Learned):
         if count < settings.disc_every:
             return {}
         own, self.pending.pieces = self.pending.get_extra_state(), []
-        terms = []
-        for epoch, order in enumerate(
-            self.members.permutations("own", settings.disc_epochs, count).unbind(1)
-        ):
+        terms, sampler = [], StepSampler(size=settings.disc_batch_size)
+        epochs = sampler.epochs(self.members, own, own[..., -1] > 0, settings.disc_epochs, "own")
+        for epoch, batches in enumerate(epochs):
             index = self.members.integers("expert", self._size, 1, count)
             expert = self._rows(tree_map(lambda field, index=index: field[index], self._shown))
-            shuffled = pick(own[:, 0], order.unsqueeze(1))
+            shuffled = torch.cat([rows for rows, _ in batches], dim=2)
             both = torch.cat([expert, shuffled], dim=1)
             if not epoch:
                 self.moments.update(both[..., : self.seen + self.done], both[..., -1] > 0)

@@ -1,0 +1,130 @@
+"""The multi-agent transformer (Wen et al., 2022): agents choose one after another."""
+
+from typing import Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from cavvy.contracts import Context, Decision, Outputs, Situation, part, structural
+from cavvy.spaces import Distribution, Gaussian
+from cavvy.stacked import MLP
+from cavvy_plugins.agents.mappo import TeamSettings
+from cavvy_plugins.agents.ppo import PPO
+from cavvy_plugins.agents.transformer import Block
+
+
+class MATSettings(TeamSettings):
+    network: str = part(
+        "network",
+        "mlp",
+        "Makes a token of each agent's observation.",
+        settings={"hidden": (64,), "activation": "relu"},
+    )
+    width: int = structural(64, "The width of a token.", ge=2)
+    n_heads: int = structural(1, "Attention heads. Their number must divide the width.", ge=1)
+    n_blocks: int = structural(1, "Blocks in the encoder, and as many in the decoder.", ge=1)
+    log_std_init: float = structural(0.0, "The first log deviation of continuous actions.")
+
+    @model_validator(mode="after")
+    def _heads_divide_the_width(self) -> Self:
+        if self.width % self.n_heads:
+            raise ValueError(f"n_heads is {self.n_heads}, and should divide the width {self.width}")
+        return self
+
+
+class TeamTransformer(nn.Module):
+    """An encoder over all agents' observations, and a decoder over the actions chosen so far.
+
+    Nobody attends to an inactive agent, or to its action.
+    """
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        settings: MATSettings = context.settings
+        self._members, self._agents = context.members, context.spaces.n_agents
+        self._actions = actions = context.spaces.actions
+        members, width, heads = context.members, settings.width, settings.n_heads
+        self.embedding = context.network("network", Outputs(width, gains=(1.0,) * width))
+        self.encoder = nn.ModuleList(Block(members, width, heads) for _ in range(settings.n_blocks))
+        self.value_head = MLP(members, [width, width, 1], gains=[0.1])
+        self.action_embedding = MLP(members, [sum(actions.choices) or actions.size, width])
+        self.decoder = nn.ModuleList(Block(members, width, heads, True) for _ in self.encoder)
+        self.head = MLP(members, [width, width, actions.logits], gains=[0.01] * actions.logits)
+        if actions.is_continuous:
+            shape = len(members), 1, 1, actions.size
+            self.log_std = nn.Parameter(torch.full(shape, settings.log_std_init))
+
+    def act(self, situation: Situation, greedy: bool) -> Decision:
+        tokens, memory = self._encode(situation)
+        first, actions = situation.first, self._actions
+        noise = None if greedy else actions.noise(self._members, "act", *first.shape[1:])
+        action = first.new_zeros(*first.shape, actions.size, dtype=actions.dtype)
+        # Each pass settles one more agent: its distribution depends on earlier agents alone.
+        for _ in range(self._agents):
+            distribution = self._decode(tokens, situation, action)
+            action = distribution.mode() if noise is None else distribution.sample(noise)
+        return Decision(action, memory, distribution)
+
+    def forward(
+        self, situation: Situation, action: Tensor
+    ) -> tuple[Distribution, Tensor, Tensor | None]:
+        """Each agent's policy given the earlier agents' `action`, its value, and the memory."""
+        tokens, memory = self._encode(situation)
+        return self._decode(tokens, situation, action), self.value_head(tokens).flatten(2), memory
+
+    def value(self, situation: Situation) -> Tensor:
+        output: Tensor = self.value_head(self._encode(situation)[0])
+        return output.flatten(2)
+
+    def features(self, situation: Situation) -> Tensor:
+        return self._encode(situation)[0].flatten(2, 3)
+
+    def _encode(self, situation: Situation) -> tuple[Tensor, Tensor | None]:
+        embedded, memory = self.embedding(situation)
+        tokens = embedded.unflatten(2, (-1, self._agents))
+        itself = torch.eye(self._agents, dtype=torch.bool, device=tokens.device)
+        visible = self._active(situation).unsqueeze(-2) | itself
+        for block in self.encoder:
+            tokens = block(tokens, visible)
+        return tokens, memory
+
+    def _decode(self, encoded: Tensor, situation: Situation, action: Tensor) -> Distribution:
+        """The decoder's token j holds the action of agent j - 1, with that agent's encoding."""
+        chosen = self.action_embedding(self._as_features(action)).view_as(encoded) + encoded
+        active = self._active(situation)
+        chosen = chosen.where(active.unsqueeze(-1), 0.0)
+        tokens = nn.functional.pad(chosen, (0, 0, 1, 0))[..., :-1, :]
+        earlier = torch.ones(self._agents, self._agents, device=tokens.device).tril().bool()
+        visible = earlier & nn.functional.pad(active, (1, 0), value=True)[..., None, :-1]
+        for block in self.decoder:
+            tokens = block(tokens, visible, encoded)
+        output = self.head(tokens).flatten(2, 3)
+        if self._actions.is_continuous:
+            return Gaussian(output, self.log_std)
+        return self._actions.categorical(output, situation.mask)
+
+    def _as_features(self, action: Tensor) -> Tensor:
+        if self._actions.is_continuous:
+            return action
+        each = zip(action.split(1, dim=-1), self._actions.choices, strict=True)
+        parts = [own == torch.arange(count, device=own.device) for own, count in each]
+        return torch.cat(parts, dim=-1).float()
+
+    def _active(self, situation: Situation) -> Tensor:
+        active = torch.ones_like(situation.first) if situation.active is None else situation.active
+        return active.view(*active.shape[:2], -1, self._agents)
+
+
+class MAT(PPO):
+    """A transformer that chooses for a whole team, trained by PPO on the team's mean reward."""
+
+    Settings = MATSettings
+    learns_as_team = acts_as_team = True
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.together = self.spaces.n_agents
+
+    def make_policy(self) -> TeamTransformer:
+        return TeamTransformer(self.context)

@@ -1,0 +1,70 @@
+"""References such as `pettingzoo:mpe2.simple_spread_v4` and `pettingzoo:games/relay.py`."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+from pettingzoo import AECEnv, ParallelEnv
+
+from cavvy import InputError
+from cavvy.contracts import Connector, TeamEnv, load_module, load_object, suggest
+from cavvy_plugins.connectors.pettingzoo.team import CRITIC_SEES, Team
+
+
+class PettingZoo(Connector):
+    """A module or file with `parallel_env()`, or `SOURCE:NAME` for another factory or a class.
+
+    Two arguments are the connector's own: `critic_sees` and `agent_ids`.
+    """
+
+    _critic_sees: str | None = None
+    _agent_ids = True
+
+    def environment(self, name: str, arguments: Mapping[str, Any]) -> Any:
+        arguments = dict(arguments)
+        self._critic_sees = arguments.pop("critic_sees", None)
+        self._agent_ids = arguments.pop("agent_ids", True)
+        if self._critic_sees not in (None, *CRITIC_SEES):
+            hint = suggest(str(self._critic_sees), CRITIC_SEES)
+            raise InputError(f"critic_sees cannot be '{self._critic_sees}'.{hint}", "env_args")
+        if not isinstance(self._agent_ids, bool):
+            message = f"agent_ids should be true or false, not {self._agent_ids!r}."
+            raise InputError(message, "env_args")
+        return _parallel(_factory(name)(**arguments), f"{name} made")
+
+    def adapt(self, env: Any) -> TeamEnv:
+        return Team(_parallel(env, "A wrapper gave"), self._critic_sees, self._agent_ids)
+
+
+def _factory(name: str) -> Any:
+    if not name:
+        raise InputError("Name a module or a file, as in pettingzoo:mpe2.simple_spread_v4.")
+    if ":" in name:
+        return load_object(name)
+    try:
+        module = load_module(name)
+    except InputError as error:
+        # PettingZoo's families hand out their versioned modules as attributes.
+        family, _, last = name.rpartition(".")
+        try:
+            module = getattr(importlib.import_module(family), last)
+        except Exception:
+            raise error from None
+    if hasattr(module, "parallel_env"):
+        return module.parallel_env
+    turns = " Its agents take turns, and Cavvy needs them to act at once." * hasattr(module, "env")
+    raise InputError(f"{name} has no parallel_env().{turns}")
+
+
+def _parallel(env: Any, origin: str) -> Any:
+    if isinstance(env, AECEnv):
+        raise InputError(
+            f"{origin} an environment whose agents take turns. If they can act at once, convert it "
+            "with pettingzoo.utils.aec_to_parallel.",
+            "env",
+        )
+    if not isinstance(env, ParallelEnv):
+        raise InputError(f"{origin} a {type(env).__name__}, not a pettingzoo.ParallelEnv.", "env")
+    if not getattr(env, "possible_agents", None):
+        raise InputError(f"{origin} an environment that lists no possible_agents.", "env")
+    return env
