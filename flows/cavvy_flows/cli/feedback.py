@@ -16,17 +16,17 @@ Datasets = Annotated[str, Parameter(help="Only feedback on these datasets.")]
 Rater = Annotated[str | None, Parameter(help="Only this rater's answers.")]
 Kind = Annotated[str | None, Parameter(help=f"Only one kind: {', '.join(api.KINDS)}.")]
 _LOOP, _FIT = jobs.JOBS["feedback_loop"], jobs.JOBS["feedback_fit"]
+_LOOP_FLAGS = sorted(
+    (key for key in _LOOP.spec.model_fields if key not in ("video", "reward_from")),
+    key=lambda key: key in jobs.TrainSpec.model_fields,
+)
 _SHOWN, _WIDEST = 50, 60
 
 feedback = App(name="feedback", help="Learn from comparisons, ratings and corrections.")
 
 
 @feedback.command(name="loop", help=_LOOP.spec.__doc__)
-@with_flags(
-    _LOOP.spec,
-    _LOOP.positional,
-    [key for key in _LOOP.spec.model_fields if key not in ("video", "reward_from")],
-)
+@with_flags(_LOOP.spec, _LOOP.positional, _LOOP_FLAGS)
 def loop(
     given: dict[str, Any],
     *,

@@ -11,7 +11,13 @@ from cavvy.feedback.translators import KINDS, Feedback
 
 if TYPE_CHECKING:
     from cavvy.feedback.api import fit, loop
-    from cavvy.feedback.asking import open_queries, reward_runs, sample_queries, waiting_loops
+    from cavvy.feedback.asking import (
+        open_queries,
+        reward_runs,
+        sample_queries,
+        sampler_names,
+        waiting_loops,
+    )
     from cavvy.feedback.clips import Clip, clip
     from cavvy.feedback.environments import (
         KnownEnvironment,
@@ -50,6 +56,7 @@ __all__ = [
     "remove_environment",
     "reward_runs",
     "sample_queries",
+    "sampler_names",
     "to_text",
     "undo",
     "waiting_loops",
@@ -68,7 +75,7 @@ _MODULES = {
     "model": ("RewardModel", "RewardSettings"),
     "session_process": ("Moment",),
     "sessions": ("Session", "open_session"),
-    "asking": ("open_queries", "reward_runs", "sample_queries", "waiting_loops"),
+    "asking": ("open_queries", "reward_runs", "sample_queries", "sampler_names", "waiting_loops"),
     "ledger": ("give", "records", "undo"),
 }
 

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from cavvy.errors import InputError
+from cavvy.feedback.ledger import records
 from cavvy.feedback.shelf import Shelf
 from cavvy.feedback.targets import Query, Target
 from cavvy.feedback.translators import rater_name, translator
+from cavvy.registry.catalog import Catalog
 from cavvy.store import runs
 from cavvy.store.datasets import DatasetRecord
 from cavvy.store.feedback import FeedbackRecord, QueryRecord, is_answered
@@ -20,7 +22,6 @@ from cavvy.store.workspace import Workspace
 
 if TYPE_CHECKING:
     from cavvy.contracts.sampler import Sampler
-    from cavvy.registry.catalog import Catalog
 
 _PATIENCE = 20_000
 """How many repeats in a row show that a sampler has nothing new."""
@@ -101,7 +102,6 @@ def sample_queries(
 
     from cavvy.contracts.sampler import Pool
     from cavvy.jobs.specs import Spec
-    from cavvy.registry.catalog import Catalog
     from cavvy.registry.objects import name_object
 
     shelf, rater, how = Shelf(), rater_name(rater), translator(kind)
@@ -133,7 +133,12 @@ def sample_queries(
     return [Query(group) for group in itertools.islice(new, count)]
 
 
-def make_sampler(catalog: "Catalog", name: str, settings: Mapping[str, Any]) -> "Sampler":
+def sampler_names() -> list[str]:
+    """The samplers that are installed."""
+    return Catalog().names("sampler")
+
+
+def make_sampler(catalog: Catalog, name: str, settings: Mapping[str, Any]) -> "Sampler":
     from cavvy.registry.choices import resolve_part
 
     choice = resolve_part(catalog, "sampler", name, dict(settings))
@@ -172,10 +177,8 @@ def distinct(
 
 
 def _answered_by(shelf: Shelf, rater: str, kind: str) -> Callable[[Sequence[Target]], bool]:
-    """An answer of a kind about one target, such as a correction, covers any query that has it."""
-    from cavvy.feedback.ledger import records
-
-    if len(translator(kind).count) == 1 == translator(kind).count[0] and kind != "rating":
+    """An answer that is no judgement, such as a correction, covers any query that it lies in."""
+    if translator(kind).dimensions[0] != "evaluate":
         touched: dict[tuple[str, int | None], list[Target]] = {}
         for own in (record.targets[0] for record in records(rater=rater, kind=kind)):
             touched.setdefault((own.dataset, own.episode), []).append(own)
@@ -185,8 +188,9 @@ def _answered_by(shelf: Shelf, rater: str, kind: str) -> Callable[[Sequence[Targ
     questions: set[str] = set()
     if shelf.workspace.exists:
         with shelf.workspace.reading() as session:
-            asked = sa.select(FeedbackRecord.question).where(FeedbackRecord.rater == rater)
-            questions.update(session.scalars(asked))
+            questions.update(
+                session.scalars(sa.select(FeedbackRecord.question).filter_by(rater=rater))
+            )
     return lambda group: shelf.question(kind, group) in questions
 
 

@@ -111,8 +111,8 @@ class Preferences:
 
     def _demonstrated(self, record: Feedback) -> Iterator[Preference]:
         """What was shown is better than a random action in the same state."""
-        targets = list(record.targets)
-        if (name := targets[0].dataset) and targets[0].episode is None:
+        targets, name = list(record.targets), record.targets[0].dataset
+        if record.granularity == "whole":
             targets = [Target(name, row.index) for row in self._shelf.rows(name)]
         for target in targets:
             episode = self._episode(target)[1]
@@ -131,8 +131,8 @@ class Preferences:
         seen = {key: own[steps] for key, own in observation.items()}
         done, imagined = self._add(seen, action[steps]), self._add(seen, others)
         for row in (action[steps] != others).any(-1).nonzero()[:, 0].tolist():
-            clips = (Clip(first + row, 1, False, number) for first in (done, imagined))
-            yield Preference(*clips, 1.0, weight)  # type: ignore[call-arg]
+            left, right = (Clip(first + row, 1, False, number) for first in (done, imagined))
+            yield Preference(left, right, 1.0, weight)
 
     def _random_actions(self, episode: Episode, steps: list[int]) -> Tensor:
         actions, generator = self._spaces.actions, self._generator

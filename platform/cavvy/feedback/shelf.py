@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import sqlalchemy as sa
 
 from cavvy.errors import InputError
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from cavvy.jobs.reading import OpenDataset
 
 
-def question(kind: str, places: Iterable[Sequence[Any]], payload: Mapping[str, Any] = {}) -> str:
+def question(kind: str, places: Iterable[Sequence[Any]], payload: Mapping[str, Any]) -> str:
     """A digest of what is asked. A rater has one answer to each question.
 
     A place is a dataset's id, an episode, a start and a stop.
@@ -89,14 +90,9 @@ class Shelf:
             flat = spaces.actions.checked(action, None if masks is None else masks[target.start])
         except (ValueError, OverflowError) as error:
             raise InputError(f"At '{target}', {error}.") from None
-        [own] = spaces.actions.to_env(flat[None])
+        own = np.asarray(spaces.actions.to_env(flat[None])[0])
         # Through text, so that a float32's 0.1 is not stored as 0.10000000149.
-        is_float = spaces.actions.is_continuous
-        return (
-            (own.astype(str).astype(float) if is_float else own).tolist()
-            if hasattr(own, "tolist")
-            else own
-        )
+        return (own.astype(str).astype(float) if own.dtype.kind == "f" else own).tolist()
 
     def _record(self, reference: str) -> DatasetRecord:
         if reference.startswith("run:"):

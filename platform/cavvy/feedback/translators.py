@@ -80,7 +80,7 @@ def _ranks(answer: Mapping[str, Any], count: int) -> dict[str, Any]:
             f"'ranks' should be a whole number for each of the {count} targets, with 1 for the "
             f"best and equal numbers for a tie, not {ranks!r}."
         )
-    return {"ranks": [1 + sum(other < own for other in ranks) for own in ranks]}
+    return {"ranks": [1 + sorted(ranks).index(own) for own in ranks]}
 
 
 def _correction(answer: Mapping[str, Any], count: int) -> dict[str, Any]:

@@ -74,7 +74,7 @@ class Asker:
             for member, pairs in chosen.items():
                 for position, pair in enumerate(pairs):
                     places = [[rows[member, t.episode].index, t.start, t.stop] for t in pair]
-                    digest = question("comparison", [[dataset.id, *own] for own in places])
+                    digest = question("comparison", [[dataset.id, *own] for own in places], {})
                     key = {"run": self._run.number, "round": round, "member": member}
                     asked = {"dataset": dataset.id, "places": places, "question": digest}
                     session.add(QueryRecord(**key, position=position, **asked))
@@ -89,7 +89,7 @@ class Asker:
             stochastic=True,
             recorded_from=(round - 1) * episodes,
             random=round == 1 and not spec.start_from,
-            true_values=False,
+            critic="other",
             env=replace(plan.env, filmed=spec.teacher == "people" and spec.video),
         )
         running = [member.index for member in self._population.running]

@@ -51,6 +51,11 @@ class Loop(Driver):
     def run(self) -> None:
         self._publish()
         self.train()
+        if left := len(self.state["plan"]) - self._done:
+            self.session.reporter.warn(
+                f"The agent took its last steps with {left} rounds still to ask. Give it more "
+                "steps, or fewer to an update."
+            )
         self._save_rewards()
         self.finish()
 
