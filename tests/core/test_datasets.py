@@ -126,3 +126,14 @@ def test_merging_keeps_the_order_and_outlives_its_sources(workspace):
     assert seen(cavvy.dataset("both")) == [[1, 1, 1], *recorded]
     assert [(own["name"], own["env"]) for own in results.datasets()] == [("both", "CartPole-v1")]
     assert len(list(workspace.glob("artifacts/datasets/*"))) == 1
+
+
+def test_guessed_actions_cover_what_masks_and_other_datasets_show():
+    def stored(name, actions, **arrays):
+        return cavvy.import_dataset(
+            [{"observations": np.zeros((3, 1)), "actions": actions, **arrays}], name
+        )
+
+    assert stored("masked", [0, 1], masks=np.ones((2, 3), bool)).spaces.actions.choices == (3,)
+    merged = jobs.merge_datasets([stored("a", [0, 1]), stored("b", [3, 0])], "both")
+    assert merged.spaces.actions.choices == (4,)

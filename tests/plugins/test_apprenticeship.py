@@ -125,8 +125,8 @@ def test_feature_expectations_are_discounted_sums_over_whole_episodes():
     sigmoid = torch.arange(3.0).sigmoid().numpy()
     ended = counted(3, terminated=True)
     assert expectations("sigmoid", [ended]) == pytest.approx([sigmoid @ [1, 0.5, 0.25]])
-    # One that stops early without ending is left out, and one past the limit is cut there.
-    found = expectations("standardised", [counted(1), counted(9), ended], limit=4)
+    # A last one that stops early without ending is left out, and one past the limit is cut there.
+    found = expectations("standardised", [counted(9), ended, counted(1)], limit=4)
     assert found[0] == pytest.approx((1.875 + 1.75) / 2)
     assert expectations("rbf", [ended])[0] == pytest.approx(1.75)
     own = expectations(lambda seen, action: [seen[0], action], [ended | {"actions": [1, 0, 1]}])
@@ -156,3 +156,21 @@ def test_a_run_killed_within_an_iteration_ends_as_an_undisturbed_one(agent, sett
     assert resumed.search == whole.search
     assert [m.weights_sha256 for m in resumed.members] == [m.weights_sha256 for m in whole.members]
     assert len(results.metrics("cut", "imitation/margin")) == 6
+
+
+def test_training_starts_from_its_policy_with_the_normaliser_and_the_other_way_round():
+    options = {"expert": "random", "seeds": 1, "eval_episodes": 1, "eval_every": 0, **HERE}
+    settings = {"iterations": 1, "episodes": 1, "n_envs": 1, "learning_rate": 0}
+    apprentice = cavvy.imitate("apprenticeship", Counting, steps=32, settings=settings, **options)
+    small = {"n_steps": 8, "network.hidden": [5]}
+    trained = cavvy.train(
+        "ppo", Counting, start_from=apprentice, steps=8, settings={"n_steps": 8}, seeds=1, **HERE
+    )
+    assert trained.members[0].settings["normalize_observations"]
+    plain = cavvy.train("ppo", Counting, steps=8, settings=small, seeds=1, **HERE)
+    again = cavvy.imitate(
+        "apprenticeship", Counting, steps=32, settings=settings, start_from=plain, **options
+    )
+    assert again.members[0].weights_sha256 == plain.members[0].weights_sha256
+    with pytest.raises(InputError, match="cannot be extended"):
+        cavvy.resume(again, steps=5000)

@@ -156,6 +156,15 @@ def test_cloning_holds_whole_episodes_out_and_ends_with_its_best_weights():
     best = int(own.step[own.value.idxmin()])
     short = cavvy.imitate("bc", "CartPole-v1", demos=demos, steps=best, settings=settings, **BRIEF)
     assert short.members[1].weights_sha256 == run.members[1].weights_sha256
+    cut = cavvy.imitate(
+        "bc", "CartPole-v1", demos=demos, steps=best + 512, settings=settings, **BRIEF
+    )
+    extended = cavvy.resume(cut, steps=50_000, quiet=True)
+    assert (
+        results.metrics(extended.name, "train/loss").value.tolist()[-1]
+        == (results.metrics(run.name, "train/loss").value.tolist()[-1])
+    )
+    assert cavvy.evaluate(run, episodes=1, **HERE).metrics["avg_value"] is None
 
 
 ADVERSARIAL = {"n_steps": 16, "n_epochs": 4, "learning_rate": 0.005, "disc_every": 128}

@@ -38,6 +38,12 @@ class Demonstrations:
                 for leaf in spaces.observations.leaves
             }
 
+        def for_critic(rows: slice) -> dict[str, Tensor] | None:
+            each = [e.critic_observations for e in episodes if e.critic_observations]
+            if len(each) < len(episodes):
+                return None
+            return {key: column([own[key][rows] for own in each]) for key in each[0]}
+
         times = [np.arange(len(episode)) for episode in episodes]
         first, last = column([t == 0 for t in times]), column([t == t[-1] for t in times])
         terminated = last & column([np.full(len(e), e.terminated) for e in episodes])
@@ -60,6 +66,8 @@ class Demonstrations:
             terminated=terminated,
             truncated=last & ~terminated,
             valid=torch.ones_like(first),
+            critic_observation=for_critic(slice(-1)),
+            next_critic_observation=for_critic(slice(1, None)),
         )
         return cls(steps, has_actions)
 

@@ -39,6 +39,8 @@ class Episode:
     """How many steps the member had trained for."""
     agent: str | None = None
     """Whose episode it is, in a multi-agent environment."""
+    critic_observations: dict[str, NDArray[Any]] | None = None
+    """What a centralised critic saw there, laid out as `observations` are."""
     video: bytes | None = None
     """An MP4 file, with a frame for each observation."""
 

@@ -19,7 +19,7 @@ _INSIGHTS = {
     "value": "values",
     "features": "features",
 }
-_LEAF = "/"
+_LEAVES = {"observations": "observation", "critic_observations": "critic_observation"}
 
 
 class Recorder:
@@ -62,8 +62,8 @@ class Recorder:
         for own, name in _INSIGHTS.items():
             if insights and getattr(insights[0], own) is not None:
                 columns[name] = torch.cat([getattr(each, own) for each in insights], dim=1).float()
-        if self._keeps_observations:
-            columns |= {_LEAF + key: leaf for key, leaf in steps.observation.items()}
+        for own in _LEAVES.values() if self._keeps_observations else ():
+            columns |= {f"{own}/{key}": leaf for key, leaf in (getattr(steps, own) or {}).items()}
         return {name: own.cpu().numpy() for name, own in columns.items() if own is not None}
 
     def _cut(
@@ -93,17 +93,16 @@ class Recorder:
         whole: dict[str, Any] = {
             name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]
         }
-        observations = None
-        if self._keeps_observations:
-            observations = {
-                key: np.concatenate([whole.pop(_LEAF + key), final[last][None].cpu().numpy()])
-                for key, final in steps.next_observation.items()
+        for name, own in _LEAVES.items():
+            finals = getattr(steps, f"next_{own}") if self._keeps_observations else None
+            whole[name] = finals and {
+                key: np.concatenate([whole.pop(f"{own}/{key}"), final[last][None].cpu().numpy()])
+                for key, final in finals.items()
             }
         whole["actions"] = np.asarray(self._actions.to_env(whole["actions"]))
         whole["rewards"] = whole["rewards"].astype(np.float64)
         del whole["valid"]
         return Episode(
-            observations=observations,
             terminated=bool(whole.pop("terminated")[-1]),
             truncated=bool(whole.pop("truncated")[-1]),
             infos=infos if any(infos) else [],

@@ -13,6 +13,7 @@ from cavvy.engine.recipe import Recipe
 from cavvy.errors import InputError
 from cavvy.jobs import flat
 from cavvy.jobs.evaluation import chosen_metrics
+from cavvy.jobs.fitting import guess_spaces
 from cavvy.jobs.reading import OpenDataset
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import EvaluateSpec, Spec
@@ -63,11 +64,11 @@ def merge_datasets(references: Sequence[Any], name: str, **options: Any) -> Data
     if not each:
         raise InputError("Name the datasets to merge.")
     known = next((own for own in each if own.origin), each[0])
+    spaces = known.spaces
+    if not known.origin and any(own.spaces.mismatch(spaces) for own in each):
+        spaces = guess_spaces(itertools.chain(*each))  # Each guess may have seen only a part.
     for own in each:
-        if known.origin:
-            own.read_as(known.spaces, known.origin)
-        elif reason := own.spaces.mismatch(known.spaces):
-            raise InputError(f"'{own.name}' does not fit '{known.name}': {reason}.")
+        own.read_as(spaces, known.origin)
     return _store(name, " + ".join(own.reference for own in each), each)
 
 

@@ -119,9 +119,7 @@ def prepare(spec: PlayingSpec, policies: Policies | None = None) -> Checked:
     plan = Plan(
         policies.agent, env, env, spaces, policies.plugins, spec.seed, steps, metrics=metrics
     )
-    # A critic that learned from another reward does not predict the true one.
-    true_values = policies.run is None or "method" not in (policies.run.layout or {})
-    match = Match(spec.episodes, True, spec.stochastic, metrics, shown, true_values=true_values)
+    match = Match(spec.episodes, True, spec.stochastic, metrics, shown, critic=policies.critic)
     return Checked(spec, plan, catalog, policies, origin_of(spec, policies), match)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from cavvy.contracts import Demonstrations, Episode, Origin, Steps
+from cavvy.contracts.population import Member
 from cavvy.engine.placement import Placement
 from cavvy.engine.states import nest, section
 from cavvy.errors import InputError, RunError
@@ -28,6 +29,8 @@ class Examples:
     """Its `agent`, `settings`, `instruments` and `plugins`, if the method asks it."""
     expert_weights: State = field(default_factory=dict)
     expert_return: float | None = None
+    starts: dict[int, State] = field(default_factory=dict)
+    """Each member's starting weights, which every iteration begins from again."""
 
     @classmethod
     def gather(cls, spec: ImitateSpec, setup: Setup, method: Any) -> Self:
@@ -44,6 +47,7 @@ class Examples:
         made = cls(
             Demonstrations.of(episodes, setup.plan.spaces) if episodes else None,
             expert_return=statistics.fmean(returns) if returns else None,
+            starts=setup.starting_weights([Member(i, 0, {}) for i in range(spec.seeds)]) or {},
         )
         if expert is None or not method.needs_expert:
             return made
@@ -60,7 +64,10 @@ class Examples:
                 state |= nest(f"{name}.", value)
             elif hasattr(value, "shape"):
                 state[name] = value
+        for index, weights in self.starts.items():
+            state |= nest(f"start.{index}.", weights)
         return {
+            "starts": list(self.starts),
             "sha256": (folder / _FILE).write_tensors(state),
             "has_actions": shown.has_actions if shown else None,
             "expert": self.expert,
@@ -78,7 +85,8 @@ class Examples:
             }
             given |= {f.name: own for f in fields(Steps) if (own := section(f"{f.name}.", state))}
             shown = Demonstrations(Steps(**given), kept["has_actions"])
-        return cls(shown, kept["expert"], section("expert.", state), kept["expert_return"])
+        starts = {index: section(f"start.{index}.", state) for index in kept["starts"]}
+        return cls(shown, kept["expert"], section("expert.", state), kept["expert_return"], starts)
 
 
 def _read(spec: ImitateSpec, setup: Setup) -> list[Episode]:

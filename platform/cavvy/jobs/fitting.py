@@ -84,12 +84,17 @@ def fitted(episode: Episode, into: Spaces) -> Episode:
 def guess_spaces(episodes: Iterable[Episode]) -> Spaces:
     """Whole numbers are taken for choices, bytes for pixels, and the rest for unbounded."""
     extremes: dict[str | None, NDArray[Any]] = {}
+    options = 0
     for episode in episodes:
+        for own in (episode.masks, episode.probabilities):
+            options = max(options, 0 if own is None else own.shape[-1])
         for key, own in [*(episode.observations or {}).items(), (None, episode.actions)]:
             if own is not None and own.shape[1:] == extremes.setdefault(key, own).shape[1:]:
                 both = np.concatenate([extremes[key], own])
                 extremes[key] = np.stack([both.min(0), both.max(0)])
     actions = extremes.pop(None, np.zeros(2, int))
+    if options and actions.ndim == 1 and actions.dtype.kind != "f":
+        actions = np.array([actions[0], max(actions[1], min(actions[0], 0) + options - 1)])
     leaves = {str(key): _space(own, is_action=False) for key, own in extremes.items()}
     seen = leaves["observation"] if list(leaves) == ["observation"] else spaces.Dict(leaves)
     return Spaces(seen, _space(actions, is_action=True))

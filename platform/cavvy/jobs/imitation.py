@@ -18,6 +18,7 @@ from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve_part, settings_model
 from cavvy.registry.objects import display_name
 from cavvy.results import Result
+from cavvy.store.artifacts import Artifact
 from cavvy.store.runs import RunWriter
 
 
@@ -76,11 +77,16 @@ class Course:
         plan = replace(plan, steps=steps, imitating=imitating)
         self.setup = replace(setup, spec=setup.spec.model_copy(update=written), plan=plan)
 
+    def keep(self, folder: Artifact) -> dict[str, Any]:
+        """Copy the examples into the run's folder, and return what its layout says of them."""
+        critic = "other" if issubclass(self.kind.part, RewardSource) else "untrained"
+        return {"method": self.examples.keep(folder), "critic": critic}
+
     def __call__(
         self, spec: Any, population: Population, session: Session, state: dict[str, Any]
     ) -> Imitation:
         driver = Imitation(spec, population, session, state)
-        driver.method, driver.setup = self.method, self.setup
+        driver.method, driver.starts = self.method, self.examples.starts
         return driver
 
 
@@ -106,7 +112,7 @@ def run(spec: ImitateSpec, start: planning.StartWorkers, reporter: Reporter) -> 
         population,
         {"outcome": outcome},
         reporter,
-        lambda folder: {"method": examples.keep(folder)},
+        course.keep,
     )
 
 
@@ -116,7 +122,13 @@ def resume(
     course, kept = Course(spec, resumed=True), writer.run.layout.get("method")
     if kept is None:  # It was stopped before it had its own copy.
         course.take(Examples.gather(spec, course.setup, course.kind))
-        writer.write(layout=writer.run.layout | {"method": course.examples.keep(writer.folder)})
+        writer.write(layout=writer.run.layout | course.keep(writer.folder))
     else:
         course.take(Examples.restore(writer.folder, kept))
+    if course.setup.spec.steps != spec.steps:
+        raise InputError(
+            f"The iterations of '{writer.run.name}' come to {course.setup.spec.steps:,} steps, so "
+            "it cannot be extended.",
+            "steps",
+        )
     return learning.take_up(course, course.setup, writer, start, reporter)

@@ -8,17 +8,17 @@ from typing import Any
 from cavvy.contracts import ImitationMethod, Verdict
 from cavvy.engine.evaluator import Match
 from cavvy.jobs.driver import HELD_OUT_EPISODES, Driver
-from cavvy.jobs.learning import Setup
 from cavvy.jobs.rewards import save_reward
 from cavvy.registry.hooks import Point
 from cavvy.results import estimate
+from cavvy.stacked import State
 
 
 class Imitation(Driver):
     """`state` has the method's `memory`, and the `outcome` so far."""
 
     method: ImitationMethod
-    setup: Setup
+    starts: dict[int, State]
 
     def run(self) -> None:
         if self.method.iteration_steps:
@@ -57,8 +57,7 @@ class Imitation(Driver):
     def _restart(self) -> None:
         if self.population.running:
             end = min(self.next_multiple(self.method.iteration_steps or 1), self.spec.budget or 0)
-            weights = self.setup.starting_weights(self.population.members)
-            self.population.restart(end - self.steps, weights)
+            self.population.restart(end - self.steps, self.starts)
             self.state["since"] = self.steps
 
     def _conclude_iteration(self, is_last: bool) -> None:

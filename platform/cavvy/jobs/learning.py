@@ -11,14 +11,13 @@ from cavvy.contracts import Preset
 from cavvy.contracts.population import Member
 from cavvy.engine.placement import Placement
 from cavvy.engine.plan import Plan
-from cavvy.engine.players import SHARES
 from cavvy.engine.population import Population
 from cavvy.errors import InputError, RunError
 from cavvy.jobs import planning, presets, provenance
 from cavvy.jobs.driver import Driver
-from cavvy.jobs.policies import find_policies
+from cavvy.jobs.inheritance import shaped_like, starting_policies
 from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.rewards import LearnedReward, find_reward
+from cavvy.jobs.rewards import find_reward
 from cavvy.jobs.session import Session, add_trackers
 from cavvy.jobs.specs import LearningSpec
 from cavvy.registry.catalog import Catalog
@@ -46,7 +45,6 @@ class Setup:
     catalog: Catalog
     choice: Choice
     notes: Sequence[str] = ()
-    reward: LearnedReward | None = None
     preset_steps: int | None = None
 
     def populate(
@@ -63,8 +61,9 @@ class Setup:
         weights = None if checkpoint else self.starting_weights(members)
         try:
             made = Population(plan, members, cohorts, hosts, placement.devices, checkpoint, weights)
-            if self.reward and not checkpoint:
-                for member, own in zip(made.running, itertools.cycle(self.reward.weights)):
+            if self.spec.reward_from and not checkpoint:
+                rewards = find_reward(self.spec.reward_from).weights
+                for member, own in zip(made.running, itertools.cycle(rewards)):
                     made.set_reward(member.index, own)
         except RunError as error:
             raise InputError(f"Could not start: {error}") from error
@@ -92,15 +91,10 @@ class Setup:
 
     def starting_weights(self, members: Sequence[Member]) -> dict[int, State] | None:
         """The weights of `start_from`, dealt round if it has fewer members."""
-        reference = self.spec.start_from
-        if reference is None:
+        if self.spec.start_from is None:
             return None
-        policies = find_policies(reference, self.spec, "start_from")
-        if not policies.weights:
-            raise InputError(f"'{reference}' has no weights to start from.", "start_from")
+        policies = starting_policies(self.spec)
         policies.require_fit(self.plan.spaces, "start_from")
-        if any(SHARES in own for own in policies.weights.values()):
-            raise InputError("A mixture is several policies. Start from one of them.", "start_from")
         indices = [member.index for member in members]
         return dict(zip(indices, itertools.cycle(policies.weights.values())))
 
@@ -122,8 +116,11 @@ def set_up(
     choice = resolve(catalog, spec.agent, below or spec.agent_settings)
     if below:
         choice = choice.changed(catalog, spec.agent_settings)
-    reward = None
-    if spec.reward_from and not spec.reward_from.startswith("stage:"):
+    # A stored run has every setting written out, and can go on without the runs it began from.
+    is_new, reward = not choice.flat().keys() <= spec.settings.keys(), None
+    if is_new and spec.start_from and not spec.start_from.startswith("stage:"):
+        choice = shaped_like(choice, spec, catalog)
+    if is_new and spec.reward_from and not spec.reward_from.startswith("stage:"):
         reward = find_reward(spec.reward_from)
         choice = choice.changed(catalog, reward.settings)
     source = choice.parts.get("reward")
@@ -160,7 +157,7 @@ def set_up(
         **options,
     )
     settled = spec.model_copy(update={"steps": spec.budget})
-    return Setup(settled, plan, catalog, choice, preset.notes, reward, preset.steps)
+    return Setup(settled, plan, catalog, choice, preset.notes, preset.steps)
 
 
 def rewind(

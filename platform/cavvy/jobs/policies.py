@@ -43,6 +43,8 @@ class Policies:
     instruments: list[dict[str, Any]] = field(default_factory=list)
     run: Run | None = None
     notes: list[str] = field(default_factory=list)
+    critic: str = "true"
+    """As `Match.critic`."""
 
     @classmethod
     def of_run(cls, run: Run, plugins: list[str], members: list[Member]) -> "Policies":
@@ -52,7 +54,12 @@ class Policies:
         env = made.get("eval_env") or made["env"]
         origin = Origin(env, made["env_args"], wrappers) if env else None
         spaces = Spaces.from_json(run.spaces)
-        return cls(run.name, made["agent"], plugins, members, {}, spaces, origin, run=run)
+        critic = (run.layout or {}).get(
+            "critic", "true" if wrappers == made["wrappers"] else "other"
+        )
+        return cls(
+            run.name, made["agent"], plugins, members, {}, spaces, origin, run=run, critic=critic
+        )
 
     @classmethod
     def of_source(cls, name: str, source: PolicySource, plugins: Sequence[str]) -> "Policies":

@@ -47,6 +47,7 @@ class _Manifest(BaseModel):
     spaces: dict[str, Any] | None
     origin: dict[str, Any] | None
     instruments: list[dict[str, Any]]
+    critic: str
 
 
 def write_policy_file(policies: Policies, best: int | None, path: Path) -> None:
@@ -62,6 +63,7 @@ def write_policy_file(policies: Policies, best: int | None, path: Path) -> None:
         spaces=policies.spaces.to_json() if policies.spaces else None,
         origin=asdict(policies.origin) if policies.origin else None,
         instruments=policies.instruments,
+        critic=policies.critic,
     ).model_dump()
     tensors = {
         key: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -97,7 +99,17 @@ def read_policy_file(
     if only_best:
         members = [member for member in members if member.index == manifest.best] or members[:1]
     weights = {m.index: own for m in members if (own := section(f"{m.index}.", tensors))}
-    return Policies(str(path), agent, used, members, weights, spaces, origin, instruments)
+    return Policies(
+        str(path),
+        agent,
+        used,
+        members,
+        weights,
+        spaces,
+        origin,
+        instruments,
+        critic=manifest.critic,
+    )
 
 
 def _read(file: Path) -> tuple[Any, State]:

@@ -56,7 +56,7 @@ class OpenDataset:
     def action_names(self) -> list[str] | None:
         return self.spaces.action_names
 
-    def read_as(self, spaces: Spaces, origin: Origin) -> None:
+    def read_as(self, spaces: Spaces, origin: Origin | None) -> None:
         """Take the episodes to be from this environment. Spaces that were a guess may differ."""
         if self.origin and (reason := self.spaces.mismatch(spaces)):
             raise InputError(f"'{self.name}' does not fit the environment: {reason}.")

@@ -2,10 +2,11 @@
 
 import re
 
+from cavvy.contracts import ImitationMethod
 from cavvy.contracts.population import Member
 from cavvy.errors import InputError
 from cavvy.jobs import evaluation, imitation, learning
-from cavvy.jobs.feedback_specs import LoopSpec
+from cavvy.jobs.feedback_specs import FitSpec, LoopSpec
 from cavvy.jobs.kinds import JOBS
 from cavvy.jobs.policies import RUN_REFERENCE, Policies
 from cavvy.jobs.specs import (
@@ -18,6 +19,7 @@ from cavvy.jobs.specs import (
     Spec,
     TuneSpec,
 )
+from cavvy.registry.catalog import Catalog
 from cavvy.store.models import Run
 
 _POLICIES = ("policy", "start_from", "expert")
@@ -26,7 +28,13 @@ _DATASETS = ("demos", "append")
 
 def rehearse(spec: Spec, key: str, source: Spec) -> None:
     """`key` is the field of `spec` that refers to the stage whose spec is `source`."""
-    if key in ("runs", "datasets", "reward_from"):
+    if key in ("runs", "datasets"):
+        return
+    if key == "reward_from":
+        if not isinstance(source, FitSpec | LoopSpec) and not _method_has(
+            source, "reusable_reward"
+        ):
+            raise InputError(f"{getattr(spec, key)} learns no reward that can be reused.", key)
         return
     if key not in (*_POLICIES, *_DATASETS, "preset", "schedule"):
         raise InputError(f"'{key}' cannot come from another stage.", key)
@@ -38,9 +46,15 @@ def rehearse(spec: Spec, key: str, source: Spec) -> None:
     name = parts[1]
     if key not in _POLICIES and reference != f"stage:{name}":
         raise InputError(f"'{key}' takes a whole stage, as in stage:{name}.", key)
+    if parts[3] == "mixture" and not _method_has(source, "review"):
+        raise InputError(f"The stage '{name}' makes no mixture.", key)
     if key in _DATASETS:
         if not isinstance(source, CollectSpec):
             raise InputError(f"The stage '{name}' records no dataset.", key)
+        if isinstance(spec, LearningSpec) and (recorded := evaluation.check(source)):
+            reason = recorded.plan.spaces.mismatch(_set_up(spec).plan.spaces)
+            if reason:
+                raise InputError(f"The episodes of '{name}' will not fit: {reason}.", key)
     elif not isinstance(source, LearningSpec):
         is_own = any(type(source) is job.spec for job in JOBS.values())
         if key not in _POLICIES or (is_own and not isinstance(source, ImportSpec)):
@@ -67,6 +81,14 @@ def _rehearse_policy(spec: Spec, key: str, source: LearningSpec, name: str, memb
         evaluation.prepare(spec.model_copy(update={"render": False}), policies)
     elif isinstance(spec, LearningSpec):
         policies.require_fit(_set_up(spec).plan.spaces, key)
+
+
+def _method_has(source: Spec, name: str) -> bool:
+    """Whether the stage's imitation method implements an optional part of its contract."""
+    if not isinstance(source, ImitateSpec):
+        return False
+    kind = Catalog(source.plugins).load("method", source.method)
+    return getattr(kind, name) is not getattr(ImitationMethod, name)
 
 
 def _set_up(spec: LearningSpec) -> learning.Setup:

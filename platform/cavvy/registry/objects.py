@@ -25,6 +25,8 @@ from cavvy.registry.carried import located, original
 LIVE = "python:"
 _FILE_MODULE = "_cavvy_file_"
 _live: dict[str, Any] = {}
+_NAMES_CODE = "pettingzoo:"
+"""The prefix of references in which a module or a file follows."""
 _folders: list[Path] = []
 _files: dict[Path, tuple[bytes, ModuleType]] = {}
 
@@ -33,6 +35,8 @@ def name_object(value: Any) -> str:
     """The reference for an object. A reference stays as it is, but with an absolute path."""
     if isinstance(value, Path):
         value = str(value)
+    if isinstance(value, str) and value.startswith(_NAMES_CODE):
+        return _NAMES_CODE + name_object(value.removeprefix(_NAMES_CODE))
     if isinstance(value, str):
         path = file_of(value)
         return value if path is None else str(path) + value[value.rindex(".py") + 3 :]
@@ -51,6 +55,8 @@ def name_object(value: Any) -> str:
 
 def display_name(reference: str) -> str:
     """A reference as it should appear in a table."""
+    if reference.startswith(_NAMES_CODE):
+        return _NAMES_CODE + display_name(reference.removeprefix(_NAMES_CODE))
     if reference.startswith(LIVE):
         return reference.removeprefix(LIVE).partition("#")[0]
     return Path(reference).name if file_of(reference) else reference
@@ -111,12 +117,12 @@ def file_of(reference: str) -> Path | None:
 
 
 def strings_in(data: Any) -> list[str]:
-    """Every string among the values of nested plain data."""
+    """Every string among the values of nested plain data, without a prefix that hides a file."""
     if isinstance(data, dict):
         data = list(data.values())
     if isinstance(data, list | tuple):
         return [text for item in data for text in strings_in(item)]
-    return [data] if isinstance(data, str) else []
+    return [data.removeprefix(_NAMES_CODE)] if isinstance(data, str) else []
 
 
 def rebind(references: Iterable[str], values: Iterable[Any]) -> None:

@@ -32,7 +32,7 @@ _SCALARS = {
     "step": pa.int64(),
     "agent": pa.string(),
 }
-_LEAF = "observations."
+_LEAF, _CRITIC = "observations.", "critic_observations."
 _PART_BYTES = 2 * 2**20
 _BYTES_AS_ONE = 64  # From this size, a step's bytes are one value, which is many times faster.
 
@@ -109,9 +109,11 @@ class Part:
         cells = {name: self._table[name][record.row] for name in self._table.column_names}
         arrays = {name: _array(cells[name].values, *own) for name, own in self._layout.items()}
         leaves = {n.removeprefix(_LEAF): own for n, own in arrays.items() if n.startswith(_LEAF)}
+        seen = {n.removeprefix(_CRITIC): own for n, own in arrays.items() if n.startswith(_CRITIC)}
         fields: dict[str, Any] = {name: arrays.get(name) for name in _ARRAYS}
         return Episode(
             observations=leaves,
+            critic_observations=seen or None,
             infos=[json.loads(text) for text in cells["infos"].as_py()],
             video=_read(self._folder, record.video) if record.video else None,
             **fields | {name: cells[name].as_py() for name in _SCALARS},
@@ -130,6 +132,7 @@ def _read(folder: Artifact, name: str) -> bytes:
 
 def _arrays(episode: Episode) -> dict[str, NDArray[Any]]:
     arrays = {_LEAF + key: leaf for key, leaf in (episode.observations or {}).items()}
+    arrays |= {_CRITIC + key: leaf for key, leaf in (episode.critic_observations or {}).items()}
     return arrays | {name: own for name in _ARRAYS if (own := getattr(episode, name)) is not None}
 
 

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
-from cavvy.contracts import Connector, Episode, load_module, load_object, suggest
+from cavvy.contracts import Connector, Episode, TeamEnv, load_module, load_object, suggest
 from cavvy_plugins.connectors.babyai.vocabulary import mission_of
 
 Env = gymnasium.Env[Any, Any]
@@ -30,7 +30,7 @@ _FAMILIES = {
 class Gymnasium(Connector):
     """Any Gymnasium environment. References with no other connector's prefix come here."""
 
-    def environment(self, name: str, arguments: Mapping[str, Any]) -> Env:
+    def environment(self, name: str, arguments: Mapping[str, Any]) -> Any:
         source, _, last = name.rpartition(":")
         if source and source != "python":
             load_module(source)
@@ -40,14 +40,18 @@ class Gymnasium(Connector):
             raise InputError(
                 f"{last} is a vector environment. Give a single one, and set n_envs for copies."
             )
-        if not isinstance(env, gymnasium.Env):
+        if not (isinstance(env, gymnasium.Env) or _is_pettingzoo(env)):
             raise InputError(f"{last} made a {type(env).__name__}, not a gymnasium.Env.")
         return env
 
     def mission(self, episode: Episode) -> str | None:
         return mission_of(episode)
 
-    def adapt(self, env: Env) -> Env:
+    def adapt(self, env: Any) -> Env | TeamEnv:
+        if _is_pettingzoo(env):
+            from cavvy_plugins.connectors.pettingzoo.connector import PettingZoo
+
+            return PettingZoo().adapt(env)
         minigrid = sys.modules.get("minigrid.minigrid_env")
         is_minigrid = minigrid is not None and isinstance(env.unwrapped, minigrid.MiniGridEnv)
         return _from_minigrid(env) if is_minigrid else env
@@ -72,6 +76,11 @@ def registration(name: str) -> EnvSpec | None:
 
 def is_atari(spec: EnvSpec) -> bool:
     return "AtariEnv" in str(spec.entry_point)
+
+
+def _is_pettingzoo(env: Any) -> bool:
+    library = sys.modules.get("pettingzoo")
+    return library is not None and isinstance(env, library.ParallelEnv | library.AECEnv)
 
 
 def _registered(name: str, arguments: Mapping[str, Any]) -> Env:

@@ -100,7 +100,7 @@ class Discriminator(Learned):
     @torch.no_grad()
     def _rows(self, steps: Steps) -> Tensor:
         flags = torch.stack([steps.terminated, steps.valid], dim=-1).float()
-        columns = [self.inputs(steps.observation, steps.action), *self.more_columns(steps), flags]
+        columns = [self.pairs(steps), *self.more_columns(steps), flags]
         return torch.cat(columns, dim=-1).where(steps.valid.unsqueeze(-1), 0.0)
 
     def _step(self, rows: Tensor) -> Tensor:
@@ -138,6 +138,10 @@ class Adversarial(ImitationMethod):
         super().__init__(settings, spaces, demonstrations, gamma)
         if settings.use_action and demonstrations and not demonstrations.has_actions:
             message = "These demonstrations have no actions. Set use_action=false to do without."
+            raise InputError(message, "demos")
+        lacking = demonstrations and demonstrations.steps.critic_observation is None
+        if settings.centralized and spaces.critic is not None and lacking:
+            message = "These demonstrations lack what the critic saw. Set centralized=false."
             raise InputError(message, "demos")
 
     def budget(self, given: int | None, of_preset: int | None) -> int:

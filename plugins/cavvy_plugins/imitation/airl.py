@@ -49,7 +49,7 @@ class Shaped(Discriminator):
         assert policy is not None
         if actions.is_continuous and actions.is_bounded:
             action = actions.from_unit(actions.to_unit(action).clamp(-1, 1))
-        return [self.inputs(steps.next_observation), policy.log_prob(action).unsqueeze(-1)]
+        return [self.following(steps), policy.log_prob(action).unsqueeze(-1)]
 
     def logits(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         inputs, following, rest = rows.split([self.seen + self.done, self.seen, 3], dim=-1)
@@ -58,10 +58,7 @@ class Shaped(Discriminator):
 
     def reward(self, steps: Steps) -> Tensor:
         """f. The paper also subtracts log pi, which is the agent's own bonus for entropy."""
-        inputs = self.inputs(steps.observation, steps.action)
-        shaped, absorbed = self._shaped(
-            inputs, self.inputs(steps.next_observation), steps.terminated
-        )
+        shaped, absorbed = self._shaped(self.pairs(steps), self.following(steps), steps.terminated)
         return self.with_absorbing(shaped, absorbed, steps)
 
     def _shaped(
@@ -87,5 +84,5 @@ class AIRL(Adversarial):
         super().__init__(settings, spaces, demonstrations, gamma)
 
     def reusable_reward(self) -> dict[str, Any]:
-        own = self.settings.model_dump(mode="json", include={"hidden", "use_action"})
+        own = self.settings.model_dump(mode="json", include={"hidden", "use_action", "centralized"})
         return {"reward": "learned"} | {f"reward.{key}": value for key, value in own.items()}

@@ -103,7 +103,7 @@ class Apprenticeship(ImitationMethod):
         super().__init__(settings, spaces, demonstrations, gamma)
         assert demonstrations is not None
         self._features = make_features(settings, spaces, demonstrations)
-        self._expert = self._expectations(demonstrations)
+        self._expert = self._expectations(demonstrations, only_whole=True)
 
     def budget(self, given: int | None, of_preset: int | None) -> int:
         count = self.settings.iterations
@@ -148,8 +148,10 @@ class Apprenticeship(ImitationMethod):
         earlier = margins[-1 - settings.patience : -settings.patience]
         if earlier and margins[-1] > (1 - _STALL) * earlier[0]:
             return f"its margin stalled at {now}"
-        if is_last or len(margins) > settings.iterations:
+        if len(margins) > settings.iterations:
             return f"reached the iteration limit, with a margin of {now}"
+        if is_last:
+            return f"used up its steps in {len(margins) - 1} iterations, with a margin of {now}"
         return None
 
     def _go_on(
@@ -169,13 +171,17 @@ class Apprenticeship(ImitationMethod):
     def _measure(self, episodes: list[Episode]) -> Vector:
         return self._expectations(Demonstrations.of(episodes, self.spaces))
 
-    def _expectations(self, shown: Demonstrations) -> Vector:
-        """The mean discounted sum of features, over whole episodes and within the time limit."""
+    def _expectations(self, shown: Demonstrations, only_whole: bool = False) -> Vector:
+        """The mean discounted sum of features, within the time limit.
+
+        A recording may stop in mid-episode. With `only_whole`, a last episode that looks so is
+        left out.
+        """
         limit, terminated = self.spaces.time_limit, shown.steps.terminated.flatten()
         spans = list(zip(shown.starts.tolist(), shown.lengths.tolist(), strict=True))
-        whole = [(at, n) for at, n in spans if terminated[at + n - 1] or n >= (limit or 0)]
+        is_cut = not terminated[-1] and spans[-1][1] < min(limit or 0, max(n for _, n in spans))
         sums = []
-        for start, length in whole or spans:
+        for start, length in spans[:-1] if only_whole and is_cut else spans:
             count = min(length, limit or length)
             steps = tree_map(lambda field, at=start, n=count: field.narrow(1, at, n), shown.steps)
             discounts = self.gamma ** np.arange(count)

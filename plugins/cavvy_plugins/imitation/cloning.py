@@ -35,6 +35,7 @@ class Cloning(Supervised):
     collects = False
     lowest: Tensor
     waited: Tensor
+    swapped: Tensor
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -50,6 +51,7 @@ class Cloning(Supervised):
         self._mean_length = len(shown) / count
         self.register_buffer("lowest", torch.full((members,), torch.inf))
         self.register_buffer("waited", torch.zeros(members, dtype=torch.int64))
+        self.register_buffer("swapped", torch.zeros(members, dtype=torch.bool))
         for number, weight in enumerate(self._policy.parameters() if held else ()):
             self.register_buffer(f"best_{number}", weight.detach().clone())
 
@@ -58,6 +60,7 @@ class Cloning(Supervised):
         return self.settings.validate_every
 
     def learn(self, steps: Steps | None) -> dict[str, Tensor]:
+        self._swap(self.swapped)
         size = self.settings.batch_size
         count = max(1, self.settings.validate_every // size)
         if self._is_recurrent:
@@ -91,11 +94,23 @@ class Cloning(Supervised):
         self.lowest.copy_(loss.where(better, self.lowest))
         self.waited.copy_((self.waited + 1) * ~better)
         is_over = (self.waited >= self.settings.patience) | (self.progress.fraction >= 1)
-        for number, weight in enumerate(self._policy.parameters()):
-            best, shape = getattr(self, f"best_{number}"), (-1, *[1] * (weight.dim() - 1))
-            best.copy_(weight.where(better.view(shape), best))
-            weight.copy_(best.where(is_over.view(shape), weight))
+        for best, weight in self._pairs():
+            best.copy_(weight.where(_spread(better, weight), best))
+        self._swap(is_over)
+        self.swapped.copy_(is_over)
         return {"validation_loss": loss}
+
+    @torch.no_grad()
+    def _swap(self, rows: Tensor) -> None:
+        """Exchange the present weights and the best, so that an extended run can undo it."""
+        for best, weight in self._pairs():
+            chosen, present = _spread(rows, weight), weight.clone()
+            weight.copy_(best.where(chosen, present))
+            best.copy_(present.where(chosen, best))
+
+    def _pairs(self) -> list[tuple[Tensor, Tensor]]:
+        weights = self._policy.parameters() if self._held.shape[1] else []
+        return [(getattr(self, f"best_{number}"), own) for number, own in enumerate(weights)]
 
     def _episodes(self, episodes: Tensor) -> Labelled:
         return self._store.sequences(self._starts[episodes], self._lengths[episodes])
@@ -107,6 +122,10 @@ class Cloning(Supervised):
         which = torch.searchsorted(ends, ranks, right=True)
         chosen = episodes.gather(1, which)
         return self._starts[chosen] + self._lengths[chosen] - (ends.gather(1, which) - ranks)
+
+
+def _spread(rows: Tensor, like: Tensor) -> Tensor:
+    return rows.view(-1, *[1] * (like.dim() - 1))
 
 
 class BehaviourCloning(ImitationMethod):

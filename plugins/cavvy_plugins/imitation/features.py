@@ -134,7 +134,8 @@ class Own(Features):
     def prepare(self, shown: Demonstrations) -> None:
         self._function = load_object(self.settings.features)
         self._name = getattr(self._function, "__name__", "function")
-        self._takes_action = len(inspect.signature(self._function).parameters) > 1
+        others = list(inspect.signature(self._function).parameters.values())[1:2]
+        self._takes_action = any(p.default is p.empty or p.name == "action" for p in others)
         self._has_actions = shown.has_actions
         try:
             first = next(self._each(shown.steps))[1]

@@ -16,7 +16,7 @@ class Classifier(Discriminator):
 
     def reward(self, steps: Steps) -> Tensor:
         """Minus the log of the chance that the step is the learner's."""
-        logits = self.network(self.standard(self.inputs(steps.observation, steps.action)))[..., 0]
+        logits = self.network(self.standard(self.pairs(steps)))[..., 0]
         return self.with_absorbing(softplus(logits), softplus(self.absorbed(self.network)), steps)
 
 

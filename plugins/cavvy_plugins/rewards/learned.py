@@ -1,5 +1,7 @@
 """A reward that a network has learned, with an absorbing state after every termination."""
 
+from dataclasses import replace
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
@@ -15,6 +17,9 @@ _LONGEST_WAIT = 1000
 class LearnedSettings(Settings):
     hidden: tuple[PositiveInt, ...] = structural((32, 32), "The reward network's hidden layers.")
     use_action: bool = structural(True, "Let the reward depend on the action.")
+    centralized: bool = structural(
+        False, "In a multi-agent environment, read what the critic sees and not the observation."
+    )
 
 
 class Learned(RewardSource):
@@ -30,18 +35,32 @@ class Learned(RewardSource):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        actions, self.seen = self.spaces.actions, self.spaces.observations.features
+        spaces = self.spaces.for_critic() if self.settings.centralized else self.spaces
+        self._observations = spaces.observations
+        actions, self.seen = spaces.actions, spaces.observations.features
         self.done = (sum(actions.choices) or actions.size) * self.settings.use_action
         self.moments = RunningMoments(self.members, self.seen + self.done)
         self.network = MLP(self.members, [self.seen + self.done + 1, *self.settings.hidden, 1])
 
     def reward(self, steps: Steps) -> Tensor:
-        ordinary = self.network(self.standard(self.inputs(steps.observation, steps.action)))
+        ordinary = self.network(self.standard(self.pairs(steps)))
         return self.with_absorbing(ordinary[..., 0], self.absorbed(self.network), steps)
+
+    def pairs(self, steps: Steps) -> Tensor:
+        """The network's inputs for what was seen and done."""
+        if steps.critic_observation is not None and not self.settings.centralized:
+            steps = replace(steps, critic_observation=None)
+        inputs: Tensor = steps.pairs(self.inputs)
+        return inputs
+
+    def following(self, steps: Steps) -> Tensor:
+        """The same for what was seen next, with no action."""
+        seen = steps.next_critic_observation if self.settings.centralized else None
+        return self.inputs(seen or steps.next_observation)
 
     def inputs(self, observation: Observation, action: Tensor | None = None) -> Tensor:
         """The encoded observation, and then the action if one is given and used."""
-        observations, actions = self.spaces.observations, self.spaces.actions
+        observations, actions = self._observations, self.spaces.actions
         parts = [observations.flatten(observations.encode(observation))]
         if action is not None and self.done and actions.choices:
             each = zip(action.unbind(-1), actions.choices, strict=True)
