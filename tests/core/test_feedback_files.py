@@ -63,8 +63,9 @@ def test_no_cell_is_a_live_formula(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_spreadsheets_file_is_read(load, encoding):
     text = (
-        "My ratings;;;;;\r\nRater; KIND;Target 1;Target 2;Value;Ranks;Scripted\r\n"
-        'Zoë;Rating;dials/0;;"4,5";;FALSE\r\n;;;;;\r\n;COMPARISON;dials/0 ;dials/1;;"2,1";No\r\n'
+        "My ratings;;;;;\r\nRater; KIND;Target 1;Target 2;Value;Ranks;Scripted;Notes\r\n"
+        'Zoë;Rating;dials/0;;"4,5";;FALSE;mine\r\n'
+        ';;;;;\r\n;COMPARISON;dials/0 ;dials/1;;"2,1";No\r\n'
     )
     found = load(text.encode(encoding), rater="bob")
     assert [(own.rater, own.payload) for own in found] == [
@@ -131,6 +132,11 @@ def test_an_import_alters_no_stored_or_later_answer(load):
     new = give("rating", "dials/0", rater="ann", value=3)
     assert load(json.dumps(old | {"id": None})) == []
     assert records() == [new]
+
+
+def test_a_misspelt_column_is_refused(load):
+    with pytest.raises(InputError, match="Did you mean 'scripted'"):
+        load("kind,target,value,scriptd\nrating,dials,1,true", rater="ann")
 
 
 def test_a_file_over_the_limit_is_refused(load, monkeypatch):

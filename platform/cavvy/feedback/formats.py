@@ -3,19 +3,21 @@
 import codecs
 import contextlib
 import csv
+import difflib
 import io
 import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cavvy.errors import InputError, suggest
+from cavvy.errors import InputError
 from cavvy.feedback.translators import Feedback
 from cavvy.results.spreadsheets import FORMULA
 
 HEAD = ("id", "time", "rater", "scripted", "kind")
 ANSWER = ("value", "ranks", "skip", "action", "features", "text")
 DIMENSIONS = ("intention", "actuality", "relation", "content", "granularity")
+_COLUMNS = (*HEAD, *ANSWER, *DIMENSIONS)
 _NUMBERED = re.compile(r"(target|origin)_?([1-9]\d?)?")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -59,7 +61,7 @@ def as_csv(records: Sequence[Feedback]) -> str:
 def rows(data: bytes) -> Iterator[Row]:
     """The format is told from the contents."""
     text = _decoded(data)
-    return _json_rows(text) if text.lstrip().startswith(("{", "[")) else _csv_rows(text)
+    return _json_rows(text) if text.lstrip()[:1] in ("{", "[", "") else _csv_rows(text)
 
 
 def word(text: str) -> str:
@@ -157,10 +159,11 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
 
 
 def _check_header(header: list[str]) -> None:
-    known = [*HEAD, *ANSWER, *DIMENSIONS]
-    for name in filter(None, header):
-        if name not in known and not _NUMBERED.fullmatch(name):
-            raise InputError(f"There is no column '{name}'.{suggest(name, [*known, 'target_1'])}")
+    """Other columns are the user's own, unless they look like a slip for one of ours."""
+    for name in header:
+        near = difflib.get_close_matches(name, [*_COLUMNS, "target_1"], n=1, cutoff=0.8)
+        if near and name not in _COLUMNS and not _place(name):
+            raise InputError(f"There is no column '{name}'. Did you mean '{near[0]}'?")
     places = [_place(name) or name for name in header if name]
     if len(set(places)) < len(places):
         raise InputError("A column is given twice.")
@@ -182,6 +185,6 @@ def _csv_row(header: list[str], cells: list[str]) -> dict[str, Any]:
             raise InputError(f"'{cell}' is in a column with no name. Put quotes around a text.")
         if place := _place(name):
             targets.setdefault(place[1], {})[place[0]] = _uncell(cell)
-        else:
+        elif name in _COLUMNS:
             row[name] = _uncell(cell)
     return row | {"targets": [own for _, own in sorted(targets.items())]}

@@ -1,6 +1,7 @@
 """The standard record, and the translator that makes one from each kind of answer."""
 
 import math
+import unicodedata
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -150,7 +151,7 @@ def translator(kind: Any) -> Translator:
 
 
 def rater_name(given: Any) -> str:
-    name = given.strip() if isinstance(given, str) else ""
+    name = unicodedata.normalize("NFC", given.strip()) if isinstance(given, str) else ""
     if not 0 < len(name) <= 200 or not name.isprintable():
         raise InputError("A rater needs a name of 1 to 200 printable characters.", "rater")
     return name
