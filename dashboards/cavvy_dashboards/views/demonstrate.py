@@ -34,7 +34,7 @@ def page() -> None:
         with st.container(horizontal=True, vertical_alignment="center"):
             st.button("Resume", key=f"resume-{seat.token}", on_click=_show, args=[seat.token])
             st.button("End", key=f"end-{seat.token}", on_click=_end, args=[seat.token])
-            st.text(f"{seat.session.env.name} into {seat.session.dataset}, by {seat.session.rater}")
+            st.text(_about(seat.session))
 
 
 def _start() -> None:
@@ -68,10 +68,7 @@ def _start() -> None:
 def _play(seat: playing.Seat) -> None:
     session = seat.session
     with st.container(horizontal=True, vertical_alignment="center"):
-        about = (
-            f"{session.env.name}, into {session.dataset}, by {session.rater}, seed {session.seed}"
-        )
-        st.text(about, width="stretch")
+        st.text(_about(session), width="stretch")
         st.button("End session", on_click=_end, args=[seat.token], icon=":material/close:")
     buttons = controls.buttons(session.spaces)
     base = st.get_option("server.baseUrlPath").strip("/")
@@ -84,6 +81,11 @@ def _play(seat: playing.Seat) -> None:
     _PLAYER(key=f"player-{seat.token}", data=data)
     elements.section("Learn from the kept episodes")
     st.code(_imitation(session), language="bash", wrap_lines=True)
+
+
+def _about(session: "feedback.Session") -> str:
+    who = f"{session.rater} plays {session.env.name} with seed {session.seed}"
+    return f"{who}. Kept episodes go to the dataset {session.dataset}."
 
 
 def _imitation(session: "feedback.Session") -> str:

@@ -17,7 +17,6 @@ from cavvy_dashboards.views.feedback_answers import Asked
 _COMMAND = "cavvy collect run:NAME --episodes 10 --video --each-checkpoint"
 _SAMPLED = "datasets"
 _SEGMENTS = (0, 10, 25, 50, 100, 200)
-_REWARD_JOBS = ("feedback_fit", "feedback_loop")
 
 Source = tuple[str, object, Callable[[int], list[Query]]]
 """A kind of feedback, all that decides which queries come, and a way to get the next few."""
@@ -96,9 +95,7 @@ def _sampled(datasets: list[dict[str, Any]], rater: str) -> Source:
             steps = address.one("Show", "segment", _SEGMENTS, format_func=_stretch)
             options["segment"] = steps or None
         if options["sampler"] not in ("random", "sequential", "manual"):
-            runs = results.overview()
-            models = [*runs["name"][runs["job"].isin(_REWARD_JOBS)], "none"]
-            model = address.one("Reward model of", "model", models)
+            model = address.one("Reward model of", "model", [*feedback.reward_runs(), "none"])
             options["reward_from"] = None if model == "none" else f"run:{model}"
         if kind == "ranking":
             options["size"] = address.one("How many to rank", "size", range(3, 9))
@@ -113,7 +110,7 @@ def _sampled(datasets: list[dict[str, Any]], rater: str) -> Source:
 
 def _targets(query: str) -> list[str]:
     """A dataset's name may hold spaces, so a target ends only at its episode or steps."""
-    return [own.strip(" ,") for own in re.split(r"(?<=\d)[\s,]+(?=[^/@]+/)", query.strip())]
+    return [own.strip(" ,") for own in re.findall(r"[^/]+/[^\s,]*|.+", query.strip(" ,"))]
 
 
 def _stretch(steps: int) -> str:

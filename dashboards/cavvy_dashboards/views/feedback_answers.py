@@ -15,7 +15,7 @@ import streamlit as st
 
 from cavvy import CavvyError, InputError, feedback
 from cavvy.feedback import Query, Target
-from cavvy_dashboards import controls, elements, pages
+from cavvy_dashboards import controls, elements, login, pages
 from cavvy_dashboards.views import feedback_records, feedback_targets
 
 Answer = Callable[[], dict[str, Any]]
@@ -42,6 +42,8 @@ class Asked:
         st.button(label, key=self.key("next"), on_click=self._pass, shortcut="S")
 
     def _save(self, answer: Answer, about: Target | None) -> None:
+        if login.user() is None:  # A callback runs before the page asks who is there.
+            return
         try:
             record = feedback.give(
                 self.kind, about or self.query.targets, rater=self.rater, **answer()
@@ -68,8 +70,12 @@ def ask(asked: Asked, shows_reward: bool) -> None:
     if asked.kind == "correction":
         _correction(asked, shows_reward)
     else:
-        feedback_targets.show(asked.query.targets, shows_reward, _rank_of(asked))
-        form(asked)
+        is_beside = form in (_features, _text)
+        screen, answer = st.columns(2, gap="medium") if is_beside else (st.container(),) * 2
+        with screen:
+            feedback_targets.show(asked.query.targets, shows_reward, _rank_of(asked))
+        with answer:
+            form(asked)
     if refusal := st.session_state.pop("refusal", None):
         elements.problem("That answer was not saved.", refusal)
 
@@ -79,10 +85,12 @@ def offer_undo(rater: str) -> None:
         with _bar("undo"):
             icon = ":material/undo:"
             st.button("Undo", key=f"undo-{last.id}", on_click=_undo, args=[last.id], icon=icon)
-            st.text(f"Your last answer is saved. {feedback_records.summary(last)}", width="stretch")
+            st.text(f"Last saved. {feedback_records.summary(last)}", width="stretch")
 
 
 def _undo(answer: str) -> None:
+    if login.user() is None:
+        return
     with contextlib.suppress(InputError):  # It has been undone already.
         feedback.undo(answer)
     st.session_state["query"] = st.session_state["answered"].pop(answer, None)

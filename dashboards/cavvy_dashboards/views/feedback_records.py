@@ -2,8 +2,6 @@
 
 import functools
 import json
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -22,12 +20,11 @@ _DIMENSIONS = ("intention", "actuality", "relation", "content", "granularity")
 def show() -> None:
     names = [own["name"] for own in results.datasets()]
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        rater = raters.name()
         kind = address.one("Kind", "of", ["any", *feedback.KINDS], format_func=worded, width=190)
         giver = address.one("Given by", "by", list(_GIVERS), width=210)
         datasets = address.several("Datasets", "on", names, placeholder="Any", width="stretch")
     listing = st.container()
-    _upload(rater)
+    _upload()
     wanted: dict[str, Any] = {"kind": None if kind == "any" else kind, "scripted": _GIVERS[giver]}
     found = feedback.records(datasets, last=_MOST_SHOWN, **wanted)
     with listing:
@@ -36,16 +33,16 @@ def show() -> None:
             return
         _table(found)
         with st.container(horizontal=True, horizontal_alignment="right"):
-            for file, label in {"feedback.jsonl": "JSON Lines", "feedback.csv": "CSV"}.items():
+            for suffix, label in {"jsonl": "JSON Lines", "csv": "CSV"}.items():
                 with st.container(width=130):
-                    contents = functools.partial(_exported, file, datasets, wanted)
-                    elements.download_file(file, contents, label)
+                    contents = functools.partial(_exported, suffix, datasets, wanted)
+                    elements.download_file(f"feedback.{suffix}", contents, label)
 
 
 def summary(record: Feedback) -> str:
     targets = ", ".join(map(str, record.targets))
-    said = _answer(record) if record.payload.get("ranks") else f"{targets} {_answer(record)}"
-    text = " ".join(f"{worded(record.kind).capitalize()}: {said}".split())
+    said = _answer(record) if record.payload.get("ranks") else f"{targets}, {_answer(record)}"
+    text = " ".join(f"{worded(record.kind).capitalize()}: {said}".split()).rstrip(",")
     return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}…"
 
 
@@ -72,10 +69,10 @@ def _answer(record: Feedback) -> str:
 
 def _table(found: list[Feedback]) -> None:
     scripted = sum(own.scripted for own in found)
-    which = "The latest " * (len(found) == _MOST_SHOWN)
+    which = f"The latest {_MOST_SHOWN:,} are shown. " * (len(found) == _MOST_SHOWN)
     st.caption(
-        f"{which}{len(found):,} answers: {len(found) - scripted:,} from people and {scripted:,} "
-        "scripted. Features and text are stored, and do not train the reward model."
+        f"{which}{len(found) - scripted:,} from people and {scripted:,} scripted. Features and "
+        "text are stored, and do not train the reward model."
     )
     rows = [
         {
@@ -94,26 +91,21 @@ def _table(found: list[Feedback]) -> None:
     st.dataframe(pd.DataFrame(rows), hide_index=True, column_config=columns, key="table-feedback")
 
 
-def _exported(file: str, datasets: list[str], wanted: dict[str, Any]) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        feedback.export_records(Path(folder, file), datasets, **wanted)
-        return Path(folder, file).read_bytes()
+def _exported(suffix: str, datasets: list[str], wanted: dict[str, Any]) -> str:
+    return feedback.to_text(feedback.records(datasets, **wanted), suffix)
 
 
-def _upload(rater: str) -> None:
-    elements.section(
-        "Import", "A file is stored whole or not at all. Rows with no rater get yours."
-    )
+def _upload() -> None:
+    elements.section("Import", "All of a file is stored, or none. A row with no rater is yours.")
     label, types = "A JSON Lines or CSV file", ["jsonl", "csv"]
-    file = st.file_uploader(label, types, max_upload_size=64, width=520)
+    with st.container(horizontal=True):
+        file = st.file_uploader(label, types, max_upload_size=64, width=520)
+        rater = raters.name()
     if not st.button("Import", disabled=file is None) or file is None:
         return
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "upload")  # The browser's name for it is no part of a path.
-        path.write_bytes(file.getvalue())
-        try:
-            added = feedback.import_records(path, rater=rater)
-        except CavvyError as error:
-            elements.problem("Nothing was imported.", str(error).replace(str(path), file.name))
-            return
+    try:
+        added = feedback.import_records(file.getvalue(), rater=rater)
+    except CavvyError as error:
+        elements.problem("The file was refused.", str(error))
+        return
     st.success(f"Imported {len(added):,} new answer{'s' * (len(added) != 1)}.")

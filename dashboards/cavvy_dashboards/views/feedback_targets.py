@@ -64,7 +64,7 @@ def _show(target: Target, letter: str, shows_reward: bool) -> None:
         st.text(shown.mission or "", width="stretch")
         st.caption(", ".join(facts), width="content")
     if shown.video:
-        st.video(shown.video, muted=True, loop=True, width="stretch")
+        st.video(shown.video, muted=True, width="stretch")
     else:
         _plot(shown, letter)
     st.text(str(target))

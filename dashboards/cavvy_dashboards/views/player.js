@@ -209,6 +209,6 @@ export default function ({ parentElement, data }) {
   const root = parentElement.querySelector(".player");
   root.player?.stop();
   for (const made of root.querySelectorAll(".sliders, .actions, .verdict")) made.replaceChildren();
-  root.player = new Player(root, data);
-  return () => root.player.stop();
+  const player = (root.player = new Player(root, data));
+  return () => player.stop();
 }

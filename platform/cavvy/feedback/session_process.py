@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from cavvy.feedback.environments import playable_spaces
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import search_in
+
+_WARM_UP_SECONDS, _MOST_WARM_UPS, _STEADY = 2, 40, 5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,8 +55,7 @@ class Played:
         drawn = replace(recipe, arguments=recipe.arguments | {"render_mode": "rgb_array"})
         try:
             self._env = drawn.make(catalog)
-            self._env.reset(seed=0)
-            self._renders = self._render().shape[2:] == (3,)
+            self._renders = self._warm_up()
         except Exception:
             self._renders = False
         if not self._renders:
@@ -74,6 +76,24 @@ class Played:
 
     def close(self) -> None:
         self._looped.close()
+
+    def _warm_up(self) -> bool:
+        """Render first states until that gets no faster, and say whether it gives pictures.
+
+        MiniGrid draws each kind of tile when it first occurs, which can hold a step up for 150 ms.
+        """
+        costs: list[float] = []
+        deadline = time.process_time() + _WARM_UP_SECONDS
+        for seed in range(_MOST_WARM_UPS):
+            self._env.reset(seed=seed)
+            started = time.process_time()
+            if self._render().shape[2:] != (3,):
+                return False
+            costs.append(time.process_time() - started)
+            is_steady = len(costs) >= _STEADY and max(costs[-_STEADY:]) < min(costs) + 0.005
+            if is_steady or started > deadline:
+                break
+        return True
 
     def _moment(self, outcome: Outcome) -> Moment:
         observation = {key: leaf[0, ...] for key, leaf in outcome.observation.items()}
