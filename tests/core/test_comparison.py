@@ -6,6 +6,7 @@ from scipy import stats
 
 from cavvy import InputError
 from cavvy.results import Comparison, compare, show
+from cavvy.results.contenders import group
 from tests.core.stored_runs import store_run
 
 # From rliable 1.2.0 with arch 7.2.0, on the matrices of `matrices`, after np.random.seed(0):
@@ -274,3 +275,36 @@ def test_a_score_that_is_not_finite_spoils_no_statistic():
     found = compare("odd")
     assert interval(found.aggregates, statistic="mean")[0] == 2
     assert noted(found, "'odd' has no score for members 1")
+
+
+def imitated(name, env, method, **changes):
+    store_run(name, "ppo", env, [1, 2], job="imitate", method=method, demos=env, **changes)
+
+
+def test_an_imitation_method_is_one_contender_whatever_each_environment_learned_from():
+    for env in ("A", "B"):
+        imitated(f"bc-{env}", env, "bc")
+        imitated(f"mine-{env}", env, "/home/me/mine.py:Mine", expert=f"run:{env}")
+    found = compare("*")
+    assert sorted(found.contenders) == ["ppo (bc)", "ppo (mine.py:Mine)"]
+    assert sorted(found.envs) == ["A", "B"] and not noted(found, "differs")
+
+
+def test_a_methods_own_settings_tell_contenders_apart():
+    for epochs in (1, 2):
+        spec = {"job": "imitate", "method": "bc", "settings": {"method.epochs": epochs}}
+        store_run(f"bc{epochs}", "ppo", "A", [1, 2], **spec)
+    runs = [show("bc1"), show("bc2")]
+    for member in (member for run in runs for member in run.members):
+        del member.settings["method.epochs"]  # A real member has only its agent's settings.
+    assert [entry.contender for entry in group(runs)] == [
+        "ppo (bc) method.epochs=1",
+        "ppo (bc) method.epochs=2",
+    ]
+
+
+def test_a_scripted_teacher_is_marked_even_with_nothing_to_tell_it_from():
+    for teacher in ("scripted", "people"):
+        store_run(teacher, "ppo", "A", [1, 2], job="feedback_loop", teacher=teacher)
+    assert compare("scripted").contenders == ["ppo (scripted feedback)"]
+    assert compare("people").contenders == ["ppo (human feedback)"]

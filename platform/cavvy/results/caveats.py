@@ -3,9 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from cavvy.results.contenders import SEARCHES, Entry, differing, failures, has_score, shared_envs
+from cavvy.results.contenders import (
+    SEARCHES,
+    SOURCES,
+    Entry,
+    differing,
+    failures,
+    has_score,
+    shared_envs,
+)
 
 _MOST_KEYS = 6
+_OWN_TO_AN_ENV = (*SOURCES, "files", "policy", "trained_in")
 _SAME_BUDGET = 1.05
 """Agents overshoot a budget by up to a rollout."""
 
@@ -90,7 +99,7 @@ def _recipes(entries: Sequence[Entry]) -> Iterator[str]:
         by_contender[entry.contender].append(entry.recipe)
         by_env[entry.env].append(entry.recipe)
     for contender, recipes in by_contender.items():
-        keys = [key for key in differing(recipes) if key not in ("files", "policy", "trained_in")]
+        keys = [key for key in differing(recipes) if key not in _OWN_TO_AN_ENV]
         if keys:
             more = f" and {len(keys) - _MOST_KEYS} more" if len(keys) > _MOST_KEYS else ""
             listed = ", ".join(keys[:_MOST_KEYS])

@@ -56,7 +56,7 @@ class Comparison:
     """The returns of an `env` that score 0 and 1: `low`, `high`, `source` (given or observed)."""
     differences: "pd.DataFrame"
     """The settings that differ: `env`, `setting`, `contender`, `value` as text, and `same_agent`,
-    which says whether it also differs from a contender with the same agent and job."""
+    which says whether it also differs from a contender with the same agent, job and method."""
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Comparison":

@@ -16,13 +16,17 @@ SEARCHES = ("pbt", "tune")
 Recipe = dict[str, str]
 """All that decides how a run learns, apart from its agent and seeds, as text."""
 
-_ELSEWHERE = {"agent", "method", "env", "env_args", "eval_env", "settings"}
+_ELSEWHERE = {"agent", "method", "teacher", "env", "env_args", "eval_env", "settings"}
 _IMMATERIAL = {
     *("name", "tags", "seed", "seeds", "confirm_seeds", "plugins", "workers", "env_workers"),
     *("device", "checkpoint_every", "keep_snapshots", "eval_every", "eval_episodes"),
     *("log_info", "track", "metrics", "render", "allow_import", "video", "append", "source"),
 }
-_LAST_RESORTS = ("steps", "policy", "files")
+SOURCES = ("demos", "expert", "datasets", "reward_from", "start_from", "schedule")
+"""What a run learns from, which each environment has its own of."""
+_LAST_RESORTS = (*SOURCES, "steps", "policy", "files")
+_BESIDE_THE_AGENT = ("method.", "sampler.")
+_TEACHERS = {"scripted": "scripted feedback", "people": "human feedback"}
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,8 @@ class Entry:
     """Those left out because a newer run has their seed."""
 
     @property
-    def kind(self) -> tuple[str, str]:
-        return self.runs[0].agent, self.runs[0].job
+    def kind(self) -> tuple[str, str, str | None]:
+        return self.runs[0].agent, self.runs[0].job, _method(self.runs[0])
 
     @property
     def scores(self) -> list[float]:
@@ -113,8 +117,17 @@ def _group(runs: Sequence[Result], split_envs: bool) -> list[Entry]:
 def _family(run: Result, several_jobs: bool) -> str:
     variants = [tag.removeprefix(VARIANT) for tag in run.tags if tag.startswith(VARIANT)]
     name = "/".join([run.agent, *variants])
-    how = run.spec.get("method") or (run.job if several_jobs and run.job != "train" else None)
+    how = _method(run) or (run.job if several_jobs and run.job != "train" else None)
     return f"{name} ({how})" if how and how != run.agent else name
+
+
+def _method(run: Result) -> str | None:
+    """How it imitated, or who answered its queries."""
+    from cavvy.registry.objects import display_name
+
+    if run.job == "feedback_loop":
+        return _TEACHERS[run.spec["teacher"]]
+    return display_name(run.spec["method"]) if run.spec.get("method") else None
 
 
 def _telling_keys(
@@ -164,6 +177,9 @@ def _recipe(run: Result) -> Recipe:
     # What a search ends with is its result. What it was asked is its recipe.
     settings = spec.get("settings", {}) if run.job in SEARCHES else run.members[0].settings
     options = {k: v for k, v in spec.items() if k not in _ELSEWHERE | _IMMATERIAL}
+    options |= {
+        k: v for k, v in spec.get("settings", {}).items() if k.startswith(_BESIDE_THE_AGENT)
+    }
     options["files"] = sorted(digest[:6] for digest in run.provenance.get("files", {}).values())
     options["wrappers"] = [_wrapper(own) for own in spec.get("wrappers", [])]
     if str(spec.get("preset")).startswith("run:") and run.job not in SEARCHES:
