@@ -97,6 +97,7 @@ def test_a_users_network_runs_only_with_permission_and_from_the_colleagues_copy(
         {"plugins": ["colorsys"]},
         {"agent": "heuristic", "members": [Member(0, 0, {"function": "trap:act"})]},
         {"members": [Member(0, 0, {"reward": {"name": "intrinsic", "function": "a-trap:pay"}})]},
+        {"members": [Member(0, 0, {"network": "/elsewhere/trap.py:any:Net"})]},
         {"origin": Origin("trap:CartPole-v1")},
         {"origin": Origin("gymnasium:trap:CartPole-v1")},
         {"origin": Origin("minigrid:os.getcwd")},

@@ -11,6 +11,7 @@ import cavvy
 from cavvy import InputError, jobs
 from cavvy_plugins.connectors.zoo.trainer import ZooSpec, ZooTrainer
 
+MONITOR = "stable_baselines3.common.monitor.Monitor"
 CORRIDOR = """
 import gymnasium, numpy as np
 
@@ -79,6 +80,10 @@ def test_the_zoo_trains_each_seed_once_and_the_result_is_a_run(tmp_path, monkeyp
         ({"settings": {"policy_kwargs.activation_fn": "os.system"}}, "--allow-import os"),
         ({"settings": {"callback": "mine.Callback"}}, "--allow-import mine"),
         ({"settings": {"env_wrapper": "mine.Wrapper"}}, "--allow-import mine"),
+        (
+            {"settings": {"env_wrapper": {MONITOR: {"filename": "anywhere"}}}},
+            "Monitor a filename",
+        ),
         ({"settings": {"policy": "mine.Policy"}}, "--allow-import mine"),
     ],
 )

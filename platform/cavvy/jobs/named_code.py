@@ -137,7 +137,7 @@ def _could_be_code(value: Any) -> bool:
     if not source or not name:
         return False
     module = source.partition(".")[0]
-    if module.isidentifier() or source.endswith(".py"):
+    if module.isidentifier() or file_of(source):
         return True
     folders = [Path.cwd(), *map(Path, sys.path)]
     return any(os.path.exists(f"{at}/{module}{end}") for at in folders for end in _MODULE_ENDINGS)  # noqa: PTH110

@@ -133,6 +133,9 @@ def _check(agent: str, entry: dict[str, Any], imports: Imports) -> None:
         given = entry.get(key) or []
         for each in given if isinstance(given, list) else [given]:
             name = str(next(iter(each), "") if isinstance(each, dict) else each)
+            arguments = each.get(name) if isinstance(each, dict) else None
+            if name.endswith("Monitor") and isinstance(arguments, dict) and "filename" in arguments:
+                raise InputError(f"'{key}' gives {name} a filename. The run keeps its own logs.")
             # Today's names only: the trainer would import an old one, such as `utils.wrappers`.
             libraries = r"(gymnasium|minigrid|rl_zoo3|sb3_contrib|stable_baselines3)\..+"
             if key == "callback" or not re.fullmatch(libraries, name):
