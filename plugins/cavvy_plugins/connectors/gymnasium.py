@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import logging
 import re
 import sys
 import warnings
@@ -16,6 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 from cavvy import InputError
 from cavvy.contracts import Connector, Episode, TeamEnv, load_module, load_object, suggest
 from cavvy_plugins.connectors.babyai.vocabulary import mission_of
+from cavvy_plugins.connectors.zoo import velocities
 
 Env = gymnasium.Env[Any, Any]
 
@@ -23,7 +25,6 @@ Env = gymnasium.Env[Any, Any]
 _FAMILIES = {
     r"ALE/.+|\w+NoFrameskip-v\d": ("ale_py", "atari"),
     r"(MiniGrid|BabyAI)-.+": ("minigrid", "babyai"),
-    r"\w+NoVel-v\d": ("rl_zoo3.import_envs", "zoo"),
 }
 
 
@@ -32,7 +33,7 @@ class Gymnasium(Connector):
 
     def environment(self, name: str, arguments: Mapping[str, Any]) -> Any:
         source, _, last = name.rpartition(":")
-        if source and source != "python":
+        if source and not name.startswith("python:"):
             load_module(source)
         is_id = not source or last in gymnasium.registry or "-" in last
         env = _registered(last, arguments) if is_id else load_object(name)(**arguments)
@@ -52,6 +53,7 @@ class Gymnasium(Connector):
             from cavvy_plugins.connectors.pettingzoo.connector import PettingZoo
 
             return PettingZoo().adapt(env)
+        _restore_time_limit(env)
         minigrid = sys.modules.get("minigrid.minigrid_env")
         is_minigrid = minigrid is not None and isinstance(env.unwrapped, minigrid.MiniGridEnv)
         return _from_minigrid(env) if is_minigrid else env
@@ -61,6 +63,9 @@ def registration(name: str) -> EnvSpec | None:
     """How to make an id. If it belongs to a well-known package, that is imported first."""
     if name in gymnasium.registry:
         return gymnasium.registry[name]
+    if "NoVel-" in name:
+        velocities.register(name)
+        return gymnasium.registry.get(name)
     for pattern, (module, extra) in _FAMILIES.items():
         if re.fullmatch(pattern, name):
             if importlib.util.find_spec(package := module.partition(".")[0]) is None:
@@ -95,6 +100,8 @@ def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
     # only cost time.
     spec = dataclasses.replace(gymnasium.spec(name), order_enforce=False, disable_env_checker=True)
     _import_again(spec)
+    if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+        _log_mujoco_warnings()
     try:
         return (_make_atari if is_atari(spec) else gymnasium.make)(spec, **arguments)
     except gymnasium.error.DependencyNotInstalled as error:
@@ -107,6 +114,23 @@ def _import_again(spec: EnvSpec) -> None:
     if package in ("ale_py", "minigrid") and package not in sys.modules:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             importlib.import_module(package)
+
+
+def _log_mujoco_warnings() -> None:
+    """Left to itself, MuJoCo writes them to MUJOCO_LOG.TXT in the working folder."""
+    if importlib.util.find_spec("mujoco"):
+        mujoco = importlib.import_module("mujoco")
+        if mujoco.get_mju_user_warning() is None:
+            mujoco.set_mju_user_warning(logging.getLogger("mujoco").warning)
+
+
+def _restore_time_limit(env: Any) -> None:
+    """Importing one of the Zoo's wrappers replaces Gymnasium's `TimeLimit` for the process."""
+    library: Any = gymnasium.wrappers
+    while isinstance(env, gymnasium.Wrapper):
+        if all(kind.__module__.startswith("rl_zoo3.") for kind in (type(env), library.TimeLimit)):
+            library.TimeLimit = library.common.TimeLimit = library.TimeLimit.__base__
+        env = env.env
 
 
 def _make_atari(spec: EnvSpec, **arguments: Any) -> Env:

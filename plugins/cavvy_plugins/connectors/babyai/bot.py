@@ -1,25 +1,34 @@
 """BabyAI's bot as an agent."""
 
-from typing import Any
-
 import torch
 
 from cavvy import InputError
-from cavvy.contracts import Agent, Decision, Situation
+from cavvy.contracts import Agent, AgentSettings, Decision, Situation, structural
 from cavvy.spaces import Spaces
-from cavvy_plugins.connectors.babyai.adviser import ACTIONS, ADVICE
+
+
+class BotSettings(AgentSettings):
+    advised: bool = structural(False, "Whether the bot runs in the level. `babyai:bot` sets it.")
 
 
 class Bot(Agent):
     """BabyAI's scripted expert. It learns nothing; name it as the policy `babyai:bot`."""
 
+    Settings = BotSettings
+
     @classmethod
-    def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
+    def refuses(cls, settings: BotSettings, spaces: Spaces) -> str | None:
+        if not settings.advised:
+            return "learns nothing, and only plays as the policy babyai:bot"
+        from cavvy_plugins.connectors.babyai.adviser import ACTIONS
+
         if spaces.actions.space != ACTIONS:
             return "plays only BabyAI levels, such as babyai:GoToLocal, with their seven actions"
         return None
 
     def act(self, situation: Situation, greedy: bool) -> Decision:
+        from cavvy_plugins.connectors.babyai.adviser import ADVICE
+
         first, infos = situation.first, situation.infos
         try:
             advice = [

@@ -7,7 +7,6 @@ import gymnasium
 
 from cavvy import InputError
 from cavvy.contracts import Episode, PolicySource, suggest
-from cavvy_plugins.connectors.babyai.level import Level
 from cavvy_plugins.connectors.babyai.vocabulary import mission_of
 from cavvy_plugins.connectors.gymnasium import Env, Gymnasium
 
@@ -19,6 +18,8 @@ class BabyAI(Gymnasium):
     """BabyAI's levels, with the mission as tokens, and its bot as the policy `babyai:bot`."""
 
     def environment(self, name: str, arguments: Mapping[str, Any]) -> Env:
+        from cavvy_plugins.connectors.babyai.level import Level  # It registers the levels too.
+
         # Adapted here too, so that the user's wrappers already see cells as categories.
         return self.adapt(Level(super().environment(_level_id(name), arguments)))
 
@@ -28,7 +29,7 @@ class BabyAI(Gymnasium):
     def policy(self, name: str) -> PolicySource:
         if name.lower() != "bot":
             raise InputError(f"BabyAI has no policy '{name}', only babyai:bot.", "policy")
-        return PolicySource("babyai-bot", instruments=[_ADVISER])
+        return PolicySource("babyai-bot", settings={"advised": True}, instruments=[_ADVISER])
 
 
 def _level_id(name: str) -> str:

@@ -110,7 +110,7 @@ def _registration(env: str) -> EnvSpec | None:
     source, _, name = env.rpartition(":")
     if source == "envpool" and importlib.util.find_spec("ale_py") and registration(f"ALE/{name}"):
         raise InputError(f"{env} has its own preparation, and not the Zoo's. Use ALE/{name}.")
-    may_be_atari = source in ("", "gymnasium", "ale_py") and "NoVel" not in name
+    may_be_atari = source in ("", "gymnasium", "ale_py")
     return registration(name) if may_be_atari else None
 
 
