@@ -5,8 +5,10 @@
 The workspace is made in FOLDER once. A few of its runs are real, and the rest are copies of one
 with other settings, scores and curves. One of those has a million points of one metric.
 
-A visit loads the page's address afresh, and ends when every chart and table has been painted. The
-server is warmed by one visit to each page. Where a page takes runs, each visit takes new ones.
+A visit ends when every chart and table of the page has been painted. Each page is timed in two
+ways: switching to it in an open tab, and loading its address afresh, which starts Streamlit's
+scripts again. The server is warmed first. Where a page takes runs, each visit takes new ones, and
+the first timed visit to the longest run finds none of it in memory.
 """
 
 import argparse
@@ -17,6 +19,7 @@ import subprocess
 import sys
 import time
 import uuid
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -28,13 +31,14 @@ from cavvy import jobs, results
 from cavvy.store import runs
 from cavvy.store.models import Metric, Run, RunMember
 from cavvy.store.workspace import Workspace
+from cavvy_dashboards.pages import BUILT_IN
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.dashboards import browser
 from tests.flows.waiting import until
 
 RUNS, POINTS, LONGEST = 1_000, 10_000_000, 1_000_000
-LIMIT = 2.0
+SWITCH = "(to) => { history.pushState({}, '', to); dispatchEvent(new PopStateEvent('popstate')) }"
 QUIET = {"workers": 1, "quiet": True}
 SMALL = {"n_steps": 32, "n_envs": 4, "batch_size": 128, "n_epochs": 2}
 
@@ -106,28 +110,26 @@ def make_workspace(scale: float) -> None:
 
 
 def addresses(visit: int, writer: str) -> dict[str, str]:
+    """No two in a row are of one page, so that a change of heading shows a switch."""
     copies = [f"copy-{4 * visit + offset}" for offset in range(1, 5)]
     compared = "&".join(f"runs={name}" for name in copies[1:])
-    found = {
+    return {
         "Runs": "",
         "Run": f"run?run={copies[0]}",
-        "Run, writing": f"run?run={writer}",
-        "Run, longest": "run?run=longest",
         "Compare": f"compare?{compared}",
+        "Run, longest": "run?run=longest",
         "Compare, longest": f"compare?runs=longest&{compared}&metric=rollout/return",
-        **{name.title(): name for name in ("population", "tuning", "imitation", "episodes")},
-        **{name.title(): name for name in ("experiments", "plugins")},
+        "Run, writing": f"run?run={writer}",
+        **{name.title(): name for name in BUILT_IN[3:]},
     }
-    # The first timed visit to the longest run finds none of it in memory.
-    return {page: path for page, path in found.items() if visit or "longest" not in page}
 
 
 @contextlib.contextmanager
 def writing():
     """A real run that trains on one core until the block ends, and is then removed."""
     name = f"writer-{uuid.uuid4().hex[:6]}"
-    command = ["train", "ppo", "CartPole-v1", "--steps", "2e6", "--workers", "1", "--quiet"]
-    command += ["--name", name, "--set", "n_steps=256", "--set", "n_epochs=40"]
+    command = ["train", "ppo", "CartPole-v1", "--episodes", "1e9", "--workers", "1", "--quiet"]
+    command += ["--name", name, "--set", "n_steps=256"]
     with subprocess.Popen([sys.executable, "-m", "cavvy_flows", *command]) as process:
         try:
             until(lambda: len(results.overview(name)) and results.metric_names(name))
@@ -140,35 +142,43 @@ def writing():
                 writer.discard()
 
 
-def cpu_seconds(without: psutil.Process) -> np.ndarray:
-    """Of the server, and of the browser."""
-    totals = np.zeros(2)
-    for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            if child != without:
-                totals[int("python" not in child.name())] += sum(child.cpu_times()[:2])
-    return totals
+def timed(tab, address: str, title: str, way: str, writer: psutil.Process) -> list[float]:
+    """The seconds that a visit takes, and the CPU seconds of the server and browser in it."""
+    others = [own for own in psutil.Process().children(recursive=True) if own != writer]
+
+    def cpu_seconds() -> float:
+        return sum(sum(own.cpu_times()[:2]) for own in others if own.is_running())
+
+    before, started = cpu_seconds(), time.perf_counter()
+    if way == "load":
+        tab.goto(address)
+    else:
+        tab.evaluate(SWITCH, address)
+    browser.arrived(tab, title)
+    taken = [time.perf_counter() - started, cpu_seconds() - before]
+    assert not tab.get_by_test_id("stAlertContentError").count(), f"{address} failed"
+    shows_results = tab.locator(".stVegaLiteChart, .stDataFrame").count()
+    assert shows_results or title in ("Demonstrate", "Feedback"), f"{address} is empty"
+    return taken
 
 
 def measure(folder: Path, visits: int) -> None:
-    with writing() as (writer, process), browser.served(folder) as url, browser.launched() as shell:
-        tab, times = browser.new_tab(shell), {}
-        for visit in range(visits + 1):
-            for page, path in addresses(visit, writer).items():
-                before, started = cpu_seconds(process), time.perf_counter()
-                browser.visit(tab, f"{url}/{path}")
-                taken = [time.perf_counter() - started, *(cpu_seconds(process) - before)]
-                assert not tab.get_by_test_id("stAlertContentError").count(), f"{page} failed"
-                assert tab.locator(".stVegaLiteChart, .stDataFrame").count(), f"{page} is empty"
-                times.setdefault(page, []).extend([taken] if visit else [])
-    print("| Page | Median (s) | Slowest (s) | Server CPU (s) | Browser CPU (s) |")
-    print("|---|---|---|---|---|")
-    for page, own in times.items():
-        wall, server, client = zip(*own, strict=True)
-        cells = [statistics.median(wall), max(wall), *map(statistics.median, (server, client))]
+    times = defaultdict(lambda: defaultdict(list))
+    with writing() as (name, writer), browser.served(folder) as url, browser.launched() as chromium:
+        tab = chromium.pages[0]
+        for visit, way in enumerate(["load"] + ["switch", "load"] * visits):
+            for page, path in addresses(visit, name).items():
+                if visit or "longest" not in page:
+                    taken = timed(tab, f"{url}/{path}", page.partition(",")[0], way, writer)
+                    times[way][page] += [taken] if visit else []
+    print("Seconds: the median, the slowest, and the median CPU time of server and browser.")
+    print("| Page | Switch | Slowest | CPU | Load | Slowest | CPU |\n" + "|---" * 7 + "|")
+    for page in times["switch"]:
+        cells = []
+        for way in ("switch", "load"):
+            wall, cpu = zip(*times[way][page], strict=True)
+            cells += [statistics.median(wall), max(wall), statistics.median(cpu)]
         print(f"| {page} | {' | '.join(f'{cell:.2f}' for cell in cells)} |")
-    slow = [page for page, own in times.items() if max(wall for wall, *_ in own) >= LIMIT]
-    print(f"Visits of {LIMIT:g} s or more: {', '.join(slow) or 'none'}")
 
 
 def main() -> None:

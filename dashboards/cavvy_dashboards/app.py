@@ -5,8 +5,9 @@ from starlette.middleware import Middleware
 
 from cavvy_dashboards.guard import Guard
 from cavvy_dashboards.pages import draw
+from cavvy_dashboards.playing import ROUTES
 
-app = st.App(draw, middleware=[Middleware(Guard)])
+app = st.App(draw, routes=ROUTES, middleware=[Middleware(Guard)])
 
 if __name__ == "__main__":
     draw()

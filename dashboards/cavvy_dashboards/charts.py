@@ -41,7 +41,12 @@ def show(spec: Spec, data: pd.DataFrame, name: str, height: int = 300, csv: bool
         "text": {"color": GREY},
     }
     with st.container(gap=None):
-        st.vega_lite_chart(data, spec | {"config": config}, height=height, alt=f"Chart: {name}")
+        st.vega_lite_chart(
+            data,
+            spec | {"config": config, "padding": {"right": 8, "bottom": 12}},
+            height=height,
+            alt=f"Chart: {name}",
+        )
         if csv:
             download(name, lambda: data)
 
@@ -72,12 +77,13 @@ def colour(field: str, scheme: Mapping[Any, str], legend: Spec | None = None) ->
 
 def number(field: str, title: str | None, axis: Spec | None = None, **scale: Any) -> Spec:
     is_log = scale.get("type") == "log"
+    count = len((axis or {}).get("values", ())) or (3 if is_log else 6)
     return {
         "field": field,
         "type": "quantitative",
         "title": title,
         "scale": ({} if is_log else {"zero": False}) | scale,
-        "axis": {"labelExpr": _SHORT, "tickCount": 3 if is_log else 6} | (axis or {}),
+        "axis": {"labelExpr": _SHORT, "tickCount": count} | (axis or {}),
     }
 
 

@@ -1,5 +1,6 @@
 """Learning curves, and the controls that pages share for them."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -71,15 +72,23 @@ def by_member(members: Collection[int]) -> charts.Spec:
 def _draw(
     data: pd.DataFrame, field: str, group: charts.Spec, metric: str, look: Look, height: int
 ) -> None:
-    kind, band = "linear", field == "mean"
-    if look.logarithmic:
-        kind = "log" if (data["low" if band else field] > 0).all() else "symlog"
+    band = field == "mean"
+    low, high = data["low" if band else field].min(), data["high" if band else field].max()
+    kind = "linear" if not look.logarithmic else "log" if low > 0 else "symlog"
+    ticks = {"values": _round_numbers(low, high)} if kind == "log" and high > 10 * low else {}
     x = charts.number(
         look.against,
         charts.STEPS if look.against == "step" else "seconds since the start",
         nice=False,
     )
-    y = charts.number(field, metric, type=kind)
+    y = charts.number(field, metric, ticks, type=kind, nice=False, padding=8)
     dots = bool((data[group["field"]].value_counts() == 1).any())  # A line needs two points.
     spec = charts.lines(x, y, group, band=band, dots=dots)
     charts.show(spec, data, f"curve-{metric}", height)
+
+
+def _round_numbers(low: float, high: float) -> list[float]:
+    """Ticks for a log scale, where Vega would label 90 and 400."""
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    digits = (1, 2, 5) if len(powers) <= 4 else (1,)
+    return [float(f"{digit}e{power}") for power in powers for digit in digits]

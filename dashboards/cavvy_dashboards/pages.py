@@ -22,6 +22,8 @@ BUILT_IN = (
     "tuning",
     "imitation",
     "episodes",
+    "demonstrate",
+    "feedback",
     "experiments",
     "plugins",
 )

@@ -27,7 +27,7 @@ def show(
             min_value=0, max_value=1, format="percent", step=0.01, width=100
         ),
     }
-    shown = shown.assign(status=[[own] for own in shown["status"]])
+    shown = shown.assign(status=shown["status"].str.split())
     if "run" in shown:
         shown = shown.assign(run=_MARK + shown["run"])
     elements.table(saved, name, common | dict(columns), shown=shown, most_rows=most_rows)

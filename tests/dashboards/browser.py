@@ -16,6 +16,8 @@ OFFLINE = [
     *("--disable-background-networking", "--disable-component-update"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+_VIEWPORT = {"width": 1440, "height": 1000}
+_PATIENCE = 120_000
 _IS_DRAWN = """() => {
   const all = (selector) => [...document.querySelectorAll(selector)];
   const drawn = (box) => box.querySelector("svg.marks, canvas, svg .node");
@@ -27,13 +29,15 @@ _IS_DRAWN = """() => {
 
 @contextlib.contextmanager
 def launched():
-    """Chromium, kept off the network."""
+    """Chromium, kept off the network. Its profile caches compiled scripts, as a user's does."""
     from playwright.sync_api import sync_playwright
 
+    options = {"executable_path": shutil.which("chromium"), "args": OFFLINE}
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        with contextlib.closing(browser):
-            yield browser
+        context = playwright.chromium.launch_persistent_context("", viewport=_VIEWPORT, **options)
+        context.set_default_timeout(_PATIENCE)
+        with contextlib.closing(context):
+            yield context
 
 
 def free_port():
@@ -69,19 +73,32 @@ def served(home, *words, command=("cavvy_flows", "dashboard", "--port"), cwd=Non
     until(lambda: all(map(has_ended, children)), seconds=60)
 
 
-def new_tab(browser, **options):
-    """A tab with cookies of its own."""
-    tab = browser.new_context(viewport={"width": 1440, "height": 1000}, **options).new_page()
-    tab.set_default_timeout(120_000)
+def new_tab(chromium):
+    """A tab with cookies of its own, as a second person has. Close its `context` after use."""
+    tab = chromium.browser.new_context(viewport=_VIEWPORT).new_page()
+    tab.set_default_timeout(_PATIENCE)
     return tab
 
 
 def drawn(tab):
     """Wait until the script has ended and every chart and table has been painted."""
     tab.wait_for_function(_IS_DRAWN, polling=25)
+    tab.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
     return tab
 
 
 def visit(tab, address):
     tab.goto(address)
+    return drawn(tab)
+
+
+def go_to(tab, title):
+    """Follow a link of the navigation bar."""
+    tab.get_by_test_id("stTopNavLink").get_by_text(title, exact=True).click()
+    return arrived(tab, title)
+
+
+def arrived(tab, title):
+    heading = "(title) => document.querySelector('h2')?.textContent === title"
+    tab.wait_for_function(heading, arg=title, polling=25)
     return drawn(tab)

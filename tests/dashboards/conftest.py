@@ -41,6 +41,7 @@ def chromium():
 
 @pytest.fixture
 def tab(chromium):
-    opened = browser.new_tab(chromium)
+    chromium.clear_cookies()
+    opened = chromium.new_page()
     yield opened
-    opened.context.close()
+    opened.close()

@@ -13,7 +13,7 @@ from cavvy import Point
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 from cavvy_dashboards.pages import BUILT_IN
-from tests.dashboards.browser import drawn, served, visit
+from tests.dashboards.browser import arrived, drawn, go_to, served, visit
 from tests.dashboards.provider import provider
 from tests.dashboards.sample import ODD
 
@@ -47,12 +47,6 @@ def status(url, headers=None):
         return connection.getresponse().status
     finally:
         connection.close()
-
-
-def go_to(tab, title):
-    tab.get_by_test_id("stTopNavLink").get_by_text(title, exact=True).click()
-    tab.get_by_role("heading", name=title, exact=True).wait_for()
-    return drawn(tab)
 
 
 def saved(tab, button):
@@ -105,8 +99,7 @@ def test_a_walk_through_every_page(tab, address, home, monkeypatch):
     assert picture.path().read_bytes().startswith(b"\x89PNG")
 
     table.click(position={"x": 60, "y": 52}, delay=200)
-    tab.get_by_role("heading", name="Run", exact=True).wait_for()
-    assert parse_qs(urlsplit(drawn(tab).url).query) == {"run": [ODD]}
+    assert parse_qs(urlsplit(arrived(tab, "Run").url).query) == {"run": [ODD]}
 
     monkeypatch.setenv("CAVVY_HOME", str(home))
     with RunWriter.reopen(Workspace.current(), ODD) as writer:
@@ -119,7 +112,8 @@ def test_a_walk_through_every_page(tab, address, home, monkeypatch):
     for name in BUILT_IN[2:]:
         go_to(tab, name.title())
         assert not tab.get_by_test_id("stAlertContentError").count(), name
-        assert tab.locator(".stVegaLiteChart, .stDataFrame").count(), name
+        shows_results = tab.locator(".stVegaLiteChart, .stDataFrame").count()
+        assert shows_results or name in ("demonstrate", "feedback"), name
         if name == "episodes":
             tab.wait_for_function("document.querySelector('video').duration > 0")
             tab.locator(".stVegaLiteChart").first.click()

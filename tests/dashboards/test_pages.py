@@ -3,6 +3,7 @@
 import re
 import sys
 
+import numpy as np
 import pytest
 import streamlit as st
 
@@ -183,6 +184,24 @@ def test_episodes_puts_the_first_and_last_checkpoints_side_by_side(filled):
             chart(page, f"entropy-{side}")[0]["value"].tolist()[:-1] == episode.entropies.tolist()
         )
     assert len(open_page("episodes", show="one episode", episode="1").get("video")) == 1
+
+
+def test_episodes_from_elsewhere_show_what_they_have():
+    bare = {"observations": {"observation": np.zeros((4, 2))}, "truncated": True}
+    cavvy.import_dataset([bare], "bare")
+    cavvy.import_dataset([bare | {"actions": np.array([[0.5], [-1.0], [2.0]])}], "moves")
+    page = open_page("episodes", show="side by side", other_dataset="bare")
+    assert chart(page, "action-left")[0]["value"].tolist() == [0.5, -1, 2, 2]
+    assert len(page.get("vega_lite_chart")) == 1 and not page.get("video")
+
+
+@pytest.mark.parametrize("name", ["herd", "search", "apprentice"])
+def test_a_search_or_a_student_can_be_watched_before_it_has_an_outcome(name, filled):
+    path = {"herd": "population", "search": "tuning", "apprentice": "imitation"}[name]
+    with RunWriter.reopen(Workspace.current(), name) as writer:
+        unscored = [{"index": own.index, "score": None} for own in writer.run.members]
+        writer.write(unscored, status="running", outcome={})
+        assert open_page(path, run=name).get("vega_lite_chart")
 
 
 def test_an_experiment_is_a_graph_with_states_a_schedule_and_links(filled):

@@ -63,7 +63,10 @@ def _against_expert(run: results.Result) -> None:
         spec = charts.intervals(x, y, charts.colour("policy", _POLICIES, {}))
         charts.show(spec, found.returns, "returns")
     with right:
-        elements.section("As it learned", "The members' mean, in a band from lowest to highest.")
+        caption = "The members' mean, in a band from lowest to highest."
+        if "iterations" in run.search:
+            caption += " A member keeps the iteration nearest the expert, not the last."
+        elements.section("As it learned", caption)
         if "eval/return" in results.metric_names(run.id):
             _learning(results.curve(run.id, "eval/return"), found.returns)
         else:

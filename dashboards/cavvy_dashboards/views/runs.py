@@ -80,7 +80,7 @@ def _table(runs: pd.DataFrame, total: int) -> None:
     run_table.show(saved, "runs", shown, columns, most_rows=8)
     troubled = runs[runs["note"] != ""]
     if len(troubled):
-        with st.expander(f"What went wrong ({len(troubled)})", type="compact"):
+        with st.expander(f"What went wrong ({len(troubled)})", len(troubled) <= 3, type="compact"):
             for name, note in troubled[["name", "note"]][:_MOST_EXPLAINED].to_numpy():
                 st.text(f"{name}: {note}")
 

@@ -110,7 +110,7 @@ def _coordinates(study: results.Study, objective: str, states: charts.Spec, best
     data["axis"] = data["axis"].replace("value", objective)
     x = charts.names("axis", [*study.settings, objective], labelAngle=0, orient="top")
     x["scale"] |= {"type": "point", "padding": 0.2}
-    y = charts.number("position", None, domain=[-0.04, 1.04], nice=False) | {"axis": None}
+    y = charts.number("position", None, domain=[-0.03, 1.07], nice=False) | {"axis": None}
     tips = charts.tips("trial", "state", numbers=["value"])
     line = {"x": x, "y": y, "detail": {"field": "trial"}, "tooltip": tips}
     label, is_tick = {"x": x, "y": y, "text": {"field": "label"}}, "isValid(datum.label)"
@@ -120,7 +120,9 @@ def _coordinates(study: results.Study, objective: str, states: charts.Spec, best
             "line", line, f"datum.trial === {best}", color=charts.HIGHLIGHT, strokeWidth=3
         ),
         charts.layer("rule", {"x": x}, is_tick, color=charts.GREY),
-        charts.layer("text", label, is_tick, align="right", dx=-6, fontSize=12, fontWeight=600),
+        charts.layer(
+            "text", label, is_tick, align="right", dx=-6, dy=-7, fontSize=12, fontWeight=600
+        ),
     ]
     charts.show({"layer": layers}, data, "coordinates", 340)
 

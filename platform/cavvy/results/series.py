@@ -43,7 +43,7 @@ def _of_member(connection: sa.Connection, run: Run, metric: str, member: int) ->
         values = {"run": run.number, "name": metric, "member": member, "first": first}
         with connection.execute(_OF_MEMBER, values) as result:
             # The driver's own tuples, because SQLAlchemy's rows would take twice as long.
-            return np.fromiter(iter(result.cursor), POINT)  # type: ignore[call-overload,no-any-return]
+            return np.fromiter(iter(result.cursor), POINT)  # type: ignore[call-overload]
 
     key, series = (run.id, metric, member), None
     updated_at, known = _kept.get(key, (None, None))
