@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -139,3 +141,16 @@ def test_tensorboard_gets_every_point(workspace):
     stored = results.metrics(run.name, "train/value_loss").query("member == 1")
     assert [event.step for event in events] == stored.step.tolist() == [30, 60]
     assert [event.value for event in events] == pytest.approx(stored.value.tolist())
+
+
+def test_a_schedule_file_imports_no_code_unasked(tmp_path):
+    (tmp_path / "trap.py").write_text("raise SystemExit('it ran')")
+    file = tmp_path / "schedule.json"
+    file.write_text(json.dumps([{"step": 0, "settings": {"network": f"{tmp_path}/trap.py:Net"}}]))
+    with pytest.raises(cavvy.InputError, match="--allow-import"):
+        cavvy.train("ppo", "CartPole-v1", schedule=file, workers=1)
+
+
+def test_a_model_that_only_plays_is_no_start(data):
+    with pytest.raises(cavvy.InputError, match="clone it first"):
+        cavvy.train("ppo", "CartPole-v1", start_from=f"zoo:{data}/zoo/ppo/CartPole-v1_1", workers=1)

@@ -12,7 +12,8 @@ CATALOG = Catalog()
 
 
 def built_in(kind):
-    return [name for name in CATALOG.names(kind) if name != "heuristic"]
+    """Without those that only play what a user or another tool supplies."""
+    return [n for n in CATALOG.names(kind) if n not in ("heuristic", "sb3", "babyai-bot")]
 
 
 def pendulum_rule(state, observation):

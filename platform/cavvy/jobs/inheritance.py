@@ -29,6 +29,12 @@ def shaped_like(choice: Choice, spec: LearningSpec, catalog: Catalog) -> Choice:
     """
     policies = starting_policies(spec)
     source = resolve(Catalog(policies.plugins), policies.agent, policies.members[0].settings)
+    if "buffer" not in source.parts and source.name in catalog.names("agent"):
+        raise InputError(
+            f"{spec.start_from} can be played but not trained. To go on from it, clone it first: "
+            f"cavvy imitate bc ENV --expert {spec.start_from}",
+            "start_from",
+        )
     networks = {field for field, part in source.parts.items() if part.kind == "network"}
     theirs = {*_INPUTS, *(networks if policies.agent == spec.agent else ())}
     wanted = theirs - {key.partition(".")[0] for key in spec.agent_settings}

@@ -7,10 +7,11 @@ from typing import Any
 from cavvy import results
 from cavvy.contracts import Preset
 from cavvy.errors import InputError
+from cavvy.jobs.named_code import NamedCode
 from cavvy.jobs.specs import EngineSpec, LearningSpec
 from cavvy.registry.arguments import encode_arguments
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import display_name
+from cavvy.registry.objects import Imports, display_name
 
 
 def find_preset(spec: LearningSpec, catalog: Catalog) -> Preset:
@@ -48,10 +49,10 @@ def on_top_of(preset: Preset, spec: LearningSpec) -> LearningSpec:
     return spec.model_copy(update=changes)
 
 
-def schedule_of(reference: str, agent: str) -> list[dict[str, Any]]:
+def schedule_of(reference: str, spec: LearningSpec) -> list[dict[str, Any]]:
     """Entries of `step` and `settings`, from a PBT run or from the file that it was exported to."""
     if reference.startswith("run:"):
-        _finished(reference, agent, "schedule")
+        _finished(reference, spec.agent, "schedule")
         return results.schedule(reference)
     try:
         entries = json.loads(Path(reference).read_bytes())
@@ -63,7 +64,9 @@ def schedule_of(reference: str, agent: str) -> list[dict[str, Any]]:
     steps = [entry["step"] for entry in entries]
     if steps[:1] != [0] or steps != sorted(set(steps)):
         raise InputError(f"The steps in {reference} should start at 0 and rise.", "schedule")
-    return entries
+    return list(
+        NamedCode(Path(reference), spec.plugins, Imports(spec.allow_import)).setting(entries)
+    )
 
 
 def _is_entry(entry: Any) -> bool:

@@ -41,7 +41,7 @@ def check(spec: TrainSpec) -> tuple[Setup, list[dict[str, Any]]]:
     """The checked spec, and the changes of settings that lie ahead."""
     settings, changes = None, []
     if spec.schedule and not spec.schedule.startswith("stage:"):
-        first, *changes = presets.schedule_of(spec.schedule, spec.agent)
+        first, *changes = presets.schedule_of(spec.schedule, spec)
         settings = first["settings"]
     setup = learning.set_up(spec, settings, episodes=spec.episodes)
     if setup.spec.budget is None and (scheduled := setup.choice.needs_steps()):
