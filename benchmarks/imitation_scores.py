@@ -17,6 +17,14 @@ EPISODES = 100
 CARTPOLE = {"demos": "imitation:{data}/imitation/cartpole.npz"}
 PENDULUM = {"demos": "imitation:{data}/imitation/pendulum.npz"}
 ZOO_EXPERT = {"expert": "zoo:{data}/zoo/a2c/MountainCar-v0_1", "max_demos": 100}
+# With the default learner, most iterations settle on a slower swing than the expert's.
+EXPLORING = {
+    "iterations": 6,
+    "n_envs": 32,
+    "batch_size": 256,
+    "learning_rate": "lin_0.003",
+    "ent_coef": "lin_0.05",
+}
 BOT = {"expert": "babyai:bot", "max_demos": 2000}
 BABYAI = {"network": "babyai", "share_trunk": True, "batch_size": 128, "learning_rate": "lin_0.003"}
 
@@ -32,7 +40,9 @@ class Case:
 
 CASES = {
     "apprenticeship-cartpole": Case("apprenticeship", "CartPole-v0", CARTPOLE, 200_000),
-    "apprenticeship-mountaincar": Case("apprenticeship", "MountainCar-v0", ZOO_EXPERT),
+    "apprenticeship-mountaincar": Case(
+        "apprenticeship", "MountainCar-v0", ZOO_EXPERT, 900_000, EXPLORING
+    ),
     "bc-cartpole": Case("bc", "CartPole-v1", CARTPOLE),
     "gail-cartpole": Case("gail", "CartPole-v1", CARTPOLE),
     "airl-cartpole": Case("airl", "CartPole-v1", CARTPOLE),
