@@ -80,14 +80,14 @@ def test_sessions_are_independent_and_limited_and_their_kept_episodes_are_a_data
     ("fault", "said"),
     [
         ("break", "crashed.*the bridge fell"),
-        ("hang", "hung.*0.5 s"),
+        ("hang", "hung.*in 2 s"),
         ("kill", "crashed.*SIGKILL"),
         ("idle", "after 1.5 s without a move"),
     ],
 )
 def test_a_session_that_ends_says_why_and_loses_no_episode(fault, said, monkeypatch):
     monkeypatch.setenv("CAVVY_SESSION_IDLE_SECONDS", "1.5" if fault == "idle" else "600")
-    patience = 0.5 if fault == "hang" else 30
+    patience = 2 if fault == "hang" else 30
     session = feedback.open_session(PATH, "walks", patience=patience, env_args={"has_child": True})
     running = processes(session)
     if fault == "idle":

@@ -7,7 +7,7 @@ if (!window.cavvyAnswering) {
   let last = -Infinity;
 
   const admit = (event) => {
-    if (event.repeat || event.timeStamp - last < PAUSE) {
+    if (event.repeat || event.detail > 1 || event.timeStamp - last < PAUSE) {
       event.stopImmediatePropagation();
       event.preventDefault();
     } else {
