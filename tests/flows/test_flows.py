@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 import signal
+import threading
 import urllib.request
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import psutil
 import pytest
 
 from cavvy import results
+from cavvy.jobs import cores
+from tests.cluster.gates import Gates, assert_same
 from tests.flows.waiting import has_ended, until
 
 pytestmark = pytest.mark.usefixtures("prefect_api")
@@ -78,6 +81,7 @@ def test_a_failed_stage_holds_back_only_its_dependants(cavvy, study, prefect_api
     assert (outcome.status, outcome.json["status"]) == (1, "failed")
     states = [run["status"] for run in outcome.json["stages"].values()]
     assert states == ["failed", "not run", "completed"]
+    assert "tried again" not in outcome.err
     assert "Stage 'learn'" in outcome.err and "Traceback" not in outcome.err
 
     of_flow = {"flows": {"name": {"any_": ["broken"]}}}
@@ -126,6 +130,66 @@ def test_a_stopped_stage_resumes_to_the_same_weights(number, cavvy, start, study
     assert names(cavvy("run", study, *TRIPPING, "--json", "--redo", "learn"))[0] == "learn-2"
     [stopped], [alone] = (results.show(name).members for name in ("study-learn", "study-learn-2"))
     assert stopped.weights_sha256 == alone.weights_sha256
+
+
+def test_stages_run_side_by_side_on_their_own_gpus_and_a_killed_one_is_retried(
+    start, tmp_path, monkeypatch
+):
+    if cores() < 2:
+        pytest.skip("needs two cores")
+    gates = Gates(tmp_path)
+    stages = {
+        "left": gates.stage("left", seeds=1, resources={"gpus": 1}),
+        "right": gates.stage("right", seeds=1, resources={"gpus": 1}, device="cpu"),
+        "plain": gates.stage("plain", seeds=2),
+    }
+    gates.hold("left", "right")
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "13,15"}
+    process = start("run", gates.write("trio", **stages), env=environment)
+    gates.waiting("right")
+    gates.kill("left")
+    gates.release("left")
+    until(lambda: ("trio-plain", "completed") in [(r.name, r.status) for r in results.runs()])
+    gates.release("right")
+    _, err = process.communicate(timeout=180)
+    assert process.returncode == 0, err
+    assert "'left' will be tried again from its checkpoint. Its process was killed" in err
+    assert "Resuming 'trio-left' from step 96" in err
+    assert [gates.places(stage, "gpus") for stage in stages] == [{("13",)}, {("15",)}, {("",)}]
+    for name in ("left", "plain"):
+        assert_same(f"trio-{name}", gates.undisturbed(stages[name]))
+
+
+def test_cancelling_a_flow_run_that_has_no_worker_stops_it(
+    cavvy, tmp_path, prefect_api, monkeypatch
+):
+    def cancel():
+        until((gates.folder / "places").exists)
+        [run] = ask(prefect_api, "flow_runs/filter", {"flows": {"name": {"any_": ["endless"]}}})
+        ask(prefect_api, f"flow_runs/{run['id']}/set_state", {"state": {"type": "CANCELLING"}})
+
+    monkeypatch.setenv("CAVVY_LEASE_SECONDS", "6")
+    gates = Gates(tmp_path)
+    endless = gates.stage("endless", seeds=1, steps=10**9, checkpoint_every=10**9)
+    threading.Thread(target=cancel, daemon=True).start()
+    outcome = cavvy("run", gates.write("endless", learn=endless), "--json")
+    assert (outcome.status, outcome.json["status"]) == (1, "cancelled")
+    assert outcome.json["stages"]["learn"]["status"] == "interrupted"
+    assert "with a checkpoint" in outcome.err
+
+
+def test_a_stage_that_needs_a_person_makes_the_experiment_wait(cavvy, study):
+    study.write_text("""\
+env: corridor.py:Corridor
+stages:
+  demos: {job: collect, policy: random, episodes: 2}
+  fit: {job: feedback_fit, datasets: stage:demos}
+  learn: {job: train, agent: ppo, reward_from: stage:fit}
+""")
+    outcome = cavvy("run", study, "--json")
+    assert (outcome.status, outcome.json["status"]) == (0, "waiting"), outcome.err
+    states = [run["status"] for run in outcome.json["stages"].values()]
+    assert states == ["completed", "waiting", "not run"] and "tried again" not in outcome.err
 
 
 def test_a_retried_task_or_flow_goes_on_with_its_run(project, monkeypatch, capfd):

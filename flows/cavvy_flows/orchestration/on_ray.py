@@ -4,7 +4,7 @@ import functools
 import os
 import signal
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cavvy import InputError, RunError
@@ -42,7 +42,7 @@ class OnRay(Place):
         from prefect_ray.context import remote_options
 
         demand = self.demands[stage]
-        if not self._can_meet(stage, may_return=False):
+        if not self._can_meet(stage, has_started=False):
             return None
         if (grant := self._machine.take(demand, among or 1)) is None:
             return None
@@ -63,7 +63,7 @@ class OnRay(Place):
 
         if not ray.wait([future.wrapped_future], timeout=0)[0]:
             try:
-                self._can_meet(stage, may_return=True)
+                self._can_meet(stage, has_started=True)
             except RunError:
                 ray.cancel(future.wrapped_future, force=True)
                 self._machine.give_back(self._started.pop(stage)[0])
@@ -84,17 +84,19 @@ class OnRay(Place):
         for _, future in self._started.values():
             ray.cancel(future.wrapped_future, force=True)
 
-    def _can_meet(self, stage: str, may_return: bool) -> bool:
+    def _can_meet(self, stage: str, has_started: bool) -> bool:
         """Ray itself would wait for ever. Raises once there has been time for a node to join."""
         if time.monotonic() - self._surveyed > self._cluster.poll_seconds:
             self._nodes, self._surveyed = Cluster.ray_nodes(self._address), time.monotonic()
             cores, gpus = (sum(own) for own in zip((0, 0), *self._nodes, strict=True))
             self._machine.cores, self._machine.gpus = cores, tuple(map(str, range(gpus)))
         demand, whole = self.demands[stage], (self._machine.cores, len(self._machine.gpus))
+        if has_started and spreads(demand):  # It goes on with fewer actors.
+            demand = replace(demand, cpus=None, gpus=min(demand.gpus, 1))
         fits = any(demand.fits(*own) for own in ([whole] if spreads(demand) else self._nodes))
         where = "in all" if spreads(demand) else "on one node"
         message = f"It asks for {demand} {where}, and the Ray cluster has no room for that."
-        if self._shortages[stage].lasts(None if fits else message, may_return):
+        if self._shortages[stage].lasts(None if fits else message, has_started):
             raise RunError(message)
         return fits
 

@@ -18,7 +18,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Cancelling, Completed, Crashed, Failed
 
-from cavvy.jobs import Cluster, Demand, Ending, Grant, Machine, Submission
+from cavvy.jobs import Cluster, Demand, Ending, Enlisted, Grant, Machine, Submission
 from cavvy_flows.orchestration.attempts import back_off
 from cavvy_flows.orchestration.places import Future, Shortage, Threaded
 from cavvy_flows.orchestration.pools import CPU, GPU, is_orphan, prepare_pool, unreachable
@@ -95,7 +95,7 @@ class OnWorkers(Threaded):
         message = unmet(demand, self._pool, workers) if state.is_scheduled() else None
         if shortage.lasts(message, may_return=any(_serves(own, demand) for own in workers)):
             client.set_flow_run_state(child, Failed(message=message), force=True)
-        elif is_orphan(run, {worker.name for worker in workers if worker.is_alive}):
+        elif is_orphan(run, workers):
             ended = Cancelled if state.is_cancelling() else Crashed
             client.set_flow_run_state(child, ended(message="Its worker died."), force=True)
         elif self._stopping.is_set() and not state.is_cancelling():
@@ -146,7 +146,7 @@ def is_cancelled() -> bool:
     return False
 
 
-def unmet(demand: Demand, pool: str, workers: Sequence[Any]) -> str | None:
+def unmet(demand: Demand, pool: str, workers: Sequence[Enlisted]) -> str | None:
     """What is wrong, if no living worker could ever take this stage."""
     if any(worker.is_alive and _serves(worker, demand) for worker in workers):
         return None
@@ -157,7 +157,7 @@ def unmet(demand: Demand, pool: str, workers: Sequence[Any]) -> str | None:
     )
 
 
-def _serves(worker: Any, demand: Demand) -> bool:
+def _serves(worker: Enlisted, demand: Demand) -> bool:
     return demand.fits(worker.cores, worker.gpus) and bool(worker.gpus) == bool(demand.gpus)
 
 

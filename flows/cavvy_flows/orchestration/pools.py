@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from uuid import UUID
 
@@ -15,11 +15,10 @@ from prefect.settings import get_current_settings
 from prefect.workers.process import ProcessWorker
 
 from cavvy import InputError
-from cavvy.jobs import Cluster
+from cavvy.jobs import Cluster, Enlisted
 
 EXPERIMENTS, CPU, GPU = "experiments", "cpu", "gpu"
 """The queues. An experiment's own flow run only waits, so it takes no core."""
-WORKER_LABEL = "prefect.worker.name"
 
 
 @contextlib.contextmanager
@@ -66,15 +65,17 @@ def prepare_pool(client: SyncPrefectClient, pool: str) -> UUID:
     )
 
 
-def is_orphan(run: FlowRun, living: set[str]) -> bool:
-    """Prefect would show it as running for ever. Read `living` after the flow run."""
-    state = run.state
+def is_orphan(run: FlowRun, workers: Sequence[Enlisted]) -> bool:
+    """Prefect would show it as running for ever. Read `workers` after the flow run."""
+    state, label = run.state, run.labels.get("prefect.worker.name")
     if state is None or state.is_final() or state.is_scheduled() or state.is_paused():
         return False
-    if worker := run.labels.get(WORKER_LABEL):
-        return worker not in living
-    # A worker labels a flow run just after it has taken it.
-    return (datetime.now(UTC) - state.timestamp).total_seconds() > Cluster().lease_seconds
+    has_died = any(worker.name == label and not worker.is_alive for worker in workers)
+    if not state.is_pending():
+        return has_died
+    # A worker puts its label on a flow run only just after it has taken it.
+    age = (datetime.now(UTC) - state.timestamp).total_seconds()
+    return (has_died or not label) and age > Cluster().lease_seconds
 
 
 def unreachable() -> contextlib.AbstractContextManager[None]:

@@ -9,7 +9,7 @@ from prefect.states import Cancelled, Failed, Scheduled
 
 from cavvy.jobs import Cluster
 from cavvy_flows.orchestration.attempts import RETRIES
-from cavvy_flows.orchestration.pools import EXPERIMENTS, WORKER_LABEL, is_orphan
+from cavvy_flows.orchestration.pools import EXPERIMENTS, is_orphan
 
 _REVIVALS = "cavvy.revivals"
 _STATES = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING, StateType.CRASHED]
@@ -37,8 +37,8 @@ def _dead(client: SyncPrefectClient, pool: str) -> list[FlowRun]:
             state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_STATES))
         ),
     )
-    living = {own.name for own in Cluster().workers(pool) if own.is_alive} if runs else set()
-    return [run for run in runs if run.state_type == StateType.CRASHED or is_orphan(run, living)]
+    workers = Cluster().workers(pool) if runs else []
+    return [run for run in runs if run.state_type == StateType.CRASHED or is_orphan(run, workers)]
 
 
 def _restart(client: SyncPrefectClient, run: FlowRun) -> None:
@@ -48,5 +48,5 @@ def _restart(client: SyncPrefectClient, run: FlowRun) -> None:
         state = Cancelled(message="Its worker died.")
     elif count > RETRIES:
         state, count = Failed(message=f"Its process or its worker died {count} times."), 0
-    client.update_flow_run_labels(run.id, {WORKER_LABEL: "", _REVIVALS: count})
+    client.update_flow_run_labels(run.id, {_REVIVALS: count})
     client.set_flow_run_state(run.id, state, force=True)

@@ -33,8 +33,9 @@ class StageWorker(ProcessWorker):
         self.taken: dict[UUID, Grant | None] = {}
 
     @classmethod
-    def __dispatch_key__(cls) -> None:
+    def __dispatch_key__(cls) -> str:
         """It serves process pools, and does not replace Prefect's class for them."""
+        return "cavvy"
 
     async def _get_scheduled_flow_runs(self) -> list[Any]:
         chosen, is_full = [], False

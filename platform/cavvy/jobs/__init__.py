@@ -33,7 +33,7 @@ if TYPE_CHECKING:
         measure_dataset,
         merge_datasets,
     )
-    from cavvy.jobs.dispatch import Cluster, Submission
+    from cavvy.jobs.dispatch import Cluster, Enlisted, Submission
     from cavvy.jobs.experiments import (
         load_experiment,
         run_stage,
@@ -51,6 +51,7 @@ __all__ = [
     "Cluster",
     "Demand",
     "Ending",
+    "Enlisted",
     "EvaluateSpec",
     "Experiment",
     "Grant",
@@ -94,6 +95,7 @@ __all__ = [
 
 _ELSEWHERE = {
     "Cluster": "dispatch",
+    "Enlisted": "dispatch",
     "Submission": "dispatch",
     "Ending": "stage_processes",
     "copy_workspace": "workspaces",

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cavvy.jobs.compare_spec import CompareSpec
+from cavvy.jobs.feedback_specs import FitSpec
 from cavvy.jobs.specs import Spec
 from cavvy.jobs.stage_data import LABELS, PREFIXED_PATH, is_file
 from cavvy.registry.local_files import local_files
@@ -22,6 +23,7 @@ from cavvy.store.workspace import Workspace
 def file_digests(spec: Spec, folder: Path) -> dict[str, str]:
     """Of the local files that a spec reads. `folder` is where the user's own modules are."""
     texts = strings_in(spec.model_dump(mode="json", exclude={*LABELS, "to"}))
+    texts = [text for text in texts if not text.startswith(("run:", "stage:", "dataset:"))]
     texts += [str(file) for _, text in _references(spec) for file in _files_behind(text)]
     return {str(file): _digest(file) for file in local_files(texts, folder)}
 
@@ -38,6 +40,10 @@ def fingerprint(job: str, spec: Spec, folder: Path, sent: dict[str, str] | None 
         *(run.id for run in read if run.status != "completed"),
         *_datasets(references),
     ]
+    if isinstance(spec, FitSpec):
+        from cavvy.jobs import feedback_fit
+
+        parts += feedback_fit.digest(spec)
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 

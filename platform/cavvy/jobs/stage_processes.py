@@ -61,7 +61,8 @@ class StageProcesses:
                 self._idle.append(worker)
             else:
                 worker.close()
-        return ending
+        is_moot = ending.status == "outage" and self.stopping.is_set()
+        return Ending("interrupted") if is_moot else ending
 
     def close(self) -> None:
         """A stage that is still running gets no time for a checkpoint."""
