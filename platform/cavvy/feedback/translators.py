@@ -93,7 +93,7 @@ def _correction(answer: Mapping[str, Any], count: int) -> dict[str, Any]:
 def _features(fewest: int) -> Callable[[Mapping[str, Any], int], dict[str, Any]]:
     def read(answer: Mapping[str, Any], count: int) -> dict[str, Any]:
         given = answer.get("features")
-        names = list(given) if isinstance(given, list | tuple) else [given]
+        names: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
         if not all(map(_is_text, names)) or not fewest <= len(set(names)) == len(names):
             raise InputError(f"'features' should be a list of {fewest} or more different names.")
         if sum(map(len, names)) > LONGEST_TEXT:

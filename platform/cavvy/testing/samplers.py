@@ -45,4 +45,4 @@ def check_sampler(sampler: Any, settings: Mapping[str, Any] | None = None) -> No
 
 
 def _returns(targets: Sequence[Target]) -> NDArray[Any]:
-    return np.sin(np.outer([1, 2, 3], [target.episode or 0 for target in targets]))
+    return np.asarray(np.sin(np.outer([1, 2, 3], [target.episode or 0 for target in targets])))
