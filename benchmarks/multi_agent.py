@@ -8,7 +8,6 @@ so that the two differ only in what the critic sees.
 import argparse
 import os
 import tempfile
-import time
 
 import measure
 
@@ -44,16 +43,16 @@ def main() -> None:
     options = parser.parse_args()
     common = {"workers": options.workers, "quiet": True}
     budget = {"steps": options.steps, "seeds": options.seeds, "eval_episodes": EPISODES}
-    measure.header("Agent", "Steps", "Return", "Each seed", f"Seeds at {TARGET}", "CPU seconds")
+    budget |= {"eval_every": 0, "env_workers": options.workers}
+    measure.header("Agent", "Steps", "Return", "Each seed", f"Seeds at {TARGET}")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CAVVY_HOME"] = options.workspace or scratch
         for agent in options.agents:
-            started = time.process_time()
             if agent == "random":
                 run = cavvy.evaluate(agent, env=ENV, episodes=EPISODES, **common)
             else:
                 settings = AGENTS[agent]
-                run = cavvy.train(agent, ENV, settings=settings, eval_every=0, **budget, **common)
+                run = cavvy.train(agent, ENV, settings=settings, **budget, **common)
             scores = [member.score for member in run.members]
             measure.row(
                 agent,
@@ -61,7 +60,6 @@ def main() -> None:
                 f"{run.score.mean:.1f}",
                 ", ".join(f"{score:.1f}" for score in scores),
                 f"{sum(score >= TARGET for score in scores)} of {len(scores)}",
-                f"{time.process_time() - started:.0f}" if options.workers == 1 else "-",
             )
 
 

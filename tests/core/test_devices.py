@@ -7,6 +7,8 @@ import cavvy
 from cavvy.engine.states import take
 from cavvy.stacked import graphs, tree_map
 from tests.core.test_collector import collect
+from tests.plugins import relay
+from tests.plugins.test_pettingzoo import collect as collect_team
 from tests.support import learner, population, recipe, same
 
 gpu = pytest.mark.gpu
@@ -24,6 +26,9 @@ CASES = [
     ("dqn", "CartPole-v1", REPLAY | {"network": "gru"}),
     ("td3", "Pendulum-v1", REPLAY | {"explorer": "ornstein-uhlenbeck"}),
     ("sac", "Pendulum-v1", REPLAY),
+    ("vdn", relay.ENV, REPLAY | {"n_steps": 2, "target_update_interval": 16}),
+    ("mappo", relay.ENV, PPO | {"network": "gru", "joint_ratio": True, "team_reward": True}),
+    ("mat", relay.ENV, PPO | {"width": 16, "n_heads": 2, "normalize_values": "popart"}),
 ]
 each_case = pytest.mark.parametrize(("agent", "env", "settings"), CASES)
 
@@ -35,16 +40,16 @@ def trained(agent, env, settings, device, steps=128):
         return group.weights()
 
 
-@pytest.mark.parametrize(("agent", "env", "settings"), CASES[:5])
+@pytest.mark.parametrize(("agent", "env", "settings"), CASES[:5] + CASES[-2:])
 def test_an_update_uses_no_cpu_tensor_and_reads_no_value(agent, env, settings, monkeypatch):
     # Seeding initial weights reads numbers, which the meta device does not have.
     monkeypatch.setattr("cavvy.stacked.Members.each", lambda self, purpose: range(len(self)))
     # Move parameters in place, as a move to a GPU does.
     monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
     one = learner(agent, env, settings, total=128, device="meta")
-    steps = collect(recipe(env), envs=2, length=16).steps
+    steps = (collect_team if one.spaces.agents else collect)(recipe(env), envs=2, length=16).steps
     if one.memory_size:
-        steps.memory = torch.zeros(1, 16, 2, one.memory_size)
+        steps.memory = torch.zeros(*steps.valid.shape, one.memory_size)
     one.buffer.add(tree_map(lambda field: field.to("meta"), steps))
     assert all(metric.is_meta for metric in one.agent.learn(one.buffer).values())
 
@@ -106,6 +111,21 @@ def test_checkpoints_move_between_devices(agent, env, settings):
     assert (run.status, len(hashes)) == ("completed", 3)
     on_cpu = cavvy.evaluate(run, episodes=1, workers=1, quiet=True)
     assert on_cpu.score.mean == pytest.approx(run.score.mean, rel=1e-3)
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("method", "settings"), [("bc", {}), ("gail", ROLLOUT | {"disc_every": 64, "batch_size": 32})]
+)
+def test_the_gpu_imitates_as_the_cpu_does(method, settings):
+    options = {"seeds": 2, "workers": 1, "eval_every": 0, "eval_episodes": 1, "quiet": True}
+    options |= {"expert": f"heuristic:{relay.__file__}:expert", "steps": 512, "settings": settings}
+    entropies = []
+    for device in ("cpu", "cuda"):
+        run = cavvy.imitate(method, relay.ENV, device=device, **options)
+        played = cavvy.evaluate(run, episodes=4, stochastic=True, workers=1, quiet=True)
+        entropies.append(played.metrics["avg_entropy"])
+    assert entropies[1] == pytest.approx(entropies[0], rel=0.02)
 
 
 @gpu

@@ -1,0 +1,192 @@
+"""What the connector makes of a parallel environment, and what the collector records of it."""
+
+import contextlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+import cavvy
+from cavvy.contracts import Decision, TeamEnv
+from cavvy.engine.environments import open_environments
+from cavvy.engine.episodes import Episodes
+from cavvy.engine.recipe import Recipe
+from cavvy.engine.team_collector import make_collector
+from cavvy.jobs import check_env
+from cavvy.registry.catalog import Catalog
+from cavvy.spaces import Spaces
+from cavvy.stacked import Members, tree_map
+from tests.plugins.relay import ENV
+
+T, F = True, False
+FIXED = f"pettingzoo:{__name__}:Fixed"
+BOX = spaces.Box(0, 9, (2,))
+
+
+class Fixed(ParallelEnv):
+    """Two agents with the spaces of a named case, whose episode never ends."""
+
+    def __init__(self, case):
+        self.possible_agents, (self.seen, self.done) = ["a", "b"], CASES[case]
+
+    def observation_space(self, agent):
+        return self.seen[agent == "b"]
+
+    def action_space(self, agent):
+        return self.done[agent == "b"]
+
+    def reset(self, seed=None, options=None):
+        self.agents = self.possible_agents[:]
+        self.shown = {agent: self.observation_space(agent).sample() for agent in self.agents}
+        return self.shown, {}
+
+    def step(self, actions):
+        assert all(self.action_space(agent).contains(own) for agent, own in actions.items())
+        return self.shown, actions, {}, {}, {}
+
+
+TWO = [spaces.Discrete(2)] * 2
+KEYED = spaces.Dict(policy=BOX, critic=spaces.Dict(far=spaces.Box(0, 9, (5,)), near=TWO[0]))
+MASKED = spaces.Dict(observation=BOX, action_mask=spaces.Box(1, 1, (2,), np.int8))
+CASES = {
+    "sizes": ([BOX, spaces.Box(1, 9, (3,))], [spaces.Discrete(2, start=5), spaces.Discrete(4)]),
+    "keys": ([KEYED] * 2, TWO),
+    "masks": ([MASKED] * 2, TWO),
+    "kinds": ([BOX, TWO[0]], TWO),
+    "boxes": ([BOX] * 2, [spaces.Box(0, 1, (2,)), spaces.Box(0, 1, (3,))]),
+}
+
+
+def collect(recipe, length, envs=1, members=1, cap=None, processes=1):
+    """Random legal play."""
+    found, noise = recipe.probe(Catalog()), Members(range(members))
+    seeds = list(range(members * envs))
+
+    def act(situation):
+        batch = situation.first.shape[1:]
+        return Decision(found.actions.random(noise, "act", *batch, mask=situation.mask))
+
+    with contextlib.closing(open_environments(recipe, [], found, seeds, processes)) as opened:
+        episodes = Episodes(opened, found, (members, envs), lambda slot, n: 100 * slot + n)
+        return make_collector(episodes, torch.device("cpu"), 0, cap).collect(act, length)
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_an_agents_ending_the_episodes_and_a_time_limit_are_told_apart(cut):
+    steps = collect(Recipe(ENV, {"cut": cut}), 5).steps
+    last = [F, not cut, not cut]
+    assert steps.valid[0].tolist() == [[T, T, F], [T, T, F], [F, T, F], [F, T, T], [T, T, F]]
+    assert steps.first[0].tolist() == [[T] * 3, [F] * 3, [F] * 3, [F, F, T], [T] * 3]
+    assert steps.terminated[0].tolist() == [[F] * 3, [T, F, F], [F] * 3, last, [F] * 3]
+    assert steps.truncated[0].tolist() == [[F] * 3] * 3 + [[F, cut, cut], [F] * 3]
+    assert steps.episode_over[0].tolist() == [[F] * 3] * 3 + [[T] * 3, [F] * 3]
+    assert steps.next_active[0, 1:4].tolist() == [[F, T, F], [F, T, T], [F, cut, cut]]
+    assert not steps.reward[~steps.valid].any()
+    # The final observations, at times 2 and 4, and not those of the reset.
+    assert steps.next_observation["observation"][0, 3, :, 3].tolist() == [2, 4, 4]
+
+
+@pytest.mark.parametrize(("limit", "cap"), [(3, None), (None, 3)])
+def test_a_limit_cuts_off_only_the_agents_that_were_playing(limit, cap):
+    collection = collect(Recipe(ENV, max_episode_steps=limit), 7, cap=cap)
+    assert collection.steps.truncated[0, 2].tolist() == [F, T, F]
+    assert collection.steps.next_active[0, 2].tolist() == [F, T, F]
+    assert [(e.length, list(e.agent_returns)) for e in collection.endings] == [(3, [0, 1])] * 2
+
+
+def test_an_episodes_return_is_the_mean_over_its_agents():
+    collection = collect(Recipe(ENV), 4, envs=16)
+    each = collection.steps.reward[0].sum(0).view(16, 3)
+    assert each.any()
+    assert [e.total_reward for e in collection.endings] == pytest.approx(each.mean(1).tolist())
+
+
+def test_frames_are_stacked_from_when_each_agent_joins():
+    steps = collect(Recipe(ENV, frame_stack=3), 4).steps
+    times = steps.observation["observation"][0, 3, :, :, 3]
+    assert times[1:].tolist() == [[1, 2, 3], [3, 3, 3]]
+
+
+def test_the_critic_sees_the_state_or_every_observation_or_nothing_more():
+    state = collect(Recipe(ENV), 3).steps.critic_observation
+    assert state["state"][0, :, 1, 1].tolist() == [0, 1, 2]
+    assert state["agent"][0, 0, :2].tolist() == [0, 1]
+    steps = collect(Recipe(ENV, {"critic_sees": "observations"}), 1).steps
+    joined = steps.critic_observation
+    assert joined["active"][0, 0, 0].tolist() == [1, 1, 0]
+    assert joined["observations.1"][0, 0, 0].equal(steps.observation["observation"][0, 0, 1, :4])
+    assert not joined["observations.2"].any()
+    assert collect(Recipe(ENV, {"critic_sees": "own"}), 1).steps.critic_observation is None
+
+
+def test_the_keys_policy_and_critic_are_split():
+    env = Recipe(FIXED, {"case": "keys", "agent_ids": False}).make(Catalog())
+    observations, infos = env.reset()
+    assert env.observation_space("a") == BOX
+    assert observations["b"] is env.env.shown["b"]["policy"]
+    assert (
+        infos["b"][TeamEnv.CRITIC]["critic"]["far"] == env.env.shown["b"]["critic"]["far"]
+    ).all()
+
+
+def test_a_mask_in_the_observation_becomes_the_action_mask():
+    found = Recipe(FIXED, {"case": "masks", "agent_ids": False}).probe(Catalog())
+    assert (found.masked, found.observations.space) == (True, BOX)
+
+
+def test_smaller_spaces_are_padded_and_masked():
+    steps = collect(Recipe(FIXED, {"case": "sizes"}), 40).steps
+    assert steps.mask[0, 0].tolist() == [[T, T, F, F], [T] * 4]
+    assert steps.observation["observation"][0, 0, 0, 2:].tolist() == [0, 1, 0]
+    # The game pays each agent the action that it received.
+    assert [set(own.tolist()) for own in steps.reward[0].T] == [{5, 6}, {0, 1, 2, 3}]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "words"),
+    [
+        (Recipe(FIXED, {"case": "kinds"}), "'a' would observe Box.*'b' Discrete"),
+        (Recipe(FIXED, {"case": "boxes"}), "pads only Discrete actions"),
+        (Recipe(FIXED, {"case": "masks", "critic_sees": "state"}), "needs a state_space"),
+        (Recipe(ENV, {"critic_sees": "stat"}), "Did you mean 'state'"),
+        (Recipe(ENV, {"speed": 2}), "speed"),
+        (Recipe("pettingzoo:json"), "has no parallel_env"),
+        (Recipe("pettingzoo:mpe2.simple_spread_v4:env"), "take turns"),
+        (Recipe("pettingzoo:mpe2.no_such_v1"), "Could not import mpe2.no_such_v1"),
+        (Recipe(ENV, wrappers=[{"wrapper": "TimeLimit", "arguments": {}}]), "is Gymnasium's"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_reason(recipe, words):
+    with pytest.raises(cavvy.InputError, match=words):
+        recipe.probe(Catalog())
+
+
+def test_a_nan_in_the_state_stops_the_member_and_names_the_field():
+    collection = collect(Recipe(ENV, {"nan_at": 2}), 4, envs=2)
+    assert collection.faults == {0: (0, 1, "the critic's 'state' was NaN or infinite")}
+    assert not collection.steps.valid[0, 2:].any()
+
+
+def test_sharing_environments_among_processes_changes_nothing():
+    alone, shared = (collect(Recipe(ENV), 9, envs=3, processes=n).steps for n in (1, 2))
+    tree_map(lambda ours, theirs: torch.testing.assert_close(ours, theirs), alone, shared)
+
+
+def test_stored_spaces_remember_the_agents_and_the_critic():
+    recipe = Recipe(ENV)
+    found = Spaces.from_json(recipe.probe(Catalog()).to_json())
+    assert found.mismatch(recipe.probe(Catalog())) is None
+    other = replace(recipe, arguments={"critic_sees": "observations"}).probe(Catalog())
+    assert "its critic observes 'agent', 'state', not 'active'" in found.mismatch(other)
+    alone = Spaces(found.observations.space, found.actions.space)
+    assert found.mismatch(alone) == "it is for scout, anchor, closer, not for a single agent"
+
+
+def test_check_describes_a_team():
+    report = check_env(ENV)
+    assert (report.team, report.random_length) == (["scout", "anchor", "closer"], 4)
+    assert (report.masked, report.replayable, report.problems) == (True, True, [])
+    assert {"ppo", "dqn", "mappo", "mat", "vdn"} <= set(report.agents)
