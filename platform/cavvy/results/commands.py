@@ -39,6 +39,8 @@ def reproduction(run: Result) -> Reproduction:
         for key, field in fields.items()
     }
     spec = run.spec | {"tags": [tag for tag in run.tags if not tag.startswith("experiment:")]}
+    if spec["tags"] != run.tags and "workers" in fields and spec["workers"] is None:
+        spec["workers"] = run.provenance.get("cohorts")  # A stage's follow from its resources.
     given = {
         key: spec[key]
         for key in (_COMPARED if run.job == "compare" else fields)

@@ -65,7 +65,7 @@ def as_result(workspace: Workspace, run: Run, history: bool = True) -> Result:
         seconds=run.seconds,
         members=[_member(member, status) for member in run.members],
         spec=run.spec,
-        provenance=run.provenance,
+        provenance=run.provenance | {"cohorts": len(run.layout.get("cohorts", ())) or None},
         search=run.outcome | (_history(workspace, run) if history and run.job == "pbt" else {}),
     )
 
