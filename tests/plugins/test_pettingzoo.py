@@ -114,11 +114,12 @@ def test_the_critic_sees_the_state_or_every_observation_or_nothing_more():
     state = collect(Recipe(ENV), 3).steps.critic_observation
     assert state["state"][0, :, 1, 1].tolist() == [0, 1, 2]
     assert state["agent"][0, 0, :2].tolist() == [0, 1]
-    steps = collect(Recipe(ENV, {"critic_sees": "observations"}), 1).steps
+    steps = collect(Recipe(ENV, {"critic_sees": "observations", "cut": True}), 4).steps
     joined = steps.critic_observation
-    assert joined["active"][0, 0, 0].tolist() == [1, 1, 0]
+    assert joined["active"][0, :, 1].tolist() == [[1, 1, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1]]
+    assert steps.next_critic_observation["active"][0, 3, 1].tolist() == [0, 1, 1]
     assert joined["observations.1"][0, 0, 0].equal(steps.observation["observation"][0, 0, 1, :4])
-    assert not joined["observations.2"].any()
+    assert not joined["observations.0"][0, 2:, 1].any()
     assert collect(Recipe(ENV, {"critic_sees": "own"}), 1).steps.critic_observation is None
 
 

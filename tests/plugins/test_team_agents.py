@@ -29,7 +29,7 @@ EXPERT = f"heuristic:{relay.__file__}:expert"
     [
         ("ppo", ON_POLICY),
         ("mappo", ON_POLICY),
-        ("mappo", ON_POLICY | GRU | {"joint_ratio": True, "sequence_length": 3}),
+        ("mappo", ON_POLICY | GRU | {"joint_ratio": True, "sequence_length": 3, "batch_size": 192}),
         ("mat", ON_POLICY | {"width": 16, "learning_rate": 5e-3}),
         ("vdn", OFF_POLICY),
     ],

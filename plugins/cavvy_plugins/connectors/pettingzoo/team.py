@@ -46,7 +46,7 @@ class Team(TeamEnv):
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
         observations, infos = self.env.reset(seed=seed, options=options)
         self.agents, self._latest = self._known(self.env.agents), {}
-        return self._present(self.agents, observations, infos, bootstraps=True)
+        return self._present(self.agents, observations, infos, self.agents)
 
     def step(
         self, actions: Mapping[Any, Any]
@@ -65,7 +65,8 @@ class Team(TeamEnv):
         cut = {agent: bool(truncated.get(agent)) for agent in told}
         # An agent that is gone without a word has terminated.
         over = {a: bool(terminated.get(a)) or not (cut[a] or a in self.agents) for a in told}
-        observations, infos = self._present(told, observations, infos, not all(over.values()))
+        living = [agent for agent in told if not over[agent]]
+        observations, infos = self._present(told, observations, infos, living)
         return observations, {agent: rewards.get(agent, 0.0) for agent in told}, over, cut, infos
 
     def render(self) -> Any:
@@ -80,9 +81,12 @@ class Team(TeamEnv):
         return list(agents)
 
     def _present(
-        self, agents: list[Any], observations: ByAgent, infos: ByAgent, bootstraps: bool
+        self, agents: list[Any], observations: ByAgent, infos: ByAgent, living: list[Any]
     ) -> tuple[ByAgent, ByAgent]:
-        """An agent that leaves with no final observation keeps its last one."""
+        """An agent that leaves with no final observation keeps its last one.
+
+        The `living` have not terminated: they are active, or a time limit has just cut them off.
+        """
         if blind := [agent for agent in self.agents if agent not in observations]:
             raise ValueError(f"'{blind[0]}' is in agents, but has no observation")
         self._latest = {
@@ -94,7 +98,7 @@ class Team(TeamEnv):
             for agent, (own, _, _) in self._latest.items()
         }
         infos = {agent: dict(infos.get(agent) or {}) for agent in agents}
-        views = self._views(seen) if bootstraps and self.critic_space is not None else {}
+        views = self._views(seen, living) if living and self.critic_space is not None else {}
         for agent, info in infos.items():
             mask = self._latest[agent][2]
             mask = self._mask(agent, info.get(_MASK) if mask is None else mask)
@@ -136,16 +140,22 @@ class Team(TeamEnv):
             raise InputError(message, "env_args")
         return spaces.Dict(parts | {"agent": spaces.Discrete(count)})
 
-    def _views(self, seen: ByAgent) -> ByAgent:
+    def _views(self, seen: ByAgent, living: list[Any]) -> ByAgent:
         """What each agent's critic sees, apart from whose it is."""
         if self._critic_sees == "key":
             return {a: {"critic": padded(self._latest[a][1], self._keyed)} for a in seen}
         if self._critic_sees == "state":
             state = self.env.state()
             return {agent: {"state": state} for agent in seen}
-        every = tuple(seen[a] if a in seen else padded(None, self._seen) for a in self._numbers)
-        active = np.array([agent in seen for agent in self._numbers], np.int8)
-        return {agent: {"observations": every, "active": active} for agent in seen}
+        # One that was cut off is valued as if it had played on, but the others see it gone.
+        playing = self._joined(seen, self.agents)
+        uncut = playing if len(living) == len(self.agents) else self._joined(seen, living)
+        return {agent: playing if agent in self.agents else uncut for agent in seen}
+
+    def _joined(self, seen: ByAgent, active: list[Any]) -> dict[str, Any]:
+        every = tuple(seen[a] if a in active else padded(None, self._seen) for a in self._numbers)
+        flags = np.array([agent in active for agent in self._numbers], np.int8)
+        return {"observations": every, "active": flags}
 
     def _with_id_space(self, space: Any) -> Space[Any]:
         """A vector gains a one-hot end, and anything else a key `agent`."""
