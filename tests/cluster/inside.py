@@ -66,6 +66,25 @@ def ending(services, flow_run):
     return until(lambda: final & {state(services, flow_run)}, seconds=400).pop()
 
 
+def test_a_laptops_workspace_moves_to_postgresql_and_s3(services, gates, cavvy, monkeypatch):  # noqa: F811
+    dashboard = services.up("dashboard")
+    for name in ("CAVVY_DATABASE_URL", "CAVVY_ARTIFACTS"):
+        monkeypatch.delenv(name)
+    run = gates.undisturbed(gates.stage("laptop", seeds=1, steps=32))
+    database = services.postgres.new_database()
+    refused = cavvy("workspace", "copy", "--artifacts", "s3://no-such-bucket/x")
+    assert refused.status == 2 and "Cannot keep artifacts" in refused.err
+    moved = cavvy("workspace", "copy", "--database", database, "--artifacts", "s3://cavvy/moved")
+    assert moved.status == 0 and "hunter2" not in moved.out + moved.err
+    expected = cavvy("resume", run.name, "--steps", 64, "--json").json["members"]
+    monkeypatch.setenv("CAVVY_DATABASE_URL", database)
+    monkeypatch.setenv("CAVVY_ARTIFACTS", "s3://cavvy/moved")
+    assert results.show(run.name).steps == 32
+    assert cavvy("resume", run.name, "--steps", 64, "--json").json["members"] == expected
+    services.wait_until_healthy("dashboard")
+    dashboard.terminate()
+
+
 def test_a_scheduled_experiment_outlives_its_stage_its_database_and_its_worker(
     services,
     gates,
@@ -127,13 +146,11 @@ def test_cancelling_in_prefect_checkpoints_and_stops(services, gates, cavvy):  #
     endless = gates.stage("endless", seeds=1, steps=10**9, checkpoint_every=10**9)
     deployed = cavvy("deploy", gates.write("endless", learn=endless), "--json").json
     firing = services.ask(f"deployments/{deployed['id']}/create_flow_run")
-    services.up("dashboard")
     until(lambda: (gates.folder / "places").exists(), seconds=400)
     services.ask(f"flow_runs/{firing['id']}/set_state", state={"type": "CANCELLING"})
     assert ending(services, firing) == "CANCELLED"
     assert ending(services, flow_runs(services, "cavvy-stage")[-1]) == "CANCELLED"
     assert_stopped_at_a_checkpoint("endless-learn")
-    services.wait_until_healthy("dashboard")
 
 
 def assert_stopped_at_a_checkpoint(name):
@@ -149,7 +166,7 @@ def test_a_request_that_no_worker_can_meet_is_reported(services, gates, cavvy, m
     outcome = cavvy("run", file, "--pool", "cavvy")
     assert outcome.status == 1
     assert "Error: Stage 'learn': It asks for 3 GPUs, and no GPU worker" in outcome.err
-    for name in ("second-worker", "gpu-worker", "dashboard"):
+    for name in ("second-worker", "gpu-worker"):
         services.processes[name].terminate()
     assert services.processes["gpu-worker"].wait(120) == 0
 

@@ -21,6 +21,10 @@ class Lost(RunError):
     """The stage's process, worker or node died, or it lost a server."""
 
 
+class Stopped(RunError):
+    """The stage was told to stop, so its task must not show as completed."""
+
+
 def stage_task(attempt: Callable[[], Ending]) -> Task[[str, str], Ending]:
     @task(
         name="stage",
@@ -35,10 +39,13 @@ def stage_task(attempt: Callable[[], Ending]) -> Task[[str, str], Ending]:
         if ending.status == "outage":
             if task_run.run_count > RETRIES:
                 raise RunError(f"{ending.message}\nGave up after {RETRIES + 1} attempts.")
-            warn(f"Stage '{stage}' will be tried again from its checkpoint. {ending.message}")
-            raise Lost(ending.message)
+            cause = ending.message.partition("\n")[0]  # The rest says how to resume by hand.
+            warn(f"Stage '{stage}' will be tried again from its checkpoint. {cause}")
+            raise Lost(cause)
         if ending.status == "failed":
             raise RunError(ending.message)
+        if ending.status == "interrupted":
+            raise Stopped(ending.message)
         return ending
 
     return run

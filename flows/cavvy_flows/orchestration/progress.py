@@ -3,6 +3,7 @@
 from cavvy import CavvyError, RunError
 from cavvy.jobs import Ending, load_experiment
 from cavvy_flows.orchestration import reports
+from cavvy_flows.orchestration.attempts import Stopped
 from cavvy_flows.orchestration.places import Future, Place
 
 
@@ -49,6 +50,8 @@ class Progress:
                 if not self._place.has_ended(stage, self._futures[stage]):
                     continue
                 ending = self._futures[stage].result()
+            except Stopped as stop:
+                ending = Ending("interrupted", str(stop))
             except Exception as error:
                 known = isinstance(error, CavvyError)
                 ending = Ending(

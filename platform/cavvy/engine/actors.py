@@ -119,7 +119,7 @@ class Actor(Host):
         try:
             answer = cloudpickle.loads(self._ray.get(self._answers.pop(0)))
         except self._ray.exceptions.RayError as error:
-            raise Outage(f"A Ray actor was lost. {str(error).splitlines()[0]}") from None
+            raise Outage(f"A Ray actor or its node died ({type(error).__name__}).") from error
         if isinstance(answer, CavvyError):
             raise answer
         return answer

@@ -72,7 +72,7 @@ class Grant:
 class Machine:
     """Cores and GPUs, each lent to one stage at a time."""
 
-    cores: int = field(default_factory=cores)
+    cores: int = field(default_factory=lambda: cores())
     gpus: tuple[str, ...] = field(default_factory=visible_gpus)
     lent: list[Grant] = field(default_factory=list)
 

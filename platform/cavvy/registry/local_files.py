@@ -10,7 +10,8 @@ from cavvy.registry.objects import file_of
 
 def local_files(texts: Iterable[str], folder: Path) -> set[Path]:
     """`folder` is where the user's own modules are."""
-    files, found = [file for text in texts for file in _files_named(text, folder)], set()
+    files = [file for text in texts for file in _files_named(text, folder)]
+    found: set[Path] = set()
     while files:
         if (file := files.pop()) not in found:
             found.add(file)
