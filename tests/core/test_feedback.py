@@ -131,6 +131,14 @@ def test_a_dataset_with_feedback_cannot_be_deleted():
     cavvy.jobs.delete_dataset("dials")
 
 
+def test_episodes_of_different_spaces_are_not_compared():
+    cavvy.import_dataset([{"observations": np.zeros((3, 2)), "actions": [0, 1]}], "wide")
+    with pytest.raises(InputError, match="cannot be compared"):
+        give("comparison", [A, "wide/0"], rater="ann", ranks=[1, 2])
+    with pytest.raises(InputError, match="cannot be compared"):
+        sample_queries(["dials", "wide"], "ann")
+
+
 def test_a_person_cannot_take_the_scripted_teachers_name():
     with pytest.raises(InputError, match="scripted teacher"):
         give("rating", A, rater="Scripted", value=1)

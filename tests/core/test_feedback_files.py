@@ -134,6 +134,13 @@ def test_an_import_alters_no_stored_or_later_answer(load):
     assert records() == [new]
 
 
+def test_importing_an_undated_row_again_does_not_undo_a_change_of_mind(load):
+    text = "rater,kind,target,value,context\nann,rating,dials/0,1,at home\n"
+    load(text)
+    changed = give("rating", "dials/0", rater="ann", value=3)
+    assert (load(text), records()) == ([], [changed])
+
+
 def test_a_misspelt_column_is_refused(load):
     with pytest.raises(InputError, match="Did you mean 'scripted'"):
         load("kind,target,value,scriptd\nrating,dials,1,true", rater="ann")

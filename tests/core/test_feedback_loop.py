@@ -9,6 +9,7 @@ from cavvy.feedback.shelf import Shelf
 from cavvy.feedback.teacher import scripted_answer, true_return
 from cavvy.jobs import feedback_loop
 from cavvy.jobs.feedback_asking import Asker
+from cavvy.jobs.rewards import find_reward
 from cavvy_plugins.feedback.reward import FromFeedback
 from tests.core.environments import Counting
 from tests.core.rated import Cliff, Dial, dials
@@ -100,6 +101,16 @@ def test_a_loop_waits_for_people_and_goes_on_once_enough_is_answered():
     assert [done.search["feedback"][key] for key in ("answers", "scripted")] == [8, 0]
 
 
+def test_a_comparison_across_members_is_learned_from():
+    run = loop(teacher="people", video=False, name="two", rounds=1, queries=1, steps=50)
+    ours, theirs = (query.targets for query in open_queries("ann"))
+    for pair in (ours, theirs):
+        give("comparison", pair, rater="ann", skip=True)
+    give("comparison", [ours[0], theirs[0]], rater="ann", ranks=[1, 2])
+    cavvy.resume(run)
+    assert len(find_reward("run:two").weights) == 2
+
+
 def test_the_true_reward_steers_nothing():
     def taught(scale):
         settings = SETTINGS | {"scale_rewards": "deviation"}
@@ -149,6 +160,7 @@ def test_an_agent_with_a_replay_buffer_also_learns_from_earlier_feedback():
     [
         ({"teacher": "people", "noise": 0.1}, "Only the scripted"),
         ({"teacher": "people", "env": Counting}, "--no-video"),
+        ({"env": "pettingzoo:mpe2.simple_spread_v4"}, "several agents"),
         ({"sampler": "manual"}, "new episodes"),
         ({"settings": {"sampler.candidate": 5}}, "sampler.candidates"),
         ({"settings": {"reward": "clip"}}, "supplies the reward"),

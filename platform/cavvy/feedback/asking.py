@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from cavvy.errors import InputError
 from cavvy.feedback.ledger import records
-from cavvy.feedback.shelf import Shelf
+from cavvy.feedback.shelf import Shelf, require_one_agent
 from cavvy.feedback.targets import Query, Target
 from cavvy.feedback.translators import rater_name, translator
 from cavvy.registry.catalog import Catalog
@@ -115,6 +115,10 @@ def sample_queries(
     chooser = make_sampler(Catalog(spec.plugins), name_object(sampler), settings or {})
     given = [datasets] if isinstance(datasets, str) else datasets
     names = list(dict.fromkeys(shelf.record(name).name for name in given))
+    for name in names:
+        require_one_agent(shelf.open(name).spaces, f"'{name}'")
+    if size > 1:
+        shelf.require_alike(names)
     targets = [
         target
         for name in names

@@ -53,13 +53,13 @@ class Fitter:
         self._observation, self._action = preferences.table()
         self._seed = seed
 
-    def held_out(self) -> tuple[int, int]:
+    def held_out(self) -> tuple[float, float]:
         """Fit without some episodes, and score on the preferences among those."""
         kept, held = split(self.pairs, np.random.default_rng(self._seed))
         return self.score(self.fit(kept), held) if held else (0, 0)
 
-    def score(self, model: RewardModel, pairs: Sequence[Preference]) -> tuple[int, int]:
-        """How many of the preferences that are not ties the model has right, and of how many."""
+    def score(self, model: RewardModel, pairs: Sequence[Preference]) -> tuple[float, float]:
+        """The weight of the preferences that the model has right, and of all that are not ties."""
         strict = [pair for pair in pairs if pair.share != 0.5]
         if not strict:
             return 0, 0
@@ -69,7 +69,8 @@ class Fitter:
             mean = outputs.mean(1, keepdim=True)
             odds = _log_odds(outputs - mean, owners, mean, _lives(strict)).mean(0)
         shares = torch.tensor([pair.share for pair in strict])
-        return int((odds * (shares - 0.5) > 0).sum()), len(strict)
+        weights = torch.tensor([pair.weight for pair in strict], dtype=torch.float64)
+        return float(weights[odds * (shares - 0.5) > 0].sum()), float(weights.sum())
 
     def fit(self, pairs: Sequence[Preference]) -> RewardModel:
         with _one_thread():
@@ -151,17 +152,23 @@ def split(
     episodes: set[int] = set()
     spoilt: set[int] = set()
     held: set[int] = set()
-    for place in generator.permutation(len(pairs)):
-        if len(held) >= _HELD_OUT * (len(held) + len(pairs) - len(spoilt)):
+    weights = np.array([pair.weight for pair in pairs])
+    to_score, to_fit = 0.0, weights.sum()
+    # Early in proportion to weight, or a demonstration's many light pairs would always be first.
+    for place in np.argsort(generator.exponential(1 / weights)):
+        if to_score >= _HELD_OUT * (to_score + to_fit):
             break
         new = {pairs[place].left.episode, pairs[place].right.episode} - episodes
         reached = {n for episode in new for n in touching[episode]}
         if len(spoilt) + len(reached - spoilt) < len(pairs):
             episodes |= new
-            spoilt |= reached
-            held |= {
+            within = {
                 n for n in reached if {pairs[n].left.episode, pairs[n].right.episode} <= episodes
             }
+            to_score += weights[sorted(within)].sum()
+            to_fit -= weights[sorted(reached - spoilt)].sum()
+            spoilt |= reached
+            held |= within
     kept = [pair for place, pair in enumerate(pairs) if place not in spoilt]
     return kept, [pairs[place] for place in sorted(held)]
 

@@ -49,14 +49,18 @@ def import_records(source: str | Path | bytes, *, rater: str | None = None) -> l
     if len(data) > LARGEST_FILE:
         raise InputError(f"{path} is over {LARGEST_FILE // 2**20} MiB. Import it in parts.")
     try:
-        found = {}
+        found, undated = {}, set()
         for line, row in formats.rows(data):
             with at_line(line):
                 found[line] = _record(row, rater, shelf)
-        _require_consistent(found, shelf)
+            if row.get("time") is None:
+                undated.add(line)
+        said_before = _check_against_store(found, shelf)
     except InputError as error:
         raise InputError(f"{path}, {error} Nothing was imported.") from None
-    given = list(found.values())
+    # A row without a time would count as the latest, and undo a later change of mind.
+    old = undated & said_before
+    given = [record for line, record in found.items() if line not in old]
     saved = ledger.save(shelf, given, keep_later=True) if given else []
     return [own for own, stored in zip(given, saved, strict=True) if own is stored]
 
@@ -117,10 +121,13 @@ def _answer(row: dict[str, Any]) -> dict[str, Any]:
     return answer
 
 
-def _require_consistent(found: Mapping[int, Feedback], shelf: Shelf) -> None:
-    """No row may contradict another, alter a stored answer, or be a scripted one in disguise."""
+def _check_against_store(found: Mapping[int, Feedback], shelf: Shelf) -> set[int]:
+    """No row may contradict another, alter a stored answer, or be a scripted one in disguise.
+
+    Returns the lines whose answers their raters have given at some time.
+    """
     if not found:
-        return
+        return set()
     questions = {n: shelf.question(own.kind, own.targets, own.payload) for n, own in found.items()}
     with shelf.workspace.reading() as session:
         earlier = ledger.answers_to(session, list(questions.values()))
@@ -140,6 +147,7 @@ def _require_consistent(found: Mapping[int, Feedback], shelf: Shelf) -> None:
                 if (questions[other], _says(found[other])) != (questions[line], _says(record)):
                     same = "id" if key == record.id else "rater and question"
                     raise InputError(f"Line {other} has the same {same}, and another answer.")
+    return {n for n, own in found.items() if _says(own) in map(_says, earlier[questions[n]])}
 
 
 def _says(record: Feedback) -> Any:

@@ -161,7 +161,7 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
 def _check_header(header: list[str]) -> None:
     """Other columns are the user's own, unless they look like a slip for one of ours."""
     for name in header:
-        near = difflib.get_close_matches(name, [*_COLUMNS, "target_1"], n=1, cutoff=0.8)
+        near = difflib.get_close_matches(name, [*HEAD, *ANSWER, "target_1"], n=1, cutoff=0.8)
         if near and name not in _COLUMNS and not _place(name):
             raise InputError(f"There is no column '{name}'. Did you mean '{near[0]}'?")
     places = [_place(name) or name for name in header if name]

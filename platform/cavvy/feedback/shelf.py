@@ -21,6 +21,7 @@ from cavvy.store.workspace import Workspace
 if TYPE_CHECKING:
     from cavvy.contracts import Episode
     from cavvy.jobs.reading import OpenDataset
+    from cavvy.spaces import Spaces
 
 
 def question(kind: str, places: Iterable[Sequence[Any]], payload: Mapping[str, Any]) -> str:
@@ -74,11 +75,20 @@ class Shelf:
         targets, payload = tuple(map(self.found, record.targets)), record.payload
         if len(set(targets)) < len(targets):
             raise InputError("A target cannot be compared with itself.")
+        self.require_alike([target.dataset for target in targets])
         if record.kind == "demonstration":
             targets = (replace(targets[0], origin="generated"),)
         if record.kind == "correction":
             payload = {"action": self._action(targets[0], payload["action"])}
         return replace(record, targets=targets, payload=payload)
+
+    def require_alike(self, names: Sequence[str]) -> None:
+        """No reward model could learn from a comparison across different spaces."""
+        for name in names:
+            if name != names[0] and (
+                why := self.open(name).spaces.mismatch(self.open(names[0]).spaces)
+            ):
+                raise InputError(f"'{name}' cannot be compared with '{names[0]}': {why}.")
 
     def _action(self, target: Target, action: Any) -> Any:
         spaces = self.open(target.dataset).spaces
@@ -113,6 +123,11 @@ class Shelf:
         asked = sa.select(QueryRecord.run).where(QueryRecord.dataset == self.record(name).id)
         with self.workspace.reading() as session:
             return "offline" if session.scalar(asked.limit(1)) is None else "online"
+
+
+def require_one_agent(spaces: "Spaces", what: str, key: str = "datasets") -> None:
+    if spaces.agents:
+        raise InputError(f"{what} has several agents, and feedback is for episodes of one.", key)
 
 
 def blind(episode: "Episode") -> "Episode":

@@ -1,12 +1,13 @@
 """The job that fits a reward model. Its run has no members, and keeps the model."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from cavvy.errors import InputError
 from cavvy.feedback.ledger import records
-from cavvy.feedback.shelf import Shelf
+from cavvy.feedback.shelf import Shelf, require_one_agent
 from cavvy.feedback.translators import Feedback
 from cavvy.jobs import provenance
 from cavvy.jobs.feedback_specs import REWARD, FitSpec
@@ -59,14 +60,14 @@ class Fit:
         return session.run(work)
 
 
-def account(used: Sequence[Feedback], right: int, held_out: int) -> dict[str, Any]:
+def account(used: Sequence[Feedback], right: float, held_out: float) -> dict[str, Any]:
     """What a result says of the answers that a model learned from."""
     return {
         "answers": len(used),
         "scripted": sum(record.scripted for record in used),
         "kinds": dict(Counter(record.kind for record in used)),
         "accuracy": right / held_out if held_out else None,
-        "held_out": held_out,
+        "held_out": math.ceil(round(held_out, 6)),
     }
 
 
@@ -75,6 +76,7 @@ def require_spaces(datasets: Sequence[str], spaces: "Spaces | None" = None) -> N
     shelf = Shelf()
     try:
         for own in [shelf.open(name) for name in datasets if not name.startswith("stage:")]:
+            require_one_agent(own.spaces, f"'{own.name}'")
             spaces = spaces or own.spaces
             if reason := own.spaces.mismatch(spaces):
                 raise InputError(f"The dataset '{own.name}' does not fit: {reason}.")

@@ -17,7 +17,7 @@ from cavvy.feedback.asking import make_sampler
 from cavvy.feedback.ensemble import Fitter
 from cavvy.feedback.model import RewardModel
 from cavvy.feedback.preferences import Preferences
-from cavvy.feedback.shelf import Shelf
+from cavvy.feedback.shelf import Shelf, require_one_agent
 from cavvy.feedback.targets import Target
 from cavvy.feedback.teacher import scripted_answer
 from cavvy.feedback.translators import Feedback
@@ -117,7 +117,7 @@ class Loop(Driver):
         new = range(min(numbers), max(numbers) + 1)
         records = ledger.records([outcome["dataset"], *self.spec.datasets])
         used: dict[str, Feedback] = {}
-        points, right, scored = [], 0, 0
+        points, right, scored = [], 0.0, 0.0
         for member in self.population.running:
             index, seed = member.index, member.seed * len(self.state["plan"]) + round
             own = self._about(records, shelf, index, range(new.stop), others=True)
@@ -153,16 +153,20 @@ class Loop(Driver):
         episodes: range,
         others: bool = False,
     ) -> list[Feedback]:
-        """Answers on a member's own episodes among these, and perhaps those on other datasets."""
+        """Answers within these episodes that touch the member's own, and perhaps on `others`."""
         name = self.state["outcome"]["dataset"]
         rows = shelf.rows(name)
 
-        def counts(target: Target) -> bool:
-            if target.dataset != name:
-                return others
-            return target.episode in episodes and rows[target.episode or 0].member == member
+        def counts(record: Feedback) -> bool:
+            numbers = [target.episode for target in record.targets if target.dataset == name]
+            if len(numbers) < len(record.targets) and not others:
+                return False
+            is_within = all(number in episodes for number in numbers)
+            return is_within and (
+                not numbers or any(rows[n or 0].member == member for n in numbers)
+            )
 
-        return [record for record in records if all(map(counts, record.targets))]
+        return list(filter(counts, records))
 
     def _save_rewards(self) -> None:
         if weights := {index: model.weights() for index, model in self._models().items()}:
@@ -197,6 +201,7 @@ class Course:
         if not self._sampler.uses_pool:
             name = display_name(spec.sampler)
             raise InputError(f"'{name}' cannot choose among a loop's new episodes.", "sampler")
+        require_one_agent(setup.plan.spaces, display_name(spec.env), "env")
         require_spaces(spec.datasets, setup.plan.spaces)
         if spec.teacher == "people" and spec.video:
             try:
