@@ -37,7 +37,9 @@ class Threaded(Place):
     """Each stage's task is a thread here, which watches work that is done in another process."""
 
     def submit(self, stage: str, attempt: Any, upstream: list[Future]) -> Future:
-        return stage_task(attempt).submit(self.submission.id, stage, wait_for=upstream)
+        watching: Any = stage_task(attempt)
+        future: Future = watching.submit(self.submission.id, stage, wait_for=upstream)
+        return future
 
     def has_ended(self, stage: str, future: Any) -> bool:
         return bool(future.wrapped_future.done())

@@ -2,6 +2,7 @@
 
 import logging
 
+from prefect import State
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import FlowRun, StateType
@@ -43,7 +44,7 @@ def _dead(client: SyncPrefectClient, pool: str) -> list[FlowRun]:
 
 def _restart(client: SyncPrefectClient, run: FlowRun) -> None:
     count = int(run.labels.get(_REVIVALS, 0)) + 1
-    state = Scheduled(message="Its process or its worker died.")
+    state: State[None] = Scheduled(message="Its process or its worker died.")
     if run.state_type == StateType.CANCELLING:
         state = Cancelled(message="Its worker died.")
     elif count > RETRIES:

@@ -70,7 +70,7 @@ def serve(pool: str, machine: Machine, health: bool = False) -> None:
         prepare_pool(client, pool)
     os.environ.update(cluster.variables())  # A flow run starts in a folder of its own.
     os.environ.setdefault("PREFECT_CLIENT_RETRY_EXTRA_CODES", "500")  # Its database may restart.
-    polling = {"worker.query_seconds": cluster.poll_seconds}
+    polling: Any = {"worker.query_seconds": cluster.poll_seconds}
     with (
         cluster.enlist(pool, name, machine),
         Lifeline() as lifeline,

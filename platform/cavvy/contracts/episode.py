@@ -75,7 +75,9 @@ class Dataset(Protocol):
     spaces: Spaces
     """Without an `origin`, they may be a guess from the arrays."""
     origin: Origin | None
-    action_names: list[str] | None
+
+    @property
+    def action_names(self) -> list[str] | None: ...
 
     def __len__(self) -> int: ...
 

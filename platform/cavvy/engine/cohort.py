@@ -34,6 +34,9 @@ class Cohort:
     nothing more. One that fails leaves nothing, unless the plan keeps its place.
     """
 
+    _learner: Learner
+    _episodes: Episodes
+
     def __init__(
         self,
         plan: Plan,

@@ -180,7 +180,7 @@ class Collector:
             self._check_finite(collection, time, name, observation[key])
         if mask is not None:
             offsets = np.cumsum((0, *self._actions.choices[:-1]))
-            stuck = ~np.logical_or.reduceat(mask, offsets, axis=-1).all(axis=-1)
+            stuck: Any = ~np.logical_or.reduceat(mask, offsets, axis=-1).all(axis=-1)
             bad = self._cannot_act(observation, stuck) & must_act
             self._fail(collection, time, bad, "the action mask left no legal action")
             mask[stuck] = True

@@ -93,7 +93,8 @@ class TeamCollector(Collector):
             return {key: column(arrays, prefix + key) for key in keys} or None
 
         def of_all(flags: Sequence[Any]) -> Tensor:
-            return stack(np.array(flags)[..., None].repeat(self.episodes.spaces.n_agents, axis=-1))
+            each: Any = np.array(flags)[..., None].repeat(self.episodes.spaces.n_agents, axis=-1)
+            return stack(each)
 
         alive, cut = of_all(live), of_all([outcome.truncated for outcome in outcomes])
         valid = column(before, team.ACTIVE) & alive

@@ -106,7 +106,7 @@ class TeamFrames(TeamWrapper):
         for agent, frame in copy.deepcopy(observations).items():
             frames = self._frames.setdefault(agent, deque([frame] * self._count, self._count))
             frames.append(frame)
-            empty = create_empty_array(self._single, self._count)
+            empty: Any = create_empty_array(self._single, self._count)
             stacks[agent] = concatenate(self._single, list(frames), empty)
         self._frames = {agent: self._frames[agent] for agent in self.agents}
         return stacks

@@ -86,7 +86,7 @@ class Keeper:
         elif found.origin != self._origin:
             reason = "it is of another environment, or has other arguments or wrappers"
         else:
-            reason = spaces and Spaces.from_json(found.spaces).mismatch(spaces)
+            reason = Spaces.from_json(found.spaces).mismatch(spaces) if spaces else None
         if reason:
             message = f"Cannot add to the dataset '{found.name}': {reason}. Choose another name."
             raise InputError(message, "dataset")

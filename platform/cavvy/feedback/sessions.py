@@ -104,11 +104,12 @@ class Session:
         with self._lock:
             own = episode_seed(TRAINING, self.seed, self.episodes)
             seed = own if seed is None else _checked_seed(seed)
-            self.now: Moment = self._call(self._patience, "play", "reset", seed, self._patience)
+            now: Moment = self._call(self._patience, "play", "reset", seed, self._patience)
+            self.now = now
             self._take = Take(self.now, seed, self._rate)
             self._stored: Target | None = None
             self.episodes += 1
-            return self.now
+            return now
 
     def step(self, action: Any) -> Moment:
         """Take an action, or one of `spaces.action_names`. An illegal one changes nothing."""
@@ -123,9 +124,10 @@ class Session:
                 [action] = actions.to_env(actions.checked(action, self.now.mask)[None])
             except (ValueError, OverflowError) as error:
                 raise InputError(f"That cannot be played: {error}.", "action") from None
-            self.now = self._call(self._patience, "play", "step", action, self._patience)
-            self._take.add(action, self.now)
-            return self.now
+            now: Moment = self._call(self._patience, "play", "step", action, self._patience)
+            self.now = now
+            self._take.add(action, now)
+            return now
 
     def keep(self) -> Target:
         """Commit the present episode as it stands, once. This works after the session has ended."""

@@ -97,7 +97,7 @@ class Cluster:
 
     def workers(self, pool: str) -> list[Enlisted]:
         found = leases.survey(self._workspace, f"worker/{pool}/")
-        parts = [(*name.split("/")[2:], is_alive) for name, is_alive in found.items()]
+        parts: list[Any] = [(*name.split("/")[2:], is_alive) for name, is_alive in found.items()]
         return [Enlisted(name, int(cores), int(gpus), alive) for cores, gpus, name, alive in parts]
 
     def in_turn(self, task: str) -> contextlib.AbstractContextManager[None]:

@@ -52,7 +52,7 @@ class Examples:
         if expert is None or not method.needs_expert:
             return made
         [member] = expert.members
-        described = {"agent": expert.agent, "settings": member.settings}
+        described: dict[str, Any] = {"agent": expert.agent, "settings": member.settings}
         described |= {"instruments": expert.instruments, "plugins": expert.plugins}
         return replace(made, expert=described, expert_weights=expert.weights.get(member.index, {}))
 

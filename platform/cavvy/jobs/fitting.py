@@ -42,8 +42,8 @@ def well_formed(episode: Episode) -> Episode:
             raise ValueError(f"{name} should be one number for each step")
         arrays[name] = arrays[name].reshape(length).astype(float if name == "rewards" else "f")
     terminated = bool(episode.terminated)
-    ending = {"terminated": terminated, "truncated": bool(episode.truncated) or not terminated}
-    return replace(episode, observations=leaves, **arrays | ending)
+    arrays |= {"terminated": terminated, "truncated": bool(episode.truncated) or not terminated}
+    return replace(episode, observations=leaves, **arrays)
 
 
 def flat_leaves(observations: Any, path: tuple[str, ...] = ()) -> dict[str, Any]:

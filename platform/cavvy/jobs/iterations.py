@@ -72,7 +72,7 @@ class Imitation(Driver):
             verdict = verdicts.get(index) or Verdict({}, stop="its episodes met a NaN")
             earlier = [own for own in outcome["iterations"] if own["member"] == index]
             losses = {k.removeprefix("train/"): v for k, v in logged[index].items() if "loss" in k}
-            record = {"member": index, "iteration": len(earlier) + 1, "step": step}
+            record: dict[str, Any] = {"member": index, "iteration": len(earlier) + 1, "step": step}
             record |= verdict.record | {"return": scores[index].mean, "losses": losses}
             outcome["iterations"].append(record)
             points += [

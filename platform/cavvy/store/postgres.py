@@ -63,9 +63,10 @@ def _connect(url: sa.URL) -> Any:
     from psycopg.types.json import set_json_dumps, set_json_loads
 
     _, given = url.get_dialect()().create_connect_args(url)
+    options: dict[str, Any] = _CONNECTION | dict(given)
     while True:
         try:
-            connection = psycopg.connect(**_CONNECTION | dict(given))
+            connection = psycopg.connect(**options)
         except psycopg.Error as error:
             cause = scrubbed(error, url)
         else:

@@ -117,7 +117,8 @@ class Ring:
         names = ["action", "reward", *_FLAGS, *["memory"] * self.has_memory]
         fields = split(self.sight(slots)) | dict(zip(names, self.read(slots, *names), strict=True))
         following = split(self.next_sight(slots))
-        return Steps(**fields, **{f"next_{name}": own for name, own in following.items()})
+        whole: dict[str, Any] = fields | {f"next_{name}": own for name, own in following.items()}
+        return Steps(**whole)
 
     def state(self) -> State:
         seen = min(self.used + self._width, self.size)

@@ -63,8 +63,8 @@ class Standardised(Features):
         return torch.nn.functional.pad(self.standard(self.flat(steps)), (1, 0), value=1.0)
 
     def standard(self, states: Tensor) -> Tensor:
-        mean, deviation = self._scale.to(states.device)
-        return (states - mean) / deviation
+        scale = self._scale.to(states.device)
+        return (states - scale[0]) / scale[1]
 
 
 class RadialBasis(Standardised):
@@ -94,7 +94,7 @@ class OneHot(Features):
     """A feature for each state. Measurements are cut into bins over the demonstrated range."""
 
     def prepare(self, shown: Demonstrations) -> None:
-        lows, spans, counts = [], [], []
+        axes: list[Tensor] = []
         for leaf in self.spaces.observations.leaves:
             space: Any = leaf.space
             values = shown.steps.observation[leaf.key].reshape(len(shown), -1).float()
@@ -106,10 +106,8 @@ class OneHot(Features):
                 low = torch.tensor(np.ravel(getattr(space, "start", 0))).expand_as(values[0])
                 span = count = torch.tensor(np.ravel(sizes)).expand_as(values[0])
                 low = low - 0.5
-            lows, spans, counts = [*lows, low], [*spans, span], [*counts, count]
-        self._grid = torch.stack(
-            [torch.cat([own.float() for own in x]) for x in (lows, spans, counts)]
-        )
+            axes.append(torch.stack([low.float(), span.float(), count.float()]))
+        self._grid = torch.cat(axes, dim=1)
         cells = math.prod(int(count) for count in self._grid[2])
         if cells > _MOST_CELLS:
             raise InputError(

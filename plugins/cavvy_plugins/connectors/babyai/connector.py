@@ -1,7 +1,7 @@
 """The references `babyai:LEVEL` and `babyai:bot`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 
@@ -21,7 +21,7 @@ class BabyAI(Gymnasium):
         from cavvy_plugins.connectors.babyai.level import Level  # It registers the levels too.
 
         # Adapted here too, so that the user's wrappers already see cells as categories.
-        return self.adapt(Level(super().environment(_level_id(name), arguments)))
+        return cast(Env, self.adapt(Level(super().environment(_level_id(name), arguments))))
 
     def mission(self, episode: Episode) -> str | None:
         return mission_of(episode)

@@ -33,7 +33,7 @@ def train(folder: Path) -> None:
         load_module(plugin)
     agent, name, seed = request["agent"], request["id"], request["seed"]
 
-    def make(**arguments: Any) -> gymnasium.Env[Any, Any]:
+    def make(**arguments: Any) -> Any:
         return Gymnasium().environment(request["env"], arguments)
 
     make(**request["hyperparameters"].get("env_kwargs") or {}).close()
