@@ -72,7 +72,7 @@ def test_a_laptops_workspace_moves_to_postgresql_and_s3(services, gates, cavvy, 
         monkeypatch.delenv(name)
     run = gates.undisturbed(gates.stage("laptop", seeds=1, steps=32))
     database = services.postgres.new_database()
-    refused = cavvy("workspace", "copy", "--artifacts", "s3://no-such-bucket/x")
+    refused = cavvy("workspace", "copy", "--artifacts", "s3://not a bucket/x")
     assert refused.status == 2 and "Cannot keep artifacts" in refused.err
     moved = cavvy("workspace", "copy", "--database", database, "--artifacts", "s3://cavvy/moved")
     assert moved.status == 0 and "hunter2" not in moved.out + moved.err
@@ -95,20 +95,20 @@ def test_a_scheduled_experiment_outlives_its_stage_its_database_and_its_worker(
         "fast": gates.stage("fast", seeds=1, resources={"gpus": 1}),
     }
     gates.hold("learn", "fast")
-    deployed = cavvy("deploy", gates.write("nightly", **stages), "--interval", "3s", "--json")
+    deployed = cavvy("deploy", gates.write("nightly", **stages), "--interval", "10s", "--json")
     assert "cavvy worker --pool cavvy --gpus 0" in deployed.json["unmet"]["fast"], deployed.err
     shutil.rmtree(gates.project)
 
-    # Let the schedule fire once, and no more.
-    queue = "work_pools/cavvy/queues/experiments"
-    services.api.patch(queue, json={"concurrency_limit": 1}).raise_for_status()
-    services.up("cpu-worker")
-    taken = {"state": {"type": {"not_any_": ["SCHEDULED"]}}}
-    firing, *_ = until(
-        lambda: services.ask("flow_runs/filter", flow_runs=taken, sort="START_TIME_ASC"), 400
-    )
-    services.api.post(f"deployments/{deployed.json['id']}/pause_deployment").raise_for_status()
+    # Keep the schedule's first firing, and no other: pausing deletes all that are still scheduled.
+    firing = until(lambda: flow_runs(services, "nightly"))[0]
     assert firing["auto_scheduled"]
+    set_state = f"flow_runs/{firing['id']}/set_state"
+    services.ask(set_state, state={"type": "PENDING"}, force=True)
+    services.api.post(f"deployments/{deployed.json['id']}/pause_deployment").raise_for_status()
+    as_it_was = {"scheduled_time": firing["expected_start_time"]}
+    services.ask(set_state, state={"type": "SCHEDULED", "state_details": as_it_was}, force=True)
+    services.up("cpu-worker")
+    until(lambda: state(services, firing) != "SCHEDULED", seconds=400)
     services.up("gpu-worker", health_port=8081)
     services.wait_until_healthy("cpu-worker")
     services.wait_until_healthy("gpu-worker", 8081)

@@ -15,10 +15,11 @@ from prefect.settings import get_current_settings
 from prefect.workers.process import ProcessWorker
 
 from cavvy import InputError
-from cavvy.jobs import Cluster, Enlisted
+from cavvy.jobs import Enlisted
 
 EXPERIMENTS, CPU, GPU = "experiments", "cpu", "gpu"
 """The queues. An experiment's own flow run only waits, so it takes no core."""
+_LABELLING_SECONDS = 120
 
 
 @contextlib.contextmanager
@@ -73,9 +74,9 @@ def is_orphan(run: FlowRun, workers: Sequence[Enlisted]) -> bool:
     has_died = any(worker.name == label and not worker.is_alive for worker in workers)
     if not state.is_pending():
         return has_died
-    # A worker puts its label on a flow run only just after it has taken it.
+    # A worker puts its label on a flow run only after it has taken it, and a busy one is slow.
     age = (datetime.now(UTC) - state.timestamp).total_seconds()
-    return (has_died or not label) and age > Cluster().lease_seconds
+    return (has_died or not label) and age > _LABELLING_SECONDS
 
 
 def unreachable() -> contextlib.AbstractContextManager[None]:
