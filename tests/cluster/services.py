@@ -158,7 +158,8 @@ class Services:
 
 def in_namespace(command, home):
     """A command that has loopback and no other network, and whose children all end with it."""
-    unshare = [servers.program("unshare"), "-n", "-p", "-f", "--kill-child", "--mount-proc"]
+    unshare = [servers.program("setpriv"), "--pdeathsig", "KILL"]  # Even if pytest is killed.
+    unshare += [servers.program("unshare"), "-n", "-p", "-f", "--kill-child", "--mount-proc"]
     if os.geteuid() != 0:
         unshare += ["--map-current-user", "--keep-caps"]
     script = f'{servers.program("ip")} link set lo up && "$@"; exit $?'
