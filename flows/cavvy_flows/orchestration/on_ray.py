@@ -46,9 +46,8 @@ class OnRay(Place):
             return None
         if (grant := self._machine.take(demand, among or 1)) is None:
             return None
-        cores = min(
-            grant.cores, max(own for own, gpus in self._nodes if gpus >= min(demand.gpus, 1))
-        )
+        # It must fit every node that could take it, or a retry might wait for one that has died.
+        cores = min([grant.cores, *(own[0] for own in self._nodes if own[0] and demand.fits(*own))])
         held = (0, 0) if spreads(demand) else (cores, demand.gpus)
         work = (self.submission, stage, demand, held[0] or grant.cores, self.quiet)
         attempt = functools.partial(_attempt, *work, _Secrets(self._cluster.variables()))

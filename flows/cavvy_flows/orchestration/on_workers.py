@@ -21,7 +21,14 @@ from prefect.states import Cancelled, Cancelling, Completed, Crashed, Failed
 from cavvy.jobs import Cluster, Demand, Ending, Enlisted, Grant, Machine, Submission
 from cavvy_flows.orchestration.attempts import back_off
 from cavvy_flows.orchestration.places import Future, Shortage, Threaded
-from cavvy_flows.orchestration.pools import CPU, GPU, is_orphan, prepare_pool, unreachable
+from cavvy_flows.orchestration.pools import (
+    CPU,
+    GPU,
+    REVIVED_AS,
+    is_orphan,
+    prepare_pool,
+    unreachable,
+)
 
 GRANTED_CORES = "_CAVVY_GRANTED_CORES"
 WAITING = "Waiting"
@@ -35,6 +42,9 @@ class OnWorkers(Threaded):
         self._stopping, self._leaving = threading.Event(), threading.Event()
         with get_client(sync_client=True) as client:
             self._deployment = prepare_pool(client, pool)
+            own = client.read_flow_run(UUID(flow_run.id))
+        self._revived = own.labels.get(REVIVED_AS) == own.run_count
+        """If so, a stage that had failed stays failed. A person's retry tries it again."""
 
     def start(self, stage: str, among: int | None, upstream: list[Future]) -> Future:
         return self.submit(stage, functools.partial(self._attempt, stage), upstream)
@@ -68,7 +78,8 @@ class OnWorkers(Threaded):
         """The flow run that the stage has from before this one was restarted, or a new one."""
         before = self.submission.child(stage)
         with contextlib.suppress(ObjectNotFound):
-            if before and not _state(client.read_flow_run(UUID(before))).is_final():
+            state = _state(client.read_flow_run(UUID(before))) if before else None
+            if before and state and (not state.is_final() or (state.is_failed() and self._revived)):
                 return UUID(before)
         child: Any = run_deployment(
             self._deployment,

@@ -98,7 +98,7 @@ class Shortage:
         """Whether it is time to give up. Without a `message` there is no shortage."""
         if (message is None) != (self._since is None):
             self._since = time.monotonic() if message else None
-            self._submission.note(self._stage, error=message)
+            self._submission.note_shortage(self._stage, message)
             if message:
                 warn(f"Stage '{self._stage}' cannot start yet. {message}")
         patience = Cluster().lease_seconds * (_LEASES_FOR_A_RETURN if may_return else 1)

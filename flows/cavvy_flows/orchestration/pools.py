@@ -19,6 +19,8 @@ from cavvy.jobs import Enlisted
 
 EXPERIMENTS, CPU, GPU = "experiments", "cpu", "gpu"
 """The queues. An experiment's own flow run only waits, so it takes no core."""
+REVIVED_AS = "cavvy.revived-as"
+"""A label with the count of the attempt that a worker, and no person, asked for."""
 _LABELLING_SECONDS = 120
 
 
@@ -28,7 +30,8 @@ def configured_server() -> Iterator[SyncPrefectClient]:
     url = get_current_settings().api.url
     if not url:
         raise InputError(
-            "This needs a Prefect server. Start one with `prefect server start`, and set "
+            "This needs a Prefect server. Start one with `DO_NOT_TRACK=1 "
+            "PREFECT_SERVER_ANALYTICS_ENABLED=false prefect server start`, and set "
             "PREFECT_API_URL to its address, such as http://127.0.0.1:4200/api."
         )
     with get_client(sync_client=True) as client:

@@ -82,7 +82,9 @@ def serve(pool: str, machine: Machine, health: bool = False) -> None:
 
         async def watch() -> None:
             while True:
-                await anyio.to_thread.run_sync(revive, pool, abandon_on_cancel=True)
+                await anyio.to_thread.run_sync(
+                    revive, pool, name, worker.taken, abandon_on_cancel=True
+                )
                 await anyio.sleep(2 * cluster.poll_seconds)
 
         async def work() -> None:

@@ -1,6 +1,7 @@
 """Cohorts on other machines: a host that is a Ray actor."""
 
 import contextlib
+import itertools
 import logging
 import os
 import signal
@@ -29,6 +30,9 @@ _STORAGE_VARIABLES = ("AWS_", "FSSPEC_", "PG")
 def storage_variables() -> dict[str, str]:
     """The keys to the stores. They travel in calls, since Ray shows a runtime environment."""
     return {k: value for k, value in os.environ.items() if k.startswith(_STORAGE_VARIABLES)}
+
+
+_SILENT_WAITS = 10
 
 
 def connect(address: str) -> Any:
@@ -73,17 +77,20 @@ def start(address: str, count: int, threads: int, gpu: bool) -> list[Host]:
         fitting = [(cores // threads, gpus) for cores, gpus in nodes(address)]
         return sum(min(own) if gpu else own[0] for own in fitting)
 
-    if not any(gpus if gpu else cores for cores, gpus in nodes(address)):
-        raise InputError(f"No node of the Ray cluster has a {'GPU' if gpu else 'CPU'}.")
+    waits = itertools.count(1)
     while True:
+        if not any(gpus if gpu else cores for cores, gpus in nodes(address)):
+            raise InputError(f"No node of the Ray cluster has a {'GPU' if gpu else 'CPU'}.")
         if not room():  # No node has that many cores, so the threads have to share.
             threads = 1
         size = max(1, min(count, room()))
         bundle = {"CPU": threads, "GPU": 1} if gpu else {"CPU": threads}
         group = ray.util.placement_group([bundle] * size, strategy="SPREAD")
-        while size <= max(1, room()):
+        while size <= room():
             if group.wait(1):
                 return [Actor(ray, group, number, bundle) for number in range(size)]
+            if next(waits) == _SILENT_WAITS:
+                print("Waiting for other work to leave room in the Ray cluster.", file=sys.stderr)
         ray.util.remove_placement_group(group)  # A node has left meanwhile.
 
 

@@ -36,6 +36,10 @@ class Submission:
     def note(self, stage: str | None = None, **fields: Any) -> None:
         experiments.note(Workspace.current(), self.id, stage, **fields)
 
+    def note_shortage(self, stage: str, message: str | None) -> None:
+        """Say why a stage cannot start yet, or that it now can."""
+        self.note(stage, error=message and experiments.SHORTAGE + message)
+
     def fire(self, flow_run: str) -> "Submission":
         """A copy that shares no runs with any other. The same flow run gets the same copy."""
         return Submission(experiments.copy(Workspace.current(), self.id, flow_run))

@@ -8,6 +8,7 @@ from cavvy.jobs import provenance
 from cavvy.jobs.policies import take_again
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import BESIDE, LearningSpec, Spec
+from cavvy.jobs.stage_data import relocated
 from cavvy.registry.objects import LIVE
 from cavvy.store.models import Run
 
@@ -39,7 +40,7 @@ def changed_spec(
     if issubclass(model, LearningSpec):
         beside = {k: v for k, v in stored.spec["settings"].items() if k.startswith(BESIDE)}
         settled = {"settings": stored.layout["settings"] | beside, "preset": None}
-    spec: Any = model.parse(stored.spec | settled | changes)
+    spec: Any = model.parse(relocated(stored.spec | settled) | changes)
     given = Spec.parse({"plugins": plugins}).plugins
     if "env" in changes and spec.env.startswith(LIVE):
         given.append(spec.env)

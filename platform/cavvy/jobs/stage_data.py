@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cavvy.jobs.kinds import Job, find_job
-from cavvy.registry.carried import located
+from cavvy.registry.carried import data_file
 from cavvy.registry.objects import strings_in
 
 PREFIXED_PATH = re.compile(r"((?!(?:stage|run|dataset):)\w+:)([^:@]+)([:@].*)?")
@@ -115,16 +115,14 @@ def anchored(data: dict[str, Any], folder: Path, *skipped: str) -> dict[str, Any
 
 
 def relocated(data: dict[str, Any]) -> dict[str, Any]:
-    """With its copy in place of each data file that is not on this machine."""
+    """With its copy in place of each data file. An environment's are found when it is made."""
 
     def relocate(text: str) -> str:
         found = PREFIXED_PATH.fullmatch(text)
         prefix, path, rest = found.groups("") if found else ("", text, "")
-        if not path.startswith("/") or path.endswith(".py") or os.path.exists(path):  # noqa: PTH110
-            return text
-        return text if (copy := located(Path(path))) == Path(path) else f"{prefix}{copy}{rest}"
+        return f"{prefix}{data_file(path, may_be_folder=bool(found))}{rest}"
 
-    return _rewrite(data, relocate, (*LABELS, "to"))
+    return _rewrite(data, relocate, (*LABELS, "to", "env_args", "wrappers", "eval_wrappers"))
 
 
 def _rewrite(

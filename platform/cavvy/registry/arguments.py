@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from cavvy.registry.carried import data_file
 from cavvy.registry.objects import LIVE, load_object, name_object
 
 _TUPLE, _ARRAY, _ITEMS, _OBJECT = (f"{LIVE}{tag}" for tag in ("tuple", "array", "items", "object"))
@@ -32,7 +33,7 @@ def decode_arguments(value: Any) -> Any:
     if isinstance(value, list):
         return [decode_arguments(item) for item in value]
     if not isinstance(value, dict):
-        return value
+        return data_file(value) if isinstance(value, str) else value
     if _ARRAY in value:
         import numpy as np
 

@@ -1,9 +1,11 @@
 """Copies of a user's files that have travelled here, which stand in for the paths they had."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
+_COPY = re.compile(r".*/carried/[0-9a-f]{16}(/.+)")
 _ROOT = "_CAVVY_CARRIED"  # In the environment, so that child processes find the copies too.
 
 
@@ -14,6 +16,20 @@ def located(path: Path) -> Path:
         if os.path.exists(copy):  # noqa: PTH110
             return copy
     return path
+
+
+def data_file(text: str, may_be_folder: bool = False) -> str:
+    """The copy of a data file that some text names, or else the text.
+
+    A stored spec may name another machine's copy. A folder above some copies is not itself one, so
+    it stands in only where `may_be_folder` says so, or the real one is missing.
+    """
+    if not text.startswith("/") or text.endswith(".py"):
+        return text
+    path = elsewhere[1] if (elsewhere := _COPY.fullmatch(text)) else text
+    copy = located(Path(path))
+    is_copy = copy != Path(path) and (may_be_folder or copy.is_file() or not os.path.exists(path))  # noqa: PTH110
+    return str(copy) if is_copy else text
 
 
 def original(path: Path) -> Path:

@@ -104,7 +104,7 @@ def _stage(
     elif any(earlier[need].status in ("failed", "blocked") for need in needs):
         status = "blocked"
     else:
-        status = "failed" if error else "pending"
+        status = "failed" if error and not error.startswith(stored.SHORTAGE) else "pending"
     return StageResult(
         name=record.name,
         job=record.job,

@@ -37,10 +37,12 @@ def read_artifacts(text: str, where: str) -> Artifact:
 
 
 def shown(url: sa.URL) -> str:
-    """Without the password, and without the query, which may hold one too."""
+    """Without the password, and with only the part of the query that is about encryption."""
     if url.get_backend_name() == "sqlite":
         return str(url.database)
-    return str(sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database))
+    query = {key: own for key, own in url.query.items() if key in ("sslmode", "sslrootcert")}
+    place = url.host, url.port, url.database
+    return str(sa.URL.create("postgresql", url.username, None, *place, query))
 
 
 def scrubbed(message: object, url: sa.URL) -> str:

@@ -116,6 +116,8 @@ class Artifact:
         if "://" not in self.root:
             yield fsspec.filesystem("file"), self.root + self.path
             return
+        if os.environ.get("AWS_ENDPOINT_URL"):  # Or missing keys would be sought in Amazon's cloud.
+            os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
         try:
             # Other machines write here too, so no listing may be remembered.
             system, root = fsspec.core.url_to_fs(self.root, use_listings_cache=False)

@@ -13,6 +13,9 @@ from cavvy.store.database import persistent
 from cavvy.store.models import Base, Run, now
 from cavvy.store.workspace import Workspace
 
+SHORTAGE = "Not started yet. "
+"""How a stage's `error` begins while it only waits for a worker or a node."""
+
 
 class ExperimentRecord(Base):
     """One submission. Those of one `series` take over each other's runs."""
