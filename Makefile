@@ -9,8 +9,9 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 demo: install
 	$(BIN)/cavvy run examples/quickstart.yaml
 
+# In the files' own order, so that the cluster's long test starts first.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -25,7 +25,9 @@ def command(*words):
 def test_a_schedule_is_found_exported_and_replayed(tmp_path):
     common = [*DIAL.values(), "--steps=50", "--workers=1", "--json"]
     found = command("pbt", *common, "--population=4", "--interval=10", "--search=gain=log:0.1:5")
-    command("export", f"run:{found['name']}", "--to", f"schedule:{tmp_path}/my schedule.json")
+    command(
+        "export", f"run:{found['name']}", "--to", f"schedule:{tmp_path}/my schedule.json", "--json"
+    )
     replayed = command("train", *common, "--schedule", tmp_path / "my schedule.json", "--seed=9")
     assert len(found["lineage"]) == 4
     assert replayed["return"]["mean"] == found["return"]["mean"]

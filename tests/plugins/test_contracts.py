@@ -12,8 +12,9 @@ CATALOG = Catalog()
 
 
 def built_in(kind):
-    """Without those that only play what a user or another tool supplies."""
-    return [n for n in CATALOG.names(kind) if n not in ("heuristic", "sb3", "babyai-bot")]
+    """Without those that need a user's function, a saved model or a BabyAI level."""
+    special = ("heuristic", "sb3", "babyai-bot", "babyai")
+    return [name for name in CATALOG.names(kind) if name not in special]
 
 
 def pendulum_rule(state, observation):

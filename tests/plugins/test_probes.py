@@ -47,10 +47,10 @@ def answers(trained, observation):
     seen = {"observation": torch.full((2, 1, 1, 1), float(observation))}
     situation, agent = Situation(observation=seen, first=first), trained.agent
     decision = trained.act(situation, greedy=True)
-    if hasattr(agent, "policy"):
-        value = agent.policy.value(situation)
-    elif hasattr(agent, "critics"):
+    if hasattr(agent, "critics"):
         value = agent.critics(situation, decision.action)
+    elif hasattr(agent, "policy"):
+        value = agent.policy.value(situation)
     else:
         value = decision.q_values.amax(-1)
     return decision.action.flatten().tolist(), value.flatten().tolist()
