@@ -13,8 +13,9 @@ RUN useradd --create-home --uid 1000 cavvy \
 COPY constraints.txt /tmp/constraints.txt
 
 FROM base AS torch-cpu
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install --constraint /tmp/constraints.txt --no-deps --index-url "${TORCH_INDEX}" torch
+# PyTorch's index of CPU wheels. Without it, pip takes its usual torch, which is gigabytes larger.
+ARG TORCH_INDEX=
+RUN pip install --constraint /tmp/constraints.txt --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 
 FROM base AS torch-cuda
 RUN pip install --constraint /tmp/constraints.txt torch

@@ -3,7 +3,7 @@ name: cavvy
 
 x-cavvy: &cavvy
   image: cavvy:cpu
-  build: {context: .., dockerfile: docker/Dockerfile, target: cpu}
+  build: {context: .., dockerfile: docker/Dockerfile, target: cpu, args: [TORCH_INDEX]}
   init: true
   restart: unless-stopped
 
