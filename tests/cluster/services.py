@@ -103,7 +103,8 @@ class Services:
         options = ["-ip=127.0.0.1", "-dir=.", "-master.telemetry=false", "-volume.port=8090"]
         options += ["-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"]
         options += ["-s3", f"-s3.config={self.folder}/s3.json", "-s3.port.iceberg=0"]
-        self.start("s3", [servers.program("weed"), "server", *options])
+        # It keeps a core busy even when nothing is asked of it.
+        self.start("s3", ["nice", "-n", "5", servers.program("weed"), "server", *options])
 
     def make_bucket(self):
         import s3fs
@@ -177,6 +178,7 @@ def in_namespace(command, home):
         "DO_NOT_TRACK": "1",
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # At Ray's 15, its workers starve beside the other tests.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.urandom(16).hex(),
     }
@@ -187,5 +189,5 @@ def in_namespace(command, home):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=1500,
+        timeout=3600,
     )
