@@ -5,19 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from cavvy import InputError
+from cavvy.inputs import Document, folded, read_yaml, user_path
 from cavvy.jobs import Experiment, plan_experiment
-from cavvy_flows.documents import Document, read_document
 
 
 def read_experiment(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Experiment:
     """The experiment in a YAML file. `overrides` maps `STAGE.KEY` to a value."""
-    path = Path(path).expanduser()
-    document = read_document(path)
+    path = user_path(path)
+    document = read_yaml(path)
     if not isinstance(document.data, dict):
         raise InputError(f"{path}, line 1: An experiment is a mapping that has 'stages'.")
     try:
-        data = {"name": path.stem} | document.data
-        return plan_experiment(data, path.resolve().parent, overrides)
+        unnamed = {} if "name" in map(folded, document.data) else {"name": path.stem}
+        data = unnamed | document.data
+        return plan_experiment(data, path.resolve().parent, overrides, document.anchors)
     except InputError as error:
         place = _place(error.key, path, document, overrides or {})
         raise InputError(f"{place}: {error}", error.key) from error
@@ -33,10 +34,12 @@ def _place(key: str | None, path: Path, document: Document, overrides: Mapping[s
         for length in range(len(inner), 0, -1):
             field = ".".join(inner[:length])
             for flag in (f"{stage}.{field}", f"{stage}.{field.removeprefix('settings.')}"):
-                if flag in overrides:
+                if folded(flag) in map(folded, overrides):
                     return f"--set {flag}"
             for written in (f"stages.{stage}.{field}", field):
-                if written in document.lines:
-                    return f"{path}, line {document.lines[written]}"
+                if line := document.line(written):
+                    return f"{path}, line {line}"
         key = f"stages.{stage}"
-    return f"{path}, line {document.lines.get(key, 1)}"
+    if key == "name" and not document.line(key):
+        return f"{path} has no 'name', so it is named after the file"
+    return f"{path}, line {document.line(key) or 1}"

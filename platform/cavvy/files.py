@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cavvy.errors import InputError
+from cavvy.inputs import user_path
 
 
 @contextlib.contextmanager
 def new_path(target: str | Path) -> Iterator[Path]:
     """A hidden place to write a file or folder, which becomes `target` if nothing goes wrong."""
-    path = Path(target).expanduser().absolute()
+    path = user_path(target).absolute()
     missing: list[Path] = []
     try:
         _require_absent(path, target)

@@ -1,5 +1,6 @@
 import csv
 import json
+import unicodedata
 
 import pytest
 
@@ -82,6 +83,7 @@ def test_a_spreadsheets_file_is_read(load, encoding):
         ("ann,rating,dials/1,,good,", "finite number"),
         ("ann,rating,dials/0,,2,", "Line 2 has the same rater and question"),
         ("ann,comparison,dials/1,dials/2,,", "'ranks' should be"),
+        ("#ann,rating,dials/1,,1,", "a comment or an answer"),
         (",rating,dials/1,,1,", "names no rater"),
         ("ann,rating,dials/1,,1,,extra", "column with no name"),
         ('ann,rating,"dials/1', "not CSV"),
@@ -139,6 +141,20 @@ def test_importing_an_undated_row_again_does_not_undo_a_change_of_mind(load):
     load(text)
     changed = give("rating", "dials/0", rater="ann", value=3)
     assert (load(text), records()) == ([], [changed])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '# Columns: rater,kind\nrater,kind,target,text\n# So,"far\nZoë,text,élan/0,"été\n# 2"\n',
+        '// Mine\n{"Rater": "Zoë", "Kind": "Text", "Targets": "élan/0", "Text": "été\\n# 2"}\n# End',
+    ],
+)
+def test_comments_and_decomposed_accents_change_nothing(load, text):
+    dials("élan")
+    [record] = load(unicodedata.normalize("NFD", text))
+    assert (record.rater, str(record.targets[0])) == ("Zoë", "élan/0")
+    assert record.payload == {"text": "été\n# 2"}
 
 
 def test_a_misspelt_column_is_refused(load):

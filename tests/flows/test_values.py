@@ -3,8 +3,8 @@
 import pytest
 
 from cavvy import InputError
+from cavvy.inputs import read_yaml
 from cavvy_flows.assignments import read_assignments
-from cavvy_flows.documents import read_document
 
 VALUES = [
     ("3e-4", 0.0003),
@@ -31,7 +31,7 @@ def read(tmp_path):
     def read(content):
         path = tmp_path / "file.yaml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_document(path)
+        return read_yaml(path)
 
     return read
 
@@ -107,5 +107,5 @@ def test_a_python_tag_is_refused_and_not_run(read, tmp_path):
 
 def test_aliases_cannot_expand_without_bound(read):
     levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]" for n in range(1, 9)]
-    with pytest.raises(InputError, match="more than 100,000 values"):
+    with pytest.raises(InputError, match="more than 50,000 values"):
         read("\n".join(["a0: &a0 x", *levels]))

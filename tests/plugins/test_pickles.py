@@ -5,16 +5,16 @@ import contextlib
 import io
 import os
 import pickle
+import sys
 import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from hypothesis.extra import numpy as arrays
 
 from cavvy import InputError
-from cavvy_plugins.connectors import archives
+from cavvy.inputs import memory
 from cavvy_plugins.connectors.pickles import StandIn, loads, read_npz
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -80,6 +80,23 @@ def test_a_damaged_pickle_gives_data_or_a_message(value, protocol, data):
     saved[place] = data.draw(st.integers(0, 255))
     with contextlib.suppress(InputError):
         repr(loads(bytes(saved), "it"))
+
+
+OPCODES = [
+    *(bytes([code]) for code in b"()]}NRbatleusd012o\x81\x85\x86\x87\x88\x8f\x90\x91\x92\x93\x94Q"),
+    *(b"K\x01", b"h\x00", b"q\x00", b"C\x01a", b"Vf8\n", b"V<\n", b"Vthis\n", b"ithis\ns\n"),
+    *(b"cthis\ns\n", b"cnumpy\ndtype\n", b"cbuiltins\nset\n", b"ccollections\nOrderedDict\n"),
+    *(b"cnumpy.core.multiarray\n_reconstruct\n", b"cnumpy.core.multiarray\nscalar\n"),
+]
+
+
+@settings(seeded, max_examples=400)
+@given(st.lists(st.sampled_from(OPCODES), max_size=12))
+def test_any_program_gives_data_or_a_message_and_imports_nothing(opcodes):
+    filled = b"N]q\x00})(cthis\ns\n)"  # So that most opcodes find something to work on.
+    with contextlib.suppress(InputError):
+        repr(loads(filled + b"".join(opcodes) + b".", "it"))
+    assert "this" not in sys.modules
 
 
 def test_numpy_1_spellings_and_odd_layouts_are_read():
@@ -166,6 +183,6 @@ def test_an_npz_that_lies_about_its_size_or_is_too_large_is_refused(tmp_path, mo
     with pytest.raises(InputError, match="holds 0 bytes"):
         read_npz(tmp_path / "a.npz")["obs"]
     np.savez_compressed(tmp_path / "b.npz", obs=np.zeros(10**6))
-    monkeypatch.setattr(archives, "memory_limit", lambda: 10**6)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 10**6)
     with pytest.raises(InputError, match="would unpack to"):
         read_npz(tmp_path / "b.npz")

@@ -19,7 +19,7 @@ from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
 from cavvy_plugins.connectors.zoo import presets
 from cavvy_plugins.connectors.zoo.algorithms import AGENTS
-from cavvy_plugins.connectors.zoo.documents import read_yaml
+from cavvy_plugins.connectors.zoo.documents import read_document
 from cavvy_plugins.connectors.zoo.presets import read_preset, zoo_folder
 from cavvy_plugins.connectors.zoo.wrappers import ATARI
 from tests.plugins.off_policy import world
@@ -50,8 +50,9 @@ def their_class(algorithm):
 def test_every_entry_resolves_or_is_refused_by_name_as_the_docs_say(monkeypatch):
     catalog, total, resolved = Catalog(), 0, 0
     for algorithm, agent in AGENTS.items():
-        entries, refused = read_yaml(zoo_folder() / f"{algorithm}.yml"), []
-        monkeypatch.setattr(presets, "read_yaml", lambda _, read=entries: read)
+        document, refused = read_document(zoo_folder() / f"{algorithm}.yml"), []
+        entries = document.data
+        monkeypatch.setattr(presets, "read_document", lambda _, read=document: read)
         for key, entry in entries.items():
             try:
                 preset = zoo(agent, "CartPole-v1", f"{algorithm}/{key}")

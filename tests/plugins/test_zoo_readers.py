@@ -3,11 +3,11 @@
 import collections
 import contextlib
 import math
+import sys
 
 import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from torch import nn
 
 from cavvy import InputError
@@ -40,6 +40,7 @@ sums = st.recursive(
     max_leaves=6,
 )
 TOKENS = "dict( int( ( ) [ ] { } , : = * ** - + . x nn 9 1e308 0 'a' lambda for in if None \\ \0"
+TOKENS += " float( // 1j 64 -0.5 'nan' b'a' \udc80 __import__('this') this.s"
 
 
 @seeded
@@ -70,6 +71,7 @@ def test_any_text_gives_plain_data_or_an_input_error(text):
 
     with contextlib.suppress(InputError):
         assert is_plain(evaluate(text))
+    assert "this" not in sys.modules
 
 
 def test_an_expression_as_the_zoo_writes_them():
@@ -129,15 +131,15 @@ LAUGHS = "a0: &a0 [0]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" f
     ("text", "cause"),
     [
         ("a: &a {x: 1}\nb:\n  <<: *a\n  y: 1\n  y: 2\n", "line 5: 'y' was already given on line 4"),
-        (LAUGHS, "aliases expand"),
+        (LAUGHS, "more than 50,000 values"),
         ("a: &a [*a]", "contains itself"),
         ("[" * 600, "deep"),
-        ("a: !!float many", "line 1: this is not a valid !!float"),
+        ("a: !!float many", "line 1: 'many' is not a valid float"),
         ("a: !custom 1", "line 1"),
         ("a:\n\tb: 1", "line 2"),
         ("a: 1\n---\nb: 2", "single document"),
-        ("a: \x07", "not YAML"),
-        ("#" * 1_000_001, "too many"),
+        ("a: \x07", "not valid YAML"),
+        ("#" * (2**20 + 1), "over 1 MiB"),
     ],
     ids=lambda text: repr(text[:12]),
 )

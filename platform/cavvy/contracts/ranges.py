@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from numpy.random import Generator
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from cavvy.errors import suggest
+from cavvy.inputs import read_value
 
 _KINDS = ("log", "uniform", "int", "discount", "choice")
+_LARGEST, _LARGEST_INT = 1e300, 1e15
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,18 @@ class Range:
             raise ValueError(f"'{kind}' is no kind of range.{suggest(kind, _KINDS)}".rstrip("."))
         try:
             if kind == "choice":
-                choices = YAML(typ="safe").load(f"[{rest}]")
+                choices = read_value(f"[{rest}]")
             else:
                 low, high = map(float, rest.split(":"))
-        except (ValueError, YAMLError):
+        except ValueError:
             form = "choice:32,64,128" if kind == "choice" else f"{kind}:LOW:HIGH"
             raise ValueError(f"'{given}' should look like {form}") from None
         if kind == "choice":
             return cls.parse(choices)
         if not -math.inf < low < high < math.inf:
             raise ValueError(f"in '{given}', the low end should be a number below the high one")
+        if max(-low, high) > (_LARGEST_INT if kind == "int" else _LARGEST):
+            raise ValueError(f"the ends of '{given}' are too far from 0")
         if kind == "log" and low <= 0:
             raise ValueError(f"a log range must stay above 0, and '{given}' does not")
         if kind == "discount" and high >= 1:

@@ -47,6 +47,14 @@ class Settings(BaseModel):
     unprefixed: ClassVar[frozenset[str]] = frozenset()
     """Fields of a part that users write without the part's prefix, to keep a well-known name."""
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        for name in cls.model_fields:
+            if name != name.lower():
+                raise TypeError(
+                    f"Name the setting '{name}' in lower case. Users may then write it in any."
+                )
+
     def needs_steps(self) -> list[str]:
         """The fields that follow the run's progress, and so need a budget in steps."""
         return [name for name, value in self if isinstance(value, Linear)]

@@ -9,13 +9,16 @@ from typing import Any, get_args
 
 from cavvy.errors import InputError
 from cavvy.feedback import formats, ledger
-from cavvy.feedback.formats import DIMENSIONS, at_line, number, word
+from cavvy.feedback.formats import DIMENSIONS, at_line, number
 from cavvy.feedback.shelf import Shelf
 from cavvy.feedback.targets import Provenance
 from cavvy.feedback.translators import SCRIPTED, Feedback, translate
 from cavvy.files import new_path
+from cavvy.inputs import folded, read_text
+from cavvy.inputs.json_text import parse_json
+from cavvy.inputs.text import MIB, decode
 
-LARGEST_FILE = 64 * 2**20
+LARGEST_FILE = 64 * MIB
 _WRITERS = {"jsonl": formats.as_json_lines, "csv": formats.as_csv}
 _TRUTHS = dict.fromkeys(["true", "yes", "y", "1"], True) | dict.fromkeys(
     ["false", "no", "n", "0"], False
@@ -45,12 +48,13 @@ def import_records(source: str | Path | bytes, *, rater: str | None = None) -> l
     `rater` is for rows that name none.
     """
     shelf = Shelf()
-    path, data = ("The file", source) if isinstance(source, bytes) else (source, _read(source))
-    if len(data) > LARGEST_FILE:
-        raise InputError(f"{path} is over {LARGEST_FILE // 2**20} MiB. Import it in parts.")
+    if isinstance(source, bytes):
+        path, text = "The file", decode(source, "The file", LARGEST_FILE)
+    else:
+        path, text = str(source), read_text(source, LARGEST_FILE)
     try:
         found, undated = {}, set()
-        for line, row in formats.rows(data):
+        for line, row in formats.rows(text):
             with at_line(line):
                 found[line] = _record(row, rater, shelf)
             if row.get("time") is None:
@@ -65,14 +69,6 @@ def import_records(source: str | Path | bytes, *, rater: str | None = None) -> l
     return [own for own, stored in zip(given, saved, strict=True) if own is stored]
 
 
-def _read(path: str | Path) -> bytes:
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            return file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise InputError(f"Could not read {path}: {error.strerror}.") from None
-
-
 def _record(row: Mapping[str, Any], rater: str | None, shelf: Shelf) -> Feedback:
     row = {key: value for key, value in row.items() if value is not None}
     given_id, time = str(row.pop("id", "")).strip(), row.pop("time", None)
@@ -80,13 +76,13 @@ def _record(row: Mapping[str, Any], rater: str | None, shelf: Shelf) -> Feedback
     name = str(name) if type(name) is int else name
     if name is None:
         raise InputError("The row names no rater. Add one, or give one for the whole file.")
-    is_marked = given_id.casefold().startswith(SCRIPTED) or word(str(name)) == SCRIPTED
+    is_marked = given_id.casefold().startswith(SCRIPTED) or folded(str(name)) == SCRIPTED
     scripted = _truth("scripted", row.pop("scripted", is_marked))
     if is_marked and not scripted:
         raise InputError(_NOT_A_PERSON)
-    kind, targets = word(str(row.pop("kind", ""))), _listed(row.pop("targets", []))
+    kind, targets = folded(str(row.pop("kind", ""))), _listed(row.pop("targets", []))
     targets = [own if isinstance(own, dict) else {"target": own} for own in targets]
-    stated = {key: word(str(row.pop(key))) for key in DIMENSIONS if key in row}
+    stated = {key: folded(str(row.pop(key))) for key in DIMENSIONS if key in row}
     texts = [own.get("target", "") for own in targets]
     record = shelf.checked(translate(kind, texts, name, scripted, _answer(row)))
     for key, value in stated.items():
@@ -114,7 +110,7 @@ def _answer(row: dict[str, Any]) -> dict[str, Any]:
         if isinstance(text := answer.get(key), str):
             text = text.strip()
             whole = re.split(separator, text) if separator else text
-            answer[key] = formats.from_json(text) if text.startswith("[") else whole
+            answer[key] = parse_json(text) if text.startswith("[") else whole
     for key in answer.keys() & {"value", "ranks", "action"}:
         own = answer[key]
         answer[key] = list(map(number, own)) if isinstance(own, list) else number(own)
@@ -159,15 +155,15 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _truth(key: str, given: Any) -> bool:
-    if (truth := _TRUTHS.get(word(str(given)))) is None:
+    if (truth := _TRUTHS.get(folded(str(given)))) is None:
         raise InputError(f"'{key}' should be true or false, not {given!r}.")
     return truth
 
 
 def _origin(given: Any) -> Any:
-    if given is not None and word(str(given)) not in get_args(Provenance):
+    if given is not None and folded(str(given)) not in get_args(Provenance):
         raise InputError(f"An origin is offline, online or generated, not {given!r}.")
-    return given and word(given)
+    return given and folded(given)
 
 
 def _id(given: str, scripted: bool) -> str:

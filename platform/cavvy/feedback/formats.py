@@ -1,6 +1,5 @@
 """Records as JSON Lines and as CSV, and the rows of such files as plain data."""
 
-import codecs
 import contextlib
 import csv
 import difflib
@@ -11,7 +10,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cavvy.errors import InputError
-from cavvy.feedback.translators import Feedback
+from cavvy.feedback.translators import KINDS, Feedback
+from cavvy.inputs import folded
+from cavvy.inputs.json_text import parse_json
+from cavvy.inputs.text import LINE_END
 from cavvy.results.spreadsheets import FORMULA
 
 HEAD = ("id", "time", "rater", "scripted", "kind")
@@ -19,13 +21,8 @@ ANSWER = ("value", "ranks", "skip", "action", "features", "text")
 DIMENSIONS = ("intention", "actuality", "relation", "content", "granularity")
 _COLUMNS = (*HEAD, *ANSWER, *DIMENSIONS)
 _NUMBERED = re.compile(r"(target|origin)_?([1-9]\d?)?")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_TITLE_LINES = 20
+_COMMENTS = ("#", "//")
+_TITLE_LINES = 100
 Row = tuple[int, dict[str, Any]]
 """A line's number, and what it says."""
 
@@ -58,15 +55,10 @@ def as_csv(records: Sequence[Feedback]) -> str:
     return "\ufeff" + text.getvalue()  # Without the mark, Excel reads UTF-8 as something else.
 
 
-def rows(data: bytes) -> Iterator[Row]:
+def rows(text: str) -> Iterator[Row]:
     """The format is told from the contents."""
-    text = _decoded(data)
-    return _json_rows(text) if text.lstrip()[:1] in ("{", "[", "") else _csv_rows(text)
-
-
-def word(text: str) -> str:
-    """A name as it may have been typed, in any case and with spaces, in its own spelling."""
-    return re.sub(r"[\s-]+", "_", text.strip().casefold())
+    first = next((own for _, own in _filled_lines(text)), "{")
+    return _json_rows(text) if first.startswith(("{", "[")) else _csv_rows(text)
 
 
 def number(given: Any) -> Any:
@@ -81,22 +73,6 @@ def number(given: Any) -> Any:
     return given
 
 
-def from_json(text: str) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except InputError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"That is not JSON: {getattr(error, 'msg', 'it is too large')}.") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = {word(key): value for key, value in pairs}
-    if len(found) < len(pairs):
-        raise InputError("A key is given twice.")
-    return found
-
-
 def _cell(value: Any) -> str:
     """An apostrophe disarms a formula. Text that looks disarmed gets one too, so it comes back."""
     if not isinstance(value, str):
@@ -108,54 +84,63 @@ def _uncell(text: str) -> str:
     return text.removeprefix("'") if FORMULA.match(text.lstrip("'")) else text
 
 
-def _decoded(data: bytes) -> str:
-    unmarked = "utf-8-sig"
-    if b"\0" in data[:2]:
-        unmarked = "utf-16-le" if data[0] else "utf-16-be"
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise InputError(f"line {line}: That is not UTF-8. Save the file as UTF-8.") from None
+def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Those that are neither blank nor a comment."""
+    for line, own in enumerate(map(str.strip, LINE_END.split(text)), start=1):
+        if own and not own.startswith(_COMMENTS):
+            yield line, own
 
 
 def _json_rows(text: str) -> Iterator[Row]:
-    for line, own in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
-        if own.strip():
-            with at_line(line):
-                if not isinstance(row := from_json(own), dict):
-                    raise InputError("Each line should be one JSON object.")
-            yield line, row
+    for line, own in _filled_lines(text):
+        with at_line(line):
+            if own in ("{", "[") or not isinstance(row := parse_json(own, folded), dict):
+                raise InputError("Each line should be one JSON object.")
+        yield line, row
 
 
 def _csv_rows(text: str) -> Iterator[Row]:
     lines = list(io.StringIO(text, newline=""))
-    first, delimiter = _find_header(lines)
-    reader = csv.reader(lines[first:], delimiter=delimiter, strict=True)
-    line = first + 1
-    try:
-        header = [word(name) for name in next(reader)]
+    passed, delimiter = _find_header(lines)
+    rest = iter(lines[passed:])
+    reader = csv.reader(rest, delimiter=delimiter, strict=True)
+    header: list[str] = []
+    while (line := passed + reader.line_num + 1) <= len(lines):
         with at_line(line):
-            _check_header(header)
-        line = first + reader.line_num + 1
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                with at_line(line):
-                    row = _csv_row(header, cells)
-                yield line, row
-            line = first + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"line {line}: That is not CSV: {error}.") from None
+            if header and lines[line - 1].startswith(_COMMENTS):
+                _check_comment(next(rest), header, delimiter)
+                passed += 1
+                continue
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                raise InputError(f"That is not CSV: {error}.") from None
+            if not header:
+                _check_header(header := list(map(folded, cells)))
+            elif any(cell.strip() for cell in cells):
+                yield line, _csv_row(header, cells)
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    return [folded(name.strip().strip('"')) for name in line.split(delimiter)]
 
 
 def _find_header(lines: list[str]) -> tuple[int, str]:
-    for place, line in enumerate(lines[:_TITLE_LINES]):
+    """A header may begin with `#`, so a comment is looked at too, but last."""
+    titles = list(enumerate(lines[:_TITLE_LINES]))
+    for place, line in sorted(titles, key=lambda title: title[1].startswith(_COMMENTS)):
         for delimiter in ",;\t|":
-            names = [word(name.strip().strip('"')) for name in line.split(delimiter)]
-            if "kind" in names and len(names) > 1:
+            if "kind" in (names := _names(line, delimiter)) and len(names) > 1:
                 return place, delimiter
     raise InputError("line 1: The file needs a header with 'kind' and 'target_1', or JSON Lines.")
+
+
+def _check_comment(line: str, header: list[str], delimiter: str) -> None:
+    """A row that was commented out looks like a row whose first cell begins with that sign."""
+    if header[0] != "kind" and set(_names(line, delimiter)[1:]) & set(KINDS):
+        raise InputError(
+            "That could be a comment or an answer. Delete it, or put its first cell in quotes."
+        )
 
 
 def _check_header(header: list[str]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from cavvy.errors import InputError
+from cavvy.inputs.names import composed
 
 Granularity = Literal["state", "segment", "episode", "whole"]
 Provenance = Literal["offline", "online", "generated"]
@@ -29,7 +30,7 @@ class Target:
     def parse(cls, given: object) -> Self:
         parts = _FORM.fullmatch(str(given).strip()) if isinstance(given, str | Target) else None
         made = parts and cls(
-            parts[1].removeprefix("dataset:"),
+            composed(re.sub(r"(?ai)^dataset:", "", parts[1])),
             *(n and int(n) for n in parts.groups()[1:]),  # type: ignore[arg-type]
         )
         if not made or (isinstance(given, Target) and made.place != given.place):

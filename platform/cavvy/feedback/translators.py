@@ -1,7 +1,6 @@
 """The standard record, and the translator that makes one from each kind of answer."""
 
 import math
-import unicodedata
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any, Literal
 
 from cavvy.errors import InputError, suggest
 from cavvy.feedback.targets import Granularity, Target
+from cavvy.inputs.names import composed
 
 SCRIPTED = "scripted"
 """The scripted teacher's name as a rater, and the start of every scripted record's id."""
@@ -94,6 +94,7 @@ def _features(fewest: int) -> Callable[[Mapping[str, Any], int], dict[str, Any]]
     def read(answer: Mapping[str, Any], count: int) -> dict[str, Any]:
         given = answer.get("features")
         names: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+        names = [composed(name) if isinstance(name, str) else name for name in names]
         if not all(map(_is_text, names)) or not fewest <= len(set(names)) == len(names):
             raise InputError(f"'features' should be a list of {fewest} or more different names.")
         if sum(map(len, names)) > LONGEST_TEXT:
@@ -104,9 +105,9 @@ def _features(fewest: int) -> Callable[[Mapping[str, Any], int], dict[str, Any]]
 
 
 def _text(answer: Mapping[str, Any], count: int) -> dict[str, Any]:
-    if not _is_text(text := answer.get("text")) or len(answer["text"]) > LONGEST_TEXT:
+    if not _is_text(answer.get("text")) or len(answer["text"]) > LONGEST_TEXT:
         raise InputError(f"'text' should be a text of 1 to {LONGEST_TEXT:,} characters.")
-    return {"text": text}
+    return {"text": composed(answer["text"])}
 
 
 def _is_text(value: Any) -> bool:
@@ -151,7 +152,7 @@ def translator(kind: Any) -> Translator:
 
 
 def rater_name(given: Any) -> str:
-    name = unicodedata.normalize("NFC", given.strip()) if isinstance(given, str) else ""
+    name = composed(given.strip()) if isinstance(given, str) else ""
     if not 0 < len(name) <= 200 or not name.isprintable():
         raise InputError("A rater needs a name of 1 to 200 printable characters.", "rater")
     return name

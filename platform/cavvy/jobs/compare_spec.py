@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cavvy.jobs.fields import Names, option
+from cavvy.jobs.fields import Names, Tags, option
 from cavvy.jobs.specs import Spec
 
 
@@ -10,7 +10,7 @@ class CompareSpec(Spec):
     """Compare runs, with intervals over members and environments."""
 
     runs: Names = option([], "Runs, by name or glob.")
-    tagged: Names = option([], "Take the runs that have every one of these tags.")
+    tagged: Tags = option([], "Take the runs that have every one of these tags.")
     references: dict[str, Any] = option(
         {}, "For each environment, the returns that score 0 and 1, as [LOW, HIGH]."
     )

@@ -17,6 +17,7 @@ from cavvy.jobs.fitting import guess_spaces
 from cavvy.jobs.reading import OpenDataset
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import EvaluateSpec, Spec
+from cavvy.jobs.spelling import respelled
 from cavvy.registry.catalog import Catalog
 from cavvy.store import datasets, runs
 from cavvy.store.datasets import DatasetRecord
@@ -122,7 +123,7 @@ def open_reference(reference: str, spec: Spec) -> OpenDataset:
 def _spec(options: Mapping[str, Any], **others: Any) -> EvaluateSpec:
     for key in options.keys() - _OPTIONS:
         raise InputError(f"There is no option '{key}'. Choose from: {', '.join(_OPTIONS)}.", key)
-    return EvaluateSpec.parse({"policy": "random", **options, **others})
+    return respelled(EvaluateSpec.parse({"policy": "random", **options, **others}))
 
 
 def _free_name(name: str) -> str:

@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from cavvy.errors import InputError, suggest
+from cavvy.inputs import spelled
 from cavvy.jobs.kinds import JOBS
 from cavvy.jobs.matrix import Cell, follow, own_cells, require_size
 from cavvy.jobs.stage_data import Stage, anchored, make_stage
 from cavvy.registry.objects import strings_in
 
+MOST_IN_ALL = 2048
 _STAGE_NAME = re.compile(r"\w[\w-]*")
 _TAKE_ALL = ("runs", "datasets")
 _TAKE_AGENT = ("preset", "schedule", "start_from")
 
 
 class Expansion:
-    """`cells` has the cells of each written stage, and `stages` the stage of each cell."""
+    """`cells` has the cells of each written stage. `named` and `stages` go by a cell's name."""
 
     def __init__(
         self,
@@ -37,17 +39,18 @@ class Expansion:
             self._changes.setdefault(stage, {})[key] = value
         self.cells: dict[str, list[Cell]] = {}
         self.stages: dict[str, Stage] = {}
-        for cell in [cell for stage in written for cell in self._expand(stage)]:
+        self.named: dict[str, Cell] = {}
+        for cell in (cell for stage in written for cell in self._expand(stage)):
             with self.inside(cell):
-                if cell.name in self.stages or (cell.place and cell.name in written):
+                if cell.name in self.named or (cell.place and cell.name in written):
                     raise InputError(f"Two stages would be named '{cell.name}'.", "matrix")
-                self.stages[cell.name] = self._finish(cell)
+            self.named[cell.name] = cell
+        for name, cell in self.named.items():
+            with self.inside(cell):
+                self.stages[name] = self._finish(cell)
         known = {*written, *self.stages}
         for stage in self._changes.keys() - known:
             raise InputError(f"There is no stage '{stage}'.{suggest(stage, known)}")
-
-    def cell(self, name: str) -> Cell:
-        return next(cell for own in self.cells.values() for cell in own if cell.name == name)
 
     @contextmanager
     def inside(self, cell: Cell) -> Iterator[None]:
@@ -75,9 +78,12 @@ class Expansion:
             cells: list[Cell] = []
             for cell in own:
                 cells += self._followers(cell)
-            with self.inside(Cell(stage)):
-                require_size(len(cells))
+                with self.inside(Cell(stage)):
+                    require_size(len(cells))
             self.cells[stage] = cells
+            if sum(map(len, self.cells.values())) > MOST_IN_ALL:
+                message = f"This stage takes the experiment past {MOST_IN_ALL:,} cells, the most."
+                raise InputError(message, f"stages.{stage}")
         return self.cells[stage]
 
     def _own_cells(self, stage: str) -> list[Cell]:
@@ -142,7 +148,9 @@ class Expansion:
             stage = self._make(cell, given)
             if cell.place.get("agent") not in (None, stage.spec.get("agent"), given.get("agent")):
                 variants.insert(0, cell.place["agent"])  # Such as whose demonstrations it imitates.
-        spec = stage.redirected({name: f"stage:{own.name}" for name, own in cell.sources.items()})
+        aims = {need: spelled(need, self.named) for need in stage.needs if need not in self.cells}
+        aims |= {name: own.name for name, own in cell.sources.items()}
+        spec = stage.redirected({need: f"stage:{name}" for need, name in aims.items()})
         for key in spec.keys() & _TAKE_ALL:
             listed = spec[key] if isinstance(spec[key], list) else [spec[key]]
             spec[key] = [own for reference in listed for own in self._all_cells(reference)]

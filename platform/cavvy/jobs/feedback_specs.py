@@ -1,22 +1,19 @@
 """What the jobs that learn from feedback are asked to do."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from cavvy.jobs.fields import Reference, RunReference, Values, option
+from cavvy.jobs.fields import Reference, RunReferences, Values, option
 from cavvy.jobs.specs import LearningSpec, Spec
 
 SAMPLER, REWARD = "sampler.", "feedback"
-Datasets = Annotated[
-    list[RunReference], BeforeValidator(lambda own: own if isinstance(own, list | tuple) else [own])
-]
 
 
 class FitSpec(Spec):
     """Fit a reward model to the feedback on some datasets. Any agent can then train on it."""
 
-    datasets: Datasets = Field(description="Stored datasets that have feedback.", min_length=1)
+    datasets: RunReferences = Field(description="Stored datasets that have feedback.", min_length=1)
     labels: Literal["all", "people", "scripted"] = option(
         "all", "Whose answers to use: all, people or scripted."
     )
@@ -43,7 +40,7 @@ class LoopSpec(LearningSpec):
         0.8, "The share of a round's queries that people must answer or skip.", gt=0, le=1
     )
     video: bool = option(True, "Film the episodes that people are asked about.")
-    datasets: Datasets = option([], "Other datasets whose feedback to learn from as well.")
+    datasets: RunReferences = option([], "Other datasets whose feedback to learn from as well.")
 
     @property
     def agent_settings(self) -> dict[str, Any]:

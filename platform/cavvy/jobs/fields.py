@@ -6,6 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from cavvy.inputs import with_keys_spelled
+from cavvy.inputs.names import composed
+from cavvy.jobs.references import STORED, spelled_reference
 from cavvy.registry.arguments import encode_arguments
 from cavvy.registry.objects import name_object
 
@@ -19,6 +22,8 @@ def _reference(value: Any) -> str:
 def _run_reference(value: Any) -> Any:
     if isinstance(value, PurePath):
         return str(value)
+    if isinstance(value, str):
+        return spelled_reference(value)
     if hasattr(value, "members"):
         return f"run:{value.name}"
     return getattr(value, "reference", value)  # A dataset has one.
@@ -43,6 +48,10 @@ def _settings(value: Any) -> Any:
     return name_object(value) if callable(value) else value
 
 
+def _lower_keys(settings: dict[str, Any]) -> dict[str, Any]:
+    return with_keys_spelled(settings)
+
+
 def _wrapper(value: Any) -> dict[str, Any]:
     """`Name`, `{Name: arguments}`, `(Name, arguments)`, or the form that this returns."""
     arguments: Any = {}
@@ -57,11 +66,20 @@ def _wrapper(value: Any) -> dict[str, Any]:
     return {"wrapper": _reference(value), "arguments": encode_arguments(dict(arguments or {}))}
 
 
+def _tag(tag: str) -> str:
+    if not 0 < len(tag) <= 500 or not tag.isprintable():
+        raise ValueError("use 1 to 500 printable characters")
+    return composed(tag)
+
+
 def _run_name(name: str) -> str:
+    name = composed(name)
     if not 0 < len(name) <= 200 or name != name.strip() or not name.isprintable():
         raise ValueError("use 1 to 200 printable characters, with no space at either end")
-    if "/" in name or "@" in name or name.startswith("run:"):
-        raise ValueError("'/', '@' and 'run:' have a meaning in references, so a name lacks them")
+    if "/" in name or "@" in name or STORED.match(name):
+        raise ValueError(
+            "'/', '@' and prefixes like 'run:' have a meaning in references, so a name lacks them"
+        )
     return name
 
 
@@ -69,8 +87,10 @@ Name = Annotated[str, AfterValidator(_run_name)]
 Reference = Annotated[str, BeforeValidator(_reference)]
 References = Annotated[list[Reference], BeforeValidator(_listed)]
 Plugins = Annotated[list[str], BeforeValidator(_plugins)]
-Values = Annotated[dict[str, Any], BeforeValidator(_settings)]
+Values = Annotated[dict[str, Any], BeforeValidator(_settings), AfterValidator(_lower_keys)]
 RunReference = Annotated[str, BeforeValidator(_run_reference)]
+RunReferences = Annotated[list[RunReference], BeforeValidator(_listed)]
+Tags = Annotated[list[Annotated[str, AfterValidator(_tag)]], BeforeValidator(_listed)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Arguments = Annotated[dict[str, Any], AfterValidator(encode_arguments)]
 Wrappers = Annotated[

@@ -1,11 +1,9 @@
 """Datasets as flat arrays with the episodes end to end, in memory or in an `.npz` file."""
 
 import json
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +11,10 @@ from numpy.typing import NDArray
 from cavvy.contracts import Dataset, DatasetSource, Episode
 from cavvy.errors import InputError, suggest
 from cavvy.files import new_path
+from cavvy.inputs import Archive, user_path
 from cavvy.jobs.fitting import flat_leaves
 from cavvy.spaces import Spaces
 
-MOST_BYTES = 16 * 2**30
 _PER_STEP = ("actions", "rewards", "masks", "probabilities", "entropies", "values", "features")
 _ENDINGS = ("terminated", "truncated", "dones", "episode_lengths")
 _KEYS = ("observations", "next_observations", *_PER_STEP, *_ENDINGS, "infos", "spaces")
@@ -33,26 +31,16 @@ _SPELLINGS = {
 
 
 def read_flat(path: str) -> DatasetSource:
-    file = Path(path).expanduser()
-    try:
-        with zipfile.ZipFile(file) as archive:
-            names = {name.removesuffix(".npy") for name in archive.namelist()}
-            size = sum(entry.file_size for entry in archive.infolist())
-        for key, prefix in (("indices", "imitation"), ("renders", "blender")):
-            if key in names:
-                raise InputError(f"{path} is in another tool's format. Write {prefix}:{path}")
-        if size > MOST_BYTES:
-            raise InputError(f"{path} unpacks to {size / 2**30:.0f} GiB, and 16 is the most.")
-        with np.load(file, allow_pickle=False) as stored:
-            arrays = {name: stored[name] for name in stored.files}
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"Could not read {path}: {error.strerror or error}.") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError) as error:
-        cause = "holds pickled objects" if "pickle" in str(error) else "is damaged or cut short"
-        raise InputError(f"{path} {cause}. It should be an .npz file of plain arrays.") from None
-    return from_flat(arrays, path)
+    archive = Archive(user_path(path), "an .npz file")
+    entries = {entry.removesuffix(".npy"): entry for entry in archive.names}
+    for key, prefix in (("indices", "imitation"), ("renders", "blender")):
+        if key in entries:
+            raise InputError(f"{path} is in another tool's format. Write {prefix}:{path}")
+
+    def refuse(data: bytes, where: str) -> NoReturn:
+        raise InputError(f"{path} holds pickled objects. It should hold only plain arrays.")
+
+    return from_flat({name: archive.array(entry, refuse) for name, entry in entries.items()}, path)
 
 
 def from_flat(given: Mapping[str, Any], where: str) -> DatasetSource:

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 from cavvy.engine.placement import Placement
 from cavvy.engine.workers import Host
 from cavvy.errors import InputError, suggest
+from cavvy.inputs import spelled
 from cavvy.jobs import specs
 from cavvy.jobs.compare_spec import CompareSpec
 from cavvy.jobs.feedback_specs import FitSpec, LoopSpec
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import EngineSpec, LearningSpec, Spec
+from cavvy.jobs.spelling import respelled
 from cavvy.registry.catalog import Catalog
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ class Job:
 
         What depends on a `stage:` reference is left for later.
         """
-        self.work.check(spec)
+        self.work.check(respelled(spec))
 
     def run(self, spec: Spec, quiet: bool = False) -> "Result":
         with workers_for(spec) as start:
@@ -47,7 +49,7 @@ class Job:
             from cavvy.store import runs, workspace
 
             runs.require_free(workspace.Workspace.current(), spec.name)
-            result: Result = self.work.run(spec, start, Reporter(quiet))
+            result: Result = self.work.run(respelled(spec), start, Reporter(quiet))
             return result
 
     @property
@@ -76,9 +78,10 @@ def job_names(plugins: Sequence[str] = ()) -> list[str]:
 
 
 def find_job(name: str, plugins: Sequence[str] = ()) -> Job:
-    if name in JOBS:
+    names = [*JOBS] if name in JOBS else job_names(plugins)
+    if (name := spelled(name, names)) in JOBS:
         return JOBS[name]
-    if name not in (names := job_names(plugins)):
+    if name not in names:
         raise InputError(f"There is no job '{name}'.{suggest(name, names)}", "job")
     plugin = Catalog(plugins).load("job", name)
     return Job(plugin.Spec, "importing", plugin.positional, name)

@@ -14,6 +14,7 @@ from cavvy.errors import InputError, suggest
 from cavvy.jobs import evaluation
 from cavvy.jobs.policies import find_policies
 from cavvy.jobs.specs import EvaluateSpec
+from cavvy.jobs.spelling import respelled
 from cavvy.registry.catalog import Catalog
 from cavvy.stacked import Members
 
@@ -22,7 +23,7 @@ class Policy:
     """One member's policy, with its normaliser and memory. `cavvy.load` makes it."""
 
     def __init__(self, spec: EvaluateSpec) -> None:
-        self._spec = spec
+        self._spec = spec = respelled(spec)
         self._policies = policies = find_policies(spec.policy, spec, only_best=True)
         self._catalog = Catalog(policies.plugins)
         [self._choice] = evaluation.settle(spec, policies, self._catalog)

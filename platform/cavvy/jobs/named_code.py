@@ -22,6 +22,7 @@ from cavvy.registry.objects import (
     load_object,
     rebind,
     strings_in,
+    with_file,
 )
 
 _WRITES_FILES = ("RecordVideo",)
@@ -115,7 +116,7 @@ class NamedCode:
         if reference.startswith(LIVE):  # Only an object that this process already has.
             return reference
         if (path := file_of(reference)) is not None:
-            reference = str(self._nearest(path)) + reference[reference.rindex(".py") + 3 :]
+            reference = with_file(reference, self._nearest(path))
         try:
             self._imports.require(reference, str(self._file))
         except InputError as error:

@@ -1,7 +1,6 @@
 """From a policy reference to members with their weights."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,22 +8,30 @@ from typing import Any
 
 from cavvy.contracts import Origin, PolicySource
 from cavvy.contracts.population import Member
-from cavvy.engine.players import mixture_of
 from cavvy.engine.states import nest
 from cavvy.errors import InputError, suggest
 from cavvy.jobs import provenance
+from cavvy.jobs.chosen_snapshots import choose, final
+from cavvy.jobs.references import RUN_REFERENCE, PolicyReference
 from cavvy.jobs.specs import EngineSpec, Spec
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import LIVE, Imports, load_object, rebind, strings_in
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 from cavvy.store import runs
-from cavvy.store.models import Run, Snapshot
-from cavvy.store.snapshots import Snapshots, best
+from cavvy.store.models import Run
+from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
 
-RUN_REFERENCE = r"([^/@]+)(?:/(best|\d+))?(?:@(best|last|mixture|\d[\d_]*))?"
-"""What follows `run:`: a name, a member, and a step."""
+__all__ = [
+    "RUN_REFERENCE",
+    "Policies",
+    "final",
+    "find_policies",
+    "plain_origin",
+    "take_again",
+    "with_every_snapshot",
+]
 
 
 @dataclass
@@ -94,7 +101,7 @@ def find_policies(
     prefix, colon, name = reference.partition(":")
     try:
         if prefix == "run":
-            return _from_run(name, spec.plugins, only_best)
+            return _from_run(PolicyReference.parse(reference), spec.plugins, only_best)
         if reference == "random":
             return Policies.of_source("random", PolicySource("random"), spec.plugins)
         if colon and (found := Catalog(spec.plugins).connector(reference, spec.allow_import)):
@@ -145,99 +152,22 @@ def take_again(run: Run, given: Sequence[str]) -> list[str]:
     ]
 
 
-def _from_run(name: str, plugins: Sequence[str], only_best: bool) -> Policies:
-    parts = re.fullmatch(RUN_REFERENCE, name)
-    if parts is None:
-        raise InputError(f"'run:{name}' should look like run:NAME[/MEMBER|/best][@STEP|@best].")
+def _from_run(wanted: PolicyReference, plugins: Sequence[str], only_best: bool) -> Policies:
     workspace = Workspace.current()
-    run = runs.find(workspace, parts[1])
-    snapshots = Snapshots(workspace, run)
-    available = snapshots.by_member()
-    if not available:
-        raise InputError(f"The run '{run.name}' has no saved policy.")
-    who, when = parts[2] or ("best" if only_best else None), parts[3] or "last"
+    run = runs.find(workspace, wanted.run)
+    if only_best and wanted.member is None:
+        wanted = replace(wanted, member="best")
     notes = provenance.revisit(run.provenance)
-    if "reported" in run.outcome and (who == "best" or (who is None and run.job == "tune")):
-        chosen_by_search = run.outcome["reported"]
-        if who and run.job == "pbt":
-            chosen_by_search = [run.outcome["winner"]]
-        available = {index: available[index] for index in chosen_by_search}
-    if who and who != "best":
-        if int(who) not in available:
-            known = ", ".join(map(str, available))
-            raise InputError(f"The run '{run.name}' has no member {who}. It has {known}.")
-        available = {int(who): available[int(who)]}
-    elif when in ("last", "mixture"):
-        failed = {member.index for member in run.members if member.status == "failed"}
-        if failed and available.keys() - failed:
-            available = {index: own for index, own in available.items() if index not in failed}
-            notes.append(f"Left out failed members: {', '.join(map(str, sorted(failed)))}.")
-    chosen = [found for own in available.values() if (found := _at(run, own, when))]
-    if not chosen:
-        steps = sorted({snapshot.step for own in available.values() for snapshot in own})
-        raise InputError(
-            f"The run '{run.name}' has no such policy @{when}. It has steps "
-            f"{', '.join(map(str, steps))}."
-        )
-    if who == "best":
-        chosen = [_best_member(run, chosen, available)]
+    chosen = choose(run, Snapshots(workspace, run), wanted, notes)
     rows = {member.index: member for member in run.members}
     members = [
         Member(s.member, rows[s.member].seed, rows[s.member].settings, "completed", steps=s.step)
-        for s in chosen
+        for s, _ in chosen
     ]
     policies = Policies.of_run(run, take_again(run, plugins), members)
-    policies.weights = {snapshot.member: snapshots.read(snapshot) for snapshot in chosen}
-    if when == "mixture":
-        policies.weights = {i: _mixture(run, snapshots, available[i]) for i in policies.weights}
+    policies.weights = {snapshot.member: weights for snapshot, weights in chosen}
     policies.notes = notes
     return policies
-
-
-def final(run: Run, snapshots: list[Snapshot]) -> Snapshot:
-    """The policy that stands for a member: its last, unless an imitation method chose another."""
-    step = _conclusion(run, snapshots[0].member).get("step")
-    return next((snapshot for snapshot in snapshots if snapshot.step == step), snapshots[-1])
-
-
-def _conclusion(run: Run, member: int) -> dict[str, Any]:
-    return next((own for own in run.outcome.get("conclusions", ()) if own["member"] == member), {})
-
-
-def _mixture(run: Run, snapshots: Snapshots, own: list[Snapshot]) -> State:
-    shares = {part["step"]: part["share"] for part in _conclusion(run, own[0].member)["mixture"]}
-    parts = [(shares[each.step], snapshots.read(each)) for each in own if shares.get(each.step)]
-    return mixture_of(shares.get(None, 0.0), parts or [(0.0, snapshots.read(own[-1]))])
-
-
-def _at(run: Run, snapshots: list[Snapshot], when: str) -> Snapshot | None:
-    if when == "mixture" and not _conclusion(run, snapshots[0].member).get("mixture"):
-        return None
-    if when == "best":
-        return best(snapshots)
-    if when in ("last", "mixture"):
-        return final(run, snapshots)
-    step = int(when.replace("_", ""))
-    return next((snapshot for snapshot in snapshots if snapshot.step == step), None)
-
-
-def _best_member(run: Run, chosen: list[Snapshot], all_own: dict[int, list[Snapshot]]) -> Snapshot:
-    """Judge each snapshot by its score, or by its member's latest before it if it has none."""
-    scores = {
-        snapshot.member: earlier.score
-        for snapshot in chosen
-        for earlier in all_own[snapshot.member]
-        if earlier.step <= snapshot.step and earlier.score is not None
-    }
-    if len(chosen) == 1:
-        return chosen[0]
-    if not scores:
-        raise InputError(
-            f"No member of '{run.name}' has been evaluated yet, so none is best. Name one, as in "
-            f"run:{run.name}/{chosen[0].member}."
-        )
-    winner = max(scores, key=scores.__getitem__)
-    return next(snapshot for snapshot in chosen if snapshot.member == winner)
 
 
 def _run_references() -> list[str]:

@@ -16,6 +16,7 @@ from cavvy.contracts import Origin
 from cavvy.contracts.population import Member
 from cavvy.engine.states import digest, nest, section
 from cavvy.errors import InputError
+from cavvy.inputs import require_memory, user_path
 from cavvy.jobs.named_code import NamedCode
 from cavvy.jobs.policies import Policies
 from cavvy.registry.catalog import Catalog
@@ -78,7 +79,7 @@ def write_policy_file(policies: Policies, best: int | None, path: Path) -> None:
 def read_policy_file(
     path: str | Path, plugins: Sequence[str], imports: Imports, only_best: bool = False
 ) -> Policies:
-    file = Path(path).expanduser()
+    file = user_path(path)
     stored, tensors = _read(file)
     code = NamedCode(file, plugins, imports)
     try:
@@ -114,6 +115,7 @@ def read_policy_file(
 
 def _read(file: Path) -> tuple[Any, State]:
     try:
+        require_memory(file.stat().st_size, file)
         data = file.read_bytes()
     except OSError as error:
         raise InputError(f"Could not read {file}: {error.strerror}.") from None
@@ -133,7 +135,13 @@ def _read(file: Path) -> tuple[Any, State]:
         tensors = safetensors.torch.load(data)
     except InputError:
         raise
-    except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
+    except (
+        safetensors.SafetensorError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RecursionError,
+    ) as error:
         raise InputError(f"{file} is cut short or damaged: {error}.") from None
     if about.get(_DIGEST) != _digest(about[_MANIFEST], tensors):
         raise InputError(f"{file} has been altered or damaged: it does not match its SHA-256.")

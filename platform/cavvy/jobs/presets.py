@@ -1,17 +1,20 @@
 """Settings that come from elsewhere: a connector, another run's best, or PBT's schedule."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 from cavvy import results
 from cavvy.contracts import Preset
 from cavvy.errors import InputError
+from cavvy.inputs import read_text, read_value, user_path, with_keys_spelled
+from cavvy.inputs.json_text import parse_json
+from cavvy.inputs.text import MIB
 from cavvy.jobs.named_code import NamedCode
 from cavvy.jobs.specs import EngineSpec, LearningSpec
 from cavvy.registry.arguments import encode_arguments
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import Imports, display_name
+
+_LARGEST_SCHEDULE = 64 * MIB
 
 
 def find_preset(spec: LearningSpec, catalog: Catalog) -> Preset:
@@ -55,25 +58,32 @@ def schedule_of(reference: str, spec: LearningSpec) -> list[dict[str, Any]]:
         _finished(reference, spec.agent, "schedule")
         return results.schedule(reference)
     try:
-        entries = json.loads(Path(reference).read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"Could not read the schedule {reference}: {error}", "schedule") from None
-    if not isinstance(entries, list) or not all(map(_is_entry, entries)):
-        message = f'{reference} should hold a list of {{"step": N, "settings": {{...}}}}.'
-        raise InputError(message, "schedule")
+        entries = _read_schedule(reference)
+    except InputError as error:
+        raise InputError(str(error), "schedule") from None
     steps = [entry["step"] for entry in entries]
     if steps[:1] != [0] or steps != sorted(set(steps)):
         raise InputError(f"The steps in {reference} should start at 0 and rise.", "schedule")
-    return list(
-        NamedCode(Path(reference), spec.plugins, Imports(spec.allow_import)).setting(entries)
-    )
+    code = NamedCode(user_path(reference), spec.plugins, Imports(spec.allow_import))
+    return list(code.setting(entries))
 
 
-def _is_entry(entry: Any) -> bool:
-    return isinstance(entry, dict) and {key: type(value) for key, value in entry.items()} == {
-        "step": int,
-        "settings": dict,
-    }
+def _read_schedule(path: str) -> list[dict[str, Any]]:
+    text = read_text(path, _LARGEST_SCHEDULE)
+    try:
+        entries = parse_json(text)
+        return list(map(_entry, entries if isinstance(entries, list) else [None]))
+    except InputError as error:
+        raise InputError(f"Could not read the schedule {path}: {error}") from None
+
+
+def _entry(given: Any) -> dict[str, Any]:
+    entry = with_keys_spelled(given) if isinstance(given, dict) else {}
+    step, settings = read_value(str(entry.get("step"))), entry.get("settings")
+    is_whole = type(step) is int or (type(step) is float and step.is_integer())
+    if len(entry) != 2 or not is_whole or not isinstance(settings, dict):
+        raise InputError('It should hold a list of {"step": N, "settings": {...}}.')
+    return {"step": int(step), "settings": with_keys_spelled(settings)}
 
 
 def _finished(reference: str, agent: str, key: str) -> results.Result:

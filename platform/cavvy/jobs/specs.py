@@ -3,13 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from cavvy.errors import InputError, suggest
 from cavvy.jobs.fields import (
@@ -20,13 +14,15 @@ from cavvy.jobs.fields import (
     Reference,
     References,
     RunReference,
+    Tags,
     Values,
     Wrappers,
     option,
 )
-from cavvy.registry.validation import explain
+from cavvy.registry.validation import as_meant, explain
 
 MOST_MEMBERS = 10_000
+MOST_IN_A_SEARCH = 100_000
 DEFAULT_STEPS = 100_000
 _REPLAY_SEED = 1_000_000
 STRATEGY, METHOD = "strategy.", "method."
@@ -42,7 +38,7 @@ class Spec(BaseModel):
     )
 
     name: Name | None = option(None, "The run's name. One that is in use is refused.")
-    tags: Names = option([], "Labels to find the run by.")
+    tags: Tags = option([], "Labels to find the run by.")
     seed: int = option(0, "The first member's seed. It also keys evaluation.", ge=0, lt=2**62)
     plugins: Plugins = option([], "Local files or modules that register plugins.")
     allow_import: Names = option(
@@ -52,6 +48,7 @@ class Spec(BaseModel):
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """Check plain data. The `InputError` has the key at fault."""
+        given = as_meant(cls, given)
         for key, value in given.items():
             field = cls.model_fields.get(key)
             if isinstance(value, bool) and field and field.annotation is not bool:
@@ -216,6 +213,14 @@ class TuneSpec(SearchSpec):
     @property
     def members(self) -> int:
         return max(min(self.batch, self.trials) * self.seeds, self.confirm * self.confirm_seeds)
+
+    @model_validator(mode="after")
+    def _limit_trials(self) -> Self:
+        if (total := self.trials * self.seeds) > MOST_IN_A_SEARCH:
+            raise ValueError(
+                f"Trials times seeds make {total:,} members, and {MOST_IN_A_SEARCH:,} is the most"
+            )
+        return self
 
     @property
     def rung(self) -> int:

@@ -3,18 +3,22 @@
 An error's key is a path in that data, such as `stages.learn.settings.gamma`.
 """
 
+import difflib
 import graphlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cavvy.errors import InputError, suggest
+from cavvy.inputs import folded
 from cavvy.jobs.compare_spec import CompareSpec
 from cavvy.jobs.demands import Demand
 from cavvy.jobs.expansion import Expansion
 from cavvy.jobs.kinds import JOBS
+from cavvy.jobs.specs import Spec
 from cavvy.jobs.stage_data import Stage, anchored
+from cavvy.jobs.written import Written
 from cavvy.registry.objects import search_in
 
 __all__ = ["Experiment", "Stage", "plan_experiment"]
@@ -30,37 +34,43 @@ class Experiment:
 
 
 def plan_experiment(
-    data: Mapping[str, Any], folder: Path, overrides: Mapping[str, Any] | None = None
+    data: Mapping[str, Any],
+    folder: Path,
+    overrides: Mapping[str, Any] | None = None,
+    anchors: Collection[str] = (),
 ) -> Experiment:
     """Check all that can be checked without running anything.
 
     Local files in `data` are relative to `folder`. `overrides` maps `STAGE.KEY` to a value, and
-    its files are relative to the working folder.
+    its files are relative to the working folder. `anchors` are the paths of values that YAML
+    aliases repeat: a top-level key may be there only to hold some.
     """
     search_in(folder)
-    defaults = anchored(dict(data), folder, "stages")
-    name, given = defaults.pop("name"), defaults.pop("stages", None)
-    fields = {"resources", *(key for job in JOBS.values() for key in job.spec.model_fields)}
-    for key in defaults:
-        if key not in fields:
-            hint = suggest(key, {*fields, "stages"})
-            raise InputError(f"An experiment has no '{key}'.{hint}", key)
-    if not isinstance(name, str | int):
+    written = Written(data, overrides or {}, folder)
+    defaults = anchored(written.defaults, folder)
+    known = {"stages", "resources", *(k for job in JOBS.values() for k in job.spec.model_fields)}
+    for key in [key for key in defaults if key not in known]:
+        is_slip = difflib.get_close_matches(key, known, cutoff=0.8)
+        if is_slip or key not in {folded(path.partition(".")[0]) for path in anchors}:
+            raise InputError(f"An experiment has no '{key}'.{suggest(key, known)}", key)
+        del defaults[key]
+    if not isinstance(name := defaults.pop("name", None), str | int):
         raise InputError("'name' should be text.", "name")
-    if not given or not isinstance(given, dict):
+    name = Spec.parse({"name": name}).name
+    if not written.stages:
         raise InputError("An experiment needs 'stages', which maps names to jobs.", "stages")
-    expansion = Expansion(given, defaults, overrides or {}, folder)
+    expansion = Expansion(written.stages, defaults, written.overrides, folder)
     stages = expansion.stages
     for key in [key for key in defaults if key != "resources"]:
         if not any(key in stage.kind.spec.model_fields for stage in stages.values()):
             raise InputError(f"No stage of this experiment takes '{key}'.", key)
     ordered = _in_order(expansion)
     for stage in ordered:
-        with expansion.inside(expansion.cell(stage.name)):
+        with expansion.inside(expansion.named[stage.name]):
             _check(stage, str(name), stages)
     matrices = {
-        written: [cell.name for cell in cells]
-        for written, cells in expansion.cells.items()
+        stage: [cell.name for cell in cells]
+        for stage, cells in expansion.cells.items()
         if cells[0].place
     }
     return Experiment(str(name), folder, ordered, matrices)
@@ -77,7 +87,7 @@ def _in_order(expansion: Expansion) -> tuple[Stage, ...]:
             if need in expansion.cells:
                 cell = expansion.cells[need][0].name
                 message = f"Here, name one cell of the matrix '{need}', as in stage:{cell}."
-            with expansion.inside(expansion.cell(stage.name)):
+            with expansion.inside(expansion.named[stage.name]):
                 raise InputError(message, key)
     sorter = graphlib.TopologicalSorter({name: stage.needs for name, stage in stages.items()})
     try:
@@ -85,7 +95,7 @@ def _in_order(expansion: Expansion) -> tuple[Stage, ...]:
     except graphlib.CycleError as error:
         circle = error.args[1][::-1]
         message = f"These stages wait for each other: {' -> '.join(circle)}."
-        with expansion.inside(expansion.cell(circle[0])):
+        with expansion.inside(expansion.named[circle[0]]):
             raise InputError(message, stages[circle[0]].needs[circle[1]]) from None
     order: list[Stage] = []
     ready: set[str] = set()

@@ -11,6 +11,7 @@ from typing import Any
 import pluggy
 
 from cavvy.errors import InputError, describe, suggest
+from cavvy.inputs import spelled
 from cavvy.registry.hooks import Hooks, Plugin
 from cavvy.registry.objects import Imports, display_name, load_module, load_object
 
@@ -80,6 +81,7 @@ class Catalog:
 
     def load(self, kind: str, name: str, key: str | None = None) -> Any:
         """The class behind a plugin's name, or behind a reference such as `idea.py:MyAgent`."""
+        name = spelled(name, self.names(kind))
         try:
             if (kind, name) in self.entries:
                 found = self.entries[kind, name].load()
@@ -101,7 +103,7 @@ class Catalog:
     def connector(self, reference: str, allowed: Sequence[str] = ()) -> tuple[Any, str] | None:
         """The connector that a reference's prefix names, and the rest of the reference."""
         prefix, _, name = reference.partition(":")
-        if prefix not in self.names("connector"):
+        if spelled(prefix, self.names("connector")) not in self.names("connector"):
             return None
         return self.load("connector", prefix)(Imports(allowed)), name
 

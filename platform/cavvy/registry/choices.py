@@ -10,9 +10,10 @@ from pydantic import ValidationError
 from cavvy.contracts.buffer import RolloutBuffer
 from cavvy.contracts.settings import Part, PerMember, Settings
 from cavvy.errors import InputError, suggest
+from cavvy.inputs import spelled, with_keys_spelled
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import display_name, name_object
-from cavvy.registry.validation import explain
+from cavvy.registry.validation import as_meant, explain
 from cavvy.spaces import Spaces
 
 
@@ -56,11 +57,11 @@ class Choice:
         kept, given = self.flat(), dict(settings)
         for field, part in self.parts.items():
             if isinstance(given.get(field), Mapping):
-                nested = given.pop(field)
+                nested = _nested(given.pop(field), f"settings.{field}")
                 given = {
                     field if k == "name" else f"{field}.{k}": v for k, v in nested.items()
                 } | given
-            chosen = given.get(field, part.name)
+            chosen = _spelled(catalog, part.kind, given.get(field, part.name))
             gone = {name for name in part.unprefixed if f"{field}.{name}" in given}
             if chosen != part.name:
                 gone |= part.flat(f"{field}.").keys()
@@ -159,7 +160,7 @@ def _resolve(
         if choice := _resolve_part(catalog, field, part, model, given, parts, prefix):
             parts[field] = choice
     try:
-        settings = model.model_validate(given)
+        settings = model.model_validate(as_meant(model, given))
     except ValidationError as error:
         problem = error.errors()[0]
         field = str(problem["loc"][0]) if problem["loc"] else ""
@@ -193,8 +194,9 @@ def _resolve_part(
     chosen = given.get(field, default)
     own: dict[str, Any] = {}
     if isinstance(chosen, Mapping):
-        own = dict(chosen)
+        own = _nested(chosen, key)
         chosen = own.pop("name", default)
+    chosen = _spelled(catalog, part.kind, chosen)
     if chosen is None and twin:
         chosen = default
     for dotted in [name for name in given if name.startswith(f"{field}.")]:
@@ -219,6 +221,18 @@ def _resolve_part(
     own |= {k: given.pop(k) for k in unprefixed if k in given}
     own = (defaults if name == default else {}) | own
     return _resolve(catalog, part.kind, name, own, f"{prefix}{field}.", unprefixed)
+
+
+def _nested(settings: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """A part's settings that were written as a mapping, and not with dotted keys."""
+    try:
+        return with_keys_spelled(settings)
+    except InputError as error:
+        raise InputError(str(error), f"{key}.{error.key}") from None
+
+
+def _spelled(catalog: Catalog, kind: str, name: Any) -> Any:
+    return spelled(name, [*catalog.names(kind), "none"]) if isinstance(name, str) else name
 
 
 def _no_explorer(agent: str) -> InputError:

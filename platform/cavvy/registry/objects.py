@@ -7,6 +7,7 @@ imported, such as a class in a notebook, gets a `python:` name that only its own
 import functools
 import hashlib
 import importlib
+import os
 import re
 import secrets
 import shlex
@@ -20,9 +21,11 @@ from typing import Any
 import cloudpickle
 
 from cavvy.errors import InputError, suggest
+from cavvy.inputs import user_path
 from cavvy.registry.carried import located, original
 
 LIVE = "python:"
+_FILE = re.compile(r"\A(?!\w+:)(.+\.py)(:[^/]+)?\Z")
 _FILE_MODULE = "_cavvy_file_"
 _live: dict[str, Any] = {}
 _NAMES_CODE = "pettingzoo:"
@@ -39,7 +42,7 @@ def name_object(value: Any) -> str:
         return _NAMES_CODE + name_object(value.removeprefix(_NAMES_CODE))
     if isinstance(value, str):
         path = file_of(value)
-        return value if path is None else str(path) + value[value.rindex(".py") + 3 :]
+        return value if path is None else with_file(value, path)
     module = sys.modules.get(getattr(value, "__module__", None) or "__main__")
     name = getattr(value, "__qualname__", None) or type(value).__qualname__
     if module and module.__name__ != "__main__" and _find(module, name) is value:
@@ -112,8 +115,13 @@ def searched_folders() -> list[Path]:
 
 def file_of(reference: str) -> Path | None:
     """The file in `file.py` or `file.py:Name`."""
-    found = re.fullmatch(r"(?!\w+:)(.+\.py)(:[^/]+)?", reference)
-    return Path(found[1]).expanduser().resolve() if found else None
+    found = _FILE.fullmatch(reference)
+    return Path(os.path.realpath(user_path(found[1]))) if found else None
+
+
+def with_file(reference: str, path: Path) -> str:
+    """The reference, with another path for its file."""
+    return _FILE.sub(lambda found: f"{path}{found[2] or ''}", reference)
 
 
 def strings_in(data: Any) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from cavvy import InputError
 from cavvy.contracts import Connector, Outcome, suggest
+from cavvy.inputs import spelled
 from cavvy.spaces import Spaces
 
 
@@ -17,6 +18,11 @@ class EnvPool(Connector):
 
     def environment(self, name: str, arguments: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
         return _Single(name, arguments)
+
+    def spelling(self, name: str) -> str:
+        import envpool
+
+        return spelled(name, envpool.list_all_envs())
 
     def environments(
         self, name: str, arguments: Mapping[str, Any], spaces: Spaces, seeds: Sequence[int]

@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
 from cavvy.contracts import Connector, Episode, TeamEnv, load_module, load_object, suggest
+from cavvy.inputs import spelled
 from cavvy_plugins.connectors.babyai.vocabulary import mission_of
 from cavvy_plugins.connectors.zoo import velocities
 
@@ -36,7 +37,7 @@ class Gymnasium(Connector):
         if source and not name.startswith("python:"):
             load_module(source)
         is_id = not source or last in gymnasium.registry or "-" in last
-        env = _registered(last, arguments) if is_id else load_object(name)(**arguments)
+        env = _registered(_spelled_id(last), arguments) if is_id else load_object(name)(**arguments)
         if isinstance(env, gymnasium.vector.VectorEnv):
             raise InputError(
                 f"{last} is a vector environment. Give a single one, and set n_envs for copies."
@@ -44,6 +45,14 @@ class Gymnasium(Connector):
         if not (isinstance(env, gymnasium.Env) or _is_pettingzoo(env)):
             raise InputError(f"{last} made a {type(env).__name__}, not a gymnasium.Env.")
         return env
+
+    def spelling(self, name: str) -> str:
+        source, colon, last = name.rpartition(":")
+        if source and (name.startswith("python:") or "-" not in last):
+            return name
+        if source:
+            load_module(source)
+        return source + colon + _spelled_id(last)
 
     def mission(self, episode: Episode) -> str | None:
         return mission_of(episode)
@@ -67,16 +76,22 @@ def registration(name: str) -> EnvSpec | None:
         velocities.register(name)
         return gymnasium.registry.get(name)
     for pattern, (module, extra) in _FAMILIES.items():
-        if re.fullmatch(pattern, name):
+        if re.fullmatch(pattern, name, re.IGNORECASE):
             if importlib.util.find_spec(package := module.partition(".")[0]) is None:
                 raise InputError(f"{name} needs {package}: pip install 'cavvy[{extra}]'")
             importlib.import_module(module)
             break
     else:
         # Atari's older ids, such as Pong-v4, look like any others.
-        if re.fullmatch(r"\w+-v[045]", name) and importlib.util.find_spec("ale_py"):
+        if re.fullmatch(r"\w+-[vV][045]", name) and importlib.util.find_spec("ale_py"):
             importlib.import_module("ale_py")
     return gymnasium.registry.get(name)
+
+
+def _spelled_id(name: str) -> str:
+    if spelled(name, gymnasium.registry) not in gymnasium.registry:
+        registration(name)
+    return spelled(name, gymnasium.registry)
 
 
 def is_atari(spec: EnvSpec) -> bool:

@@ -6,20 +6,18 @@ and arrays itself, and puts a `StandIn` wherever the pickle would import or call
 
 import io
 import itertools
-import math
 import pickletools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from cavvy import InputError
-from cavvy_plugins.connectors.archives import Archive, memory_limit
+from cavvy.inputs import Archive, memory_limit, require_memory
 from cavvy_plugins.connectors.stand_ins import Builder, StandIn, check_expansion, checked_key
 
-__all__ = ["StandIn", "loads", "read_npz"]
+__all__ = ["StandIn", "load", "loads", "read_npz"]
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _EMPTY = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set}
@@ -44,6 +42,11 @@ def loads(data: bytes, where: str) -> Any:
     return value
 
 
+def load(path: Path) -> Any:
+    require_memory(path.stat().st_size, path)
+    return loads(path.read_bytes(), str(path))
+
+
 def read_npz(path: str | Path) -> Mapping[str, NDArray[Any]]:
     """The arrays in a `.npz` file. Each is read anew whenever it is asked for."""
     return _Arrays(Archive(Path(path), "an .npz file"))
@@ -66,25 +69,7 @@ class _Arrays(Mapping[str, NDArray[Any]]):
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name not in self.names:
             raise KeyError(name)
-        where, entry = f"'{name}' in {self.archive.path}", f"{name}.npy"
-        with self.archive.open(entry) as file:
-            old = np.lib.format.read_magic(file) == (1, 0)
-            read = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )
-            shape, _, dtype = read(file)
-            if not dtype.hasobject:
-                held = self.archive.size(entry) - file.tell()
-                if not dtype.itemsize or math.prod(shape) * dtype.itemsize != held:
-                    raise InputError(
-                        f"{where} is damaged or cut short: it claims shape {shape} of {dtype}, "
-                        f"but holds {held:,} bytes."
-                    )
-                file.seek(0)
-                return np.lib.format.read_array(file, allow_pickle=False)
-            array = loads(file.read(self.archive.size(entry)), where)
-        if not isinstance(array, np.ndarray) or array.shape != shape:
-            raise InputError(f"{where} is damaged: its pickle is not an array of shape {shape}.")
+        array: NDArray[Any] = self.archive.array(f"{name}.npy", loads)
         return array
 
 

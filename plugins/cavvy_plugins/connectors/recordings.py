@@ -1,7 +1,6 @@
 """What the connectors for other tools' recorded episodes have in common."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,24 +11,11 @@ from numpy.typing import NDArray
 from cavvy import InputError
 from cavvy.contracts import Dataset, Episode
 from cavvy_plugins.connectors.babyai import vocabulary
+from cavvy_plugins.connectors.damage import reading
 
 Leaves = dict[str, NDArray[Any]]
 TRUNCATED = "TimeLimit.truncated"
 """The key under which Stable-Baselines3 tells a time limit from a real ending."""
-
-
-@contextlib.contextmanager
-def reading(where: object) -> Iterator[None]:
-    """Report whatever a parser raises as damage to `where`."""
-    try:
-        yield
-    except InputError:
-        raise
-    except FileNotFoundError as error:
-        raise InputError(f"{where} is incomplete: {error}", "dataset") from error
-    except Exception as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise InputError(f"{where} is damaged or cut short: {cause}.", "dataset") from error
 
 
 @dataclass(frozen=True)

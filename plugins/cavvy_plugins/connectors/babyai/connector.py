@@ -6,9 +6,9 @@ from typing import Any, cast
 import gymnasium
 
 from cavvy import InputError
-from cavvy.contracts import Episode, PolicySource, suggest
-from cavvy_plugins.connectors.babyai.vocabulary import mission_of
-from cavvy_plugins.connectors.gymnasium import Env, Gymnasium
+from cavvy.contracts import PolicySource, suggest
+from cavvy.inputs import spelled
+from cavvy_plugins.connectors.gymnasium import Env, Gymnasium, registration
 
 _PREFIX = "BabyAI-"
 _ADVISER = f"{__package__}.adviser:Adviser"
@@ -23,8 +23,9 @@ class BabyAI(Gymnasium):
         # Adapted here too, so that the user's wrappers already see cells as categories.
         return cast(Env, self.adapt(Level(super().environment(_level_id(name), arguments))))
 
-    def mission(self, episode: Episode) -> str | None:
-        return mission_of(episode)
+    def spelling(self, name: str) -> str:
+        registration(f"{_PREFIX}{name}")
+        return spelled(name, _levels())
 
     def policy(self, name: str) -> PolicySource:
         if name.lower() != "bot":
@@ -32,16 +33,18 @@ class BabyAI(Gymnasium):
         return PolicySource("babyai-bot", settings={"advised": True}, instruments=[_ADVISER])
 
 
-def _level_id(name: str) -> str:
-    """A level's Gymnasium id. A name without a version means the newest."""
+def _levels() -> dict[str, str]:
+    """The Gymnasium id of each level's name. A name without a version means the newest."""
     specs = [spec for spec in gymnasium.registry.values() if spec.id.startswith(_PREFIX)]
     specs.sort(key=lambda spec: spec.version or 0)
-    newest = {spec.name.removeprefix(_PREFIX): spec.id for spec in specs}
-    spellings = newest | {spec.id.removeprefix(_PREFIX): spec.id for spec in specs}
-    wanted = name.lower().removeprefix(_PREFIX.lower())
-    for spelling, found in spellings.items():
-        if spelling.lower() == wanted:
-            return found
+    return {name.removeprefix(_PREFIX): own.id for own in specs for name in (own.name, own.id)}
+
+
+def _level_id(name: str) -> str:
+    spellings, wanted = _levels(), name.lower().removeprefix(_PREFIX.lower())
+    if found := spellings.get(spelled(wanted, spellings)):
+        return found
+    newest = [own for own in spellings if "-v" not in own]
     if wanted == "bot":
         raise InputError("babyai:bot is a policy. A level is named like babyai:GoToLocal.", "env")
     hint = suggest(name[len(name) - len(wanted) :], spellings if "-v" in wanted else newest)

@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 
 from cavvy import InputError
 from cavvy.contracts import DatasetSource, Episode, encode_video
+from cavvy.inputs import Archive, require_memory, user_path
 from cavvy_plugins.connectors import pickles
+from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.recordings import (
     TRUNCATED,
     Leaves,
@@ -25,7 +27,6 @@ from cavvy_plugins.connectors.recordings import (
     is_mission,
     leaves_of,
     plain,
-    reading,
     text_left_out,
     tokens_of,
     unwrapped,
@@ -71,10 +72,11 @@ class _Span:
 
 
 def read_episodes(name: str) -> DatasetSource:
-    path = Path(name).expanduser()
+    path = user_path(name)
     files = sorted(path.glob("benchmark_*.npz"), key=_numbers) if path.is_dir() else [path]
     if not name or not files or not files[0].exists():
         raise InputError(f"There is no RLHF-Blender file at '{name}'.", "dataset")
+    require_memory(sum(Archive(file, "an .npz file").unpacked_size for file in files), path)
     loaded = [_load(file) for file in files]
     notes = []
     with reading(path):

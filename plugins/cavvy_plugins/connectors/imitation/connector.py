@@ -1,10 +1,8 @@
 """The `imitation:` prefix."""
 
 from cavvy.contracts import Connector, Dataset, DatasetSource, PolicySource
-from cavvy_plugins.connectors.imitation.demonstrations import (
-    read_demonstrations,
-    write_demonstrations,
-)
+from cavvy_plugins.connectors.imitation.demonstrations import read_demonstrations
+from cavvy_plugins.connectors.imitation.writing import write_demonstrations
 
 
 class Imitation(Connector):

@@ -1,7 +1,6 @@
 """Demonstrations: today's folder of Arrow files, the older `.npz`, and the oldest, a pickle."""
 
 import base64
-import hashlib
 import json
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -10,31 +9,28 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from cavvy import InputError
-from cavvy.contracts import Dataset, DatasetSource, Episode, new_path
+from cavvy.contracts import DatasetSource, Episode
+from cavvy.inputs import user_path
 from cavvy_plugins.connectors import pickles
+from cavvy_plugins.connectors.arrow_files import read_arrow
+from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.recordings import (
     TRUNCATED,
     OnDemand,
-    ending,
     leaves_of,
     plain,
-    reading,
-    required,
     unwrapped,
 )
 
-_SHARD = "data-00000-of-00001.arrow"
-_END = b"\xff\xff\xff\xff\0\0\0\0"
 _COLUMNS = ("obs", "acts", "terminal")
 # imitation's own wrappers put a copy of the episode, and of its last observation, in an info.
 _COPIES = ("rollout", "terminal_observation")
 
 
 def read_demonstrations(name: str) -> DatasetSource:
-    path = Path(name).expanduser()
+    path = user_path(name)
     if not name or not path.exists():
         raise InputError(f"There are no demonstrations at '{name}'.", "dataset")
     with reading(path):
@@ -47,30 +43,6 @@ def read_demonstrations(name: str) -> DatasetSource:
     # `terminal` is set at a time limit too, but an info may say which it was.
     marked = len(episodes) > 0 and TRUNCATED in episodes[0].final_info
     return DatasetSource(episodes, marks_truncation=marked)
-
-
-def write_demonstrations(dataset: Dataset, target: str) -> None:
-    with new_path(target) as folder:
-        folder.mkdir()
-        schema = _row(dataset, dataset[0]).schema
-        with pa.ipc.new_stream(folder / _SHARD, schema) as stream:
-            for episode in dataset:
-                row = _row(dataset, episode)
-                if row.schema.names != schema.names:
-                    message = f"Only some episodes of '{dataset.name}' have rewards."
-                    raise InputError(f"{message} imitation needs all or none to.", "to")
-                stream.write_batch(row.cast(schema))
-        with (folder / _SHARD).open("rb") as shard:
-            fingerprint = hashlib.file_digest(shard, "sha256").hexdigest()[:16]
-        state = dict.fromkeys(("_format_columns", "_format_type", "_split")) | {
-            "_data_files": [{"filename": _SHARD}],
-            "_fingerprint": fingerprint,
-            "_format_kwargs": {},
-            "_output_all_columns": False,
-        }
-        (folder / "state.json").write_text(json.dumps(state, indent=2))
-        # With no features listed, `datasets` takes them from the schema, in its own spelling.
-        (folder / "dataset_info.json").write_text(json.dumps({"description": dataset.name}))
 
 
 def _episode(obs: Any, acts: Any, terminal: Any, rews: Any = None, infos: Any = None) -> Episode:
@@ -133,7 +105,7 @@ def _from_npz(path: Path) -> OnDemand:
 
 
 def _from_pickle(path: Path) -> OnDemand:
-    found = pickles.loads(path.read_bytes(), str(path))
+    found = pickles.load(path)
     if not isinstance(found, list | tuple):
         raise InputError(f"{path} holds no list of trajectories.", "dataset")
 
@@ -148,17 +120,9 @@ def _from_pickle(path: Path) -> OnDemand:
 
 
 def _from_arrow(path: Path) -> OnDemand:
-    batches: list[Any] = []
-    for shard in _shards(path):
-        with reading(shard):
-            file = pa.memory_map(str(shard))
-            batches += pa.ipc.open_stream(file)
-            # A stream that is cut between two batches reads without complaint.
-            if file.read_at(len(_END), file.size() - len(_END)) != _END:
-                raise ValueError("its end marker is missing")
-    if not batches:
+    shards = _shards(path)
+    if not shards or not len(table := read_arrow(shards, path)):
         raise InputError(f"{path} holds no episodes.", "dataset")
-    table = pa.Table.from_batches(batches)
     _require_columns(path, table.column_names, _COLUMNS)
 
     def read(index: int) -> Episode:
@@ -170,7 +134,6 @@ def _from_arrow(path: Path) -> OnDemand:
         infos = [_unjsonpickled(json.loads(text)) for text in texts or ()]
         return _episode(**arrays, terminal=row["terminal"].as_py(), infos=infos)
 
-    table.validate(full=True)
     return OnDemand(path, len(table), read)
 
 
@@ -215,50 +178,3 @@ def _unjsonpickled(stored: Any) -> Any:
         case dict():
             return {key: _unjsonpickled(item) for key, item in stored.items()}
     return stored
-
-
-def _row(dataset: Dataset, episode: Episode) -> Any:
-    assert episode.observations is not None
-    leaves = {
-        leaf.path: _from_numpy(episode.observations[leaf.key])
-        for leaf in dataset.spaces.observations.leaves
-    }
-    infos = [_untagged(plain(info)) for info in episode.infos] or [{} for _ in range(len(episode))]
-    infos[-1] |= ending(dataset, episode)
-    stepwise = {
-        "obs": _nested(leaves),
-        "acts": _from_numpy(required(dataset, episode, "actions", "imitation")),
-        "infos": pa.array([json.dumps(info) for info in infos]),
-    }
-    if episode.rewards is not None:
-        stepwise["rews"] = pa.array(episode.rewards.astype(float))
-    columns = {
-        name: pa.ListArray.from_arrays([0, len(values)], values)
-        for name, values in stepwise.items()
-    }
-    return pa.record_batch(columns | {"terminal": [episode.terminated or episode.truncated]})
-
-
-def _untagged(value: Any) -> Any:
-    """Without the keys that jsonpickle, in imitation, would take as an order to run code."""
-    if isinstance(value, dict):
-        return {key: _untagged(item) for key, item in value.items() if not key.startswith("py/")}
-    return [_untagged(item) for item in value] if isinstance(value, list) else value
-
-
-def _nested(leaves: dict[tuple[Any, ...], Any]) -> Any:
-    if () in leaves:
-        return leaves[()]
-    heads = list(dict.fromkeys(path[0] for path in leaves))
-    parts = [
-        _nested({path[1:]: leaf for path, leaf in leaves.items() if path[0] == head})
-        for head in heads
-    ]
-    return pa.StructArray.from_arrays(parts, names=list(map(str, heads)))
-
-
-def _from_numpy(array: NDArray[Any]) -> Any:
-    values = pa.array(array.ravel())
-    for size in reversed(array.shape[1:]):
-        values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, size), values)
-    return values

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from cavvy import InputError
 from cavvy.contracts import Imports, PolicySource
-from cavvy_plugins.connectors.archives import Archive
+from cavvy.inputs import Archive, user_path
+from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.pickles import StandIn, loads
 from cavvy_plugins.connectors.zoo import models
 from cavvy_plugins.connectors.zoo.conversion import convert
-from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, read_space, reading
+from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, read_space
 
 _FILES = (
     "model.zip",
@@ -49,7 +50,7 @@ _MOST_MODULES = 10_000
 
 
 def read_policy(name: str, imports: Imports) -> PolicySource:
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.is_dir():
         path = next((path / file for file in _FILES if (path / file).is_file()), path)
     if not path.exists() and not Path(f"{path}.zip").is_file():

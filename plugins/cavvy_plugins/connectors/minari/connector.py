@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cavvy import InputError
 from cavvy.contracts import Connector, Dataset, DatasetSource, suggest
+from cavvy.inputs import user_path
 from cavvy_plugins.connectors.minari.reading import read_dataset
 from cavvy_plugins.connectors.minari.storage import is_data_folder
 from cavvy_plugins.connectors.minari.writing import write_dataset
@@ -18,7 +19,7 @@ class Minari(Connector):
 
     def dataset(self, name: str) -> DatasetSource:
         root = _root()
-        places = [root / name] * bool(_ID.fullmatch(name)) + [Path(name).expanduser()] * bool(name)
+        places = [root / name] * bool(_ID.fullmatch(name)) + [user_path(name)] * bool(name)
         for place in places:
             for folder in (place / "data", place):
                 if is_data_folder(folder):
@@ -39,7 +40,7 @@ class Minari(Connector):
         if _ID.fullmatch(target):
             write_dataset(dataset, _root() / target, target)
             return
-        folder = Path(target).expanduser()
+        folder = user_path(target)
         name = re.sub(r"[^-\w]", "_", folder.name)
         write_dataset(dataset, folder, name if _ID.fullmatch(name) else f"{name}-v0")
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,16 @@ from numpy.typing import NDArray
 
 from cavvy import InputError
 from cavvy.contracts import DatasetSource, Episode, Imports, Origin
+from cavvy.inputs import require_memory
 from cavvy.spaces import Spaces
 from cavvy_plugins.connectors.babyai import vocabulary
+from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.minari.infos import infos_from
 from cavvy_plugins.connectors.minari.origins import origin_of
 from cavvy_plugins.connectors.minari.storage import Stored, read_episode, read_metadata
 from cavvy_plugins.connectors.recordings import (
     OnDemand,
     is_mission,
-    reading,
     text_left_out,
     tokens_of,
 )
@@ -126,13 +128,23 @@ def _shaped(array: NDArray[Any], space: Space[Any], rows: int, key: str) -> NDAr
         return tokens_of(array)
     is_bytes = array.dtype == np.uint8 and array.ndim == 2 and array.shape[1] != np.prod(shape)
     if len(shape) > 1 and (array.dtype.kind == "S" or is_bytes):
-        from PIL import Image
-
-        images = (Image.open(io.BytesIO(bytes(row)), formats=["JPEG"]) for row in array)
-        array = np.stack([np.asarray(image) for image in images])
+        array = _pictures(array, shape, key)
     if array.size != rows * np.prod(shape, dtype=int):
         raise ValueError(f"'{key}' has shape {array.shape[1:]}, and its space has {shape}")
     return array.reshape(rows, *shape)
+
+
+def _pictures(jpegs: NDArray[Any], shape: tuple[int, ...], key: str) -> NDArray[Any]:
+    from PIL import Image
+
+    require_memory(len(jpegs) * math.prod(shape), f"The pictures in '{key}'")
+    pictures = []
+    for row in jpegs:
+        image = Image.open(io.BytesIO(bytes(row)), formats=["JPEG"])
+        if (found := (image.height, image.width)) != shape[:2]:
+            raise ValueError(f"'{key}' has shape {found}, and its space has {shape}")
+        pictures.append(np.asarray(image))
+    return np.stack(pictures)
 
 
 def _masks(stored: Stored, declared: Spaces) -> NDArray[Any] | None:

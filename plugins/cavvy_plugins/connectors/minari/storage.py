@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
 
 from cavvy import InputError
+from cavvy_plugins.connectors.arrow_files import read_arrow, read_parquet
 from cavvy_plugins.connectors.recordings import Leaves, leaves_of
 
 _HDF5, _METADATA = "main_data.hdf5", "metadata.json"
@@ -40,10 +40,9 @@ def is_data_folder(folder: Path) -> bool:
 def read_metadata(folder: Path) -> dict[str, Any]:
     if (folder / _METADATA).exists():
         return dict(json.loads((folder / _METADATA).read_bytes()))
-    import h5py
+    from cavvy_plugins.connectors.minari.hdf5 import read_attributes
 
-    with h5py.File(folder / _HDF5) as file:  # Where releases before 0.5 keep it.
-        return dict(file.attrs)
+    return read_attributes(folder / _HDF5)  # Where releases before 0.5 keep it.
 
 
 def read_episode(folder: Path, storage: str, index: int) -> Stored:
@@ -56,20 +55,10 @@ def read_episode(folder: Path, storage: str, index: int) -> Stored:
 
 
 def _from_hdf5(path: Path, index: int) -> Stored:
-    import h5py
+    from cavvy_plugins.connectors.minari.hdf5 import read_group
 
-    def tree(node: Any) -> Any:
-        if isinstance(node, h5py.Group):
-            return {key.removeprefix("_index_"): tree(part) for key, part in node.items()}
-        if h5py.check_string_dtype(node.dtype):
-            return np.array(node.asstr()[()], str)
-        if h5py.check_vlen_dtype(node.dtype):
-            return np.array([row.tobytes() for row in node[()]])
-        return node[()]
-
-    with h5py.File(path) as file:
-        group = file[f"episode_{index}"]
-        found, seed = tree(group), group.attrs.get("seed")
+    found, attributes = read_group(path, f"episode_{index}")
+    seed = attributes.get("seed")
     stepwise = {name: found[name] for name in _STEPWISE}
     return Stored(
         leaves_of(found["observations"]), **stepwise, infos=found.get("infos", {}), seed=seed
@@ -89,10 +78,10 @@ def _from_arrow(folder: Path, storage: str) -> Stored:
             return np.array(values.fill_null("").to_pylist(), str)
         return values.to_numpy(zero_copy_only=False, writable=True)
 
-    files = sorted(map(str, folder.glob(f"*.{storage}")))
+    files = sorted(folder.glob(f"*.{storage}"))
     if not files:
         raise FileNotFoundError(f"there is no .{storage} file in {folder}")
-    table = pyarrow.dataset.dataset(files, format=storage).to_table()
+    table = (read_arrow if storage == "arrow" else read_parquet)(files, folder)
     found = {field.name: tree(table[field.name].combine_chunks(), field) for field in table.schema}
     # These columns are padded to the length of the observations.
     stepwise = {name: found[name][:-1] for name in _STEPWISE}

@@ -10,9 +10,9 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from cavvy.contracts import Agent, AgentSettings, Context, Decision, Insight, Situation, structural
+from cavvy.inputs import memory_limit
 from cavvy.spaces import Categorical, Gaussian, Spaces
 from cavvy.stacked import State
-from cavvy_plugins.connectors.archives import memory_limit
 from cavvy_plugins.connectors.zoo import passes
 from cavvy_plugins.connectors.zoo.architecture import build_policy, tensors_of
 from cavvy_plugins.connectors.zoo.classes import from_plain, load_class

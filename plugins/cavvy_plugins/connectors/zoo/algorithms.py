@@ -91,7 +91,7 @@ def _replay(entry: Keys) -> None:
 def _action_noise(entry: Keys) -> None:
     settings = entry.result.settings
     kind, sigma = entry.take("noise_type"), entry.take("noise_std")
-    explorer = _EXPLORERS.get(str(kind).strip())
+    explorer = _EXPLORERS.get(str(kind).strip().lower())
     if kind is None and sigma is None:
         settings["explorer"] = "none"
     elif explorer is None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from cavvy import InputError
 from cavvy.contracts import Imports, PolicySource
 from cavvy.spaces import Spaces
+from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.zoo.agent import Model, SB3Settings
 from cavvy_plugins.connectors.zoo.architecture import TARGETS, arguments_of, tensors_of
 from cavvy_plugins.connectors.zoo.classes import (
@@ -21,7 +22,7 @@ from cavvy_plugins.connectors.zoo.classes import (
     to_plain,
 )
 from cavvy_plugins.connectors.zoo.inputs import likely_frame, misfit
-from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, reading
+from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel
 
 _FOR_TRAINING = ("optimizer_class", "optimizer_kwargs", "ortho_init", "device")
 _UNUSED = re.compile(

@@ -1,10 +1,12 @@
 """One entry of a Zoo file while it is translated. Every key must be taken, or it is refused."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from cavvy import InputError
 from cavvy.contracts import suggest
+from cavvy.inputs import read_value, with_keys_spelled
 from cavvy_plugins.connectors.zoo.expressions import Name, evaluate
 
 
@@ -17,12 +19,24 @@ class Translation:
     refusals: list[str] = field(default_factory=list)
 
 
+def as_meant(entry: dict[Any, Any]) -> dict[str, Any]:
+    """With its keys in lower case, and without the quotes around numbers and truth values."""
+    return {key: _unquoted(value) for key, value in with_keys_spelled(entry).items()}
+
+
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unquoted, value))
+    is_word = isinstance(value, str) and re.fullmatch(r"\s*[\w.+-]+\s*", value)
+    return read if is_word and isinstance(read := read_value(value), int | float) else value
+
+
 class Keys:
     """An entry, or a mapping inside one such as `policy_kwargs`."""
 
     def __init__(self, given: dict[Any, Any], result: Translation, prefix: str = "") -> None:
         self.result = result
-        self._left = dict(given)
+        self._left = as_meant(given)
         self._prefix = prefix
         self._known: list[str] = []
         self._inner: list[Keys] = []
@@ -60,6 +74,7 @@ class Keys:
             value = evaluate(value) if isinstance(value, str) else value
             if not isinstance(value, dict):
                 raise InputError(f"should be a mapping, not {value!r}")
+            value = as_meant(value)
         except InputError as error:
             self.refuse(key, str(error))
             value = {}

@@ -4,7 +4,6 @@ import copy
 import inspect
 import re
 from collections.abc import Mapping
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,12 @@ from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
 from cavvy.contracts import Imports, load_object, suggest
-from cavvy_plugins.connectors.gymnasium import is_atari
+from cavvy.inputs import folded, user_path
 from cavvy_plugins.connectors.zoo.classes import to_plain
-from cavvy_plugins.connectors.zoo.documents import read_yaml
+from cavvy_plugins.connectors.zoo.entry import as_meant
 from cavvy_plugins.connectors.zoo.expressions import Name, evaluate
 from cavvy_plugins.connectors.zoo.folders import Folder
+from cavvy_plugins.connectors.zoo.presets import look_up, read_entries, zoo_folder
 from cavvy_plugins.connectors.zoo.wrappers import plain_arguments, translate_wrappers
 
 # The Zoo has this table too, but importing the Zoo would replace Gymnasium's `TimeLimit` here.
@@ -69,28 +69,23 @@ def choose(
 
 
 def _entry(agent: str, spec: EnvSpec, preset: str | None) -> tuple[dict[str, Any], list[str]]:
-    own = Path(
-        str(metadata.distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{agent}.yml"))
-    )
-    path = Path(preset.removeprefix("zoo:")).expanduser() if preset and preset != "zoo" else own
-    entries = read_yaml(path)
-    if not isinstance(entries, dict):
-        raise InputError(f"{path} should map environment ids to hyperparameters.", "preset")
-    key = next(
-        (k for k in (spec.id, "atari" if is_atari(spec) else "default") if k in entries), None
-    )
-    if key is None and path == own:
+    own = (zoo_folder() or Path()) / f"{agent}.yml"
+    path = user_path(preset.removeprefix("zoo:")) if preset and preset != "zoo" else own
+    entries = read_entries(path).data
+    key = look_up(entries, spec.id, spec)
+    if key not in entries and path == own:
         return {}, [
             f"The Zoo has no {agent} entry for {spec.id}, so it uses the library's defaults."
         ]
     if not isinstance(entries.get(key), dict):
         raise InputError(f"{path} has no entry for {spec.id}.", "preset")
     note = f"{path.name} has no entry for {spec.id}, so its 'default' is used."
-    return copy.deepcopy(entries[key]), [note] if key == "default" else []
+    return as_meant(entries[key]), [note] if folded(key) == "default" else []
 
 
 def _assign(entry: dict[str, Any], dotted: str, value: Any) -> None:
-    *owners, last = dotted.split(".")
+    head, *rest = dotted.split(".")
+    *owners, last = [folded(head), *rest]
     for owner in owners:
         inner = _evaluated(owner, entry.get(owner))
         entry[owner] = inner if isinstance(inner, dict) else {}

@@ -3,6 +3,7 @@
 import csv
 import glob
 import json
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,18 @@ from numpy.typing import NDArray
 
 from cavvy import InputError
 from cavvy.contracts import Imports, MemberSource, PolicySource, RunSource
+from cavvy.inputs import read_text, user_path
+from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.pickles import read_npz
 from cavvy_plugins.connectors.zoo.folders import BEST, Folder, natural, trained_folders
 from cavvy_plugins.connectors.zoo.models import describe
 from cavvy_plugins.connectors.zoo.origins import is_available, read_origin
-from cavvy_plugins.connectors.zoo.saved import read_model, reading
+from cavvy_plugins.connectors.zoo.saved import read_model
 from cavvy_plugins.connectors.zoo.wrappers import ATARI
 
 MOST_POINTS = 1000
 MOST_CHECKPOINTS = 8
+_LARGEST_MONITOR = 2**29
 Point = tuple[str, int, float, float]
 
 
@@ -36,7 +40,7 @@ class _Seed:
 
 def read_run(name: str, imports: Imports) -> RunSource:
     """`name` is a trained folder, a folder with several below it, or a pattern with `*`."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     named = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))), key=natural)  # noqa: PTH207
     found = [own.absolute() for place in named if name for own in trained_folders(place)]
     if not found:
@@ -142,15 +146,11 @@ def _episodes(folder: Folder, notes: list[str]) -> tuple[str | None, NDArray[Any
     env, tables, starts, files = None, [], [], folder.monitors
     for file in files:
         with reading(file, "a monitor file"):
-            text = file.read_text(encoding="utf-8-sig")
-            *lines, rest = text.split("\n")
+            *lines, rest = re.split(r"\r\n?|\n", read_text(file, _LARGEST_MONITOR))
             if not lines or not lines[0].startswith("#"):
                 raise ValueError("it does not begin with '#' and a header")
             header = json.loads(lines[0][1:])
-            try:
-                rows = list(csv.DictReader(lines[1:]))
-            except csv.Error as error:
-                raise ValueError(error) from error
+            rows = csv.DictReader(lines[1:])
             table = np.array([_row(row, line) for line, row in enumerate(rows, 3)]).reshape(-1, 3)
             starts.append(float(header["t_start"]))
             if not np.isfinite(starts[-1]):

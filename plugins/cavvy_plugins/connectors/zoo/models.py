@@ -8,6 +8,7 @@ from typing import Any
 
 from cavvy import InputError
 from cavvy.contracts import Imports, PolicySource
+from cavvy.inputs import user_path
 from cavvy_plugins.connectors.zoo.conversion import convert
 from cavvy_plugins.connectors.zoo.folders import Folder
 from cavvy_plugins.connectors.zoo.origins import read_origin
@@ -17,7 +18,7 @@ from cavvy_plugins.connectors.zoo.wrappers import clips_rewards, translate_wrapp
 
 def read_policy(name: str, imports: Imports) -> PolicySource:
     """`name` is a path, which may end in `@best`, `@last` or `@STEP`."""
-    path, when = Path(name).expanduser(), None
+    path, when = user_path(name), None
     if not path.exists() and (match := re.fullmatch(r"(.+)@([^/]*)", name)):
         path, when = Path(match[1]).expanduser(), match[2]
     if not path.exists() and Path(f"{path}.zip").is_file():

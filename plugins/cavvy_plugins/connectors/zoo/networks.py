@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from cavvy.inputs import spelled
 from cavvy_plugins.connectors.zoo.entry import Keys
 
 _ACTIVATIONS = {
@@ -59,7 +60,8 @@ def translate_network(entry: Keys, policy: Keys, algorithm: str) -> None:
 
 def _kind(entry: Keys, policy: Keys, algorithm: str) -> tuple[str, bool]:
     """What reads the observation, and whether a memory follows."""
-    name = str(entry.take("policy", "MlpPolicy"))
+    known = [f"{inputs}{memory}Policy" for inputs in _NETWORKS for memory in ("", "Lstm")]
+    name = spelled(str(entry.take("policy", "MlpPolicy")), known)
     found = re.fullmatch(r"(Mlp|Cnn|MultiInput)(Lstm)?Policy", name)
     if found is None or (found[2] and not algorithm.startswith("ppo")):
         entry.refuse("policy", f"Cavvy has no counterpart of {name} for {algorithm}")
@@ -75,6 +77,7 @@ def _kind(entry: Keys, policy: Keys, algorithm: str) -> tuple[str, bool]:
 def _layers(policy: Keys, algorithm: str, inputs: str) -> _Layers:
     is_on_policy, is_cnn = algorithm in _ON_POLICY, inputs == "Cnn"
     function = policy.name("activation_fn", "Tanh" if is_on_policy else "ReLU")
+    function = spelled(function, _ACTIVATIONS)
     if function not in _ACTIVATIONS:
         policy.refuse("activation_fn", f"{function} is none of {', '.join(_ACTIVATIONS)}")
     usual = [] if is_cnn else [64, 64]

@@ -2,6 +2,8 @@
 
 import importlib.util
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
 from cavvy.contracts import Imports, Preset, suggest
+from cavvy.inputs import Document, folded, spelled, user_path
 from cavvy_plugins.connectors.gymnasium import is_atari, registration
 from cavvy_plugins.connectors.zoo.algorithms import AGENTS, translate_algorithm
-from cavvy_plugins.connectors.zoo.documents import read_yaml
+from cavvy_plugins.connectors.zoo.documents import read_document
 from cavvy_plugins.connectors.zoo.entry import Keys, Translation
 from cavvy_plugins.connectors.zoo.wrappers import (
     ATARI,
@@ -25,19 +28,30 @@ from cavvy_plugins.connectors.zoo.wrappers import (
 def read_preset(name: str, agent: str, env: str, imports: Imports) -> Preset:
     """`name` is empty, an algorithm such as `ppo_lstm`, `ALGORITHM/ENTRY`, or a file."""
     path, algorithm, wanted = _source(name, agent)
-    entries = read_yaml(path)
-    if not isinstance(entries, dict) or not entries:
-        raise InputError(f"{path} should map environment ids to their hyperparameters.")
+    document = read_entries(path)
+    entries = document.data
     file = f"the Zoo's {path.name}" if path.parent == zoo_folder() else str(path)
     spec = _registration(env)
-    if {"policy", "n_timesteps"} & entries.keys():  # A trained folder's config.yml.
-        return _translate(entries, algorithm, file, imports, spec)
-    key = wanted or _look_up(entries, env, spec)
+    if {"policy", "n_timesteps"} & {*map(folded, entries)}:  # A trained folder's config.yml.
+        return _translate(entries, algorithm, file, imports, spec, document.line)
+    key = spelled(wanted, entries) or look_up(entries, env, spec)
     if key not in entries:
         hint = suggest(key, map(str, entries))
         raise InputError(f"There is no entry '{key}' in {file}.{hint}")
-    notes = [_untuned(entries, env, algorithm, file)] if key == "default" != wanted else []
-    return _translate(entries[key], algorithm, f"'{key}' in {file}", imports, spec, notes)
+    is_untuned = folded(key) == "default" and not wanted
+    notes = [_untuned(entries, env, algorithm, file)] if is_untuned else []
+
+    def line(inner: str) -> int | None:
+        return document.line(f"{key}.{inner}")
+
+    return _translate(entries[key], algorithm, f"'{key}' in {file}", imports, spec, line, notes)
+
+
+def read_entries(path: Path) -> Document:
+    document = read_document(path)
+    if not isinstance(document.data, dict) or not document.data:
+        raise InputError(f"{path} should map environment ids to their hyperparameters.")
+    return replace(document, data={str(key): own for key, own in document.data.items()})
 
 
 def _translate(
@@ -45,14 +59,18 @@ def _translate(
     algorithm: str,
     where: str,
     imports: Imports,
-    spec: EnvSpec | None = None,
+    spec: EnvSpec | None,
+    line_of: Callable[[str], int | None],
     notes: list[str] | None = None,
 ) -> Preset:
     """One entry as a preset, or an error that names every key that cannot be honoured."""
     if not isinstance(given, dict):
         raise InputError(f"The entry {where} should be a mapping of hyperparameters.")
     result = Translation(notes=notes or [])
-    entry = Keys(given, result)
+    try:
+        entry = Keys(given, result)
+    except InputError as error:
+        raise InputError(f"{where}, line {line_of(error.key or '')}: {error}") from None
     translate_algorithm(entry, algorithm)
     steps = _steps(entry)
     entry.copy("frame_stack")
@@ -65,13 +83,20 @@ def _translate(
     arguments = _env_arguments(entry, training, spec)
     entry.close()
     if result.refusals:
-        lines = "".join(f"\n  {refusal}" for refusal in result.refusals)
+        lines = "".join(f"\n  {_with_line(refusal, line_of)}" for refusal in result.refusals)
         raise InputError(
             f"Cavvy cannot honour all of {where}:{lines}\n"
             "To go on, change these keys in a copy of your own, and give --preset FILE.yml."
         )
     own_scoring = None if scoring == training else scoring
     return Preset(result.settings, steps, arguments, training, own_scoring, result.notes)
+
+
+def _with_line(refusal: str, line_of: Callable[[str], int | None]) -> str:
+    """A key inside an expression has no line of its own."""
+    key = refusal.partition(":")[0]
+    line = line_of(key) or line_of(key.partition(".")[0])
+    return f"{refusal} (line {line})" if line else refusal
 
 
 def zoo_folder() -> Path | None:
@@ -83,7 +108,8 @@ def zoo_folder() -> Path | None:
 def _source(name: str, agent: str) -> tuple[Path, str, str]:
     """The file, the algorithm that it is for, and the entry if the user named one."""
     algorithm, _, wanted = (name or agent).partition("/")
-    is_file = bool(name) and bool(Path(name).suffix or Path(name).is_file())
+    algorithm = spelled(algorithm, AGENTS)
+    is_file = bool(name) and bool(Path(name).suffix or user_path(name).is_file())
     if is_file or not name:
         algorithm, wanted = agent, ""
     if algorithm not in AGENTS:
@@ -97,7 +123,7 @@ def _source(name: str, agent: str) -> tuple[Path, str, str]:
     if is_file:
         if Path(name).suffix == ".py":
             raise InputError(f"{name} is a program, which Cavvy will not run. Write it as YAML.")
-        return Path(name).expanduser(), algorithm, wanted
+        return user_path(name), algorithm, wanted
     if agent in AGENTS and agent != AGENTS[algorithm]:
         raise InputError(f"The presets of {algorithm} are for {AGENTS[algorithm]}, not {agent}.")
     if (folder := zoo_folder()) is None:
@@ -114,11 +140,11 @@ def _registration(env: str) -> EnvSpec | None:
     return registration(name) if may_be_atari else None
 
 
-def _look_up(entries: dict[Any, Any], env: str, spec: EnvSpec | None) -> str:
+def look_up(entries: dict[Any, Any], env: str, spec: EnvSpec | None) -> str:
     """The first of these keys that the file has, or else the environment's id."""
     name = env.rpartition(":")[2]
     keys = [env, name, "atari" if spec and is_atari(spec) else "default"]
-    return next((key for key in keys if key in entries), name)
+    return next((own for key in keys if (own := spelled(key, entries)) in entries), name)
 
 
 def _untuned(entries: dict[Any, Any], env: str, algorithm: str, file: str) -> str:

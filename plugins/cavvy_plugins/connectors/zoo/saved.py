@@ -1,11 +1,9 @@
 """What Stable-Baselines3 writes: a model's zip and a `VecNormalize` pickle, as inert data."""
 
 import base64
-import contextlib
 import io
 import json
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,8 +15,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cavvy import InputError
-from cavvy_plugins.connectors.archives import Archive, memory_limit
-from cavvy_plugins.connectors.pickles import StandIn, loads
+from cavvy.inputs import Archive
+from cavvy_plugins.connectors.damage import reading
+from cavvy_plugins.connectors.pickles import StandIn, load, loads
 
 PLAIN = "observation"
 """The key of an observation that is no Dict."""
@@ -57,27 +56,6 @@ class Normalizer:
     """The mean and deviation of each part of the observation that is normalised."""
     clip: float = 10.0
     scales_rewards: bool = False
-
-
-@contextlib.contextmanager
-def reading(where: object, kind: str) -> Iterator[None]:
-    """Report a file whose contents have another form than its writer gives them."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (
-        ArithmeticError,
-        AssertionError,
-        AttributeError,
-        LookupError,
-        OSError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise InputError(f"{where} is damaged or not {kind}: {cause}.") from error
 
 
 def read_model(path: Path) -> SavedModel:
@@ -128,9 +106,7 @@ def read_model(path: Path) -> SavedModel:
 
 def read_normalizer(path: Path) -> Normalizer:
     with reading(path, "a saved VecNormalize"):
-        if path.stat().st_size > memory_limit():
-            raise ValueError("it is too large")
-        state = loads(path.read_bytes(), str(path)).state
+        state = load(path).state
         each = state["obs_rms"] if state["norm_obs"] else {}
         moments = {}
         for key, own in each.items() if isinstance(each, dict) else [(PLAIN, each)]:

@@ -14,6 +14,7 @@ from pydantic import Field, field_validator
 
 from cavvy import InputError, RunError, jobs
 from cavvy.contracts import Imports, Job, MemberSource, RunSource
+from cavvy.inputs import user_path
 from cavvy_plugins.connectors.gymnasium import Gymnasium
 from cavvy_plugins.connectors.zoo import child, processes
 from cavvy_plugins.connectors.zoo.hyperparameters import choose
@@ -51,11 +52,16 @@ class ZooSpec(jobs.Spec):
         None, description="Seeds to train side by side: by default one for each core.", ge=1
     )
 
+    @field_validator("agent")
+    @classmethod
+    def _lower(cls, agent: str) -> str:
+        return agent.lower()
+
     @field_validator("env")
     @classmethod
     def _absolute(cls, env: str) -> str:
         file, _, name = env.rpartition(":")
-        return f"{Path(file).expanduser().resolve()}:{name}" if file.endswith(".py") else env
+        return f"{user_path(file).resolve()}:{name}" if file.endswith(".py") else env
 
 
 class ZooTrainer(Job):

@@ -3,15 +3,16 @@
 import contextlib
 import io
 import lzma
-import os
+import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from cavvy import InputError
+from cavvy.errors import InputError
+from cavvy.inputs.memory import require_memory
 
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -28,11 +29,6 @@ _DAMAGE = (
 )
 
 
-def memory_limit() -> int:
-    """The most bytes that one file may take once it is unpacked: half of the machine's memory."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
-
-
 class Archive:
     """A zip that keeps no file open. With `data`, `path` only names it in messages."""
 
@@ -42,17 +38,14 @@ class Archive:
             raise InputError(f"There is no file {path}.")
         with self._reporting(f"{path} is damaged, cut short or not {kind}"), self._zip() as archive:
             self._sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
+            self.unpacked_size = sum(entry.file_size for entry in archive.infolist())
             methods = {entry.compress_type for entry in archive.infolist()}
             # In a zip that is cut short, the index that is found may be that of a zip inside it.
             if min((entry.header_offset for entry in archive.infolist()), default=0):
                 raise ValueError("its index is missing")
         if methods - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
             raise InputError(f"{path} is not {kind}: those are never compressed in this way.")
-        if (total := sum(self._sizes.values())) > memory_limit():
-            raise InputError(
-                f"{path} would unpack to {total / 2**30:,.1f} GiB, which is more than half of "
-                "this machine's memory."
-            )
+        require_memory(self.unpacked_size, path)
         self.names = list(self._sizes)
 
     def size(self, name: str) -> int:
@@ -61,6 +54,29 @@ class Archive:
     def read(self, name: str) -> bytes:
         with self.open(name) as file:
             return file.read(self.size(name))
+
+    def array(self, name: str, unpickle: Callable[[bytes, str], Any]) -> Any:
+        """An entry in NumPy's format. `unpickle` gets the bytes and the name of one of objects."""
+        import numpy as np
+
+        npy, where = np.lib.format, f"'{name.removesuffix('.npy')}' in {self.path}"
+        with self.open(name) as file:
+            is_old = npy.read_magic(file) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+            shape, _, dtype = read_header(file)
+            if not dtype.hasobject:
+                held = self.size(name) - file.tell()
+                if not dtype.itemsize or math.prod(shape) * dtype.itemsize != held:
+                    raise InputError(
+                        f"{where} is damaged or cut short: it claims shape {shape} of {dtype}, "
+                        f"but holds {held:,} bytes."
+                    )
+                file.seek(0)
+                return npy.read_array(file, allow_pickle=False)
+            array = unpickle(file.read(self.size(name)), where)
+        if not isinstance(array, np.ndarray) or array.shape != shape:
+            raise InputError(f"{where} is damaged: its pickle is not an array of shape {shape}.")
+        return array
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
