@@ -8,7 +8,8 @@ from torch import Tensor
 
 from cavvy.contracts import Batch, Context, ReplayBuffer, Settings, Situation, Steps, structural
 from cavvy.stacked import State, tree_map
-from cavvy_plugins.buffers.ring import Columns, Ring, choose, split
+from cavvy_plugins.buffers.ring import Ring
+from cavvy_plugins.buffers.sights import Columns, choose, split
 from cavvy_plugins.buffers.team_ring import TeamRing
 
 _BLOCK_FEATURES = 2**17  # How many observed numbers to draw at once for each member.

@@ -1,34 +1,25 @@
 """Where a replay buffer keeps its steps."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cavvy import InputError
 from cavvy.contracts import Context, Steps
 from cavvy.stacked import State, tree_map
+from cavvy_plugins.buffers.finals import Finals
+from cavvy_plugins.buffers.fit import require_fit
+from cavvy_plugins.buffers.sights import Columns, choose, gather, join, split, spread, under
 
-Columns = dict[str, Tensor]
-"""Tensors `[member, slot, ...]`. A slot is `row * n_envs + environment`; a row is one time."""
-
-_MASK = "mask"
-_ACTIVE = "active"
-_LEAF = "observation."
-_CRITIC = "critic."
-_FLAGS = ("first", "valid", "terminated", "truncated")
+FLAGS = ("first", "valid", "terminated", "truncated")
 _BOOKKEEPING_BYTES = 17  # A reward, five flags and the number of a final observation.
 
 
 class Ring:
     """The latest raw steps of each member, with every observation stored once.
 
-    A *sight* is an observation with its action mask, the critic's observation and whether the agent
-    is active. The sight that followed a step is in the next row, unless the step ended an episode:
-    such final sights are numbered, and kept in a small ring of their own. So that the newest step
-    has a next row too, one row is always spare.
+    The sight that followed a step is in the next row, unless the step ended an episode and so has
+    one of the `Finals`. So that the newest step has a next row too, one row is always spare.
     """
 
     def __init__(self, context: Context, capacity: int) -> None:
@@ -36,9 +27,10 @@ class Ring:
         # Shared, it is one member's ring whose rows hold every member's environments.
         self._members = 1 if context.shared_buffer else len(context.members)
         self._device = context.members.device
-        self._width = context.n_envs * len(context.members) // self._members
-        self._rows = max(capacity * context.spaces.n_agents // self._width, 1) + 1
-        self.size = self._rows * self._width
+        self.width = context.n_envs * len(context.members) // self._members
+        """How many slots make a row."""
+        self._rows = max(capacity * context.spaces.n_agents // self.width, 1) + 1
+        self.size = self._rows * self.width
         """How many slots there are."""
         sight = sum(array.nbytes for array in context.spaces.observations.allocate(1).values())
         action = context.spaces.actions.size * context.spaces.actions.dtype.itemsize
@@ -50,23 +42,21 @@ class Ring:
         self._room = 0
         self._sights: Columns = {}
         self._records: Columns = {}
-        self._finals: Columns = {}
-        self._final_room = 0
-        self._final_count = torch.zeros(self._members, 1, dtype=torch.int64, device=self._device)
+        self._finals = Finals(self._members, self.size, self._device)
         self._member = torch.arange(self._members, device=self._device).view(-1, 1, 1)
 
     def __len__(self) -> int:
-        return min(self._written, self._rows - 1) * self._width
+        return min(self._written, self._rows - 1) * self.width
 
     @property
     def oldest(self) -> int:
         """The slot of the oldest step."""
-        return (self._written * self._width - len(self)) % self.size
+        return (self._written * self.width - len(self)) % self.size
 
     @property
     def used(self) -> int:
         """How many slots have ever held a step."""
-        return min(self._written * self._width, self.size)
+        return min(self._written * self.width, self.size)
 
     @property
     def has_memory(self) -> bool:
@@ -75,11 +65,6 @@ class Ring:
     def slots(self, ranks: Tensor) -> Tensor:
         """Where steps are, given their ranks by age. The oldest step has rank 0."""
         return (ranks + self.oldest) % self.size if self.oldest else ranks
-
-    @property
-    def width(self) -> int:
-        """How many slots make a row."""
-        return self._width
 
     def interrupt(self) -> None:
         """End every episode here, because the next steps come from other environments."""
@@ -95,7 +80,7 @@ class Ring:
     def read(self, slots: Tensor, *names: str) -> list[Tensor]:
         """The named fields of the steps in `slots`, `[member, time, batch]`."""
         places = slots.add(self._member, alpha=self._room)
-        return [_gather(self._records[name], places) for name in names]
+        return [gather(self._records[name], places) for name in names]
 
     read_team = read
     """The same, but where an environment has several agents the flags stay the episode's."""
@@ -103,31 +88,29 @@ class Ring:
     def sight(self, slots: Tensor) -> Columns:
         """What was seen before each step."""
         places = slots.add(self._member, alpha=self._room)
-        return {name: _gather(column, places) for name, column in self._sights.items()}
+        return {name: gather(column, places) for name, column in self._sights.items()}
 
     def next_sight(self, slots: Tensor) -> Columns:
         """What was seen after each step."""
         ended, number = self.read_team(slots, "ended", "final")
-        places = (number % self._final_room).add_(self._member, alpha=self._final_room)
-        finals = {name: _gather(column, places) for name, column in self._finals.items()}
-        return choose(ended, finals, self.sight((slots + self._width) % self.size))
+        finals = self._finals.read(number)
+        return choose(ended, finals, self.sight((slots + self.width) % self.size))
 
     def steps(self, slots: Tensor) -> Steps:
         """The whole raw record of each step."""
-        names = ["action", "reward", *_FLAGS, *["memory"] * self.has_memory]
+        names = ["action", "reward", *FLAGS, *["memory"] * self.has_memory]
         fields = split(self.sight(slots)) | dict(zip(names, self.read(slots, *names), strict=True))
         following = split(self.next_sight(slots))
         whole: dict[str, Any] = fields | {f"next_{name}": own for name, own in following.items()}
         return Steps(**whole)
 
     def state(self) -> State:
-        seen = min(self.used + self._width, self.size)
+        seen = min(self.used + self.width, self.size)
         return {
             "written": torch.full((self._members,), self._written),
-            "final_count": self._final_count,
             **{f"sights.{name}": column[:, :seen] for name, column in self._sights.items()},
             **{f"records.{name}": column[:, : self.used] for name, column in self._records.items()},
-            **{f"finals.{name}": column for name, column in self._finals.items()},
+            **self._finals.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -135,17 +118,8 @@ class Ring:
         self._written = int(state["written"][0])
         if not self._written:
             return
-        self._final_count.copy_(state["final_count"])
-        self._sights, self._records, finals = (
-            {
-                key.removeprefix(group): value
-                for key, value in state.items()
-                if key.startswith(group)
-            }
-            for group in ("sights.", "records.", "finals.")
-        )
-        self._finals = {name: column.to(self._device, copy=True) for name, column in finals.items()}
-        self._final_room = next(iter(finals.values())).shape[1]
+        self._sights, self._records = under("sights.", state), under("records.", state)
+        self._finals.restore(state)
         self._allocate(self._planned_rows(self._written))
 
     def _append(self, steps: Steps, more: Columns | None = None) -> None:
@@ -159,35 +133,35 @@ class Ring:
             truncated = steps.truncated.clone()
             truncated[:, :-1] |= broken[:, 1:] & (steps.valid & ~steps.ended)[:, :-1]
             ended = steps.terminated | truncated
-        sights = _joined(steps.observation, steps.mask, steps.critic_observation, steps.active)
-        following = _joined(
+        sights = join(steps.observation, steps.mask, steps.critic_observation, steps.active)
+        following = join(
             steps.next_observation,
             steps.next_mask,
             steps.next_critic_observation,
             steps.next_active,
         )
-        records = {name: getattr(steps, name) for name in ("action", "reward", *_FLAGS)}
+        records = {name: getattr(steps, name) for name in ("action", "reward", *FLAGS)}
         records |= {"truncated": truncated, "ended": ended, **(more or {})}
         if steps.memory is not None and steps.memory.shape[-1]:
             records["memory"] = steps.memory
         records = {name: column.flatten(1, 2) for name, column in records.items()}
-        records["final"] = self._final_count.expand(-1, count * self._width)
+        records["final"] = self._finals.count.expand(-1, count * self.width)
 
         self._make_room(count, sights, records)
         if eventful:
             self._truncate_newest(broken[:, 0])
             records["final"] = self._keep_finals(records["ended"], following)
-        start = self._written % self._rows * self._width
-        stop = start + count * self._width
+        start = self._written % self._rows * self.width
+        stop = start + count * self.width
         for store, columns in ((self._sights, sights), (self._records, records)):
             for name, column in columns.items():
                 store[name][:, start:stop] = column
         self._written += count
         for name, column in following.items():
-            self._row(self._sights[name], self._written).copy_(column[:, -self._width :])
+            self._row(self._sights[name], self._written).copy_(column[:, -self.width :])
 
     def _row(self, column: Tensor, row: int) -> Tensor:
-        return column.narrow(1, row % self._rows * self._width, self._width)
+        return column.narrow(1, row % self._rows * self.width, self.width)
 
     def _truncate_newest(self, broken: Tensor) -> None:
         """End the episodes that the next steps do not go on with, as after a lossy resume."""
@@ -202,43 +176,24 @@ class Ring:
             row["ended"] |= cut
 
     def _keep_finals(self, ended: Tensor, sights: Columns) -> Tensor:
-        """Store the sights that are final. Every step gets the count of those before it."""
-        counts = self._final_count + ended.cumsum(1)
-        first_needed = self._final_count
+        first_needed = self._finals.count
         if self._written:
-            oldest = self._row(self._records["final"], self.oldest // self._width)
+            oldest = self._row(self._records["final"], self.oldest // self.width)
             first_needed = oldest.amin(1, keepdim=True)
-        needed = min(int((counts[:, -1:] - first_needed).max()), self.size)
-        if needed > self._final_room:
-            self._grow_finals(min(needed * 3 // 2, self.size))
-        numbers = counts - ended.long()
-        member, slot = ended.nonzero(as_tuple=True)
-        for name, column in self._finals.items():
-            column[member, numbers[member, slot] % self._final_room] = sights[name][member, slot]
-        self._final_count = counts[:, -1:].clone()
-        return numbers
-
-    def _grow_finals(self, room: int) -> None:
-        numbers = self._final_count - 1 - torch.arange(self._final_room, device=self._device)
-        member = self._member[:, 0]
-        for name, old in self._finals.items():
-            self._finals[name] = old.new_zeros(self._members, room, *old.shape[2:])
-            self._finals[name][member, numbers % room] = old[member, numbers % self._final_room]
-        self._final_room = room
+        return self._finals.keep(ended, sights, first_needed)
 
     def _make_room(self, count: int, sights: Columns, records: Columns) -> None:
         if not self._written:
             self._sights = {name: column[:, :0] for name, column in sights.items()}
             self._records = {name: column[:, :0] for name, column in records.items()}
-            self._finals = {name: torch.zeros_like(c[:, :1]) for name, c in sights.items()}
-            self._final_room = 1
-        if self._room < min(self._written + count + 1, self._rows) * self._width:
+            self._finals.begin(sights)
+        if self._room < min(self._written + count + 1, self._rows) * self.width:
             self._allocate(self._planned_rows(self._written + self._written // 2 + count, count))
 
     def _planned_rows(self, at_least: int, overshoot: int = 0) -> int:
         """A run that is shorter than the ring needs only part of it, until it is extended."""
         total = None if self._context.shared_buffer else self._context.progress.total
-        envs = self._width // self._context.spaces.n_agents
+        envs = self.width // self._context.spaces.n_agents
         planned = self._rows if total is None else -(-total // envs) + overshoot
         return min(max(planned, at_least) + 1, self._rows)
 
@@ -246,7 +201,7 @@ class Ring:
         """Move into `rows` rows. They are left uninitialised, so unused ones take no memory."""
         columns = [*self._sights.values(), *self._records.values()]
         self._check_fit(rows, sum(c.shape[2:].numel() * c.element_size() for c in columns))
-        self._room = rows * self._width
+        self._room = rows * self.width
         for store in (self._sights, self._records):
             for name, old in store.items():
                 shape = self._members, self._room, *old.shape[2:]
@@ -254,57 +209,8 @@ class Ring:
                 store[name][:, : old.shape[1]] = old
 
     def _check_fit(self, rows: int, step_bytes: int) -> None:
-        steps = (rows - 1) * self._width
         copies = self._members * self._context.neighbours
-        needed, limit = copies * steps * step_bytes, _memory_of(self._device)
-        if limit is not None and needed > limit:
-            raise InputError(
-                f"A replay buffer of {steps:,} steps of {step_bytes:,} bytes needs "
-                f"{needed / 1e9:,.1f} GB in {copies} copies, but {self._device} has "
-                f"{limit / 1e9:,.1f} GB. Lower buffer_size, or train fewer members.",
-                "settings.buffer_size",
-            )
-
-
-def split(sight: Columns) -> dict[str, Any]:
-    """A sight as the fields of a situation."""
-    fields: dict[str, Any] = {"observation": _leaves(sight, _LEAF), "mask": sight.get(_MASK)}
-    if _ACTIVE in sight:
-        fields |= {"active": sight[_ACTIVE], "critic_observation": _leaves(sight, _CRITIC) or None}
-    return fields
-
-
-def choose(condition: Tensor, chosen: Columns, otherwise: Columns) -> Columns:
-    """`torch.where` for each column, with a condition for each step."""
-    return {
-        name: column.where(_spread(condition, column), otherwise[name])
-        for name, column in chosen.items()
-    }
-
-
-def _leaves(sight: Columns, prefix: str) -> Columns:
-    return {name[len(prefix) :]: leaf for name, leaf in sight.items() if name.startswith(prefix)}
-
-
-def _joined(
-    observation: Columns, mask: Tensor | None, critic: Columns | None, active: Tensor | None
-) -> Columns:
-    sight = {_LEAF + key: leaf.flatten(1, 2) for key, leaf in observation.items()}
-    if active is not None:
-        sight[_ACTIVE] = active.flatten(1, 2)
-        sight |= {_CRITIC + key: leaf.flatten(1, 2) for key, leaf in (critic or {}).items()}
-    return sight if mask is None else sight | {_MASK: mask.flatten(1, 2)}
-
-
-def _gather(column: Tensor, places: Tensor) -> Tensor:
-    if column.dim() == 2:
-        return column.take(places)
-    rows = column.flatten(0, 1).index_select(0, places.flatten())
-    return rows.view(*places.shape, *column.shape[2:])
-
-
-def _spread(flags: Tensor, like: Tensor) -> Tensor:
-    return flags.view(*flags.shape, *[1] * (like.dim() - flags.dim()))
+        require_fit((rows - 1) * self.width, step_bytes, copies, self._device)
 
 
 def _times(steps: Steps, start: int, count: int) -> Steps:
@@ -315,18 +221,4 @@ def _blank_invalid(steps: Steps) -> Steps:
     """Zeros in place of invalid steps, whose NaNs would pass through any mask into a gradient."""
     if steps.valid.all():
         return steps
-    return tree_map(lambda tensor: tensor.masked_fill(_spread(~steps.valid, tensor), 0), steps)
-
-
-def _memory_of(device: torch.device) -> int | None:
-    """How many bytes the device has, within a container's limit, where that can be found."""
-    if device.type == "cuda":
-        return int(torch.cuda.get_device_properties(device).total_memory)
-    if device.type != "cpu" or not hasattr(os, "sysconf"):
-        return None
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        path = Path("/sys/fs/cgroup", name)
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return min(limits)
+    return tree_map(lambda tensor: tensor.masked_fill(spread(~steps.valid, tensor), 0), steps)

@@ -6,9 +6,8 @@ from torch import Tensor
 
 from cavvy.contracts import Context, Steps
 from cavvy_plugins.agents.teams import with_team_flags
-from cavvy_plugins.buffers.ring import Columns, Ring
-
-_OWN = ("first", "valid", "terminated", "truncated")
+from cavvy_plugins.buffers.ring import FLAGS, Ring
+from cavvy_plugins.buffers.sights import Columns
 
 
 class TeamRing(Ring):
@@ -30,7 +29,7 @@ class TeamRing(Ring):
 
     def _own(self, slots: Tensor, name: str) -> Tensor:
         if name not in ("truncated", "ended"):
-            return self.read_team(slots, f"own_{name}" if name in _OWN else name)[0]
+            return self.read_team(slots, f"own_{name}" if name in FLAGS else name)[0]
         # An episode may have been cut after it was stored, which cuts every agent that went on.
         cut, valid, terminated, truncated = self.read_team(
             slots, "truncated", "own_valid", "own_terminated", "own_truncated"
@@ -39,5 +38,5 @@ class TeamRing(Ring):
         return truncated if name == "truncated" else truncated | terminated
 
     def _append(self, steps: Steps, more: Columns | None = None) -> None:
-        own = {f"own_{name}": getattr(steps, name) for name in _OWN}
+        own = {f"own_{name}": getattr(steps, name) for name in FLAGS}
         super()._append(with_team_flags(steps, self._agents), own)

@@ -1,0 +1,58 @@
+"""The sights on which episodes ended, which no next step of a ring holds."""
+
+import torch
+from torch import Tensor
+
+from cavvy.stacked import State
+from cavvy_plugins.buffers.sights import Columns, gather, under
+
+
+class Finals:
+    """Each member's final sights, numbered in turn, in a ring that grows up to `most` of them."""
+
+    def __init__(self, members: int, most: int, device: torch.device) -> None:
+        self.count = torch.zeros(members, 1, dtype=torch.int64, device=device)
+        """How many each member has ever kept."""
+        self._member = torch.arange(members, device=device).view(-1, 1, 1)
+        self._most = most
+        self._room = 0
+        self._columns: Columns = {}
+
+    def begin(self, like: Columns) -> None:
+        self._columns = {name: torch.zeros_like(column[:, :1]) for name, column in like.items()}
+        self._room = 1
+
+    def read(self, numbers: Tensor) -> Columns:
+        places = (numbers % self._room).add_(self._member, alpha=self._room)
+        return {name: gather(column, places) for name, column in self._columns.items()}
+
+    def keep(self, ended: Tensor, sights: Columns, first_needed: Tensor) -> Tensor:
+        """Store the sights that are final. Every step gets the count of those before it."""
+        counts = self.count + ended.cumsum(1)
+        needed = min(int((counts[:, -1:] - first_needed).max()), self._most)
+        if needed > self._room:
+            self._grow(min(needed * 3 // 2, self._most))
+        numbers = counts - ended.long()
+        member, slot = ended.nonzero(as_tuple=True)
+        for name, column in self._columns.items():
+            column[member, numbers[member, slot] % self._room] = sights[name][member, slot]
+        self.count = counts[:, -1:].clone()
+        return numbers
+
+    def state(self) -> State:
+        columns = {f"finals.{name}": column for name, column in self._columns.items()}
+        return {"final_count": self.count} | columns
+
+    def restore(self, state: State) -> None:
+        self.count.copy_(state["final_count"])
+        for name, column in under("finals.", state).items():
+            self._columns[name] = column.to(self.count.device, copy=True)
+            self._room = column.shape[1]
+
+    def _grow(self, room: int) -> None:
+        numbers = self.count - 1 - torch.arange(self._room, device=self.count.device)
+        member = self._member[:, 0]
+        for name, old in self._columns.items():
+            self._columns[name] = old.new_zeros(len(old), room, *old.shape[2:])
+            self._columns[name][member, numbers % room] = old[member, numbers % self._room]
+        self._room = room

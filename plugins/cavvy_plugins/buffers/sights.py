@@ -1,0 +1,61 @@
+"""A *sight* is all that is seen before a step, as flat columns.
+
+That is the observation, its action mask, the critic's observation and whether the agent is active.
+"""
+
+from typing import Any
+
+from torch import Tensor
+
+Columns = dict[str, Tensor]
+"""Tensors `[member, slot, ...]`. A slot is `row * n_envs + environment`; a row is one time."""
+
+_MASK = "mask"
+_ACTIVE = "active"
+_LEAF = "observation."
+_CRITIC = "critic."
+
+
+def join(
+    observation: Columns, mask: Tensor | None, critic: Columns | None, active: Tensor | None
+) -> Columns:
+    """A sight from the fields of steps, `[member, time, environment, ...]`."""
+    sight = {_LEAF + key: leaf.flatten(1, 2) for key, leaf in observation.items()}
+    if active is not None:
+        sight[_ACTIVE] = active.flatten(1, 2)
+        sight |= {_CRITIC + key: leaf.flatten(1, 2) for key, leaf in (critic or {}).items()}
+    return sight if mask is None else sight | {_MASK: mask.flatten(1, 2)}
+
+
+def split(sight: Columns) -> dict[str, Any]:
+    """A sight as the fields of a situation."""
+    fields: dict[str, Any] = {"observation": under(_LEAF, sight), "mask": sight.get(_MASK)}
+    if _ACTIVE in sight:
+        fields |= {"active": sight[_ACTIVE], "critic_observation": under(_CRITIC, sight) or None}
+    return fields
+
+
+def choose(condition: Tensor, chosen: Columns, otherwise: Columns) -> Columns:
+    """`torch.where` for each column, with a condition for each step."""
+    return {
+        name: column.where(spread(condition, column), otherwise[name])
+        for name, column in chosen.items()
+    }
+
+
+def under(prefix: str, columns: Columns) -> Columns:
+    """The columns whose names start with `prefix`, without it."""
+    return {name[len(prefix) :]: own for name, own in columns.items() if name.startswith(prefix)}
+
+
+def gather(column: Tensor, places: Tensor) -> Tensor:
+    """A column's entries at `places`, which number the slots of all members end to end."""
+    if column.dim() == 2:
+        return column.take(places)
+    rows = column.flatten(0, 1).index_select(0, places.flatten())
+    return rows.view(*places.shape, *column.shape[2:])
+
+
+def spread(flags: Tensor, like: Tensor) -> Tensor:
+    """A flag for each step, shaped to broadcast against a column."""
+    return flags.view(*flags.shape, *[1] * (like.dim() - flags.dim()))
