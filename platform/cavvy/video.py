@@ -54,6 +54,11 @@ def encode_video(frames: Iterable[NDArray[Any]], rate: float = 30) -> bytes:
     return writer.finish()
 
 
+def frame_rate(video: bytes) -> float:
+    with require_video().open(io.BytesIO(video), format="mp4") as container:
+        return float(container.streams.video[0].average_rate or 30)
+
+
 def decode_video(video: bytes) -> Iterator[NDArray[Any]]:
     """The RGB frames of an MP4 file."""
     with require_video().open(io.BytesIO(video), format="mp4") as container:

@@ -4,6 +4,8 @@ import copy
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -33,6 +35,11 @@ def calls(monkeypatch):
 
 def network(sizes=(4, 64, 64, 2), activation="tanh", seeds=(0, 1, 2), **options):
     return MLP(Members(seeds), sizes, activation, **options)
+
+
+def plain(mlp):
+    """The same network without kernels."""
+    return lambda inputs: mlp._reference(inputs, mlp.weights)
 
 
 def results(function, mlp, inputs, upstream):
@@ -88,7 +95,7 @@ def test_strided_and_expanded_tensors():
     upstream = torch.randn(3, 1, 1).expand(3, 70, 2)
     for inputs in torch.randn(4, 70, 3).permute(2, 1, 0), torch.randn(70, 4).expand(3, 70, 4):
         found = results(mlp, mlp, inputs, upstream)
-        assert_near(found, results(mlp.reference, mlp, inputs, upstream))
+        assert_near(found, results(plain(mlp), mlp, inputs, upstream))
 
 
 def test_several_calls_and_backward_passes_share_no_memory():
@@ -100,7 +107,7 @@ def test_several_calls_and_backward_passes_share_no_memory():
         other = torch.autograd.grad(function(inputs[2]).sum(), mlp.weights)
         return *first, *other, *torch.autograd.grad(loss, mlp.weights)
 
-    assert_near(gradients(mlp), gradients(mlp.reference))
+    assert_near(gradients(mlp), gradients(plain(mlp)))
 
 
 def test_a_gradient_penalty_can_be_differentiated():
@@ -111,20 +118,20 @@ def test_a_gradient_penalty_can_be_differentiated():
         (slope,) = torch.autograd.grad(scores, inputs, create_graph=True)
         return torch.autograd.grad(slope.square().sum(), mlp.weights)
 
-    assert_near(penalty_gradient(mlp), penalty_gradient(mlp.reference))
+    assert_near(penalty_gradient(mlp), penalty_gradient(plain(mlp)))
 
 
 def test_gradients_without_storage():
     mlp, inputs = network(), torch.randn(3, 2, 4)
     jacobian = torch.autograd.functional.jacobian
-    assert_close(jacobian(mlp, inputs, vectorize=True), jacobian(mlp.reference, inputs))
+    assert_close(jacobian(mlp, inputs, vectorize=True), jacobian(plain(mlp), inputs))
     assert not torch.autograd.grad(mlp(inputs).sgn().sum(), mlp.weights)[0].any()
 
 
 def test_large_and_empty_batches():
     mlp, inputs = network(), torch.randn(3, 20_000, 4)
     with torch.no_grad():
-        assert_near([mlp(inputs)], [mlp.reference(inputs)])
+        assert_near([mlp(inputs)], [plain(mlp)(inputs)])
     assert mlp(inputs[:, :0]).shape == (3, 0, 2)
 
 
@@ -159,9 +166,7 @@ def test_an_actor_loss_skips_the_gradients_that_nobody_wants(calls):
     wanted = [[bool(at) for at in arguments[-2:]] for name, arguments in calls[2:]]
     assert wanted == [[False, True], [True, False]]
     optimizer.step(torch.zeros(3))
-    (expected,) = torch.autograd.grad(
-        critic.reference(actor.reference(inputs)).sum(), actor.weights
-    )
+    (expected,) = torch.autograd.grad(plain(critic)(plain(actor)(inputs)).sum(), actor.weights)
     assert_near([optimizer.mean_0], [0.1 * expected])
     critic(actor(inputs)).sum().backward()
     assert critic.weights.grad.any()
@@ -182,7 +187,7 @@ def test_backward_through_weights_that_have_moved_is_refused():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 def test_torch_sees_every_operation_when_it_needs_to(calls, monkeypatch):
     mlp, inputs, fresh = network(), torch.randn(3, 5, 4), torch.randn(3, 5, 4)
-    expected = mlp.reference(fresh)
+    expected = plain(mlp)(fresh)
     assert_close(torch.func.vmap(mlp)(fresh[None])[0], expected)
     assert_close(torch.export.export(mlp, (inputs,)).module()(fresh), expected)
     assert_close(torch.jit.trace(mlp, inputs, check_trace=False)(fresh), expected)
@@ -217,34 +222,47 @@ def test_a_soft_update_moves_each_member_by_its_own_fraction():
     assert torch.equal(new[3], mlp.weights[3])
 
 
+BEFORE = "import cavvy.stacked; assert not {'numba', 'llvmlite'} & set(sys.modules)"
 TRAINING = """
-import hashlib, sys, torch
+import hashlib, torch
 from cavvy.stacked import MLP, Adam, Members
-assert not {"numba", "llvmlite"} & set(sys.modules)
 members = Members([0, 1])
 mlp = MLP(members, [5, 70, 21, 3], "tanh")
 optimizer, inputs = Adam(mlp.parameters()), members.normal("inputs", 83, 5)
 for _ in range(3):
     optimizer.backward(mlp(inputs).square())
     optimizer.step(torch.full((2,), 0.01), torch.ones(2))
-print(hashlib.sha256(mlp.weights.detach().numpy()).hexdigest(), "numba" in sys.modules)
+digest = hashlib.sha256(mlp.weights.detach().numpy()).hexdigest()
 """
 
 
-def train(**variables):
-    environment = os.environ | {name: str(value) for name, value in variables.items()}
-    return subprocess.Popen(
-        [sys.executable, "-c", TRAINING], env=environment, stdout=subprocess.PIPE, text=True
-    )
+def train(cache):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+    script = f"import sys\n{BEFORE}\n{TRAINING}\nprint(digest, 'numba' in sys.modules)"
+    command = [sys.executable, "-c", script]
+    return subprocess.check_output(command, env=environment, text=True).split()
 
 
 def test_fresh_and_cached_code_train_alike(tmp_path):
-    racing = [train(NUMBA_CACHE_DIR=tmp_path) for _ in range(2)]
-    first, second = (process.communicate()[0].split() for process in racing)
-    assert "True" in (first[1], second[1])
-    assert first[0] == second[0]
-    assert train(NUMBA_CACHE_DIR=tmp_path).communicate()[0].split() == [first[0], "False"]
+    here = {}
+    exec(TRAINING, here)  # On code that was compiled apart from theirs.
+    assert train(tmp_path) == [here["digest"], "True"]
+    assert train(tmp_path) == [here["digest"], "False"]
     assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_builds_that_race_leave_one_whole_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    together, code = threading.Barrier(8, timeout=60), os.urandom(2**20)
+
+    def build():
+        together.wait()
+        return code
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(native.cached, ["name"] * 8, [build] * 8)) == {code}
+    assert native.cached("name", pytest.fail) == code
+    assert [path.name for path in tmp_path.iterdir()] == ["name"]
 
 
 def test_a_damaged_or_unwritable_cache_is_passed_over(tmp_path, monkeypatch):

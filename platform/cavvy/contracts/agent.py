@@ -1,6 +1,6 @@
 """Agents: networks, a loss and an update. An agent never steps an environment."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -44,11 +44,12 @@ class Decision:
     action: Tensor
     memory: Tensor | None = None
     """Every recurrent network's new memory, joined in the order in which they were built."""
+    _: KW_ONLY
     distribution: Distribution | None = None
     q_values: Tensor | None = None
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Insight:
     """What a policy made of a situation, `[member, 1, environment, ...]`, as far as it can say."""
 

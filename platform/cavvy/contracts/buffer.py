@@ -32,7 +32,7 @@ class Buffer(Component):
 class RolloutBuffer(Buffer):
     """For on-policy agents: only steps that the present policy took."""
 
-    def rollout(self, raw_observations: bool = False) -> Steps:
+    def rollout(self, *, raw_observations: bool = False) -> Steps:
         """The latest collection, `[member, time, environment]`.
 
         An agent asks for `raw_observations` of pictures, which encoding makes four times as large.

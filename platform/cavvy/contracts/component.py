@@ -93,7 +93,7 @@ class Policy(Protocol):
         """The agent's trained weights."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Context(Shared):
     """What the engine hands to each part of a learner."""
 

@@ -49,6 +49,10 @@ class Connector:
         """A new `gymnasium.Env`, or whatever the user's wrappers take and `adapt` converts."""
         raise InputError(f"'{name}' is not an environment: this connector has none.", "env")
 
+    def spelling(self, name: str) -> str:
+        """An environment's name as the ecosystem spells it, if it came in another letter case."""
+        return name
+
     def adapt(self, env: Any) -> gymnasium.Env[Any, Any] | TeamEnv:
         """A last change to an environment, made after the user's wrappers."""
         return env  # type: ignore[no-any-return]

@@ -26,9 +26,8 @@ class Demonstrations:
     @classmethod
     def of(cls, episodes: Sequence[Episode], spaces: Spaces) -> Self:
         def column(arrays: Any, dtype: Any = None) -> Tensor:
-            return torch.from_numpy(np.concatenate(arrays).astype(dtype or arrays[0].dtype))[
-                None, :, None
-            ]
+            joined = np.concatenate(arrays).astype(dtype or arrays[0].dtype)
+            return torch.from_numpy(joined)[None, :, None]
 
         def leaves(rows: slice) -> dict[str, Tensor]:
             return {

@@ -1,6 +1,6 @@
 """Imitation methods: a part inside each learner, and perhaps a loop over the population."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -45,6 +45,7 @@ class Verdict:
 
     record: dict[str, Any]
     """JSON data to keep. Its numbers are also logged as `imitation/KEY`."""
+    _: KW_ONLY
     stop: str | None = None
     """Why the member stops here, if it does."""
     final: int | None = None

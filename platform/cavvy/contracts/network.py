@@ -1,6 +1,6 @@
 """Networks map situations to numbers. The agent says how many it needs."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from torch import Tensor
 
@@ -14,6 +14,7 @@ class Outputs:
 
     size: int | None
     """How many linear outputs. None asks for the last hidden layer, however wide it is."""
+    _: KW_ONLY
     extra: int = 0
     """The width of a second input, such as a critic's action. It must not affect the memory."""
     gains: tuple[float, ...] | None = None

@@ -35,7 +35,13 @@ class StepSampler:
             raise ValueError(f"a sampler needs a size or minibatches, and numbers above 0: {self}")
 
     def epochs(
-        self, members: Members, data: Tree, valid: Tensor, count: int, purpose: str = "minibatches"
+        self,
+        members: Members,
+        data: Tree,
+        valid: Tensor,
+        count: int,
+        *,
+        purpose: str = "minibatches",
     ) -> Iterator[list[tuple[Tree, Tensor]]]:
         """Shuffle tensors `[member, time, environment * agent, ...]`, `count` times.
 

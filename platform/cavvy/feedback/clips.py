@@ -1,6 +1,5 @@
 """What a rater is shown of a target."""
 
-import io
 import itertools
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from cavvy.feedback.shelf import Shelf
 from cavvy.feedback.targets import Target
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
-from cavvy.video import decode_video, encode_video, require_video
+from cavvy.video import decode_video, encode_video, frame_rate
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +41,8 @@ def clip(target: Target | str) -> Clip:
     steps, video = found.steps(len(episode)), episode.video
     if video and len(steps) < len(episode):
         frames = itertools.islice(decode_video(video), steps.start, steps.stop + 1)
-        video = encode_video(frames, _rate(video))
+        video = encode_video(frames, frame_rate(video))
     catalog = Catalog()
     named = catalog.connector(dataset.origin.env) if dataset.origin else None
     connector = named[0] if named else catalog.load("connector", "gymnasium")()
     return Clip(episode, steps, dataset.spaces, video, connector.mission(episode))
-
-
-def _rate(video: bytes) -> float:
-    with require_video().open(io.BytesIO(video), format="mp4") as container:
-        return float(container.streams.video[0].average_rate or 30)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from cavvy.errors import InputError
 from cavvy.feedback.model import RewardModel, RewardSettings
-from cavvy.feedback.preferences import Clip, Preference, Preferences
+from cavvy.feedback.preferences import Preference, Preferences, Span
 from cavvy.feedback.shelf import Shelf
 from cavvy.feedback.targets import Target
 from cavvy.spaces import Spaces
@@ -64,7 +64,7 @@ class Fitter:
         if not strict:
             return 0, 0
         with _one_thread():
-            rows, owners = _rows([clip for pair in strict for clip in (pair.left, pair.right)])
+            rows, owners = _rows([span for pair in strict for span in (pair.left, pair.right)])
             outputs = self._outputs(model, rows)
             mean = outputs.mean(1, keepdim=True)
             odds = _log_odds(outputs - mean, owners, mean, _lives(strict)).mean(0)
@@ -136,9 +136,8 @@ class Fitter:
         return model.inputs(*self._raw(rows))
 
     def _raw(self, rows: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        return {k: own[rows][None] for k, own in self._observation.items()}, self._action[rows][
-            None
-        ]
+        observation = {key: own[rows][None] for key, own in self._observation.items()}
+        return observation, self._action[rows][None]
 
 
 def split(
@@ -192,25 +191,25 @@ def stored_returns(
     return functools.partial(model.returns, read=shelf.episode)
 
 
-def _rows(clips: Sequence[Clip]) -> tuple[Tensor, Tensor]:
-    """The table's rows of these clips, end to end, and for each row which clip it is of."""
-    firsts, lengths = np.array([(clip.first, clip.length) for clip in clips]).T
-    owners = np.repeat(np.arange(len(clips)), lengths)
+def _rows(spans: Sequence[Span]) -> tuple[Tensor, Tensor]:
+    """The table's rows of these spans, end to end, and for each row which span it is of."""
+    firsts, lengths = np.array([(span.first, span.length) for span in spans]).T
+    owners = np.repeat(np.arange(len(spans)), lengths)
     rows = np.arange(len(owners)) + (firsts - lengths.cumsum() + lengths)[owners]
     return torch.from_numpy(rows), torch.from_numpy(owners)
 
 
 def _lives(pairs: Sequence[Preference]) -> Tensor:
-    """How many steps longer the left is alive. A clip that was merely cut short lives on."""
+    """How many steps longer the left is alive. A span that was merely cut short lives on."""
 
-    def lost(own: Clip, other: Clip) -> int:
+    def lost(own: Span, other: Span) -> int:
         return max(0, other.length - own.length) * own.terminated
 
     return torch.tensor([lost(p.right, p.left) - lost(p.left, p.right) for p in pairs]).float()
 
 
 def _log_odds(centred: Tensor, owners: Tensor, alive: Tensor, lives: Tensor) -> Tensor:
-    """`[network, row]` to `[network, pair]`, for clips that are left and right in turn."""
+    """`[network, row]` to `[network, pair]`, for spans that are left and right in turn."""
     sums = centred.new_zeros(len(centred), 2 * len(lives)).index_add(1, owners, centred)
     return sums[:, ::2] - sums[:, 1::2] + alive * lives
 

@@ -35,19 +35,19 @@ class KnownEnvironment:
     """As `Spaces.from_json` takes them."""
     run: str | None = None
 
-    @classmethod
-    def named(cls, env: Any, options: Mapping[str, Any]) -> "KnownEnvironment":
-        """From a reference and its options, without making it, and so without its spaces."""
-        for key in options.keys() - _OPTIONS:
-            raise InputError(f"There is no option '{key}'.{suggest(key, _OPTIONS)}", key)
-        spec = TrainSpec.parse({"agent": "random", "env": env, **options})
-        folders = list(dict.fromkeys(map(str, [Path.cwd(), *searched_folders()])))
-        made = spec.env, spec.env_args, spec.wrappers, spec.plugins
-        return cls(display_name(spec.env), *made, folders, {})
 
-    @property
-    def recipe(self) -> Recipe:
-        return Recipe(self.env, self.env_args, self.wrappers)
+def untried(env: Any, options: Mapping[str, Any]) -> KnownEnvironment:
+    """From a reference and its options, without making it, and so without its spaces."""
+    for key in options.keys() - _OPTIONS:
+        raise InputError(f"There is no option '{key}'.{suggest(key, _OPTIONS)}", key)
+    spec = TrainSpec.parse({"agent": "random", "env": env, **options})
+    folders = list(dict.fromkeys(map(str, [Path.cwd(), *searched_folders()])))
+    made = spec.env, spec.env_args, spec.wrappers, spec.plugins
+    return KnownEnvironment(display_name(spec.env), *made, folders, {})
+
+
+def recipe_of(known: KnownEnvironment) -> Recipe:
+    return Recipe(known.env, known.env_args, known.wrappers)
 
 
 def known_environments() -> list[KnownEnvironment]:
@@ -75,7 +75,7 @@ def add_environment(env: Any, name: str | None = None, **options: Any) -> KnownE
 
     It takes `env_args`, `wrappers` and `plugins`. Adding the same one again renews its spaces.
     """
-    given = KnownEnvironment.named(env, options)
+    given = untried(env, options)
     name = given.name if name is None else name
     if not 0 < len(name) <= 200 or name != name.strip() or not name.isprintable():
         message = "A name is 1 to 200 printable characters, with no space at either end."
@@ -86,8 +86,8 @@ def add_environment(env: Any, name: str | None = None, **options: Any) -> KnownE
             "give it as file.py:Name.",
             "env",
         )
-    spaces = playable_spaces(given.recipe, Catalog(given.plugins))
-    known = replace(KnownEnvironment.named(env, options), name=name, spaces=spaces.to_json())
+    spaces = playable_spaces(recipe_of(given), Catalog(given.plugins))
+    known = replace(untried(env, options), name=name, spaces=spaces.to_json())
     with Workspace.current().writing() as session:
         if (there := session.get(EnvironmentRecord, name)) and _identity(there) != _identity(known):
             raise InputError(

@@ -46,7 +46,7 @@ class RewardModel(nn.Module):
     def __init__(self, members: Members, spaces: Spaces, settings: RewardSettings) -> None:
         super().__init__()
         self.spaces, self.settings = spaces, settings
-        actions = (sum(spaces.actions.choices) or spaces.actions.size) * settings.use_action
+        actions = spaces.actions.features * settings.use_action
         self.sizes = [spaces.observations.features + actions, *settings.hidden, 1]
         self.networks = nn.ModuleList(MLP(members, self.sizes) for _ in range(settings.ensemble))
         self.register_buffer("centre", torch.zeros(len(members), self.sizes[0]))
@@ -80,16 +80,11 @@ class RewardModel(nn.Module):
         return torch.stack([network(inputs)[..., 0] for network in self.networks])
 
     def inputs(self, observation: Observation, action: Tensor) -> Tensor:
-        observations, actions = self.spaces.observations, self.spaces.actions
+        observations = self.spaces.observations
         seen = observations.flatten(observations.encode(observation))
         if not self.settings.use_action:
             return seen
-        if actions.choices:
-            each = zip(action.unbind(-1), actions.choices, strict=True)
-            return torch.cat([seen, *(nn.functional.one_hot(a, n).float() for a, n in each)], -1)
-        # Raters saw what the environment received, which is within the bounds.
-        done = actions.to_unit(action).clamp(-1, 1) if actions.is_bounded else action
-        return torch.cat([seen, done], -1)
+        return torch.cat([seen, self.spaces.actions.encode(action)], -1)
 
     def standard(self, inputs: Tensor) -> Tensor:
         shape = len(inputs), *[1] * (inputs.dim() - 2), -1

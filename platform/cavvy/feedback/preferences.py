@@ -24,7 +24,7 @@ _STEPS_SHOWN, _WEIGHT_SHOWN = 200, 10
 
 
 @dataclass(frozen=True)
-class Clip:
+class Span:
     """Consecutive rows of the table of steps."""
 
     first: int
@@ -35,8 +35,8 @@ class Clip:
 
 @dataclass(frozen=True)
 class Preference:
-    left: Clip
-    right: Clip
+    left: Span
+    right: Span
     share: float
     """1 if the left is better, 0 if the right is, and 0.5 for a tie."""
     weight: float = 1.0
@@ -52,7 +52,7 @@ class Preferences:
         self.used: list[Feedback] = []
         self._shelf, self._spaces, self._generator = shelf, spaces, np.random.default_rng(seed)
         self._episodes: dict[tuple[str, int | None], tuple[int, Episode]] = {}
-        self._clips: dict[Target, Clip] = {}
+        self._spans: dict[Target, Span] = {}
         self._steps: list[tuple[Observation, Tensor]] = []
         self._rows = 0
         readers: dict[str, Callable[[Feedback], Iterator[Preference]]] = {
@@ -81,7 +81,7 @@ class Preferences:
         ranked = zip(record.targets, record.payload.get("ranks", ()), strict=False)
         for (left, ours), (right, theirs) in itertools.combinations(ranked, 2):
             share, weight = _share(-ours, -theirs), 2 / len(record.targets)
-            yield Preference(self._clip(left), self._clip(right), share, weight)
+            yield Preference(self._span(left), self._span(right), share, weight)
 
     def _rate(self, ratings: Sequence[Feedback]) -> None:
         """Raters use scales of their own, so a rating counts only against its rater's others."""
@@ -99,8 +99,8 @@ class Preferences:
                     continue  # Halfway round the ring, the pair has been met from its other end.
                 left, right = ring[place], ring[(place + step) % len(ring)]
                 share = _share(left.payload["value"], right.payload["value"])
-                clips = self._clip(left.targets[0]), self._clip(right.targets[0])
-                self.pairs.append(Preference(*clips, share, 1 / reach))
+                spans = self._span(left.targets[0]), self._span(right.targets[0])
+                self.pairs.append(Preference(*spans, share, 1 / reach))
 
     def _corrected(self, record: Feedback) -> Iterator[Preference]:
         [target] = record.targets
@@ -131,7 +131,7 @@ class Preferences:
         seen = {key: own[steps] for key, own in observation.items()}
         done, imagined = self._add(seen, action[steps]), self._add(seen, others)
         for row in (action[steps] != others).any(-1).nonzero()[:, 0].tolist():
-            left, right = (Clip(first + row, 1, False, number) for first in (done, imagined))
+            left, right = (Span(first + row, 1, False, number) for first in (done, imagined))
             yield Preference(left, right, 1.0, weight)
 
     def _random_actions(self, episode: Episode, steps: list[int]) -> Tensor:
@@ -148,8 +148,8 @@ class Preferences:
         parts = np.split(luck, np.cumsum(actions.choices)[:-1], axis=1)
         return torch.from_numpy(np.stack([part.argmax(1) for part in parts], axis=1))
 
-    def _clip(self, target: Target) -> Clip:
-        if target not in self._clips:
+    def _span(self, target: Target) -> Span:
+        if target not in self._spans:
             number, episode = self._episode(target)
             steps = target.steps(len(episode))
             observation, action = raw_steps(episode, self._spaces)
@@ -158,8 +158,8 @@ class Preferences:
                 {k: own[rows].clone() for k, own in observation.items()}, action[rows]
             )
             terminated = episode.terminated and steps.stop == len(episode)
-            self._clips[target] = Clip(first, len(steps), terminated, number)
-        return self._clips[target]
+            self._spans[target] = Span(first, len(steps), terminated, number)
+        return self._spans[target]
 
     def _episode(self, target: Target) -> tuple[int, Episode]:
         if (key := (target.dataset, target.episode)) not in self._episodes:

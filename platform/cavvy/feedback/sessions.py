@@ -15,10 +15,10 @@ from cavvy.engine.recipe import TRAINING, episode_seed
 from cavvy.engine.workers import Worker
 from cavvy.errors import CavvyError, InputError, RunError
 from cavvy.feedback import ledger, session_process
-from cavvy.feedback.environments import KnownEnvironment, known_environments
+from cavvy.feedback.environments import KnownEnvironment, known_environments, recipe_of, untried
 from cavvy.feedback.session_episodes import Keeper, Take
 from cavvy.feedback.session_process import Moment
-from cavvy.feedback.shelf import Shelf
+from cavvy.feedback.shelf import Shelf, checked_action
 from cavvy.feedback.targets import Target
 from cavvy.feedback.translators import translate
 from cavvy.spaces import Spaces
@@ -48,7 +48,7 @@ def open_session(
     if isinstance(env, str) and not options:
         env = next((own for own in known_environments() if own.name == env), env)
     if options or not isinstance(env, KnownEnvironment):
-        env = KnownEnvironment.named(env, options)
+        env = untried(env, options)
     if not 0 < patience < 1e6:
         raise InputError(f"'patience' should be a number of seconds, not {patience}.", "patience")
     rater = getpass.getuser() if rater is None else rater
@@ -117,11 +117,8 @@ class Session:
             self._require_alive()
             if self.now.done or self._stored:
                 raise InputError("The episode is over. Keep it if you wish, and reset.")
-            actions, names = self.spaces.actions, self.spaces.action_names or []
-            if isinstance(action, str) and action in names:
-                action = getattr(actions.space, "start", 0) + names.index(action)
             try:
-                [action] = actions.to_env(actions.checked(action, self.now.mask)[None])
+                action = checked_action(self.spaces, action, self.now.mask)
             except (ValueError, OverflowError) as error:
                 raise InputError(f"That cannot be played: {error}.", "action") from None
             now: Moment = self._call(self._patience, "play", "step", action, self._patience)
@@ -166,7 +163,7 @@ class Session:
 
     def _start(self, env: KnownEnvironment) -> None:
         self._worker.prepare([env.env, env.env_args, env.wrappers, env.plugins])
-        made = env.recipe.portable(), env.plugins, env.folders
+        made = recipe_of(env).portable(), env.plugins, env.folders
         self._call(_STARTING_SECONDS, session_process.Played, *made)
         spaces, self._rate, self._group = self._call(_STARTING_SECONDS, "describe")
         self.spaces = Spaces.from_json(spaces)

@@ -93,14 +93,11 @@ class Shelf:
     def _action(self, target: Target, action: Any) -> Any:
         spaces = self.open(target.dataset).spaces
         masks = self.episode(target).masks if spaces.masked else None
-        if isinstance(action, str) and action in (spaces.action_names or ()):
-            first = getattr(spaces.actions.space, "start", 0)
-            action = first + (spaces.action_names or []).index(action)
+        mask = None if masks is None else masks[target.start]
         try:
-            flat = spaces.actions.checked(action, None if masks is None else masks[target.start])
+            own = np.asarray(checked_action(spaces, action, mask))
         except (ValueError, OverflowError) as error:
             raise InputError(f"At '{target}', {error}.") from None
-        own = np.asarray(spaces.actions.to_env(flat[None])[0])
         # Through text, so that a float32's 0.1 is not stored as 0.10000000149.
         return (own.astype(str).astype(float) if own.dtype.kind == "f" else own).tolist()
 
@@ -123,6 +120,14 @@ class Shelf:
         asked = sa.select(QueryRecord.run).where(QueryRecord.dataset == self.record(name).id)
         with self.workspace.reading() as session:
             return "offline" if session.scalar(asked.limit(1)) is None else "online"
+
+
+def checked_action(spaces: "Spaces", action: Any, mask: Any) -> Any:
+    """A person's action or its name, as the environment takes it. ValueError unless it is legal."""
+    actions, names = spaces.actions, spaces.action_names or []
+    if isinstance(action, str) and action in names:
+        action = getattr(actions.space, "start", 0) + names.index(action)
+    return actions.to_env(actions.checked(action, mask)[None])[0]
 
 
 def require_one_agent(spaces: "Spaces", what: str, key: str = "datasets") -> None:

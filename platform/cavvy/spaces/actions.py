@@ -17,7 +17,8 @@ class Actions:
     """An action space, flattened to `size` numbers.
 
     A discrete space has `choices[i]` options for number `i`. Its mask is a boolean vector with an
-    entry for each option of each number in turn. `logits` is how many outputs a policy needs.
+    entry for each option of each number in turn. `logits` is how many outputs a policy needs,
+    and `features` how many inputs a network needs to read an action.
     """
 
     def __init__(self, space: Space[Any]) -> None:
@@ -44,6 +45,7 @@ class Actions:
         self.dtype = torch.float32 if self.is_continuous else torch.int64
         one_each = self.is_continuous or isinstance(space, spaces.MultiBinary)
         self.logits = self.size if one_each else sum(self.choices)
+        self.features = sum(self.choices) or self.size
         self._tables: dict[torch.device, tuple[Tensor, Tensor]] = {}
 
     def to_env(self, actions: NDArray[Any]) -> Any:
@@ -94,6 +96,17 @@ class Actions:
         """Map a bounded Box onto [-1, 1]."""
         centre, radius = self._table(action.device)
         return (action - centre) / radius.clamp(min=1e-30)
+
+    def encode(self, action: Tensor) -> Tensor:
+        """`[..., size]` to `[..., features]`: each choice one-hot, or a bounded Box in [-1, 1].
+
+        A number outside its bounds counts as the bound, which is what the environment receives.
+        """
+        if self.is_continuous:
+            return self.to_unit(action).clamp(-1, 1) if self.is_bounded else action
+        each = zip(action.split(1, dim=-1), self.choices, strict=True)
+        parts = [own == torch.arange(count, device=own.device) for own, count in each]
+        return torch.cat(parts, dim=-1).float()
 
     def categorical(self, logits: Tensor, mask: Tensor | None = None) -> Categorical:
         """The distribution over a discrete space that a network's `[..., logits]` stand for."""

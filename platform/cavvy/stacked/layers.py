@@ -60,15 +60,11 @@ class MLP(nn.Module):
     def hidden(self, inputs: Tensor) -> Tensor:
         """The last hidden layer's values, which are the inputs if there is none."""
         if self.activate_output:
-            return self.reference(inputs)
+            return self._reference(inputs, self.weights)
         values = inputs.reshape(len(inputs), -1, self.sizes[0])
         for matrix, bias in self.layers()[:-1]:
             values = ACTIVATIONS[self.activation](values @ matrix.mT + bias.unsqueeze(1))
         return values.view(*inputs.shape[:-1], self.sizes[-2])
-
-    def reference(self, inputs: Tensor) -> Tensor:
-        """The forward pass in plain torch, which a fused kernel must agree with."""
-        return self._reference(inputs, self.weights)
 
     def _split(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         shapes = list(itertools.pairwise(self.sizes))
@@ -81,6 +77,7 @@ class MLP(nn.Module):
         ]
 
     def _reference(self, inputs: Tensor, weights: Tensor) -> Tensor:
+        """The forward pass in plain torch, which a fused kernel must agree with."""
         values = inputs.reshape(len(inputs), -1, self.sizes[0])
         for depth, (matrix, bias) in enumerate(self._split(weights), start=2):
             values = torch.baddbmm(bias.unsqueeze(1), values, matrix.mT)

@@ -3,7 +3,6 @@
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -91,7 +90,7 @@ class Members:
             yield from range(len(self))
             return
         seeds = self.integers(purpose, 2**32, 1)[:, 0].tolist()
-        with self._own_generator():
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             for member, seed in enumerate(seeds):
                 torch.default_generator.manual_seed(seed)
                 if self.device.type == "cuda":
@@ -114,8 +113,3 @@ class Members:
         if name not in self._streams:
             self._streams[name] = _Stream(self, name)
         return self._streams[name]
-
-    @contextmanager
-    def _own_generator(self) -> Iterator[None]:
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            yield

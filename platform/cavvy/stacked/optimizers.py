@@ -8,6 +8,7 @@ from torch import Tensor
 from cavvy.stacked.kernels.perceptron import only_gradients_of
 from cavvy.stacked.kernels.updates import Rule, fused_step
 from cavvy.stacked.state import TrainingOnly
+from cavvy.stacked.trees import spread
 
 
 class Optimizer(TrainingOnly):
@@ -69,14 +70,14 @@ class Optimizer(TrainingOnly):
         if max_grad_norm is not None:
             norms = torch.stack([g.reshape(members, -1).norm(dim=1) for g in gradients], dim=1)
             scale = (max_grad_norm.view(members) / (norms.norm(dim=1) + 1e-6)).clamp(max=1)
-            gradients = [g * _spread(scale, g) for g in gradients]
+            gradients = [g * spread(scale, g) for g in gradients]
         for index, (weight, gradient) in enumerate(zip(self._weights, gradients, strict=True)):
             moments = self._moments(index)
             direction, new_moments = self._rule(gradient, moments)
-            moved = weight - _spread(learning_rate, weight) * direction
+            moved = weight - spread(learning_rate, weight) * direction
             for old, new in zip([weight, *moments], [moved, *new_moments], strict=True):
                 # Selected, not multiplied: an inactive member's gradient may be NaN.
-                old.copy_(new if active is None else new.where(_spread(active, new), old))
+                old.copy_(new if active is None else new.where(spread(active, new), old))
 
     def _moments(self, index: int) -> list[Tensor]:
         return [getattr(self, f"{name}_{index}") for name in self._names]
@@ -96,6 +97,7 @@ class Adam(Optimizer):
     def __init__(
         self,
         parameters: Iterable[Tensor],
+        *,
         eps: float = 1e-8,
         betas: tuple[float, float] = (0.9, 0.999),
     ) -> None:
@@ -106,7 +108,7 @@ class Adam(Optimizer):
     def _rule(self, gradient: Tensor, moments: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         mean = moments[0].lerp(gradient, 1 - self.betas[0])
         square = moments[1].lerp(gradient.square(), 1 - self.betas[1])
-        steps = _spread(self.steps, gradient).double()
+        steps = spread(self.steps, gradient).double()
         mean_bias, square_bias = ((1 - beta**steps).float() for beta in self.betas)
         return mean / mean_bias / ((square / square_bias).sqrt() + self.eps), [mean, square]
 
@@ -123,6 +125,7 @@ class RMSprop(Optimizer):
     def __init__(
         self,
         parameters: Iterable[Tensor],
+        *,
         eps: float = 1e-8,
         alpha: float = 0.99,
         like_tensorflow: bool = False,
@@ -142,7 +145,3 @@ class RMSprop(Optimizer):
     def _fused_rule(self) -> Rule | None:
         is_known = type(self)._rule is RMSprop._rule and not self.like_tensorflow
         return (None, self.alpha, self.eps) if is_known else None
-
-
-def _spread(values: Tensor, like: Tensor) -> Tensor:
-    return values.view(-1, *[1] * (like.dim() - 1))

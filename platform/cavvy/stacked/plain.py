@@ -41,7 +41,7 @@ def pack(values: Sequence[Any]) -> Tensor:
     return torch.from_numpy(rows)
 
 
-def unpack(rows: Tensor, like: Sequence[Any] | None = None) -> list[Any]:
+def unpack(rows: Tensor, *, like: Sequence[Any] | None = None) -> list[Any]:
     """The inverse of `pack`. A row of zeros is None.
 
     A defaultdict's factory is code, so it is not stored. It is taken from the defaultdict in the

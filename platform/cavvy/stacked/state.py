@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cavvy.stacked.kernels.updates import fused_blend
 from cavvy.stacked.members import Members
+from cavvy.stacked.trees import spread
 
 State = dict[str, Tensor]
 """Named tensors, each with members first."""
@@ -82,6 +83,6 @@ class Target(TrainingOnly, Generic[Network]):
             if tau is None:
                 target.copy_(source)
             elif not fused_blend(target, source, tau):
-                target.lerp_(source, tau.view(-1, *[1] * (target.dim() - 1)))
+                target.lerp_(source, spread(tau, target))
         for statistic, current in zip(self.network.buffers(), online.buffers(), strict=True):
             statistic.copy_(current)

@@ -29,9 +29,14 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     return result  # type: ignore[no-any-return]
 
 
+def spread(values: Tensor, like: Tensor) -> Tensor:
+    """A value for each member, shaped to broadcast against `like`."""
+    return values.view(-1, *[1] * (like.dim() - 1))
+
+
 def pick(tree: Tree, index: Tensor) -> Tree:
     """Each member's own rows: tensors `[member, row, ...]` become `[*index.shape, ...]`."""
-    members = torch.arange(len(index), device=index.device).view(-1, *[1] * (index.dim() - 1))
+    members = spread(torch.arange(len(index), device=index.device), index)
     flat_index: dict[int, Tensor] = {}
 
     def rows(tensor: Tensor) -> Tensor:

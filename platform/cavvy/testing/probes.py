@@ -121,7 +121,7 @@ class Recall(gymnasium.Env[Any, Any]):
     With `picture`, the three signals are the channels of a picture.
     """
 
-    def __init__(self, delay: int = 2, continuous: bool = False, picture: bool = False) -> None:
+    def __init__(self, *, delay: int = 2, continuous: bool = False, picture: bool = False) -> None:
         self._delay, self._continuous, self._picture = delay, continuous, picture
         self.observation_space = (
             spaces.Box(0, 255, (6, 8, 3), np.uint8) if picture else spaces.Box(0, 1, (3,))

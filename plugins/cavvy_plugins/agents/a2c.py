@@ -39,7 +39,7 @@ class A2C(OnPolicy):
         super().__init__(context)
         weights, settings = self.policy.parameters(), self.settings
         self.optimizer = (
-            RMSprop(weights, settings.rms_prop_eps, like_tensorflow=settings.rms_prop_tf_like)
+            RMSprop(weights, eps=settings.rms_prop_eps, like_tensorflow=settings.rms_prop_tf_like)
             if settings.use_rms_prop
             else Adam(weights, eps=1e-5)
         )

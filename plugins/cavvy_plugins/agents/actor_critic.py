@@ -90,7 +90,9 @@ class ActorCritic(nn.Module):
             self.actor = context.network("network", Outputs(len(heads), gains=gains(*heads)))
         self.critic = None
         if not self._shared:
-            wanted = Outputs(None, gains=gains()) if with_value_head else Outputs(1, 0, gains(1.0))
+            wanted = (
+                Outputs(None, gains=gains()) if with_value_head else Outputs(1, gains=gains(1.0))
+            )
             self.critic = context.network("critic", replace(wanted, for_critic=self._centralized))
             if with_value_head:
                 self.value_head = MLP(members, [self.critic.size, 1], gains=gains(1.0))
@@ -112,7 +114,7 @@ class ActorCritic(nn.Module):
         else:
             batch = situation.first.shape[1:]
             action = distribution.sample(self._actions.noise(self._context.members, "act", *batch))
-        return Decision(action, memory, distribution)
+        return Decision(action, memory, distribution=distribution)
 
     def forward(
         self, situation: Situation, action: Tensor | None = None

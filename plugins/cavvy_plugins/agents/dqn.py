@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from cavvy.contracts import (
+    Batch,
     Context,
     Decision,
     Insight,
@@ -132,7 +133,13 @@ class VanillaDQN(OffPolicy):
         batch = lesson.batch
         with torch.no_grad():
             target = batch.target(self.bootstrap(batch.following))
-        q = self.q_values(self.network(batch.current)[0]).gather(-1, batch.action).squeeze(-1)
+        return self.huber(lesson, self.taken(batch), target)
+
+    def taken(self, batch: Batch) -> Tensor:
+        """The Q-value of each step's action."""
+        return self.q_values(self.network(batch.current)[0]).gather(-1, batch.action).squeeze(-1)
+
+    def huber(self, lesson: Lesson, q: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         loss = smooth_l1_loss(q, target, reduction="none")
         if self.settings.q_penalty is not None:
             loss = loss + self.values.q_penalty * q.square()

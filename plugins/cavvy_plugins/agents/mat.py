@@ -48,7 +48,7 @@ class TeamTransformer(nn.Module):
         self.embedding = context.network("network", Outputs(width, gains=(1.0,) * width))
         self.encoder = nn.ModuleList(Block(members, width, heads) for _ in range(settings.n_blocks))
         self.value_head = MLP(members, [width, width, 1], gains=[0.1])
-        self.action_embedding = MLP(members, [sum(actions.choices) or actions.size, width])
+        self.action_embedding = MLP(members, [actions.features, width])
         self.decoder = nn.ModuleList(Block(members, width, heads, True) for _ in self.encoder)
         self.head = MLP(members, [width, width, actions.logits], gains=[0.01] * actions.logits)
         if actions.is_continuous:
@@ -64,7 +64,7 @@ class TeamTransformer(nn.Module):
         for _ in range(self._agents):
             distribution = self._decode(tokens, situation, action)
             action = distribution.mode() if noise is None else distribution.sample(noise)
-        return Decision(action, memory, distribution)
+        return Decision(action, memory, distribution=distribution)
 
     def forward(
         self, situation: Situation, action: Tensor
@@ -91,7 +91,8 @@ class TeamTransformer(nn.Module):
 
     def _decode(self, encoded: Tensor, situation: Situation, action: Tensor) -> Distribution:
         """The decoder's token j holds the action of agent j - 1, with that agent's encoding."""
-        chosen = self.action_embedding(self._as_features(action)).view_as(encoded) + encoded
+        features = action if self._actions.is_continuous else self._actions.encode(action)
+        chosen = self.action_embedding(features).view_as(encoded) + encoded
         active = self._active(situation)
         chosen = chosen.where(active.unsqueeze(-1), 0.0)
         tokens = nn.functional.pad(chosen, (0, 0, 1, 0))[..., :-1, :]
@@ -103,13 +104,6 @@ class TeamTransformer(nn.Module):
         if self._actions.is_continuous:
             return Gaussian(output, self.log_std)
         return self._actions.categorical(output, situation.mask)
-
-    def _as_features(self, action: Tensor) -> Tensor:
-        if self._actions.is_continuous:
-            return action
-        each = zip(action.split(1, dim=-1), self._actions.choices, strict=True)
-        parts = [own == torch.arange(count, device=own.device) for own, count in each]
-        return torch.cat(parts, dim=-1).float()
 
     def _active(self, situation: Situation) -> Tensor:
         active = torch.ones_like(situation.first) if situation.active is None else situation.active

@@ -137,7 +137,7 @@ class QActorCritic(OffPolicy):
             of_critics = [c(seen, action)[1] for c in self.critics.each if c.memory_size]
             in_order = (trunk_memory, *of_critics, actor_memory)
             memory = torch.cat([own for own in in_order if own is not None], dim=-1)
-        return Decision(self.spaces.actions.from_unit(action), memory, distribution)
+        return Decision(self.spaces.actions.from_unit(action), memory, distribution=distribution)
 
     def explain(self, situation: Situation, decision: Decision) -> Insight:
         insight, seen = super().explain(situation, decision), self.seen(situation)

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import smooth_l1_loss
 
 from cavvy.contracts import Schedule, part, per_member, structural
 from cavvy_plugins.agents.dqn import DQN, DQNSettings
@@ -47,9 +46,4 @@ class VDN(DQN):
             if batch.following.active is not None:
                 following = following.where(batch.following.active, 0.0)
             target = team_sum(batch.target(following), None, agents)
-        own = self.q_values(self.network(batch.current)[0]).gather(-1, batch.action).squeeze(-1)
-        q = team_sum(own, batch.current.active, agents)
-        loss = smooth_l1_loss(q, target, reduction="none")
-        if self.settings.q_penalty is not None:
-            loss = loss + self.values.q_penalty * q.square()
-        return lesson.mean(loss), q.detach() - target
+        return self.huber(lesson, team_sum(self.taken(batch), batch.current.active, agents), target)

@@ -20,7 +20,7 @@ class Rollout(RolloutBuffer):
     def clear(self) -> None:
         self._steps = None
 
-    def rollout(self, raw_observations: bool = False) -> Steps:
+    def rollout(self, *, raw_observations: bool = False) -> Steps:
         if self._steps is None:
             raise ValueError("the rollout buffer is empty")
         if raw_observations:

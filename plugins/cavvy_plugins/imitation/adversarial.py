@@ -85,7 +85,8 @@ class Discriminator(Learned):
             return {}
         own, self.pending.pieces = self.pending.get_extra_state(), []
         terms, sampler = [], StepSampler(size=settings.disc_batch_size)
-        epochs = sampler.epochs(self.members, own, own[..., -1] > 0, settings.disc_epochs, "own")
+        valid = own[..., -1] > 0
+        epochs = sampler.epochs(self.members, own, valid, settings.disc_epochs, purpose="own")
         for epoch, batches in enumerate(epochs):
             index = self.members.integers("expert", self._size, 1, count)
             expert = self._rows(tree_map(lambda field, index=index: field[index], self._shown))

@@ -132,7 +132,7 @@ class Apprenticeship(ImitationMethod):
             margins, distances = [*own["margins"], projection.margin], projection.distances()
             verdicts[index] = Verdict(
                 {"margin": margins[-1], "distance": float(distances[-1]), "weights": trained_on},
-                self._why_stop(margins, is_new, is_last),
+                stop=self._why_stop(margins, is_new, is_last),
                 final=int(distances[1:].argmin()) + 1,
                 mixture=projection.shares,
             )

@@ -37,8 +37,8 @@ class Learned(RewardSource):
         super().__init__(context)
         spaces = self.spaces.for_critic() if self.settings.centralized else self.spaces
         self._observations = spaces.observations
-        actions, self.seen = spaces.actions, spaces.observations.features
-        self.done = (sum(actions.choices) or actions.size) * self.settings.use_action
+        self.seen = spaces.observations.features
+        self.done = spaces.actions.features * self.settings.use_action
         self.moments = RunningMoments(self.members, self.seen + self.done)
         self.network = MLP(self.members, [self.seen + self.done + 1, *self.settings.hidden, 1])
 
@@ -60,15 +60,10 @@ class Learned(RewardSource):
 
     def inputs(self, observation: Observation, action: Tensor | None = None) -> Tensor:
         """The encoded observation, and then the action if one is given and used."""
-        observations, actions = self._observations, self.spaces.actions
-        parts = [observations.flatten(observations.encode(observation))]
-        if action is not None and self.done and actions.choices:
-            each = zip(action.unbind(-1), actions.choices, strict=True)
-            parts += [torch.nn.functional.one_hot(own, count).float() for own, count in each]
-        elif action is not None and self.done:
-            # Demonstrations hold what the environment received, which is within the bounds.
-            parts.append(actions.to_unit(action).clamp(-1, 1) if actions.is_bounded else action)
-        return torch.cat(parts, dim=-1)
+        seen = self._observations.flatten(self._observations.encode(observation))
+        if action is None or not self.done:
+            return seen
+        return torch.cat([seen, self.spaces.actions.encode(action)], dim=-1)
 
     def standard(self, inputs: Tensor) -> Tensor:
         """Standardised, with a last 0 that says that this is not the absorbing state."""
