@@ -9,18 +9,19 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 import streamlit as st
 from streamlit.errors import StreamlitSecretNotFoundError
 
 from cavvy import InputError
+from cavvy.inputs import read_text
 
 PASSWORD, PASSWORD_FILE = "CAVVY_DASHBOARD_PASSWORD", "CAVVY_DASHBOARD_PASSWORD_FILE"
 USERS = "CAVVY_DASHBOARD_USERS"
 COOKIE = "cavvy_browser"
 _SHORTEST_PASSWORD = 8
+_LARGEST_FILE = 2**20
 _STAY_SECONDS = 12 * 3600
 _GUESS_SECONDS = 0.5
 _LONGEST_WAIT = 300
@@ -115,9 +116,9 @@ def _password() -> str | None:
         raise InputError(f"Set {PASSWORD} or {PASSWORD_FILE}, not both.")
     if path:
         try:
-            password = Path(path).expanduser().read_text("utf-8-sig").rstrip("\r\n")
-        except (OSError, UnicodeDecodeError) as error:
-            cause = getattr(error, "strerror", "it is not UTF-8 text")
+            password = read_text(path, _LARGEST_FILE).rstrip("\r\n")
+        except InputError as error:  # Its message has the path, and a stranger may read this one.
+            cause = getattr(error.__cause__, "strerror", "it is not a short text")
             raise InputError(f"Could not read the file in {PASSWORD_FILE}: {cause}.") from None
     elif not password:
         return None

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -147,6 +148,10 @@ def download_file(file: str, contents: Callable[[], str | bytes], label: str) ->
             icon=":material/download:",
             size="small",
         )
+
+
+def run_script(file: Path) -> None:
+    st.html(f"<script>{file.read_text('utf-8')}</script>", unsafe_allow_javascript=True)
 
 
 def duration(seconds: float) -> str:

@@ -114,7 +114,7 @@ def test_environments_weigh_alike_and_their_scales_are_stated():
     store_run("few", "ppo", "B", [-200] * 4)
     store_run("rival-a", "dqn", "A", [0, 10])
     store_run("rival-b", "dqn", "B", [-200, -100])
-    found = compare("*", references={"A": "-10:10"})
+    found = compare("*", references={"a": "-10:10"})
     assert found.references.to_numpy().tolist() == [
         ["A", -10, 10, "given"],
         ["B", -200, -100, "observed"],

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import cavvy
-from cavvy import InputError, feedback
+from cavvy import InputError, feedback, results
 from cavvy.feedback import RewardModel, RewardSettings, give
 from cavvy.feedback.ensemble import preference_loss, split
-from cavvy.feedback.preferences import Clip, Preference
+from cavvy.feedback.preferences import Preference, Span
 from cavvy.jobs.rewards import find_reward
 from tests.core.rated import Cliff, Dial, dials
 
@@ -68,7 +68,7 @@ def test_each_kind_alone_teaches_the_best_action(kind):
     teach(kind)
     run = fit()
     assert best_actions(run) == [0, 0, 1, 1]
-    assert list(run.search["feedback"]["kinds"]) == [kind]
+    assert list(run.outcome["feedback"]["kinds"]) == [kind]
 
 
 def test_kinds_are_learned_together_and_an_agent_trains_on_the_reward():
@@ -76,11 +76,11 @@ def test_kinds_are_learned_together_and_an_agent_trains_on_the_reward():
     give("text", "dials", rater="ann", text="This trains nothing.")
     give("rating", "dials/0", rater="ann", value=1), give("rating", "dials/1", rater="ann", value=2)
     run = fit(["dials", "shown"])
-    told = run.search["feedback"]
+    told = run.outcome["feedback"]
     assert told["kinds"] == {"comparison": 59, "demonstration": 1, "rating": 2}
     assert told["accuracy"] > 0.85
     assert "60 scripted and 2 by people" in repr(run)
-    assert fit(labels="people").search["feedback"]["answers"] == 2
+    assert fit(labels="people").outcome["feedback"]["answers"] == 2
     # The environment pays the opposite of what was taught, so a return below 0 shows whom it heard.
     settings = {"n_steps": 100, "batch_size": 50, "learning_rate": 0.01, "gamma": 0.1}
     options = {"steps": 500, "seeds": 2, "workers": 1, "eval_every": 0, "settings": settings}
@@ -91,9 +91,32 @@ def test_kinds_are_learned_together_and_an_agent_trains_on_the_reward():
     assert sampled != feedback.sample_queries("dials", "ann", sampler="random")
 
 
+def test_a_run_says_whose_answers_its_reward_came_from_wherever_it_is_shown():
+    dials()
+    give("comparison", ["dials/0", "dials/1"], rater="test", scripted=True, ranks=[1, 2])
+    give("comparison", ["dials/2", "dials/3"], rater="ann", ranks=[1, 2])
+    options = {"steps": 4, "seeds": 1, "eval_episodes": 1, "workers": 1, "quiet": True}
+    options["settings"] = {"n_steps": 4, "n_epochs": 1}
+    cavvy.train("ppo", Dial, name="plain", **options)
+    for labels, name in {"scripted": "a", "people": "b", "all": "c"}.items():
+        source = fit(labels=labels, name=f"{name}-reward")
+        given = source if name == "a" else f"run:{source.name}/0"
+        cavvy.train("ppo", Dial, name=name, reward_from=given, **options)
+    expected = {"plain": None, "a": "scripted", "b": "people", "c": "mixed"}
+    assert {name: results.show(name).to_json()["labels"] for name in expected} == expected
+    assert "reward of run:a-reward\nanswers learned from: 1 scripted\n" in repr(results.show("a"))
+    assert results.overview("scripted")["name"].tolist() == ["a", "a-reward"]
+    assert results.compare(list(expected)).contenders == [
+        "ppo",
+        "ppo (reward from scripted feedback)",
+        "ppo (reward from human feedback)",
+        "ppo (reward from partly scripted feedback)",
+    ]
+
+
 def test_accuracy_is_on_episodes_that_the_fit_never_saw():
-    clips = [Clip(number, 1, False, number) for number in range(30)]
-    pairs = [Preference(*two, 1.0) for two in itertools.combinations(clips, 2)]
+    spans = [Span(number, 1, False, number) for number in range(30)]
+    pairs = [Preference(*two, 1.0) for two in itertools.combinations(spans, 2)]
     kept, held = split(pairs, np.random.default_rng(0))
     episodes = [{c.episode for p in own for c in (p.left, p.right)} for own in (kept, held)]
     assert episodes[0].isdisjoint(episodes[1])
@@ -105,7 +128,7 @@ def test_answers_that_are_noise_score_like_a_coin():
     for n, toss in enumerate(np.random.default_rng(0).integers(2, size=100).tolist()):
         pair = [f"dials/{2 * n}", f"dials/{2 * n + 1}"]
         give("comparison", pair, rater="coin", scripted=True, ranks=[1 + toss, 2 - toss])
-    told = fit().search["feedback"]
+    told = fit().outcome["feedback"]
     assert told["held_out"] == 20
     assert told["accuracy"] <= 0.75
 
@@ -145,4 +168,4 @@ def test_a_fit_with_nothing_to_learn_is_refused_and_as_a_stage_waits():
     assert stage.status == "waiting"
     give("comparison", ["dials/0", "dials/1"], rater="ann", ranks=[1, 2])
     done = cavvy.resume(stage)
-    assert (done.status, done.search["feedback"]["accuracy"]) == ("completed", None)
+    assert (done.status, done.outcome["feedback"]["accuracy"]) == ("completed", None)

@@ -11,8 +11,14 @@ from streamlit.util import calc_hash
 def load_page(path, user=None, **query):
     """The page at an address, whatever it shows."""
     page = AppTest.from_file(find_spec("cavvy_dashboards.app").origin, default_timeout=120)
+    page.user = user or {}
+    return switch(page, path, **query)
+
+
+def switch(page, path, **query):
+    """Go to another address in the same tab."""
     page._page_hash = calc_hash(path)  # `switch_page` knows only pages that are files.
-    page.query_params, page.user = query, user or {}
+    page.query_params = query
     assert not page.run().exception
     return page
 

@@ -8,8 +8,8 @@ import pytest
 
 import cavvy
 from cavvy import jobs, results
+from tests import conftest
 from tests.dashboards.sample import ODD, QUIET
-from tests.flows import conftest
 
 command_line = conftest.cavvy
 AWKWARD = ["true", "1e3", "", " x ", "a: b", "[", "-1", 'it\'s "$(so)" `x`\n;', "é😀", "null"]
@@ -63,7 +63,7 @@ def test_a_comparison_is_reproduced_by_cavvy_compare(filled, command_line):
     given |= {"references": {"CartPole-v1": [-5, 500]}, "metric": "rollout/return"}
     job = jobs.find_job("compare")
     run = job.run(job.parse(given))
-    assert command_line(*words_of(run), "--json").json == run.search["comparison"]
+    assert command_line(*words_of(run), "--json").json == run.outcome["comparison"]
 
 
 def test_show_prints_the_whole_command_on_one_line(filled, command_line):

@@ -11,7 +11,8 @@ from cavvy import feedback
 from cavvy.spaces import Spaces
 from cavvy.video import decode_video, encode_video
 from cavvy_dashboards import access, controls, playing
-from tests.dashboards.harness import load_page, markdown, open_page, texts
+from tests.core.stored_runs import store_run
+from tests.dashboards.harness import load_page, markdown, open_page, switch, texts
 from tests.dashboards.sample import ODD, QUIET, SMALL
 
 SEEN = spaces.Box(0, 1, (2,))
@@ -97,6 +98,15 @@ def test_a_session_is_played_only_by_the_user_who_opened_it(monkeypatch):
     assert [own.status_code for own in answers] == [403, 403, 200, 200] and session.steps == 1
     view = answers[2].json()
     assert view["picture"] is None and view["text"].startswith("observation: [")
+
+
+def test_the_runs_are_listed_in_a_tab_that_has_started_a_session(monkeypatch):
+    monkeypatch.setattr(playing, "_seats", {})
+    store_run("earlier", "ppo", "Maze", [1, 2])
+    feedback.add_environment("tests.core.playable:Path")
+    page = press(open_page("demonstrate"), "Start playing")
+    assert not switch(page, "runs").error and len(page.dataframe[0].value) == 1
+    press(switch(page, "demonstrate"), "End")
 
 
 def test_keys_follow_the_names_of_actions():

@@ -9,9 +9,7 @@ from cavvy_dashboards import access
 from cavvy_dashboards.pages import BUILT_IN
 from tests.dashboards.browser import free_port
 from tests.dashboards.harness import load_page, texts
-from tests.flows import conftest
 
-command_line = conftest.cavvy
 PASSWORD = "correct hörse"
 
 
@@ -75,6 +73,12 @@ def test_an_unusable_password_file_never_means_no_password(contents, tmp_path, m
         access.require_login("127.0.0.1")
 
 
+def test_a_password_file_may_be_utf_16(tmp_path, monkeypatch):
+    (tmp_path / "secret").write_text(f"{PASSWORD}\r\n", "utf-16")
+    monkeypatch.setenv(access.PASSWORD_FILE, str(tmp_path / "secret"))
+    assert access.Login.current().password == PASSWORD
+
+
 def test_only_loopback_goes_without_a_login():
     for host in ("127.0.0.1", "127.8.0.1", "::1", "::ffff:127.0.0.1", "localhost"):
         assert not access.require_login(host).is_required
@@ -90,6 +94,6 @@ def test_the_list_of_users_takes_only_verified_addresses_that_match():
     assert not login.allows({"email": "ada@lab.example", "email_verified": False})
 
 
-def test_the_command_refuses_another_address_without_a_login(command_line):
-    outcome = command_line("dashboard", "--host", "0.0.0.0", "--port", free_port())
+def test_the_command_refuses_another_address_without_a_login(cavvy):
+    outcome = cavvy("dashboard", "--host", "0.0.0.0", "--port", free_port())
     assert outcome.status == 2 and access.PASSWORD in outcome.err and "Traceback" not in outcome.err

@@ -15,6 +15,7 @@ from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 from cavvy_dashboards import charts
 from cavvy_dashboards.pages import BUILT_IN
+from tests.core.stored_runs import store_run
 from tests.dashboards.harness import chart, load_page, markdown, open_page, texts
 from tests.dashboards.sample import ODD
 
@@ -113,6 +114,16 @@ def test_a_running_run_shows_its_progress_and_a_dead_one_how_to_resume(filled):
     assert open_page("run", run="fast").code[0].value == "cavvy resume fast"
 
 
+def test_a_reward_from_scripted_answers_is_marked():
+    answers = {"answers": 3, "scripted": 3}
+    store_run("reward", "", "Maze", [], job="feedback_fit", outcome={"feedback": answers})
+    store_run("pupil", "ppo", "Maze", [1, 2], reward_from="run:reward")
+    store_run("plain", "ppo", "Maze", [1, 2])
+    assert open_page("runs").dataframe[0].value["labels"].tolist() == ["", "scripted", "scripted"]
+    assert "scripted" in texts(open_page("run", run="pupil"))
+    assert "scripted" not in texts(open_page("run", run="plain"))
+
+
 def test_names_and_errors_are_never_markdown(filled):
     with RunWriter.reopen(Workspace.current(), ODD) as writer:
         writer.write(points=[Point(0, 1, "**bold**", 1)], error="**bold** ![x](y)", status="failed")
@@ -150,7 +161,7 @@ def test_population_draws_the_tree_and_each_schedule(filled):
 
 
 def test_tuning_draws_every_trial_and_the_confirmation(filled):
-    page, best = open_page("tuning"), results.show("search").search["best"]
+    page, best = open_page("tuning"), results.show("search").outcome["best"]
     assert chart(page, "history")[0]["state"].tolist() == results.trials("search")["state"].tolist()
     assert set(chart(page, "coordinates")[0]["axis"]) == {"learning_rate", "gamma", "return"}
     assert set(chart(page, "importances")[0]["setting"]) == {"learning_rate", "gamma"}
@@ -166,10 +177,10 @@ def test_imitation_draws_margins_weights_and_the_student_against_the_expert(fill
     assert returns["student"] == run.score.iqm
     margins = chart(page, "margin")[0].query("member == 1")["margin"].tolist()
     logged = results.metrics("apprentice", "imitation/margin").query("member == 1")["value"]
-    assert margins == [run.search["first_margins"]["1"], *logged]
+    assert margins == [run.outcome["first_margins"]["1"], *logged]
     first = chart(page, "weights")[0].query("iteration == 1")
-    stored = next(own for own in run.search["iterations"] if own["member"] == 1)["weights"]
-    assert first["feature"].tolist() == run.search["features"]
+    stored = next(own for own in run.outcome["iterations"] if own["member"] == 1)["weights"]
+    assert first["feature"].tolist() == run.outcome["features"]
     assert (first["weight"] * margins[0]).tolist() == pytest.approx(stored)
     assert len(chart(open_page("imitation", run="clone"), "curve-train/loss")[0])
 

@@ -92,7 +92,7 @@ def test_the_winners_path_is_unbroken_and_has_the_schedule(filled):
     assert path["member"].iloc[-1] == run.winner.index
     assert path["parent"].tolist()[1:] == path["member"].tolist()[:-1]
     copies = family[family["parent"] != family["member"]]
-    moves = [(m["generation"] + 1, m["member"], m["source"]) for m in run.search["lineage"]]
+    moves = [(m["generation"] + 1, m["member"], m["source"]) for m in run.outcome["lineage"]]
     assert moves and sorted(moves) == list(
         copies[["generation", "member", "parent"]].itertuples(False)
     )

@@ -40,7 +40,7 @@ def on_the_grid(agent=Exact, **settings):
 
 def test_on_a_solved_gridworld_the_margin_falls_under_epsilon_and_bounds_the_mixtures_value():
     run = on_the_grid()
-    found = run.search
+    found = run.outcome
     margins = [found["first_margins"]["0"], *(own["margin"] for own in found["iterations"])]
     assert (np.diff(margins) <= 1e-12).all()
     assert margins[-1] < EPSILON < margins[-2]
@@ -90,11 +90,11 @@ class Stubborn(Exact):
 def test_a_run_says_whether_it_stalled_or_met_its_limit():
     run = on_the_grid(Stubborn, patience=2)
     assert "stalled" in run.members[0].reason
-    assert len(run.search["iterations"]) <= 3
+    assert len(run.outcome["iterations"]) <= 3
     cavvy.jobs.delete_dataset("e")
     run = on_the_grid(iterations=2)
     assert "iteration limit" in run.members[0].reason
-    assert len(run.search["iterations"]) == 2
+    assert len(run.outcome["iterations"]) == 2
 
 
 def test_the_projection_stays_in_the_hull_and_bears_a_policy_that_lies_on_it():
@@ -153,7 +153,7 @@ def test_a_run_killed_within_an_iteration_ends_as_an_undisturbed_one(agent, sett
     run_and_kill(lambda: imitate("cut"), (Imitation, "_conclude_iteration"), at=2)
     cavvy.jobs.delete_dataset(demos)
     resumed = cavvy.resume("cut", quiet=True)
-    assert resumed.search == whole.search
+    assert resumed.outcome == whole.outcome
     assert [m.weights_sha256 for m in resumed.members] == [m.weights_sha256 for m in whole.members]
     assert len(results.metrics("cut", "imitation/margin")) == 6
 

@@ -119,7 +119,7 @@ def test_supervised_methods_learn_with_masks_structure_and_memory(method, agent,
         **BRIEF,
     )
     assert [member.score for member in run.members] == [1, 1]
-    assert run.search["expert_return"] == 1
+    assert run.outcome["expert_return"] == 1
 
 
 @pytest.mark.parametrize("agent", ["ppo", "sac", "td3"])
@@ -235,7 +235,7 @@ def test_demonstrations_are_filtered_by_return_and_then_by_count():
     options = {"demos": cavvy.import_dataset(episodes, "d"), "steps": 1, **BRIEF}
     options["settings"] = {"validate_every": 1}
     run = cavvy.imitate("bc", "CartPole-v1", min_return=5, max_demos=2, **options)
-    assert run.search["expert_return"] == 8
+    assert run.outcome["expert_return"] == 8
     with pytest.raises(InputError, match="No demonstration has a return of 21"):
         cavvy.imitate("bc", "CartPole-v1", min_return=21, **options)
 

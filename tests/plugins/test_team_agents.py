@@ -107,8 +107,8 @@ def test_pbt_shares_a_buffer_and_scores_each_agent():
     settings = {"n_envs": 2, "learning_starts": 8, "batch_size": 8, "network.hidden": [8]}
     search = {"population": 3, "interval": 20, "search": {"learning_rate": "log:1e-4:1e-2"}}
     run = cavvy.pbt("vdn", ENV, steps=60, settings=settings, shared_buffer=True, **search, **QUIET)
-    assert run.search["lineage"]
-    assert run.search["shared_buffer_size"] == 3 * 60
+    assert run.outcome["lineage"]
+    assert run.outcome["shared_buffer_size"] == 3 * 60
     assert list(run.agent_returns) == list(BEST)
 
 

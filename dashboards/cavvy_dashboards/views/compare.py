@@ -45,7 +45,7 @@ def _choose(everything: pd.DataFrame, scored: pd.DataFrame) -> results.Compariso
         with st.container(horizontal=True, vertical_alignment="bottom"):
             name = address.subject("Saved comparison", "saved", stored, width=520)
             st.button("Choose runs instead", on_click=st.query_params.clear)
-        return results.Comparison.from_json(results.show(name).search["comparison"])
+        return results.Comparison.from_json(results.show(name).outcome["comparison"])
     if not {"runs", "tags"} & set(st.query_params):
         trained = scored[scored["job"] == "train"]
         pool = scored if trained.empty else trained

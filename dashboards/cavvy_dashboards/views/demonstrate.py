@@ -51,7 +51,7 @@ def _start() -> None:
         rater = raters.name()
     st.caption("The list has the environments of runs, and those from `cavvy env add`.")
     # A second click would otherwise open a second session.
-    if st.button("Start playing", type="primary", key=f"start-{st.session_state.get('opened')}"):
+    if st.button("Start playing", type="primary", key=f"start-{st.session_state.get('started')}"):
         try:
             with st.spinner("Starting the environment"):
                 session = feedback.open_session(
@@ -61,7 +61,7 @@ def _start() -> None:
         except CavvyError as error:
             elements.problem("The session could not start.", str(error))
             return
-        st.session_state["opened"] = st.query_params["session"] = token
+        st.session_state["started"] = st.query_params["session"] = token
         st.rerun()
 
 

@@ -43,8 +43,7 @@ def page() -> None:
     elements.section("Episodes of this dataset")
     shown = listed.dropna(axis="columns", how="all").rename(columns={"step": "trained for"})
     elements.table(shown, "episodes")
-    script = Path(__file__).with_name("playhead.js").read_text()
-    st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
+    elements.run_script(Path(__file__).with_name("playhead.js"))
 
 
 def _latest(listed: pd.DataFrame) -> int:
@@ -74,7 +73,7 @@ def _choose(listed: pd.DataFrame, key: str, default: int) -> int:
 def _episode(dataset: str, index: int, side: str, wide: bool) -> None:
     opened = cavvy.dataset(f"dataset:{dataset}")
     episode = opened[index]
-    data = results.trace(episode, opened.action_names, _MOST_STEPS)
+    data = results.trace(episode, opened.action_names, most=_MOST_STEPS)
     with st.container(key=f"episode-{side}"):
         screen, plots = st.columns([2, 3], gap="medium") if wide else (st.container(),) * 2
         with screen:

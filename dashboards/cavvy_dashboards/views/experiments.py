@@ -32,7 +32,7 @@ def page() -> None:
     elements.live(lambda: _draw(results.experiment(chosen)), lambda: len(results.experiments()))
 
 
-def _draw(experiment: results.Submission) -> None:
+def _draw(experiment: results.SubmissionResult) -> None:
     stages = experiment.stages
     done = sum(stage.status == "completed" for stage in stages)
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -78,7 +78,7 @@ def _draw(experiment: results.Submission) -> None:
             elements.problem("A stage did not finish:", f"{stage.name}: {stage.error}")
 
 
-def _graph(experiment: results.Submission) -> str:
+def _graph(experiment: results.SubmissionResult) -> str:
     lines = [
         "digraph {",
         'rankdir=LR; bgcolor="transparent"; nodesep=0.2; ranksep=0.7',

@@ -46,8 +46,7 @@ def page() -> None:
     else:
         st.success("You have answered all that there is to ask here.")
     feedback_answers.offer_undo(rater)
-    script = Path(__file__).with_name("answering.js").read_text()
-    st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
+    elements.run_script(Path(__file__).with_name("answering.js"))
 
 
 def _choose_asker(loops: list[str]) -> str:

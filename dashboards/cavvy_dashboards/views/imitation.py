@@ -28,7 +28,7 @@ def page() -> None:
     if run is None:
         return
     elements.follow(run, _against_expert)
-    if "iterations" not in run.search:
+    if "iterations" not in run.outcome:
         elements.follow(run, _fit)
         return
     elements.follow(run, _iterations)
@@ -46,7 +46,7 @@ def _against_expert(run: results.Result) -> None:
     elements.facts(
         run.status,
         {
-            "Method": run.search.get("method"),
+            "Method": run.outcome.get("method"),
             "Learner": run.agent,
             "Environment": run.env,
             "Demonstrations": run.spec["demos"],
@@ -64,7 +64,7 @@ def _against_expert(run: results.Result) -> None:
         charts.show(spec, found.returns, "returns")
     with right:
         caption = "The members' mean, in a band from lowest to highest."
-        if "iterations" in run.search:
+        if "iterations" in run.outcome:
             caption += " A member keeps the iteration nearest the expert, not the last."
         elements.section("As it learned", caption)
         if "eval/return" in results.metric_names(run.id):

@@ -35,6 +35,7 @@ def _draw(run: results.Result, group: int) -> None:
         {
             "Agent": run.agent,
             "Environment": run.env,
+            "Reward's labels": run.labels,
             "Strategy": run.spec["strategy"],
             "Seeks": f"{run.spec['direction']} {objective}",
             "Generations": family["generation"].nunique(),

@@ -37,10 +37,10 @@ def page() -> None:
         view = address.switch("View", "view", list(views), label_visibility="collapsed")
         if run.job in _PAGES:
             pages.link(*_PAGES[run.job], run=run.name)
-        if "comparison" in run.search:
+        if "comparison" in run.outcome:
             pages.link("compare", "The comparison", saved=run.name)
-        if "dataset" in run.search:
-            pages.link("episodes", "Its episodes", dataset=run.search["dataset"])
+        if "dataset" in run.outcome:
+            pages.link("episodes", "Its episodes", dataset=run.outcome["dataset"])
     views[view](run)
 
 
@@ -53,6 +53,7 @@ def _summary(run: results.Result) -> None:
             "Agent": run.agent,
             "Environment": run.env,
             "Return: IQM [95% interval]" if has_interval else "Return": str(run.score),
+            "Reward's labels": run.labels,
             "Members": len(run.members) or None,
             "Steps": f"{run.steps:,}" if run.steps else None,
             "Time": elements.duration(run.seconds),
@@ -82,7 +83,7 @@ def _curves(run: results.Result) -> None:
         how = address.switch("Members", "members", ["band", "each"])
         look = curves.Look.ask()
     members = [own.index for own in (run.reported if run.job == "tune" else run.members)]
-    whose = "The winning trial's fresh seeds. " if "best" in run.search else ""
+    whose = "The winning trial's fresh seeds. " if "best" in run.outcome else ""
     if how == "each" and len(members) > _MOST_LINES:
         members, whose = members[:_MOST_LINES], f"The first {_MOST_LINES} members. "
     band = "A line is the mean of the members, in a band from lowest to highest. " * (how == "band")

@@ -62,7 +62,7 @@ def _table(runs: pd.DataFrame, total: int) -> None:
             "progress": runs["progress"],
             **{key: runs[key] for key in ("job", "agent", "env", "iqm")},
             "interval": list(map(_interval, runs["low"], runs["high"])),
-            **{key: runs[key] for key in ("members", "steps")},
+            **{key: runs[key] for key in ("labels", "members", "steps")},
             "time": runs["seconds"].map(elements.duration),
             **{key: runs[key] for key in ("created_at", "tags")},
             "problem": runs["note"],
@@ -70,6 +70,7 @@ def _table(runs: pd.DataFrame, total: int) -> None:
     )
     columns = {
         "problem": column.TextColumn() if runs["note"].any() else None,
+        "labels": column.TextColumn("reward's labels") if runs["labels"].any() else None,
         "env": "environment",
         "iqm": column.NumberColumn("return", format="%.5g"),
         "steps": column.NumberColumn(format="localized"),

@@ -27,12 +27,13 @@ def page() -> None:
 def _draw(run: results.Result) -> None:
     study, objective = results.study(run.id), run.spec["objective"]
     counts = study.trials["state"].value_counts().items()
-    best = run.search.get("best")
+    best = run.outcome.get("best")
     elements.facts(
         run.status,
         {
             "Agent": run.agent,
             "Environment": run.env,
+            "Reward's labels": run.labels,
             "Seeks": f"{run.spec['direction']} {objective}",
             "Trials": ", ".join(f"{count} {state}" for state, count in counts),
             "Best": best and f"trial {best['trial']}",

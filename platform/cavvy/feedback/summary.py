@@ -1,4 +1,4 @@
-"""What a run of `fit` or `loop` has to say, in words."""
+"""What a run says, in words, of the feedback that its reward was learned from."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +11,8 @@ def summary(name: str, outcome: Mapping[str, Any]) -> list[str]:
         counts = {"scripted": learned["scripted"], "by people": people}
         parts = [f"{count:,} {who}" for who, count in counts.items() if count]
         lines.append(f"answers learned from: {' and '.join(parts) or 'none'}")
+        if "run" in learned:
+            return [f"reward of run:{learned['run']}", *lines]
         if learned["accuracy"] is None:
             lines.append("reward accuracy: too few answers to hold any episodes out")
         else:

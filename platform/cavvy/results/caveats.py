@@ -54,7 +54,7 @@ def _budgets(entries: Sequence[Entry]) -> Iterator[str]:
             yield f"Unequal budgets on {env}, in steps for each member: {budgets}."
     for run in (run for entry in entries for run in entry.runs):
         if run.job in SEARCHES and run.status == "completed":
-            total = run.search.get("total_steps") or sum(member.steps for member in run.members)
+            total = run.outcome.get("total_steps") or sum(member.steps for member in run.members)
             yield f"'{run.name}' counts by its winners, and its search took {total:,} steps in all."
 
 

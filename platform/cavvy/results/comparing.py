@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cavvy.errors import InputError, suggest
+from cavvy.inputs import spelled, with_keys_spelled
 from cavvy.results.bootstrap import Resampled
 from cavvy.results.caveats import caveats
 from cavvy.results.comparison import Comparison
@@ -108,14 +109,16 @@ def read_reference(env: str, given: Any) -> tuple[float, float]:
 
 def require_known(referenced: Iterable[str], envs: set[str]) -> None:
     for env in referenced:
-        if env not in envs:
+        if spelled(env, envs) not in envs:
             message = f"There is a reference for '{env}', where none of these runs is scored."
             raise InputError(message + suggest(env, envs), f"references.{env}")
 
 
 def _references(entries: Sequence[Entry], given: Mapping[str, Any]) -> dict[str, _Reference]:
     """A reference for an environment's bare name serves it under any arguments."""
-    require_known(given, {name for own in entries for name in (own.env, own.env.partition(" ")[0])})
+    known = {name for own in entries for name in (own.env, own.env.partition(" ")[0])}
+    require_known(given, known)
+    given = with_keys_spelled(given, lambda env: spelled(env, known))
     stated = {env: _Reference(*read_reference(env, own), "given") for env, own in given.items()}
     found = {}
     for env in dict.fromkeys(entry.env for entry in entries if entry.counted):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from cavvy.results import comparison_files, comparison_tables
+from cavvy.results.display import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +25,7 @@ _COLUMNS = {
 _FLOATS = ("low", "high", "mean", "return", "score")
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Comparison:
     """`low` and `high` bound the 95% interval of a `value`, and are NaN where there is none."""
 
@@ -90,12 +91,7 @@ class Comparison:
         comparison_files.write(self, listed, overwrite)
 
     def __repr__(self) -> str:
-        from rich.console import Console
-
-        console = Console(color_system=None, force_jupyter=False, width=120)
-        with console.capture() as captured:
-            console.print(self)
-        return captured.get().rstrip()
+        return as_text(self, 120)
 
     def __rich__(self) -> "RenderableType":
         return comparison_tables.for_terminal(self)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from cavvy.errors import InputError
 from cavvy.files import new_path
+from cavvy.inputs import user_path
 from cavvy.results import comparison_tables
 from cavvy.results.spreadsheets import to_csv
 
@@ -36,7 +37,7 @@ def read_targets(targets: Sequence[str], overwrite: bool) -> dict[Path, str]:
     found: dict[Path, str] = {}
     for target in targets:
         kind, _, text = target.partition(":")
-        path = Path(text).expanduser()
+        path = user_path(text)
         _require_format(kind if text else target, path.suffix.lower(), bool(text))
         if any(os.path.realpath(path) == os.path.realpath(other) for other in found):
             raise InputError(f"Two outputs would both be written to {text}.", "to")

@@ -1,11 +1,9 @@
 """A comparison as tables: for a terminal, a notebook, a spreadsheet and LaTeX."""
 
-import html
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from cavvy.results.display import Table, tagged
 from cavvy.results.spreadsheets import to_csv
 from cavvy.results.statistics import number
 
@@ -24,47 +22,18 @@ _LATEX = str.maketrans(
 )
 
 
-@dataclass(frozen=True)
-class _Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    labels: int = 1
-    """How many columns hold names. The rest hold numbers."""
-
-
 def for_terminal(comparison: "Comparison") -> "RenderableType":
-    from rich import box
     from rich.console import Group
-    from rich.table import Table
     from rich.text import Text
 
-    parts: list[RenderableType] = []
-    for own in _tables(comparison):
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for place, name in enumerate(own.header):
-            table.add_column(
-                Text(name), justify="left" if place < own.labels else "right", overflow="fold"
-            )
-        for row in own.rows:
-            table.add_row(*map(Text, row))
-        parts += [Text(own.title, style="bold"), table]
+    parts = [part for own in _tables(comparison) for part in own.for_terminal(is_dense=True)]
     notes = [Text(f"Note: {note}", style="yellow") for note in comparison.notes]
     return Group(*parts, Text(comparison.method), *notes)
 
 
 def as_html(comparison: "Comparison") -> str:
-    def cells(tag: str, texts: Iterable[str]) -> str:
-        return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
-
-    parts = []
-    for own in _tables(comparison):
-        body = "".join(f"<tr>{cells('td', row)}</tr>" for row in own.rows)
-        parts += [
-            cells("b", [own.title]),
-            f"<table><tr>{cells('th', own.header)}</tr>{body}</table>",
-        ]
-    return "".join(parts) + cells("div", [comparison.method, *comparison.notes])
+    tables = "".join(own.as_html() for own in _tables(comparison))
+    return tables + tagged("div", [comparison.method, *comparison.notes])
 
 
 def as_csv(comparison: "Comparison") -> str:
@@ -91,12 +60,13 @@ def as_latex(comparison: "Comparison") -> str:
         remarks = [] if place else [comparison.method, *comparison.notes]
         caption = " ".join([f"{own.title}.", *remarks]).translate(_LATEX)
         lines += [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
-        alignment = "l" * own.labels + "r" * (len(own.header) - own.labels)
+        labels = len(own.labels)
+        alignment = "l" * labels + "r" * (len(own.header) - labels)
         lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
         lines += [" & ".join(name.translate(_LATEX) for name in own.header) + r" \\", r"\midrule"]
         for row in own.rows:
-            names = [name.translate(_LATEX) for name in row[: own.labels]]
-            lines.append(" & ".join([*names, *map(_latex_number, row[own.labels :])]) + r" \\")
+            names = [name.translate(_LATEX) for name in row[:labels]]
+            lines.append(" & ".join([*names, *map(_latex_number, row[labels:])]) + r" \\")
         lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
     return "\n".join(lines)
 
@@ -106,7 +76,7 @@ def _latex_number(cell: str) -> str:
     return rf"{value} {{\scriptsize[{interval}}}" if bracket else value
 
 
-def _tables(comparison: "Comparison") -> list[_Table]:
+def _tables(comparison: "Comparison") -> list[Table]:
     makers = (_aggregates, _improvement, _returns, _differences)
     return [table for make in makers if (table := make(comparison)).rows]
 
@@ -120,7 +90,7 @@ def _cell(row: Any, is_unit: bool = False) -> str:
     return value if low == "-" else f"{value} [{low}, {high}]"
 
 
-def _aggregates(comparison: "Comparison") -> _Table:
+def _aggregates(comparison: "Comparison") -> Table:
     rows = [
         [str(contender), *(_cell(row, comparison.normalised) for row in own.itertuples())]
         for contender, own in comparison.aggregates.groupby("contender", sort=False)
@@ -128,10 +98,10 @@ def _aggregates(comparison: "Comparison") -> _Table:
     envs = comparison.envs
     where = f"on {envs[0]}" if len(envs) == 1 else f"over {len(envs)} environments"
     title = f"{'Normalised score' if comparison.normalised else 'Return'} {where}"
-    return _Table(title, ["Contender", *STATISTICS.values()], rows)
+    return Table(title, ["Contender", *STATISTICS.values()], rows)
 
 
-def _improvement(comparison: "Comparison") -> _Table:
+def _improvement(comparison: "Comparison") -> Table:
     """A square for a few contenders, and each pair once for more."""
     cells: dict[Any, str] = {
         (row.contender, row.against): _cell(row, is_unit=True)
@@ -140,16 +110,18 @@ def _improvement(comparison: "Comparison") -> _Table:
     names = list(dict.fromkeys(name for name, _ in cells))
     if len(names) <= _MOST_COLUMNS:
         rows = [[name, *(cells.get((name, rival), "") for rival in names)] for name in names]
-        return _Table("Probability that the row improves on the column", ["", *names], rows)
+        return Table("Probability that the row improves on the column", ["", *names], rows)
     pairs = [[*pair, cell] for pair, cell in cells.items() if pair == _in_order(pair, names)]
-    return _Table("Probability of improvement", ["Contender", "Against", "Probability"], pairs, 2)
+    return Table(
+        "Probability of improvement", ["Contender", "Against", "Probability"], pairs, range(2)
+    )
 
 
 def _in_order(pair: tuple[str, ...], names: list[str]) -> tuple[str, ...]:
     return tuple(sorted(pair, key=names.index))
 
 
-def _returns(comparison: "Comparison") -> _Table:
+def _returns(comparison: "Comparison") -> Table:
     rows = []
     for env, own in comparison.returns.groupby("env", sort=False):
         found: dict[Any, Any] = {row.contender: row for row in own.itertuples()}
@@ -160,10 +132,10 @@ def _returns(comparison: "Comparison") -> _Table:
                 cells = [_cell(row), str(row.members), str(row.failed), steps]
             rows.append([str(env), contender, *cells])
     header = ["Environment", "Contender", "IQM return", "Members", "Failed", "Steps"]
-    return _Table("Return in each environment", header, rows, 2)
+    return Table("Return in each environment", header, rows, range(2))
 
 
-def _differences(comparison: "Comparison") -> _Table:
+def _differences(comparison: "Comparison") -> Table:
     """Only those between contenders with one agent, and once for all environments that agree."""
     frame = comparison.differences
     envs: dict[tuple[str, str], list[str]] = {}
@@ -171,4 +143,4 @@ def _differences(comparison: "Comparison") -> _Table:
         values = "\n".join(own["contender"] + ": " + own["value"])
         envs.setdefault((own["setting"].iloc[0], values), []).append(own["env"].iloc[0])
     rows = [[setting, "\n".join(own), values] for (setting, values), own in envs.items()]
-    return _Table("Settings that differ", ["Setting", "Environment", "Values"], rows, 3)
+    return Table("Settings that differ", ["Setting", "Environment", "Values"], rows, range(3))

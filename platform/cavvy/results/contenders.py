@@ -26,7 +26,11 @@ SOURCES = ("demos", "expert", "datasets", "reward_from", "start_from", "schedule
 """What a run learns from, which each environment has its own of."""
 _LAST_RESORTS = (*SOURCES, "steps", "policy", "files")
 _BESIDE_THE_AGENT = ("method.", "sampler.")
-_TEACHERS = {"scripted": "scripted feedback", "people": "human feedback"}
+_FEEDBACK = {
+    "scripted": "scripted feedback",
+    "people": "human feedback",
+    "mixed": "partly scripted feedback",
+}
 
 
 @dataclass(frozen=True)
@@ -118,15 +122,18 @@ def _family(run: Result, several_jobs: bool) -> str:
     variants = [tag.removeprefix(VARIANT) for tag in run.tags if tag.startswith(VARIANT)]
     name = "/".join([run.agent, *variants])
     how = _method(run) or (run.job if several_jobs and run.job != "train" else None)
-    return f"{name} ({how})" if how and how != run.agent else name
+    marks = [how] if how and how != run.agent else []
+    if run.labels and run.spec.get("reward_from"):
+        marks.append(f"reward from {_FEEDBACK[run.labels]}")
+    return f"{name} ({', '.join(marks)})" if marks else name
 
 
 def _method(run: Result) -> str | None:
     """How it imitated, or who answered its queries."""
     from cavvy.registry.objects import display_name
 
-    if run.job == "feedback_loop":
-        return _TEACHERS[run.spec["teacher"]]
+    if run.job == "feedback_loop" and run.labels:
+        return _FEEDBACK[run.labels]
     return display_name(run.spec["method"]) if run.spec.get("method") else None
 
 

@@ -114,13 +114,13 @@ def member_curves(
 
 
 def thin(band: "pd.DataFrame") -> "pd.DataFrame":
-    """At most `MOST_POINTS` rows: the ends, and the lowest and highest of each stretch."""
+    """At most `MOST_POINTS` rows, among which a lone spike survives."""
     kept = extremes(band["low"].to_numpy(), band["high"].to_numpy(), MOST_POINTS)
     return band.iloc[kept].reset_index(drop=True)
 
 
 def extremes(low: NDArray[Any], high: NDArray[Any], most: int) -> NDArray[Any]:
-    """The indices that `thin` keeps."""
+    """The indices of the ends, and of the lowest and highest of each stretch."""
     count = len(low)
     if count <= most:
         return np.arange(count)

@@ -33,6 +33,7 @@ class _Row(NamedTuple):
     seconds: float
     created_at: datetime
     tags: list[str]
+    labels: str
     note: str
 
 
@@ -43,8 +44,8 @@ def overview(search: str = "") -> "pd.DataFrame":
     """A row for each run, newest first, or for those in which every word of `search` occurs.
 
     The columns are `number`, `name`, `status`, `job`, `agent`, `env`, `progress` from 0 to 1, the
-    return's `iqm`, `low` and `high`, `members`, `steps`, `seconds`, `created_at`, `tags`, and a
-    `note` that says what went wrong.
+    return's `iqm`, `low` and `high`, `members`, `steps`, `seconds`, `created_at`, `tags`, the
+    `labels` that its reward was learned from, if any, and a `note` that says what went wrong.
     """
     import pandas as pd
 
@@ -81,7 +82,7 @@ def _row(number: int, run: Result) -> _Row:
     return _Row(
         *(number, run.name, run.status, run.job, run.agent, run.env, run.progress),
         *(score.iqm, score.low, score.high, len(run.members), run.steps, run.seconds),
-        *(run.created_at, run.tags, _note(run)),
+        *(run.created_at, run.tags, run.labels or "", _note(run)),
     )
 
 
@@ -95,5 +96,6 @@ def _note(run: Result) -> str:
 def _has(row: _Row, words: list[str]) -> bool:
     if not words:
         return True
-    text = " ".join([row.name, row.status, row.job, row.agent, row.env, *row.tags, row.note])
+    fields = [row.name, row.status, row.job, row.agent, row.env, *row.tags, row.labels, row.note]
+    text = " ".join(fields)
     return all(word in text.casefold() for word in words)

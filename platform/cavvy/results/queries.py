@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
+from cavvy.errors import InputError
 from cavvy.results.result import MemberResult, Result
-from cavvy.store import generations, snapshots
-from cavvy.store import runs as stored
+from cavvy.store import generations, runs as stored, snapshots
 from cavvy.store.models import Run, RunMember
 from cavvy.store.workspace import Workspace
 
@@ -31,6 +31,13 @@ def show(run: str) -> Result:
     return as_result(workspace, stored.find(workspace, run))
 
 
+def of_job(run: str, job: str) -> Result:
+    result = show(run)
+    if result.job != job:
+        raise InputError(f"'{result.name}' is a run of {result.job}, not of {job}.")
+    return result
+
+
 def checkpoints(run: str) -> "pd.DataFrame":
     """A run's saved policies: `member`, `step`, `score`, `best`, `reference`, `weights_sha256`.
 
@@ -51,7 +58,11 @@ def checkpoints(run: str) -> "pd.DataFrame":
 
 
 def as_result(workspace: Workspace, run: Run, history: bool = True) -> Result:
-    status = stored.status(workspace, run)
+    status, outcome = stored.status(workspace, run), run.outcome
+    if history and run.job == "pbt":
+        outcome = outcome | _history(workspace, run)
+    if run.spec.get("reward_from"):
+        outcome = outcome | _borrowed_feedback(workspace, run)
     return Result(
         id=run.id,
         name=run.name,
@@ -66,8 +77,19 @@ def as_result(workspace: Workspace, run: Run, history: bool = True) -> Result:
         members=[_member(member, status) for member in run.members],
         spec=run.spec,
         provenance=run.provenance | {"cohorts": len(run.layout.get("cohorts", ())) or None},
-        search=run.outcome | (_history(workspace, run) if history and run.job == "pbt" else {}),
+        outcome=outcome,
     )
+
+
+def _borrowed_feedback(workspace: Workspace, run: Run) -> dict[str, Any]:
+    """The answers behind a reward that another run learned, so that scripted ones stay marked."""
+    name = run.spec["reward_from"].removeprefix("run:").partition("/")[0]
+    is_source = ((Run.name == name) | (Run.id == name)) & (Run.number < run.number)
+    with workspace.reading() as session:
+        source = session.execute(sa.select(Run.name, Run.outcome).where(is_source)).first()
+    if source is None or "feedback" not in source.outcome:
+        return {}
+    return {"feedback": source.outcome["feedback"] | {"run": source.name}}
 
 
 def _history(workspace: Workspace, run: Run) -> dict[str, Any]:

@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cavvy.results import tables
+from cavvy.results.display import as_text
 from cavvy.results.statistics import Estimate, estimate
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MemberResult:
     index: int
     seed: int
@@ -40,7 +41,7 @@ class MemberResult:
         return statistics.fmean(self.returns) if self.returns else None
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
     id: str
     name: str
@@ -56,19 +57,27 @@ class Result:
     members: list[MemberResult]
     spec: dict[str, Any]
     provenance: dict[str, Any]
-    search: dict[str, Any]
-    """What `pbt` or `tune` found, such as `lineage` or `best`. JSON has these at its top level."""
+    outcome: dict[str, Any]
+    """What only its job has, such as `lineage`, `best` or `dataset`. JSON has these at the top."""
 
     @property
     def reported(self) -> list[MemberResult]:
         """The members whose scores are the run's: all, or the winners of a search."""
-        chosen = self.search.get("reported")
+        chosen = self.outcome.get("reported")
         return [member for member in self.members if chosen is None or member.index in chosen]
 
     @property
     def winner(self) -> MemberResult:
         """A member with the settings that a search chose. Without a search, all have the same."""
-        return next(m for m in self.members if self.search.get("winner", m.index) == m.index)
+        return next(m for m in self.members if self.outcome.get("winner", m.index) == m.index)
+
+    @property
+    def labels(self) -> str | None:
+        """If its reward was learned from feedback, whose: `people`, `scripted` or `mixed`."""
+        learned = self.outcome.get("feedback")
+        if not (learned and learned["answers"]):
+            return self.spec.get("teacher")
+        return {0: "people", learned["answers"]: "scripted"}.get(learned["scripted"], "mixed")
 
     @cached_property
     def score(self) -> Estimate:
@@ -87,7 +96,7 @@ class Result:
         if self.status == "completed":
             return 1.0
         if self.job == "collect":
-            return float(self.search.get("episodes", 0) / spec["episodes"])
+            return float(self.outcome.get("episodes", 0) / spec["episodes"])
         if "policy" in spec or not (steps or episodes):
             return None
         shares = [
@@ -120,23 +129,19 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         document = asdict(self)
         document["created_at"] = self.created_at.isoformat(timespec="seconds")
-        document |= document.pop("search")
+        document |= document.pop("outcome")
         for member, own in zip(self.members, document["members"], strict=True):
             own["return"] = member.score
         return document | {
             "steps": self.steps,
             "return": asdict(self.score),
+            "labels": self.labels,
             "metrics": self.metrics,
             "agent_returns": self.agent_returns,
         }
 
     def __repr__(self) -> str:
-        from rich.console import Console
-
-        console = Console(color_system=None, force_jupyter=False, width=100)
-        with console.capture() as captured:
-            console.print(self, soft_wrap=True)
-        return captured.get().rstrip()
+        return as_text(self, 100, soft_wrap=True)
 
     def __rich__(self) -> "RenderableType":
         return tables.for_terminal(self)

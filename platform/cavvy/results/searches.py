@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from cavvy.errors import InputError
-from cavvy.results.queries import show
+from cavvy.results.queries import of_job
 from cavvy.results.result import Result
 from cavvy.store.workspace import Workspace
 
@@ -20,8 +20,8 @@ def schedule(run: str) -> list[dict[str, Any]]:
     result = of_job(run, "pbt")
     if result.status != "completed":
         raise InputError(f"The run '{result.name}' has not finished, so it has no winner.")
-    generations = result.search["generations"]
-    forebears = line_of(result, result.winner.index)
+    generations = result.outcome["generations"]
+    forebears = _line_of(result, result.winner.index)
     path = [own["members"][forebears[own["generation"]]]["settings"] for own in generations]
     entries = [{"step": 0, "settings": result.winner.settings | path[0]}]
     for ended, before, after in zip(generations, path, path[1:], strict=False):
@@ -40,8 +40,8 @@ def ancestry(run: str) -> "pd.DataFrame":
     import pandas as pd
 
     result = of_job(run, "pbt")
-    generations, size = result.search["generations"], result.spec["population"]
-    sources, lines = _sources(result), [line_of(result, own) for own in _leaders(result)]
+    generations, size = result.outcome["generations"], result.spec["population"]
+    sources, lines = _sources(result), [_line_of(result, own) for own in _leaders(result)]
     rows, start = [], 0
     for generation in generations:
         number = generation["generation"]
@@ -57,10 +57,10 @@ def ancestry(run: str) -> "pd.DataFrame":
     return frame.astype({"objective": float})
 
 
-def line_of(result: Result, member: int) -> dict[int, int]:
+def _line_of(result: Result, member: int) -> dict[int, int]:
     """For each generation, the member that trained the weights which `member` has at the end."""
     sources, line = _sources(result), {}
-    for generation in reversed(result.search["generations"]):
+    for generation in reversed(result.outcome["generations"]):
         number = generation["generation"]
         line[number] = member
         member = sources.get((number - 1, member), member)
@@ -89,15 +89,8 @@ def stored_trials(result: Result) -> list["FrozenTrial"]:
         return optuna.load_study(study_name=result.name, storage=storage).get_trials(deepcopy=False)
 
 
-def of_job(run: str, job: str) -> Result:
-    result = show(run)
-    if result.job != job:
-        raise InputError(f"'{result.name}' is a run of {result.job}, not of {job}.")
-    return result
-
-
 def _sources(result: Result) -> dict[tuple[int, int], int]:
-    return {(own["generation"], own["member"]): own["source"] for own in result.search["lineage"]}
+    return {(own["generation"], own["member"]): own["source"] for own in result.outcome["lineage"]}
 
 
 def _searched(result: Result, entry: dict[str, Any]) -> list[Any]:
@@ -105,9 +98,9 @@ def _searched(result: Result, entry: dict[str, Any]) -> list[Any]:
 
 
 def _leaders(result: Result) -> list[int]:
-    if "reported" in result.search or not result.search["generations"]:
-        return list(result.search.get("reported", ()))
+    if "reported" in result.outcome or not result.outcome["generations"]:
+        return list(result.outcome.get("reported", ()))
     sign = 1 if result.spec["direction"] == "max" else -1
-    scored = [m for m in result.search["generations"][-1]["members"] if m["objective"] is not None]
+    scored = [m for m in result.outcome["generations"][-1]["members"] if m["objective"] is not None]
     rising = sorted(scored, key=lambda own: sign * own["objective"])
     return list({m["member"] // result.spec["population"]: m["member"] for m in rising}.values())

@@ -35,7 +35,7 @@ def number(value: float | None) -> str:
 
 def estimate(scores: Sequence[float]) -> Estimate:
     """Summarise independent scores. One score has no interval."""
-    if not scores:
+    if not len(scores):
         return Estimate()
     values = np.array(scores, float)
     low = high = None

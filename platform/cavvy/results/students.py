@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from cavvy.results.queries import of_job
 from cavvy.results.result import Result
-from cavvy.results.searches import of_job
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Imitation:
     """Only a method with iterations, such as apprenticeship, fills the last three tables."""
 
@@ -35,38 +35,38 @@ def imitation(run: str) -> Imitation:
     import pandas as pd
 
     result = of_job(run, "imitate")
-    search, records = result.search, result.search.get("iterations", [])
-    expert, random = search.get("expert_return"), search.get("random_return")
+    outcome, records = result.outcome, result.outcome.get("iterations", [])
+    expert, random = outcome.get("expert_return"), outcome.get("random_return")
     student, share = result.score.iqm, None
     if student is not None and expert is not None and random is not None and expert > random:
         share = (student - random) / (expert - random)
     starts = [
         {"member": int(member), "iteration": 0, "step": 0, "margin": margin, "return": random}
-        for member, margin in search.get("first_margins", {}).items()
+        for member, margin in outcome.get("first_margins", {}).items()
     ]
     measures = ["margin", "distance", "return"]
     iterations = pd.DataFrame(starts + records, columns=["member", "iteration", "step", *measures])
-    weights = [row for own in records for row in _weights(own, search.get("features"))]
+    weights = [row for own in records for row in _weights(own, outcome.get("features"))]
     concluded = ["member", "iteration", "mixture_return", "reason"]
     return Imitation(
         returns=_returns(result),
         share=share,
         iterations=iterations.astype(dict.fromkeys(measures, float)),
         weights=pd.DataFrame(weights, columns=["member", "iteration", "feature", "weight"]),
-        conclusions=pd.DataFrame(search.get("conclusions", []), columns=concluded),
+        conclusions=pd.DataFrame(outcome.get("conclusions", []), columns=concluded),
     )
 
 
 def _returns(result: Result) -> "pd.DataFrame":
     import pandas as pd
 
-    search, score = result.search, result.score
-    mixture = search.get("mixture_return") or {}
+    outcome, score = result.outcome, result.score
+    mixture = outcome.get("mixture_return") or {}
     rows = [
-        ("expert", search.get("expert_return"), None, None),
+        ("expert", outcome.get("expert_return"), None, None),
         ("student", score.iqm, score.low, score.high),
         ("mixture", *map(mixture.get, ("iqm", "low", "high"))),
-        ("random", search.get("random_return"), None, None),
+        ("random", outcome.get("random_return"), None, None),
     ]
     known = [row for row in rows if row[1] is not None]
     frame = pd.DataFrame(known, columns=["policy", "value", "low", "high"])

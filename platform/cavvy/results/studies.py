@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cavvy.results.searches import of_job, stored_trials
+from cavvy.results.queries import of_job
+from cavvy.results.searches import stored_trials
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,7 +20,7 @@ _LOG_RATIO = 50
 _COMPLEMENT = "1 - "
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Study:
     settings: list[str]
     """Those that differ between trials."""
@@ -65,7 +66,7 @@ def study(run: str) -> Study:
         for number, position in zip(trials["trial"], positions, strict=True)
     ]
     ticks = [(key, *tick) for key, (_, own) in axes.items() for tick in own]
-    confirmed = result.search.get("confirmed", [])
+    confirmed = result.outcome.get("confirmed", [])
     return Study(
         settings=settings,
         trials=trials,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MOST_TELLING = ("running", "failed", "interrupted", "waiting", "blocked", "pending")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StageResult:
     name: str
     job: str
@@ -36,8 +36,8 @@ class StageResult:
     """The page of its own flow run, if it went to a worker."""
 
 
-@dataclass(frozen=True)
-class Submission:
+@dataclass(frozen=True, kw_only=True)
+class SubmissionResult:
     id: str
     name: str
     created_at: datetime
@@ -70,13 +70,13 @@ def experiments() -> "pd.DataFrame":
     return pd.DataFrame(rows, columns=["id", "name", "created_at"])
 
 
-def experiment(id: str) -> Submission:
+def experiment(id: str) -> SubmissionResult:
     """The submission with this id. Its stages are in an order in which they can run."""
     record = stored.find(Workspace.current(), id)
     stages: dict[str, StageResult] = {}
     for own in record.stages:
         stages[own.name] = _stage(own, stages, record)
-    return Submission(
+    return SubmissionResult(
         id=record.id,
         name=record.name,
         created_at=record.created_at.replace(tzinfo=UTC),

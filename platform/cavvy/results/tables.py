@@ -1,10 +1,10 @@
 """A result as a table, for a terminal and for a notebook."""
 
-import html
 import statistics
 from typing import TYPE_CHECKING, Any
 
 from cavvy.feedback.summary import summary
+from cavvy.results.display import Table, tagged
 from cavvy.results.statistics import Estimate, number
 
 if TYPE_CHECKING:
@@ -17,40 +17,24 @@ _AGENT_COLUMNS = 3
 
 
 def for_terminal(result: "Result") -> "RenderableType":
-    from rich import box
     from rich.console import Group
-    from rich.table import Table
     from rich.text import Text
 
     if comparison := _comparison(result):
         return Group(Text(_title(result), style="bold"), comparison)
-    header, *rows = _rows(result)
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for name in header:
-        table.add_column(
-            Text(name), justify="left" if name in _TEXT_COLUMNS else "right", overflow="fold"
-        )
-    for row in rows:
-        table.add_row(*map(Text, row))
-    return Group(Text(_title(result), style="bold"), table, *map(Text, _summary(result)))
+    return Group(*_table(result).for_terminal(), *map(Text, _summary(result)))
 
 
 def as_html(result: "Result") -> str:
-    def cells(tag: str, texts: list[str]) -> str:
-        return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
-
     if comparison := _comparison(result):
-        return cells("b", [_title(result)]) + str(comparison._repr_html_())
-    header, *rows = _rows(result)
-    body = "".join(f"<tr>{cells('td', row)}</tr>" for row in rows)
-    table = f"<table><tr>{cells('th', header)}</tr>{body}</table>"
-    return cells("b", [_title(result)]) + table + cells("div", _summary(result))
+        return tagged("b", [_title(result)]) + str(comparison._repr_html_())
+    return _table(result).as_html() + tagged("div", _summary(result))
 
 
 def _comparison(result: "Result") -> Any:
     from cavvy.results.comparison import Comparison
 
-    stored = result.search.get("comparison")
+    stored = result.outcome.get("comparison")
     return stored and Comparison.from_json(stored)
 
 
@@ -59,21 +43,23 @@ def _title(result: "Result") -> str:
     return f"{result.name}: {what}, {result.status}"
 
 
-def _rows(result: "Result") -> list[list[str]]:
-    """A header, and a row for each member or confirmed trial. Empty columns are left out."""
-    if "confirmed" in result.search:
-        records = [_trial(result, trial) for trial in result.search["confirmed"]]
+def _table(result: "Result") -> Table:
+    """A row for each member or confirmed trial. Empty columns are left out."""
+    if "confirmed" in result.outcome:
+        records = [_trial(result, trial) for trial in result.outcome["confirmed"]]
     else:
         records = [_member(result, member) for member in result.members]
     names = list(dict.fromkeys(name for record in records for name, text in record.items() if text))
-    return [names, *([record.get(name, "") for name in names] for record in records)]
+    rows = [[record.get(name, "") for name in names] for record in records]
+    labels = [place for place, name in enumerate(names) if name in _TEXT_COLUMNS]
+    return Table(_title(result), names, rows, labels)
 
 
 def _member(result: "Result", member: "MemberResult") -> dict[str, str]:
     spread = f" ± {number(statistics.pstdev(member.returns))}" if len(member.returns) > 1 else ""
     notes = [
         "winner"
-        if result.job == "pbt" and member.index in result.search.get("reported", ())
+        if result.job == "pbt" and member.index in result.outcome.get("reported", ())
         else None,
         member.reason,
         f"{member.capped} episodes capped" if member.capped else None,
@@ -89,7 +75,7 @@ def _member(result: "Result", member: "MemberResult") -> dict[str, str]:
 
 
 def _trial(result: "Result", trial: dict[str, Any]) -> dict[str, str]:
-    others = [own["settings"] for own in result.search["confirmed"]]
+    others = [own["settings"] for own in result.outcome["confirmed"]]
     varied = [k for k, v in trial["settings"].items() if any(own.get(k) != v for own in others)]
     return {
         "trial": str(trial["trial"]),
@@ -104,32 +90,30 @@ def _settings(settings: dict[str, Any], keys: Any) -> dict[str, str]:
 
 
 def _summary(result: "Result") -> list[str]:
-    lines, search = [result.error] if result.error else [], result.search
-    if "total_steps" in search:
+    lines, outcome = [result.error] if result.error else [], result.outcome
+    if "total_steps" in outcome:
         lines.append(
-            f"{len(search['generations'])} generations, {len(search['lineage'])} replacements, "
-            f"{search['total_steps']:,} steps in all"
+            f"{len(outcome['generations'])} generations, {len(outcome['lineage'])} replacements, "
+            f"{outcome['total_steps']:,} steps in all"
         )
-    if "dataset" in search:
-        lines.append(f"The episodes are in dataset:{search['dataset']}")
-    if size := search.get("shared_buffer_size"):
+    if "dataset" in outcome:
+        lines.append(f"The episodes are in dataset:{outcome['dataset']}")
+    if size := outcome.get("shared_buffer_size"):
         lines.append(f"shared buffer: {size:,} steps")
-    if "best" in search:
+    if "best" in outcome:
+        best = f"Trial {outcome['best']['trial']} is the best of {outcome['trials']}."
+        lines.append(f"{best} Use its settings with: --preset run:{result.name}")
+    if "method" in outcome:
+        ends = [number(outcome.get(f"{who}_return")) for who in ("random", "expert")]
         lines.append(
-            f"Trial {search['best']['trial']} is the best of {search['trials']}. Use its settings "
-            f"with: --preset run:{result.name}"
+            f"{outcome['method']}: random actions return {ends[0]}, and the expert {ends[1]}"
         )
-    if "method" in search:
-        ends = [number(search.get(f"{who}_return")) for who in ("random", "expert")]
+    if outcome.get("mixture_return"):
         lines.append(
-            f"{search['method']}: random actions return {ends[0]}, and the expert {ends[1]}"
-        )
-    if search.get("mixture_return"):
-        lines.append(
-            f"mixture: {Estimate(**search['mixture_return'])}, as run:{result.name}@mixture. "
+            f"mixture: {Estimate(**outcome['mixture_return'])}, as run:{result.name}@mixture. "
             "Each member's own policy is the one nearest the expert."
         )
-    lines += summary(result.name, search)
+    lines += summary(result.name, outcome)
     lines += _return(result.score, result)
     if each := result.agent_returns:
         lines.append("each agent: " + ", ".join(f"{k} {number(v)}" for k, v in each.items()))

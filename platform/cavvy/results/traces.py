@@ -16,7 +16,7 @@ _MOST_SERIES = 32
 
 
 def trace(
-    episode: "Episode", action_names: Sequence[str] | None = None, most: int | None = None
+    episode: "Episode", action_names: Sequence[str] | None = None, *, most: int | None = None
 ) -> "pd.DataFrame":
     """Columns `quantity`, `series`, `step` and `value`, for whatever the episode recorded.
 
