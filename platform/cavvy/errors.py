@@ -2,7 +2,7 @@
 
 import difflib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class CavvyError(Exception):
@@ -39,6 +39,10 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
+def newer_version(what: object) -> InputError:
+    return InputError(f"A newer version of Cavvy made {what}. Upgrade Cavvy to open it.")
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error: the nearest known name, or else a short list of them."""
     by_lower = {option.lower(): option for option in known}
@@ -52,7 +56,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """An unexpected error in one line, with the place that raised it."""
-    frames = traceback.extract_tb(error.__traceback__)
+    return f"{type(error).__name__}: {error}{place_of(traceback.extract_tb(error.__traceback__))}"
+
+
+def place_of(frames: Sequence[traceback.FrameSummary]) -> str:
+    """The innermost frame outside installed packages, in brackets, to append to a message."""
     own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
-    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
+    return f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""

@@ -1,10 +1,22 @@
-"""Failures of the machinery under a run, which another attempt may get past."""
+"""The kinds of failure that Cavvy tells apart, because each calls for another response."""
 
 from cavvy.errors import RunError
 
 
 class Outage(RunError):
     """A process, a node or a server went away. Nothing is wrong with the work itself."""
+
+
+class Unwritable(RunError):
+    """The workspace is full or read-only."""
+
+
+class Hung(RunError):
+    """An environment did not return from a call."""
+
+
+class Raised(RunError):
+    """An environment, an agent or another plugin raised an exception."""
 
 
 def is_outage(error: BaseException | None) -> bool:
@@ -15,3 +27,11 @@ def is_outage(error: BaseException | None) -> bool:
             return True
         error = error.__cause__
     return False
+
+
+def disk_full(place: object) -> Unwritable:
+    return Unwritable(f"There is no space left for {place}. Free some on its disk.")
+
+
+def read_only(place: object) -> Unwritable:
+    return Unwritable(f"{place} is read-only. Make it writable, or use another workspace.")

@@ -29,7 +29,7 @@ def weights(run):
 
 
 def answers(run):
-    found = records(run.search["dataset"])
+    found = records(run.outcome["dataset"])
     return [([target.place for target in own.targets], own.payload) for own in found]
 
 
@@ -46,7 +46,7 @@ def test_an_agent_learns_from_scripted_comparisons_which_are_marked():
     assert all(member.score > 0.9 for member in run.members)
     assert len(records()) == len(records(scripted=True)) == 122
     assert {target.origin for own in records() for target in own.targets} == {"online"}
-    assert [(own["step"], own["asked"]) for own in run.search["rounds"]] == [(0, 62), (500, 60)]
+    assert [(own["step"], own["asked"]) for own in run.outcome["rounds"]] == [(0, 62), (500, 60)]
     assert "122 scripted" in repr(run)
     assert len(results.metrics(run.name).query("name == 'reward/accuracy'")) == 4
 
@@ -98,7 +98,7 @@ def test_a_loop_waits_for_people_and_goes_on_once_enough_is_answered():
     answer(open_queries("ann"))
     done = cavvy.resume(run)
     assert (done.status, done.steps, waiting_loops()) == ("completed", 200, [])
-    assert [done.search["feedback"][key] for key in ("answers", "scripted")] == [8, 0]
+    assert [done.outcome["feedback"][key] for key in ("answers", "scripted")] == [8, 0]
 
 
 def test_a_comparison_across_members_is_learned_from():
@@ -143,7 +143,7 @@ def test_a_kill_at_any_point_asks_nothing_twice_and_changes_nothing(monkeypatch)
             loop(name=f"killed-{number}", seeds=1)
         resumed = cavvy.resume(f"killed-{number}", quiet=True)
         assert (weights(resumed), answers(resumed)) == (weights(whole), answers(whole)), name
-        assert resumed.search["rounds"] == whole.search["rounds"]
+        assert resumed.outcome["rounds"] == whole.outcome["rounds"]
 
 
 def test_an_agent_with_a_replay_buffer_also_learns_from_earlier_feedback():
@@ -151,7 +151,7 @@ def test_an_agent_with_a_replay_buffer_also_learns_from_earlier_feedback():
     give("demonstration", "dials", rater="ann")
     settings = {"learning_starts": 20, "reward.updates": 5}
     run = loop(agent="dqn", settings=settings, datasets=["dials"], seeds=1, steps=60)
-    assert run.search["feedback"]["kinds"] == {"demonstration": 1, "comparison": 8}
+    assert run.outcome["feedback"]["kinds"] == {"demonstration": 1, "comparison": 8}
     assert cavvy.resume(run, steps=100).steps == 100
 
 

@@ -28,7 +28,7 @@ def pbt(agent=Dial, env=Echo, **options):
 
 
 def fingerprint(run):
-    return [m.weights_sha256 for m in run.members], run.search["lineage"]
+    return [m.weights_sha256 for m in run.members], run.outcome["lineage"]
 
 
 @pytest.mark.parametrize(
@@ -94,9 +94,9 @@ def test_cso_moves_the_loser_with_momentum_in_log_space():
 @pytest.mark.parametrize("direction", ["max", "min"])
 def test_the_worst_member_goes_on_from_the_best_with_the_settings_it_is_given(direction):
     run = pbt(direction=direction, population=2, eval_every=10)
-    generations, lineage = run.search["generations"], run.search["lineage"]
+    generations, lineage = run.outcome["generations"], run.outcome["lineage"]
     assert [move["generation"] for move in lineage] == [1, 2, 3, 4]
-    assert run.search["total_steps"] == 100
+    assert run.outcome["total_steps"] == 100
     for move, ended, following in zip(lineage, generations, generations[1:], strict=False):
         scores = [member["return"] for member in ended["members"]]
         assert scores[move["source"]] == {"max": max, "min": min}[direction](scores)
@@ -125,9 +125,9 @@ def test_a_copy_has_the_donors_optimiser_and_normaliser_but_its_own_noise():
 
 def test_a_diverged_member_ranks_worst_and_is_brought_back():
     run = pbt(search={"gain": "choice:-5,-3,9"}, settings={"fatal_above": 0}, population=12)
-    first, second = run.search["generations"][:2]
+    first, second = run.outcome["generations"][:2]
     gains = [member["settings"]["gain"] for member in first["members"]]
-    moves = {m["member"]: m["source"] for m in run.search["lineage"] if m["generation"] == 1}
+    moves = {m["member"]: m["source"] for m in run.outcome["lineage"] if m["generation"] == 1}
     diverged = [index for index, gain in enumerate(gains) if gain == 9]
     assert set(gains) == {-5, -3, 9}
     for index in diverged:
@@ -138,12 +138,12 @@ def test_a_diverged_member_ranks_worst_and_is_brought_back():
 
 
 def test_nobody_is_replaced_during_the_warm_up():
-    assert {move["step"] for move in pbt(warmup=30).search["lineage"]} == {30, 40}
+    assert {move["step"] for move in pbt(warmup=30).outcome["lineage"]} == {30, 40}
 
 
 def test_separate_populations_never_mix_and_their_winners_give_the_interval():
     run = pbt(seeds=3, population=4, strategy="cso")
-    assert all(move["member"] // 4 == move["source"] // 4 for move in run.search["lineage"])
+    assert all(move["member"] // 4 == move["source"] // 4 for move in run.outcome["lineage"])
     best = [max(member.score for member in run.members[g * 4 : g * 4 + 4]) for g in range(3)]
     assert run.score.mean == pytest.approx(np.mean(best)) and run.score.low < run.score.high
     assert cavvy.evaluate(f"run:{run.name}/best").score.mean == pytest.approx(max(best))
@@ -186,7 +186,7 @@ def test_killed_while_copying_it_ends_with_the_same_weights_and_lineage(agent, o
     run_and_kill(lambda: cavvy.resume("hurt", quiet=True), (Cohort, "save"), at=2)
     resumed = cavvy.resume("hurt", quiet=True)
     assert fingerprint(resumed) == fingerprint(whole)
-    assert resumed.search["generations"] == whole.search["generations"]
+    assert resumed.outcome["generations"] == whole.outcome["generations"]
     files = list((workspace / "artifacts" / "runs" / resumed.id).rglob("*.*"))
     assert len(files) <= 2 * 2 + 4 * 2
 
@@ -195,7 +195,7 @@ def test_an_episode_that_outlasts_a_generation_keeps_its_members_last_value():
     options = {"steps": 96, "interval": 16, "env_args": {"length": 40}, "settings": PPO}
     search = {"learning_rate": "choice:lin_1e-3,lin_3e-4"}
     run = pbt("ppo", Counting, objective="rollout/return", search=search, **options)
-    seen = [generation["members"][0]["objective"] for generation in run.search["generations"]]
+    seen = [generation["members"][0]["objective"] for generation in run.outcome["generations"]]
     assert seen == [None, None, 40, 40, 40, 40]
 
 
@@ -242,7 +242,7 @@ def test_a_shared_buffer_shows_every_members_steps_to_all(monkeypatch):
         workers=2,
         plugins=[Inspector],
     )
-    assert run.search["shared_buffer_size"] == run.search["total_steps"] == 160
+    assert run.outcome["shared_buffer_size"] == run.outcome["total_steps"] == 160
     assert len(batches) == 2
     for batch in batches:
         seen, later = (s.observation["observation"] for s in (batch.current, batch.following))
@@ -269,8 +269,8 @@ def test_a_solo_agent_evolves_across_worker_processes():
             return {}
 
     run = pbt(Climber, workers=2, population=2, steps=30, settings={"n_steps": 10})
-    path = [own["members"] for own in run.search["generations"]]
-    [first, second] = run.search["lineage"]
+    path = [own["members"] for own in run.outcome["generations"]]
+    [first, second] = run.outcome["lineage"]
     for move, before, after in [(first, *path[:2]), (second, *path[1:])]:
         expected = before[move["source"]]["return"] + move["after"]["learning_rate"]
         assert after[move["member"]]["return"] == pytest.approx(expected, rel=1e-5)

@@ -122,7 +122,7 @@ def test_odd_numbers_and_text_come_back(either):
     outcome = {"low": -math.inf, "high": math.inf, "none": math.nan, "text": '"NaN" Infinity \\'}
     with new_run("odd") as writer:
         writer.write(outcome=outcome, error="a NUL \0 byte")
-    assert repr(results.show("odd").search) == repr(outcome)
+    assert repr(results.show("odd").outcome) == repr(outcome)
     assert results.show("odd").error == "a NUL \ufffd byte"
 
 
@@ -308,7 +308,7 @@ def test_a_workspace_moves_to_postgresql_whole_and_goes_on_there(postgres, tmp_p
     monkeypatch.setenv("CAVVY_ARTIFACTS", places["artifacts"])
     assert tables() == before and len(cavvy.dataset("demos")) == 2
     assert cavvy.resume("herd", steps=40, quiet=True).members == expected.members
-    assert cavvy.resume("search", trials=3, quiet=True).search["trials"] == 3
+    assert cavvy.resume("search", trials=3, quiet=True).outcome["trials"] == 3
     assert cavvy.train("a2c", Counting, **SMALL).status == "completed"
     with Workspace.current().writing() as session:
         session.execute(sa.text("INSERT INTO notes (body) VALUES ('2')"))

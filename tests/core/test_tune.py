@@ -1,3 +1,4 @@
+import itertools
 import math
 import time
 
@@ -38,7 +39,7 @@ def test_the_best_trials_are_confirmed_on_fresh_seeds_and_serve_as_a_preset(work
 def test_steady_seeds_beat_one_lucky_seed():
     run = tune(search={"gamble": [True]}, settings={"gain": 60}, steps=10, trials=2, seeds=3)
     assert results.trials(run.name).value.tolist() == pytest.approx([60, 100 / 3])
-    assert [(own["trial"], own["confirmed"]) for own in run.search["confirmed"]] == [
+    assert [(own["trial"], own["confirmed"]) for own in run.outcome["confirmed"]] == [
         (0, 60),
         (1, 0),
     ]
@@ -50,7 +51,7 @@ def test_a_diverged_trial_ranks_worst_and_stops_nothing():
     table = results.trials(run.name)
     assert table.value.tolist() == [-5, -math.inf, -3]
     assert set(table.state) == {"complete"}  # A failed trial would be hidden from the sampler.
-    assert run.search["best"]["settings"]["gain"] == -3
+    assert run.outcome["best"]["settings"]["gain"] == -3
 
 
 def test_structural_settings_split_the_batch():
@@ -77,6 +78,59 @@ def test_a_trial_that_cannot_be_built_fails_alone(capsys):
     run = tune("dqn", "CartPole-v1", search=search, sampler="grid", steps=8, confirm=1, seeds=1)
     assert results.trials(run.name).state.tolist() == ["complete", "complete", "fail", "fail"]
     assert "no such layer" in capsys.readouterr().err
+
+
+class Brittle(Dial):
+    """Raises at a gain of 4, and at a gain of 3 on the seeds that confirm."""
+
+    def learn(self, buffer):
+        pairs = zip(self.values.gain.flatten().tolist(), self.members.seeds, strict=True)
+        if any(gain == 4 or (gain == 3 and seed > 1) for gain, seed in pairs):
+            raise ArithmeticError("too much gain")
+        return super().learn(buffer)
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_a_trial_that_raises_fails_alone(batch, capsys):
+    run = tune(Brittle, search={"gain": "choice:1,4,2,3"}, sampler="grid", steps=20, batch=batch)
+    assert results.trials(run.name).state.tolist() == ["complete", "fail", "complete", "complete"]
+    assert [own["settings"]["gain"] for own in run.outcome["confirmed"]] == [2, 1]
+    assert "running" not in {member.status for member in run.members}
+    assert "Trial 1 failed. ArithmeticError: too much gain" in capsys.readouterr().err
+
+
+def test_a_fault_that_every_trial_meets_costs_no_trial(monkeypatch):
+    whole, step, calls = tune(batch=2, steps=20), Echo.step, itertools.count()
+    with monkeypatch.context() as patch, pytest.raises(cavvy.RunError, match="step failed"):
+        patch.setattr(Echo, "step", lambda env, a: step(env, a) if next(calls) < 130 else 1 / 0)
+        tune(batch=2, steps=20, name="hurt")
+    assert results.trials("hurt").state.tolist() == ["complete"] * 2 + ["running"] * 2
+    assert cavvy.resume("hurt", quiet=True).members == whole.members
+
+
+def test_a_space_that_raises_costs_one_trial():
+    def space(trial):
+        return {"gain": 1 / (trial.number - 2)}
+
+    with pytest.raises(cavvy.RunError, match="The space failed for trial 2: ZeroDivisionError"):
+        tune(search={}, space=space, trials=4, steps=10, name="hurt")
+    cavvy.resume("hurt", quiet=True)
+    assert results.trials("hurt").state.tolist() == ["complete", "complete", "fail", "complete"]
+
+
+def test_a_resume_prunes_each_trial_where_it_was_pruned_before(monkeypatch):
+    options = {"trials": 12, "batch": 6, "seeds": 1, "sampler": "random", "checkpoint_every": 50}
+    whole, prune = tune(**options), Study.prune
+
+    def interrupting(study, reports):
+        if prune(study, reports):
+            raise KeyboardInterrupt
+        return set()
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Study, "prune", interrupting)
+        tune(name="hurt", **options)
+    assert cavvy.resume("hurt", quiet=True).members == whole.members
 
 
 def test_an_objective_that_is_never_logged_ends_the_search_after_one_batch():
@@ -126,14 +180,14 @@ def test_a_killed_study_resumes_with_none_left_running(method, at):
     resumed = cavvy.resume("hurt", quiet=True)
     assert results.trials("hurt").state.tolist() == ["complete"] * 5
     assert results.trials("hurt").equals(results.trials(whole.name))
-    assert (resumed.search, len(resumed.members)) == (whole.search, len(whole.members))
+    assert (resumed.outcome, len(resumed.members)) == (whole.outcome, len(whole.members))
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_five_more_trials_have_five_new_settings(sampler):
     run = cavvy.resume(tune(sampler=sampler), trials=10, quiet=True)
     table = results.trials(run.name)
-    assert (table.gain.nunique(), run.search["best"]["settings"]["gain"]) == (10, table.gain.max())
+    assert (table.gain.nunique(), run.outcome["best"]["settings"]["gain"]) == (10, table.gain.max())
     with pytest.raises(cavvy.InputError, match="Extend it with 'trials'"):
         cavvy.resume(run, steps=500)
 
@@ -148,10 +202,10 @@ def test_a_timeout_bounds_the_search(monkeypatch):
     monkeypatch.setattr(Dial, "learn", slowly)
     monkeypatch.setattr(time, "monotonic", lambda: real() + now[0])
     run = tune(trials=50, batch=2, timeout=22_000, pruner="none")
-    assert (run.status, run.search["trials"], now[0]) == ("completed", 6, 20_000)
+    assert (run.status, run.outcome["trials"], now[0]) == ("completed", 6, 20_000)
     with pytest.raises(cavvy.RunError, match="ran out of time"):
         tune(timeout=1500, name="late")
-    assert cavvy.resume("late", timeout=1e9).search["trials"] == 5
+    assert cavvy.resume("late", timeout=1e9).outcome["trials"] == 5
 
 
 def test_real_trials_run_across_worker_processes():

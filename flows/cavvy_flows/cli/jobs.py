@@ -42,9 +42,6 @@ def report(output: Output, work: Callable[[], "Result"]) -> None:
     try:
         result = work()
     except RunError as error:
-        if error.run and output.as_json:
-            from cavvy.results import show
-
-            output.print(show(error.run).to_json())
+        output.print_failed(error)
         raise
     output.print(result.to_json(), result)

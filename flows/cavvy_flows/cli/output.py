@@ -1,5 +1,6 @@
 """Standard output holds a command's result and nothing else."""
 
+import contextlib
 import json
 import os
 import sys
@@ -7,6 +8,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 from rich.console import Console, RenderableType
+
+from cavvy import CavvyError, RunError
 
 Json = Annotated[bool, Parameter(help="Print the result as one JSON document.")]
 Quiet = Annotated[bool, Parameter(help="Show no progress.")]
@@ -36,3 +39,11 @@ class Output:
             console = Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
             for view in views:
                 console.print(view, crop=False)
+
+    def print_failed(self, error: RunError) -> None:
+        """A script gets the result of a run that failed too, if that can still be read."""
+        if error.run and self.as_json:
+            from cavvy.results import show
+
+            with contextlib.suppress(CavvyError):
+                self.print(show(error.run).to_json())

@@ -17,7 +17,9 @@ from urllib.parse import urlsplit
 
 import cloudpickle
 
-from cavvy.engine.workers import Host, answer_to, pack_message
+from cavvy.engine.pulse import hang_seconds
+from cavvy.engine.serving import answer_to
+from cavvy.engine.workers import Host, pack_message
 from cavvy.errors import CavvyError, InputError
 from cavvy.outages import Outage
 from cavvy.registry import carried
@@ -25,14 +27,12 @@ from cavvy.registry.local_files import local_files
 from cavvy.registry.objects import Luggage, search_in, searched_folders, strings_in
 
 _STORAGE_VARIABLES = ("AWS_", "FSSPEC_", "PG")
+_SILENT_WAITS = 10
 
 
 def storage_variables() -> dict[str, str]:
     """The keys to the stores. They travel in calls, since Ray shows a runtime environment."""
     return {k: value for k, value in os.environ.items() if k.startswith(_STORAGE_VARIABLES)}
-
-
-_SILENT_WAITS = 10
 
 
 def connect(address: str) -> Any:
@@ -108,7 +108,7 @@ class Actor(Host):
                 num_gpus=bundle.get("GPU", 0),
                 scheduling_strategy=PlacementGroupSchedulingStrategy(group, number),
             )
-            .remote(storage_variables())
+            .remote(storage_variables() | {"CAVVY_HANG_SECONDS": str(hang_seconds())})
         )
         self._answers: list[Any] = []
 
@@ -130,6 +130,9 @@ class Actor(Host):
         if isinstance(answer, CavvyError):
             raise answer
         return answer
+
+    def abandon(self) -> None:
+        self._answers.clear()
 
     def close(self) -> None:
         with contextlib.suppress(self._ray.exceptions.RayError):

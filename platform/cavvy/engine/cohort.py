@@ -12,16 +12,14 @@ from threadpoolctl import threadpool_limits
 from cavvy.contracts import Progress, ReplayBuffer, RewardSource, Steps
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.assembly import assemble, choose
-from cavvy.engine.collector import Collection
-from cavvy.engine.environments import open_environments
-from cavvy.engine.episodes import Episodes
+from cavvy.engine.collection import Collection
 from cavvy.engine.evaluator import Evaluator, Match, Recorded
 from cavvy.engine.journal import Journal
 from cavvy.engine.learner import Learner
 from cavvy.engine.plan import Plan
+from cavvy.engine.practice import Practice
 from cavvy.engine.recipe import TRAINING, episode_seed
 from cavvy.engine.states import join, nest, section, take, with_row
-from cavvy.engine.team_collector import make_collector
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.hooks import Point
@@ -35,7 +33,7 @@ class Cohort:
     """
 
     _learner: Learner
-    _episodes: Episodes
+    _practice: Practice
 
     def __init__(
         self,
@@ -80,28 +78,10 @@ class Cohort:
             started, learner, before = time.perf_counter(), self._learner, self._steps
             collection, taken = Collection(), None
             if learner.collects:
-                collection = self._collector.collect(learner.explore, learner.length)
+                collection = self._practice.collector.collect(learner.explore, learner.length)
                 taken = collection.steps
-            failures = {}
-            for row, fault in collection.faults.items():
-                step = before + fault.time * learner.n_envs + fault.env + 1
-                failures[row] = f"{fault.problem} at step {step}, in environment {fault.env}"
             self._journal.add(collection, learner.learn(taken), started)
-            steps = self._steps
-            for row in learner.diverged():
-                failures.setdefault(row, f"its weights became NaN or infinite by step {steps}")
-            for ending in collection.endings:
-                self._stacked[ending.member].episodes += 1
-            finished = {} if learner.tutor is None else learner.tutor.finished()
-            for row, member in enumerate(self._stacked):
-                member.steps = steps
-                if row in failures and member.status == "running":
-                    member.status, member.reason = "failed", failures[row]
-                    self._episodes.stop_member(row)
-                elif row in finished:
-                    member.status, member.reason = "completed", finished[row]
-                elif self._plan.episodes and member.episodes >= self._plan.episodes:
-                    member.status, member.reason = "completed", "played its episodes"
+            self._take_stock(collection, before)
             if self._progress.crossed(self._plan.log_every):
                 self.flush()
             self._drop_stopped()
@@ -147,7 +127,7 @@ class Cohort:
         member = self._members[index]
         if member.status == "failed":
             member.status, member.reason = "running", None
-            self._episodes.restart_member(row)
+            self._practice.episodes.restart_member(row)
 
     def newest(self, since: int) -> Steps:
         """What the members have added to their shared buffer since they had taken `since` steps."""
@@ -180,7 +160,7 @@ class Cohort:
         self._reward.load_weights(rewards)
         if weights:
             self._learner.load_weights(join([weights[member.index] for member in self._stacked]))
-        self._episodes.begin_next(range(len(self._stacked) * self._learner.n_envs))
+        self._practice.episodes.begin_next(range(len(self._stacked) * self._learner.n_envs))
 
     def set_reward(self, index: int, incoming: State) -> None:
         self._reward.load_weights(with_row(self._reward.weights(), self._row(index), incoming))
@@ -220,9 +200,7 @@ class Cohort:
                 state["restart"] = torch.tensor([self._origin, self._progress.total])
             state |= nest("journal.", self._journal.state())
             state |= nest("learner.", self._learner.state())
-            state |= nest("episodes.", self._episodes.state())
-            if self._collector.memory is not None:
-                state["memory"] = self._collector.memory
+            state |= self._practice.state()
         return file.write_tensors(state)
 
     def flush(self) -> None:
@@ -231,7 +209,7 @@ class Cohort:
             self._points += self._journal.flush(self._steps)
 
     def not_replayed(self) -> int:
-        return self._episodes.not_replayed if self._stacked else 0
+        return self._practice.episodes.not_replayed if self._stacked else 0
 
     def close(self) -> None:
         self._recording = iter(())
@@ -250,30 +228,32 @@ class Cohort:
             self._learner.restore(section("learner.", state))
         elif weights:
             self._learner.load_weights(join([weights[member.index] for member in self._stacked]))
-        width = self._learner.n_envs
-
-        def seed_of(slot: int, number: int) -> int:
-            return episode_seed(TRAINING, seeds[slot // width], slot % width, number)
-
-        environments = open_environments(
-            plan.env,
-            plan.plugins,
-            plan.spaces,
-            [seed_of(slot, -1 - steps) for slot in range(len(seeds) * width)],
-            processes=plan.env_workers or plan.spare_cores,
-            only_if_slow=plan.env_workers is None,
-        )
-        self._resources.callback(environments.close)
-        saved = section("episodes.", state) if state else None
-        self._episodes = Episodes(environments, plan.spaces, (len(seeds), width), seed_of, saved)
-        self._collector = make_collector(
-            self._episodes, self._device, self._learner.memory_size, info_keys=plan.log_info
-        )
-        if state and "memory" in state:
-            self._collector.memory = state["memory"].to(self._device)
+        self._practice = Practice(plan, self._learner, seeds, steps, state)
+        self._resources.callback(self._practice.close)
         self._journal = Journal([member.index for member in self._stacked], steps)
         if state:
             self._journal.restore(section("journal.", state))
+
+    def _take_stock(self, collection: Collection, before: int) -> None:
+        """Bring each member's standing up to date with an update that began at step `before`."""
+        learner, steps, failures = self._learner, self._steps, {}
+        for row, fault in collection.faults.items():
+            step = before + fault.time * learner.n_envs + fault.env + 1
+            failures[row] = f"{fault.problem} at step {step}, in environment {fault.env}"
+        for row in learner.diverged():
+            failures.setdefault(row, f"its weights became NaN or infinite by step {steps}")
+        for ending in collection.endings:
+            self._stacked[ending.member].episodes += 1
+        finished = {} if learner.tutor is None else learner.tutor.finished()
+        for row, member in enumerate(self._stacked):
+            member.steps = steps
+            if row in failures and member.status == "running":
+                member.status, member.reason = "failed", failures[row]
+                self._practice.episodes.stop_member(row)
+            elif row in finished:
+                member.status, member.reason = "completed", finished[row]
+            elif self._plan.episodes and member.episodes >= self._plan.episodes:
+                member.status, member.reason = "completed", "played its episodes"
 
     def _new_learner(self, members: Sequence[Member]) -> Learner:
         seeds = [member.seed for member in members]
@@ -299,9 +279,7 @@ class Cohort:
         if self._stacked:
             self._learner = self._new_learner(self._stacked)
             self._learner.restore(state)
-            self._episodes.keep(rows)
-            if self._collector.memory is not None:
-                self._collector.memory = self._collector.memory[rows]
+            self._practice.keep(rows)
             self._journal = Journal([m.index for m in self._stacked], self._steps)
 
     def _row(self, index: int) -> int:

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy.contracts import Environments, Outcome, TeamEnv
+from cavvy.engine.pulse import ROW
 from cavvy.engine.recipe import Recipe
 from cavvy.engine.team_environments import LoopedTeams, flat_mask
+from cavvy.engine.watchdog import Guard, close_all
 from cavvy.engine.workers import Host, Worker, call_all
-from cavvy.errors import RunError, describe
+from cavvy.outages import Raised
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
 
@@ -33,7 +35,7 @@ def open_environments(
     catalog = Catalog(plugins)
     batch = None if spaces.agents else recipe.batch(catalog, spaces, seeds)
     if batch is not None:
-        return batch
+        return _Guarded(batch)
     processes = min(processes, len(seeds))
     if processes > 1 and only_if_slow:
         slow = _step_seconds(recipe, catalog) * len(seeds) > _WORTH_SHARING_SECONDS
@@ -47,6 +49,24 @@ def _looped(recipe: Recipe, plugins: Sequence[str], spaces: Spaces, count: int) 
     catalog = Catalog(plugins)
     envs = [recipe.make(catalog) for _ in range(count)]
     return LoopedTeams(envs, spaces) if spaces.agents else Looped(envs, spaces)
+
+
+class _Guarded:
+    """A connector's own batch."""
+
+    def __init__(self, batch: Environments) -> None:
+        self._batch = batch
+
+    def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Outcome:
+        with Guard("reset"):
+            return self._batch.reset(slots, seeds)
+
+    def step(self, slots: Sequence[int], actions: Any) -> Outcome:
+        with Guard("step"):
+            return self._batch.step(slots, actions)
+
+    def close(self) -> None:
+        close_all([self._batch])
 
 
 class Looped:
@@ -71,16 +91,16 @@ class Looped:
         return self._run("step", slots, (steps[s](a) for s, a in zip(slots, actions, strict=True)))
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        close_all(self._envs)
 
     def _run(self, call: str, slots: Sequence[int], results: Any) -> Outcome:
         """Copy each observation as it comes, since an environment may reuse its array."""
         arrays = self._spaces.observations.allocate(len(slots))
         only = arrays.get(self._only_key or "")
         rows = []
-        try:
+        with Guard(call) as pulse:
             for row, result in enumerate(results):
+                pulse[ROW] = row + 1
                 if only is not None:
                     only[row] = result[0]
                 else:
@@ -104,8 +124,6 @@ class Looped:
                 self._masks(slots, infos, terminated) if self._spaces.masked else None,
                 list(infos),
             )
-        except Exception as error:
-            raise RunError(f"The environment's {call} failed: {describe(error)}") from error
 
     def _masks(
         self, slots: Sequence[int], infos: Sequence[dict[str, Any]], terminated: Sequence[Any]
@@ -180,16 +198,18 @@ class SharedOut:
 def _step_seconds(recipe: Recipe, catalog: Catalog) -> float:
     """The median time of a few random steps, or 0 if the environment rejects them."""
     times = []
-    with contextlib.closing(recipe.make(catalog)) as env, contextlib.suppress(Exception):
-        env.reset(seed=0)
-        is_team = isinstance(env, TeamEnv)
-        space = env.action_space(env.agents[0]) if is_team else env.action_space
-        space.seed(0)
-        for _ in range(9):
-            action = dict.fromkeys(env.agents, space.sample()) if is_team else space.sample()
-            start = time.perf_counter()
-            _, _, terminated, truncated, _ = env.step(action)
-            times.append(time.perf_counter() - start)
-            if not env.agents if is_team else terminated or truncated:
-                env.reset(seed=0)
+    with recipe.made(catalog) as env, contextlib.suppress(Raised):
+        is_team, is_over = isinstance(env, TeamEnv), True
+        for number in range(9):
+            if is_over:
+                with Guard("reset"):
+                    env.reset(seed=0)
+            with Guard("step"):
+                space = env.action_space(env.agents[0]) if is_team else env.action_space
+                space.seed(number)
+                action = dict.fromkeys(env.agents, space.sample()) if is_team else space.sample()
+                start = time.perf_counter()
+                _, _, terminated, truncated, _ = env.step(action)
+                times.append(time.perf_counter() - start)
+                is_over = not env.agents if is_team else bool(terminated or truncated)
     return float(np.median(times or [0.0]))

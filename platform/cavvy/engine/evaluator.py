@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import torch
 
 from cavvy.contracts import Decision, Environments, Episode, Insight, Progress, Situation
 from cavvy.contracts.population import Member, Score
-from cavvy.engine.collector import Ending
+from cavvy.engine.collection import Ending
 from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.learner import Learner
@@ -20,6 +19,7 @@ from cavvy.engine.plan import Plan
 from cavvy.engine.players import Player, make_player
 from cavvy.engine.recipe import CHOOSING, HELD_OUT, SEARCHING, Recipe, episode_seed, time_limit
 from cavvy.engine.recorder import Recorder
+from cavvy.engine.scores import score_of
 from cavvy.engine.team_collector import make_collector
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
@@ -92,7 +92,7 @@ class Evaluator:
                 for episode in episodes:
                     meters[ending.member].add(episode)
         return [
-            _score(endings[row], meter, problems.get(row), self._plan.spaces.agents)
+            score_of(endings[row], meter, problems.get(row), self._plan.spaces.agents)
             for row, meter in enumerate(meters)
         ]
 
@@ -204,7 +204,7 @@ class Evaluator:
     def _cap(self) -> int:
         """An environment's own time limit stands, even if it is longer than the cap."""
         recipe = self._plan.eval_env
-        with contextlib.closing(recipe.make(self._catalog)) as env:
+        with recipe.made(self._catalog) as env:
             own_limit = time_limit(env)
         return recipe.max_episode_steps or max(own_limit or 0, EPISODE_CAP)
 
@@ -225,27 +225,3 @@ def _identity(member: Member) -> int:
 
 def _gamma(settings: Any) -> float | None:
     return None if settings.reward or settings.scale_rewards else float(settings.gamma)
-
-
-def agent_means(agents: Sequence[str], episodes: Sequence[Mapping[Any, float]]) -> dict[str, float]:
-    """Each agent's mean return over the episodes that it took part in."""
-    each = {name: [own[name] for own in episodes if name in own] for name in agents}
-    return {name: statistics.fmean(returns) for name, returns in each.items() if returns}
-
-
-def _score(
-    endings: dict[int, Ending], meter: Meter, problem: str | None, agents: Sequence[str]
-) -> Score:
-    if problem:
-        notes = [*meter.notes, f"No score: {problem} during evaluation."]
-        return Score([], [], metrics=dict.fromkeys(meter.means()), notes=notes)
-    ordered = [endings[number] for number in sorted(endings)]
-    each = [{agents[n]: own for n, own in ending.agent_returns.items()} for ending in ordered]
-    return Score(
-        [ending.total_reward for ending in ordered],
-        [ending.length for ending in ordered],
-        sum(ending.capped for ending in ordered),
-        meter.means(),
-        meter.notes,
-        agent_means(agents, each),
-    )

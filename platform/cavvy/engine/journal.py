@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cavvy.engine.collector import Collection
+from cavvy.engine.collection import Collection
 from cavvy.engine.states import section
 from cavvy.registry.hooks import Point
 from cavvy.stacked import State

@@ -18,15 +18,14 @@ from cavvy.contracts import (
     Progress,
     Situation,
     Steps,
-    Values,
 )
-from cavvy.contracts.settings import Linear, PerMember
+from cavvy.engine.member_values import MemberValues
 from cavvy.engine.modules import ModuleNetwork
 from cavvy.engine.solo import SoloAgentAdapter, SoloExplorerAdapter
 from cavvy.engine.states import nest, section
 from cavvy.engine.view import MemberView
 from cavvy.errors import InputError
-from cavvy.registry.choices import Choice, marked
+from cavvy.registry.choices import Choice
 from cavvy.spaces import Spaces
 from cavvy.stacked import Members, State, Stateful
 
@@ -60,10 +59,7 @@ class Learner:
         self._whole_teams = False
         self.memory_size = 0
         self.view = MemberView(members, spaces, settings)
-        self._values = {prefix: Values() for prefix, _ in choices[0].walk()}
-        self._member_settings: dict[str, list[Any]] = {prefix: [] for prefix in self._values}
-        self._schedules: list[tuple[Tensor, Tensor, Tensor]] = []
-        self.retune(choices)
+        self._values = MemberValues(choices, members.device, progress)
         self.agent: contracts.Agent = self._build("")
         self.memory_size += self.agent.memory_size
         self._whole_teams = self.agent.learns_as_team and bool(spaces.agents)
@@ -94,20 +90,7 @@ class Learner:
     def retune(self, choices: Sequence[Choice]) -> None:
         """Take over each member's per-member settings."""
         self.choices = list(choices)
-        self._schedules = []
-        by_member = [dict(choice.walk()) for choice in choices]
-        for prefix, values in self._values.items():
-            each = self._member_settings[prefix]
-            each[:] = [parts[prefix].settings for parts in by_member]
-            for name in marked(type(each[0]), PerMember):
-                given = [getattr(settings, name) for settings in each]
-                if not isinstance(given[0], int | float):
-                    continue
-                start = self._column([float(value) for value in given])
-                tensor = vars(values).setdefault(name, start.clone()).copy_(start)
-                if any(falls := [isinstance(value, Linear) for value in given]):
-                    self._schedules.append((tensor, start, start * self._column(falls)))
-        self._follow_schedules()
+        self._values.retune(choices)
 
     def act(self, situation: Situation, greedy: bool = False) -> Decision:
         """Decide on a raw situation, which is encoded in place."""
@@ -149,7 +132,7 @@ class Learner:
         """Take in a collection and update. Returns metrics under their full names."""
         self.progress.previous = self.progress.steps
         self.progress.steps += self.length * self.n_envs
-        self._follow_schedules()
+        self._values.follow_schedules()
         metrics = self._observe(steps) if steps is not None and self.tutor is None else {}
         self.agent.train()
         own = self.agent.learn(self.buffer) if self.tutor is None else self.tutor.learn(steps)
@@ -180,7 +163,7 @@ class Learner:
         for name, part in (self._parts | {"noise": self.members}).items():
             if not (transferable and name in _OWN):
                 part.restore(section(f"{name}.", state))
-        self._follow_schedules()
+        self._values.follow_schedules()
 
     def weights(self) -> State:
         """What acting needs: the agent's networks and the observation normaliser."""
@@ -206,7 +189,7 @@ class Learner:
             metrics |= nest("explorer/", self.explorer.observe(steps))
         if self.reward is not None:
             metrics |= nest("reward/", self.reward.observe(steps))
-        self.view.observe_rewards(steps, self._values[""].gamma)
+        self.view.observe_rewards(steps, self._values.tensors[""].gamma)
         if self.buffer is not None:
             self.buffer.add(steps)
         return metrics
@@ -235,10 +218,10 @@ class Learner:
             spaces=self.spaces.for_critic() if outputs and outputs.for_critic else self.spaces,
             progress=self.progress,
             settings=choice.settings,
-            values=self._values[prefix],
-            member_settings=self._member_settings[prefix],
+            values=self._values.tensors[prefix],
+            member_settings=self._values.settings[prefix],
             n_envs=self._width,
-            gamma=self._values[""].gamma,
+            gamma=self._values.tensors[""].gamma,
             view=self.view,
             network=lambda name, outputs: self._build(f"{prefix}{name}.", outputs),
             shared_buffer=self._shared_buffer,
@@ -264,13 +247,6 @@ class Learner:
         network.memory_start = self.memory_size
         self.memory_size += network.memory_size
         return network
-
-    def _follow_schedules(self) -> None:
-        for tensor, start, fall in self._schedules:
-            torch.sub(start, fall, alpha=self.progress.fraction, out=tensor)
-
-    def _column(self, values: Sequence[float]) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=self.members.device).view(-1, 1, 1)
 
 
 def _shape(tensor: Tensor | None) -> str:

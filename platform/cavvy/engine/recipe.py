@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from cavvy.engine.action_names import action_names
 from cavvy.engine.filming import Filming
 from cavvy.engine.frames import stack_frames
 from cavvy.engine.team_wrappers import TeamFilming, TeamFrames, TeamTimeLimit
+from cavvy.engine.watchdog import Guard, close_all, renew_limit
 from cavvy.errors import InputError, describe, suggest
 from cavvy.registry.arguments import decode_arguments
 from cavvy.registry.catalog import Catalog
@@ -50,6 +51,19 @@ class Recipe:
 
     def make(self, catalog: Catalog) -> Any:
         """A `gymnasium.Env`, or a `TeamEnv` where the spaces have agents."""
+        with Guard("constructor"):
+            return self._make(catalog)
+
+    @contextlib.contextmanager
+    def made(self, catalog: Catalog) -> Iterator[Any]:
+        """One environment, which is closed when the block ends."""
+        env = self.make(catalog)
+        try:
+            yield env
+        finally:
+            close_all([env])
+
+    def _make(self, catalog: Catalog) -> Any:
         if self.registration is not None:
             gymnasium.registry.setdefault(self.reference, self.registration)
         connector, name = self._connector(catalog)
@@ -76,12 +90,14 @@ class Recipe:
         if self.wrappers or self.frame_stack > 1 or self.max_episode_steps or self.filmed:
             return None
         connector, name = self._connector(catalog)
-        return connector.environments(name, decode_arguments(self.arguments), spaces, seeds)
+        with Guard("constructor"):
+            return connector.environments(name, decode_arguments(self.arguments), spaces, seeds)
 
     def probe(self, catalog: Catalog) -> Spaces:
         """Make the environment once, check that it keeps to its spaces, and return those."""
         name = display_name(self.reference)
-        with contextlib.closing(self.make(catalog)) as env:
+        renew_limit()
+        with self.made(catalog) as env, Guard("reset"):
             try:
                 spaces, seen = (_meet_team if isinstance(env, TeamEnv) else _meet)(env)
                 spaces.time_limit = time_limit(env)

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from cavvy.contracts import Episode, Insight
-from cavvy.engine.collector import Collection, Ending
+from cavvy.engine.collection import Collection, Ending
 from cavvy.engine.filming import VIDEO
 from cavvy.spaces import Spaces
 

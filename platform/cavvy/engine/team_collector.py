@@ -10,7 +10,8 @@ from torch import Tensor
 
 from cavvy.contracts import Situation, Steps
 from cavvy.engine import team_environments as team
-from cavvy.engine.collector import Collection, Collector
+from cavvy.engine.collection import Collection
+from cavvy.engine.collector import Collector
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.team_environments import Arrays
 

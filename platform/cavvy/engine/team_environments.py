@@ -4,7 +4,7 @@ A slot stays one environment, and so do seeds, resets, lengths and replay. Its a
 of agents, and what is known of each agent travels beside the observation, under keys of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from cavvy.contracts import Outcome, TeamEnv
 from cavvy.engine.filming import VIDEO
-from cavvy.errors import RunError, describe
+from cavvy.engine.pulse import ROW
+from cavvy.engine.watchdog import Guard, close_all
 from cavvy.spaces import Observations, Spaces
 
 Arrays = dict[str, NDArray[Any]]
@@ -52,22 +53,21 @@ class LoopedTeams:
         self._arrays = allocate(spaces, len(envs))
 
     def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Outcome:
-        return self._run(self._reset, slots, seeds)
+        return self._run("reset", slots, map(self._reset, slots, seeds))
 
     def step(self, slots: Sequence[int], actions: Any) -> Outcome:
-        return self._run(self._step, slots, actions)
+        return self._run("step", slots, map(self._step, slots, actions))
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        close_all(self._envs)
 
-    def _run(self, call: Any, slots: Sequence[int], values: Any) -> Outcome:
-        try:
-            infos = [call(slot, value) for slot, value in zip(slots, values, strict=True)]
+    def _run(self, call: str, slots: Sequence[int], results: Iterator[dict[str, Any]]) -> Outcome:
+        infos = []
+        with Guard(call) as pulse:
+            for info in results:
+                infos.append(info)
+                pulse[ROW] = len(infos)
             masks = self._masks(infos)
-        except Exception as error:
-            message = f"The environment's {call.__name__.lstrip('_')} failed: {describe(error)}"
-            raise RunError(message) from error
         rows = np.asarray(slots)
         arrays = {key: array[rows] for key, array in self._arrays.items()}
         over = ~arrays[ACTIVE].any(axis=1)

@@ -5,8 +5,6 @@ exits as soon as its parent does, even in the middle of a call.
 """
 
 import contextlib
-import gc
-import importlib
 import os
 import signal
 import socket
@@ -22,8 +20,9 @@ from typing import Any
 
 import cloudpickle
 
+from cavvy.engine.pulse import Pulse, Watch
 from cavvy.errors import CavvyError, InputError, RunError, describe
-from cavvy.outages import Outage
+from cavvy.outages import Hung, Outage, Raised
 from cavvy.registry.objects import Luggage
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -84,9 +83,13 @@ class Host:
             self._objects[key] = action(*args)
         except CavvyError:
             raise
-        except Exception as error:
-            raise RunError(describe(error)) from error
+        except (Exception, SystemExit) as error:
+            raise Raised(describe(error)) from error
         return None
+
+    def abandon(self) -> None:
+        """Nobody will ask for the answers that are still due."""
+        self._calls.clear()
 
     def close(self) -> None:
         while self._objects:
@@ -104,18 +107,22 @@ class Worker(Host):
         environment = os.environ | dict.fromkeys(_THREAD_VARIABLES if threads else (), str(threads))
         environment |= variables
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-        with theirs:
+        with theirs, Pulse.shared_file() as shared:
+            self._pulse, handed = Pulse(shared.fileno()), [theirs.fileno(), shared.fileno()]
+            self._watch = Watch(self._pulse, outside=True)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), preload],
+                [sys.executable, "-P", "-m", "cavvy.engine.serving", *map(str, handed), preload],
                 stdin=subprocess.PIPE,
                 stdout=2,
-                pass_fds=[theirs.fileno()],
+                pass_fds=handed,
                 env=environment,
                 start_new_session=True,  # Ctrl-C reaches only the driver, which then checkpoints.
             )
         self._connection = Connection(ours.detach())
-        self._unanswered = 0
+        self._unanswered = self._abandoned = 0
         self._used = False
+        self._closed = threading.Event()
+        threading.Thread(target=self._keep_watch, daemon=True).start()
 
     def prepare(self, data: Any) -> None:
         self._write(Luggage.pack(data))
@@ -142,7 +149,11 @@ class Worker(Host):
             raise answer
         return answer
 
+    def abandon(self) -> None:
+        self._abandoned = self._unanswered
+
     def close(self) -> None:
+        self._closed.set()
         self._connection.close()
         if self._used and not self._unanswered:  # Let it close its environments.
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -150,27 +161,50 @@ class Worker(Host):
         try:
             self._process.communicate(timeout=2)  # With its input closed, it ends its children too.
         except subprocess.TimeoutExpired:
-            self._process.kill()
+            self._kill()
             self._process.wait()
 
     def _write(self, message: Any) -> None:
         payload = pack_message(message)
+        while self._abandoned:
+            self._abandoned -= 1
+            with contextlib.suppress(CavvyError):
+                self.receive()
         try:
             self._connection.send_bytes(payload)
         except OSError:
             raise self._death() from None
 
-    def _death(self) -> Outage:
+    def _keep_watch(self) -> None:
+        """A dead worker's forks would keep its socket open, and the driver waiting."""
+        while not self._closed.wait(self._watch.interval):
+            if self._watch.look() or self._process.poll() is not None:
+                self._kill()
+                return
+
+    def _kill(self) -> None:
+        """With whatever it has started."""
+        with contextlib.suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _death(self) -> RunError:
         code = self._process.wait()
-        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        return Outage(f"A worker process {cause}.")
+        self._kill()
+        if self._watch.is_overdue:
+            return Hung(self._watch.complaint())
+        return Outage(f"A worker process {self._pulse.ending(code)}.")
 
 
 def call_all(calls: Sequence[tuple[Host, int, Any, *tuple[Any, ...]]]) -> list[Any]:
     """Start every call before waiting for any. Each is a host and the arguments of its `send`."""
-    for host, key, action, *args in calls:
-        host.send(key, action, *args)
-    return [host.receive() for host, *_ in calls]
+    try:
+        for host, key, action, *args in calls:
+            host.send(key, action, *args)
+        return [host.receive() for host, *_ in calls]
+    except BaseException:
+        for host, *_ in calls:
+            host.abandon()
+        raise
 
 
 def pack_message(message: Any) -> bytes:
@@ -178,46 +212,3 @@ def pack_message(message: Any) -> bytes:
         return bytes(cloudpickle.dumps(message))
     except Exception as error:
         raise InputError(f"Could not send to a worker process: {describe(error)}") from error
-
-
-def answer_to(payload: bytes, host: Host, luggage: list[Luggage]) -> bytes | None:
-    """Luggage gets no answer. It is unpacked for the next call, which can report a failure."""
-    try:
-        while luggage:
-            luggage.pop().unpack()
-        message = cloudpickle.loads(payload)
-        if isinstance(message, Luggage):
-            luggage.append(message)
-            return None
-        host.send(*message[:2], *message[2])
-        return bytes(cloudpickle.dumps(host.receive()))
-    except Exception as error:
-        known = isinstance(error, CavvyError)
-        return bytes(cloudpickle.dumps(error if known else RunError(describe(error))))
-
-
-def _exit_with_parent() -> None:
-    os.read(0, 1)  # The parent holds the other end and never writes.
-    os.killpg(0, signal.SIGKILL)
-
-
-def _serve(connection: Connection, preload: str) -> None:
-    # A scheduler may signal every process of a job. The driver decides when to stop.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    gc.disable()  # Imports make millions of lasting objects, which need no sweeping.
-    importlib.import_module(preload)
-    gc.freeze()
-    gc.enable()
-    host, luggage = Host(), list[Luggage]()
-    with contextlib.suppress(EOFError, OSError):
-        while True:
-            if answer := answer_to(connection.recv_bytes(), host, luggage):
-                connection.send_bytes(answer)
-    host.close()
-    sys.stdout.flush()
-    os._exit(0)  # Tearing torch down would take half a second.
-
-
-if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])), sys.argv[2])

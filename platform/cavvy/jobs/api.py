@@ -108,13 +108,17 @@ def resume(
     """
     from cavvy.jobs import resuming
     from cavvy.results import show
-    from cavvy.store import runs, workspace
+    from cavvy.store import formats, runs, workspace
 
     budgets = {"steps": steps, "trials": trials, "timeout": timeout}
     given: dict[str, Any] = {**budgets, "workers": workers, "device": device, "env": env}
     changes = {key: value for key, value in given.items() if value is not None}
     name, reporter = run if isinstance(run, str) else run.id, Reporter(quiet)
-    with runs.RunWriter.reopen(workspace.Workspace.current(), name) as writer:
+    here = workspace.Workspace.current()
+    stored = runs.find(here, name)
+    here.require_writable()
+    formats.require_known(here, stored)
+    with runs.RunWriter.reopen(here, name) as writer:
         job = JOBS.get(writer.run.job)
         take_up = getattr(job and job.work, "resume", None)
         if resuming.is_done(writer.run, changes) or (not take_up and writer.run.status == "failed"):
@@ -156,5 +160,7 @@ def list_plugins(plugins: Sequence[Any] = ()) -> "PluginList":
 def check_env(env: Any, **options: Any) -> "EnvReport":
     """Try an environment out. It takes `env_args`, `wrappers`, `plugins` and `seed`."""
     from cavvy.jobs import checking
+    from cavvy.jobs.spelling import respelled
 
-    return checking.check(EvaluateSpec.parse({"policy": "random", "env": env, **options}))
+    spec = EvaluateSpec.parse({"policy": "random", "env": env, **options})
+    return checking.check(respelled(spec))

@@ -17,6 +17,7 @@ class Batch(Driver):
     """`span` is the part of the progress bar that it fills, and `deadline` when it must pause."""
 
     spec: TuneSpec
+    retries_faults = False  # The trial gets the worst value instead.
 
     def __init__(
         self,
@@ -29,7 +30,7 @@ class Batch(Driver):
         deadline: float,
     ) -> None:
         super().__init__(spec, population, session, state)
-        self._objective, self._span, self._deadline = objective, span, deadline
+        self.objective, self._span, self._deadline = objective, span, deadline
         self.trials: defaultdict[int, list[int]] = defaultdict(list)
         for member in population.members:
             self.trials[member.group or 0].append(member.index)
@@ -45,7 +46,7 @@ class Batch(Driver):
     def measure(self) -> dict[int, float | None]:
         """Each trial's mean objective over its seeds, or None if any of them has none."""
         since = max(0, self.steps - self.spec.rung)
-        found = self._objective.measure(self, self.steps // self.spec.rung, since)
+        found = self.objective.measure(self, self.steps // self.spec.rung, since)
         self.state["logged"] = sorted({name for own in found.values() for name in own["metrics"]})
         means = {}
         for number, members in self.trials.items():
@@ -74,42 +75,35 @@ class Search(Batch):
 
     def search(self, study: Study) -> None:
         self._study = study
-        self._retire_finished()
         self.train()
         if "values" not in self.state:  # Every trial that was left had already reached the end.
             self.review(self.steps)
         self.checkpoint()
-        for number in set(study.running()) & self.trials.keys():
-            study.complete(number, self.state["values"][str(number)])
         running = self.population.running
         self.session.writer.write([{"index": m.index, "status": "completed"} for m in running])
+        values = self.state["values"]
+        study.complete({n: values[str(n)] for n in study.running() if n in self.trials})
 
     def review(self, before: int) -> None:
-        """Trials are given up only at rungs, so that timing never decides who is stacked."""
-        spec, study = self.spec, self._study
-        if self.crossed(spec.rung, before) and self.steps < (spec.budget or 0):
-            values = self.measure() if spec.pruner != "none" else {}
-            running, members = study.running(), {m.index: m for m in self.population.members}
-            reports = {}
-            for number in self.trials.keys() & running:
-                own = [members[index] for index in self.trials[number]]
-                if any(member.status == "failed" for member in own):
-                    study.complete(number, None)
-                elif (value := values.get(number)) is not None and own[0].steps < (
-                    spec.budget or 0
-                ):
-                    # Its own rung: a trial with larger collections is ahead of the others.
-                    reports[number] = (own[0].steps // spec.rung, value)
-            for number in study.should_prune(reports):
-                study.prune(number)
-            self._retire_finished()
-        super().review(before)
+        """Trials are given up only at rungs, so that timing never decides who is stacked.
 
-    def _retire_finished(self) -> None:
-        running = self._study.running()
-        failed = {member.group for member in self.population.members if member.status == "failed"}
-        for number, members in self.trials.items():
-            if number not in running:
-                reason = "another seed of its trial failed" if number in failed else "pruned"
-                self.population.retire_all(members, reason)
-        self.store(self.population.take_points())
+        After a resume, the study may be ahead. Then each is given up where it was the first time.
+        """
+        spec, study, budget = self.spec, self._study, self.spec.budget or 0
+        if self.crossed(spec.rung, before) and self.steps < budget:
+            values = self.measure() if spec.pruner != "none" else {}
+            failed = {m.group for m in self.population.members if m.status == "failed"}
+            study.complete({number: None for number in study.running() if number in failed})
+            # Its own rung: a trial with larger collections is ahead of the others.
+            reports = {
+                member.group or 0: (member.steps // spec.rung, value)
+                for member in self.population.running
+                if (value := values.get(member.group or 0)) is not None and member.steps < budget
+            }
+            pruned = study.prune(reports)
+            for number, members in self.trials.items():
+                if number in failed or number in pruned:
+                    reason = "pruned" if number in pruned else "another seed of its trial failed"
+                    self.population.retire_all(members, reason)
+            self.store(self.population.take_points())
+        super().review(before)

@@ -1,6 +1,5 @@
 """The `collect` job. Episodes are committed a wave at a time, and a resume redoes only the last."""
 
-import itertools
 import statistics
 import time
 from collections import defaultdict
@@ -9,9 +8,9 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cavvy.contracts.population import Score
-from cavvy.engine.evaluator import agent_means
 from cavvy.engine.meter import Meter
 from cavvy.engine.population import Population
+from cavvy.engine.scores import agent_means
 from cavvy.errors import InputError, RunError
 from cavvy.jobs import evaluation, planning
 from cavvy.jobs.datasets import find_stored
@@ -22,7 +21,7 @@ from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.session import Paused, Session
 from cavvy.jobs.specs import CollectSpec
 from cavvy.results import Result
-from cavvy.store import datasets
+from cavvy.store import datasets, formats
 from cavvy.store.datasets import DatasetRecord, EpisodeRecord
 from cavvy.store.parts import PartWriter
 from cavvy.store.runs import RunWriter
@@ -81,12 +80,9 @@ class Collecting:
             return found
         if self._spec.append or self._run.outcome:
             raise InputError(f"The dataset of '{self._run.name}' has been deleted.")
-        names = itertools.chain(
-            [self._run.name], (f"{self._run.name}-{n}" for n in itertools.count(2))
-        )
         return DatasetRecord(
             id=dataset_id,
-            name=next(name for name in names if not datasets.lookup(self._workspace, name)),
+            name=datasets.free_name(self._workspace, self._run.name),
             source=self._spec.policy,
             origin=asdict(self._checked.origin),
             spaces=self._checked.plan.spaces.to_json(),
@@ -154,6 +150,7 @@ def run(spec: CollectSpec, start: planning.StartWorkers, reporter: Reporter) -> 
     layout = {"dataset": datasets.new_id(), "first": 0}
     if spec.append:
         record = find_stored(workspace, spec.append)
+        formats.require_known_episodes(workspace, record.id)
         existing = OpenDataset.stored(workspace, record)
         if reason := existing.spaces.mismatch(checked.plan.spaces):
             raise InputError(f"Cannot add to '{record.name}': {reason}.", "append")
@@ -179,7 +176,7 @@ def resume(
     then = [(member.index, member.steps) for member in writer.run.members]
     if then != [(member.index, member.steps) for member in checked.policies.members]:
         raise InputError(f"{spec.policy} has trained further since '{writer.run.name}' began.")
-    population = checked.populate(start(len(cohorts)), cohorts)
+    population = checked.populate(start(len(cohorts)), cohorts, writer.run.layout["threads"])
     writer.write(status="running", error=None)
     return _drive(spec, checked, population, writer, reporter)
 

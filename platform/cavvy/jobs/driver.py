@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from cavvy.engine.collection import blames_environment
 from cavvy.engine.population import Population
 from cavvy.errors import RunError
+from cavvy.jobs.chosen_snapshots import final
 from cavvy.jobs.planning import stored_score
-from cavvy.jobs.policies import final
 from cavvy.jobs.session import Paused, Session
 from cavvy.jobs.specs import LearningSpec
 from cavvy.registry.hooks import Point
@@ -18,6 +19,8 @@ from cavvy.store.checkpoints import Checkpoints
 from cavvy.store.snapshots import Snapshots
 
 CHOOSING_EPISODES, HELD_OUT_EPISODES = 5, 10
+BEFORE_FAULT = "before_fault"
+"""In a job's state: the last checkpoint before an environment's fault stopped a member."""
 _REPORT_SECONDS = 1.0
 _CHECKPOINT_SECONDS = 600
 _INTERVAL_WITHOUT_BUDGET = 10_000
@@ -30,6 +33,7 @@ class Driver:
     """
 
     keeps_policies = True
+    retries_faults = True
 
     def __init__(
         self,
@@ -149,16 +153,18 @@ class Driver:
                 points.append(Point(index, steps[index], "eval/return", score.mean))
                 points.append(Point(index, steps[index], "eval/length", length))
         means = {index: score.mean for index, score in scores.items()}
+        self.store(points)  # First, since a resume takes a snapshot's score to mean that all is in.
         self._snapshot(steps, means)
         self._scored_at |= steps
-        self.store(points)
         return means
 
     def checkpoint(self) -> None:
         population, session = self.population, self.session
+        self._snapshot(self._moved_since(self._saved_at), {})
         if self._checkpointed[0] == self.steps:
             return
-        self._snapshot(self._moved_since(self._saved_at), {})
+        if self.retries_faults and any(blames_environment(m.reason) for m in population.members):
+            self.state.setdefault(BEFORE_FAULT, session.writer.last_checkpoint())
         self.store(population.take_points())  # A resume must find these already stored.
         contents = {
             "steps": population.steps,
@@ -167,7 +173,7 @@ class Driver:
             "cohorts": population.cohorts,
             "job": self.state,
         }
-        Checkpoints(session.writer).write(population.save, contents)
+        Checkpoints(session.writer).write(population.save, contents, self.state.get(BEFORE_FAULT))
         self._checkpointed = (self.steps, time.monotonic())
         session.hook("cavvy_checkpoint_saved", step=self.steps)
 

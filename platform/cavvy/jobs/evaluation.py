@@ -37,10 +37,13 @@ class Checked:
     origin: Origin
     match: Match
 
-    def populate(self, workers: planning.Workers, cohorts: list[list[int]] | None) -> Population:
+    def populate(
+        self, workers: planning.Workers, cohorts: list[list[int]] | None, threads: int | None = None
+    ) -> Population:
         (placement, hosts), members = workers, self.policies.members
         cohorts = cohorts or deal([member.index for member in members], placement.workers)
-        plan, weights = replace(self.plan, threads=placement.threads), self.policies.weights
+        plan = replace(self.plan, threads=threads or placement.threads)
+        weights = self.policies.weights
         return Population(plan, members, cohorts, hosts, placement.devices, weights=weights)
 
     def new_run(self, job: str, population: Population) -> Run:

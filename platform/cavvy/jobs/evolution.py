@@ -11,7 +11,7 @@ from cavvy.contracts import Move, Range, Standing, Strategy
 from cavvy.contracts.population import Member
 from cavvy.engine.population import Population, deal
 from cavvy.errors import InputError, RunError
-from cavvy.jobs import learning, planning
+from cavvy.jobs import learning, lifecycle, planning
 from cavvy.jobs.driver import Driver
 from cavvy.jobs.objective import Objective, read_ranges, searched, vary
 from cavvy.jobs.reporter import Reporter
@@ -72,6 +72,7 @@ class Evolution(Driver):
 
     spec: PBTSpec
     rules: Rules
+    retries_faults = False  # A failed member is replaced.
 
     def stops(self) -> list[int]:
         return [*super().stops(), self.next_multiple(self.spec.interval or 1)]
@@ -211,14 +212,14 @@ def run(spec: PBTSpec, start: planning.StartWorkers, reporter: Reporter) -> Resu
         cohorts = deal(range(len(members)), spec.seeds * parts)
     population = rules.setup.populate(members, cohorts, workers)
     state = {"generation": 0, "evolved": 0, "step": 0, "members": [], "memory": {}}
-    return learning.begin("pbt", rules, rules.setup, population, state, reporter)
+    return lifecycle.begin("pbt", rules, rules.setup, population, state, reporter)
 
 
 def resume(
     spec: PBTSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
 ) -> Result:
     rules = Rules(spec)
-    return learning.take_up(rules, rules.setup, writer, start, reporter)
+    return lifecycle.take_up(rules, rules.setup, writer, start, reporter)
 
 
 def _sample(ranges: dict[str, Range], generator: np.random.Generator) -> dict[str, Any]:

@@ -129,10 +129,9 @@ class Asker:
         if found := datasets.lookup(self._workspace, self.dataset_id):
             return found
         spec, name = self._spec, self._run.name
-        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
         return DatasetRecord(
             id=self.dataset_id,
-            name=next(own for own in names if not datasets.lookup(self._workspace, own)),
+            name=datasets.free_name(self._workspace, name),
             source=f"run:{name}",
             origin=asdict(Origin(spec.env, spec.env_args, spec.wrappers)),
             spaces=self._population.plan.spaces.to_json(),

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cavvy.contracts.population import Member
 from cavvy.contracts.sampler import Sampler
-from cavvy.engine.population import Population, deal
+from cavvy.engine.population import Population
 from cavvy.errors import InputError
 from cavvy.feedback import ledger
 from cavvy.feedback.asking import make_sampler
@@ -21,7 +20,7 @@ from cavvy.feedback.shelf import Shelf, require_one_agent
 from cavvy.feedback.targets import Target
 from cavvy.feedback.teacher import scripted_answer
 from cavvy.feedback.translators import Feedback
-from cavvy.jobs import learning, planning
+from cavvy.jobs import learning, lifecycle, planning
 from cavvy.jobs.driver import Driver
 from cavvy.jobs.feedback_asking import Asker
 from cavvy.jobs.feedback_fit import account, require_spaces
@@ -225,18 +224,16 @@ def check(spec: LoopSpec) -> Course:
 
 
 def run(spec: LoopSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
-    course, workers = check(spec), start(spec.seeds)
-    setup = course.setup
-    members = [Member(index, spec.seed + index, setup.choice.flat()) for index in range(spec.seeds)]
-    population = setup.populate(members, deal(range(spec.seeds), workers[0].workers), workers)
+    course = check(spec)
+    setup, population = course.setup, course.setup.populate_seeds(start)
     rounds, steps = min(spec.rounds, spec.queries), setup.spec.budget or 0
     plan = [[steps * n // rounds, len(range(n, spec.queries, rounds))] for n in range(rounds)]
     state = {"plan": plan, "outcome": {"teacher": spec.teacher, "rounds": []}}
-    return learning.begin("feedback_loop", course, setup, population, state, reporter)
+    return lifecycle.begin("feedback_loop", course, setup, population, state, reporter)
 
 
 def resume(
     spec: LoopSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
 ) -> Result:
     course = Course(spec)
-    return learning.take_up(course, course.setup, writer, start, reporter)
+    return lifecycle.take_up(course, course.setup, writer, start, reporter)

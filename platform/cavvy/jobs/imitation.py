@@ -4,11 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from cavvy.contracts import ImitationMethod, RewardSource
-from cavvy.contracts.population import Member
 from cavvy.engine.plan import Imitating
-from cavvy.engine.population import Population, deal
+from cavvy.engine.population import Population
 from cavvy.errors import InputError, suggest
-from cavvy.jobs import learning, planning
+from cavvy.jobs import learning, lifecycle, planning
 from cavvy.jobs.examples import Examples
 from cavvy.jobs.iterations import Imitation
 from cavvy.jobs.reporter import Reporter
@@ -98,22 +97,14 @@ def check(spec: ImitateSpec) -> Course:
 
 
 def run(spec: ImitateSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
-    course, workers = check(spec), start(spec.seeds)
+    course = check(spec)
     setup, examples = course.setup, course.examples
-    members = [Member(index, spec.seed + index, setup.choice.flat()) for index in range(spec.seeds)]
-    population = setup.populate(members, deal(range(spec.seeds), workers[0].workers), workers)
+    population = setup.populate_seeds(start)
     outcome = {"method": display_name(spec.method), "expert_return": examples.expert_return}
     if shown := examples.demonstrations:
         reporter.say(f"Learning from {len(shown.starts):,} episodes, with {len(shown):,} steps.")
-    return learning.begin(
-        "imitate",
-        course,
-        setup,
-        population,
-        {"outcome": outcome},
-        reporter,
-        course.keep,
-    )
+    state = {"outcome": outcome}
+    return lifecycle.begin("imitate", course, setup, population, state, reporter, course.keep)
 
 
 def resume(
@@ -131,4 +122,4 @@ def resume(
             "it cannot be extended.",
             "steps",
         )
-    return learning.take_up(course, course.setup, writer, start, reporter)
+    return lifecycle.take_up(course, course.setup, writer, start, reporter)

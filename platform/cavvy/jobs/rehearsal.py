@@ -8,7 +8,8 @@ from cavvy.errors import InputError
 from cavvy.jobs import evaluation, imitation, learning
 from cavvy.jobs.feedback_specs import FitSpec, LoopSpec
 from cavvy.jobs.kinds import JOBS
-from cavvy.jobs.policies import RUN_REFERENCE, Policies
+from cavvy.jobs.policies import Policies
+from cavvy.jobs.references import RUN_REFERENCE
 from cavvy.jobs.specs import (
     CollectSpec,
     ImitateSpec,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cavvy.engine.collection import blames_environment
 from cavvy.errors import InputError
 from cavvy.jobs import provenance
 from cavvy.jobs.policies import take_again
@@ -13,6 +14,7 @@ from cavvy.registry.objects import LIVE
 from cavvy.store.models import Run
 
 _BUDGETS = dict.fromkeys(("train", "pbt", "imitate", "feedback_loop"), "steps") | {"tune": "trials"}
+_RETRYING = ("train", "imitate", "feedback_loop")
 
 
 def is_done(stored: Run, changes: dict[str, Any]) -> bool:
@@ -23,7 +25,8 @@ def is_done(stored: Run, changes: dict[str, Any]) -> bool:
         raise InputError(f"A run of {stored.job} cannot be given more {key}.{advice}", key)
     unchanged = budget not in changes or changes[budget] == stored.spec[budget]
     cut_short = budget == "trials" and stored.outcome.get("trials", 0) < changes.get("trials", 0)
-    return stored.status == "completed" and unchanged and not cut_short
+    retry = stored.job in _RETRYING and any(blames_environment(m.reason) for m in stored.members)
+    return stored.status == "completed" and unchanged and not cut_short and not retry
 
 
 def changed_spec(

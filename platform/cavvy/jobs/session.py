@@ -1,18 +1,23 @@
 """One sitting at a run: its clock, signals, progress bar and hooks, and how it ends."""
 
 import shlex
+import signal
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cavvy.engine.watchdog import own_pulse
 from cavvy.errors import CavvyError, Interrupted, RunError, describe
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.signals import deferred_signals
+from cavvy.outages import Unwritable
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.hooks import RunInfo
 from cavvy.results import Result, show
 from cavvy.store.leases import Superseded
 from cavvy.store.runs import RunWriter
+
+_STOPPING = "Stopping at the next checkpoint. Press Ctrl-C again to stop at once."
 
 
 class Paused(Exception):
@@ -26,6 +31,14 @@ class Waiting(Exception):
 def add_trackers(catalog: Catalog, names: Sequence[str]) -> None:
     for name in dict.fromkeys(names):
         catalog.manager.register(catalog.load("tracker", name, "track")(), name)
+
+
+def failure(name: str, cause: str) -> RunError:
+    return RunError(f"The run '{name}' failed. {cause}\n{_advice(name)}", run=name)
+
+
+def _advice(name: str) -> str:
+    return f"Continue with: cavvy resume {shlex.quote(name)}"
 
 
 class Session:
@@ -50,12 +63,15 @@ class Session:
 
     def run(self, work: Callable[[], None]) -> Result:
         """Do the work, and store how it ended."""
-        name = self._info.name
-        advice = f"Continue with: cavvy resume {shlex.quote(name)}"
+        name, own_pulse().run = self._info.name, self._info.id
         self.hook("cavvy_run_started")
         try:
-            with deferred_signals() as self.signals, self.reporter.bar(name) as self.show_progress:
+            with (
+                deferred_signals(_STOPPING) as self.signals,
+                self.reporter.bar(name) as self.show_progress,
+            ):
                 work()
+            self.writer.write(status="completed", seconds=self.seconds)
         except Waiting as need:
             self._end("waiting")
             self.reporter.say(f"'{name}' is waiting. {need}")
@@ -65,18 +81,20 @@ class Session:
             raise Superseded(f"The run '{name}' goes on elsewhere. {error}", run=name) from None
         except Paused as pause:
             self._end("interrupted")
-            message = f"'{name}' {pause}, with a checkpoint. {advice}"
+            message = f"'{name}' {pause}, with a checkpoint. {_advice(name)}"
             if self.signals:
                 raise Interrupted(message, self.signals[0]) from None
             raise RunError(message, run=name) from None
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as stop:
             self._end("interrupted")
-            raise
+            message = f"'{name}' was interrupted. {_advice(name)}"
+            raise Interrupted(message, getattr(stop, "signal", signal.SIGINT)) from None
         except Exception as error:
             cause = str(error) if isinstance(error, CavvyError) else describe(error)
             self._end("failed", cause)
-            raise RunError(f"The run '{name}' failed. {cause}\n{advice}", run=name) from error
-        self.writer.write(status="completed", seconds=self.seconds)
+            raise failure(name, cause) from error
+        finally:
+            own_pulse().run = ""
         self.hook("cavvy_run_ended", status="completed")
         return show(self._info.id)
 
@@ -94,6 +112,8 @@ class Session:
     def _end(self, status: str, error: str | None = None) -> None:
         try:
             self.writer.write(status=status, error=error, seconds=self.seconds)
+        except Unwritable:
+            pass  # It will show as interrupted.
         except Exception as second:  # The first error is the one to raise.
             self.reporter.warn(f"Could not mark the run as {status}: {describe(second)}")
         self.hook("cavvy_run_ended", status=status)

@@ -1,20 +1,35 @@
 """Ctrl-C and SIGTERM, held back until the run can stop cleanly."""
 
+import contextlib
+import math
+import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
+ECHO_SECONDS = 0.3
+"""A signal to a process group comes twice in this time, if a parent passes its own on."""
 
-@contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Yield a list that the first signal is added to. A second Ctrl-C interrupts at once."""
+
+@contextlib.contextmanager
+def deferred_signals(notice: str = "") -> Iterator[list[int]]:
+    """Yield a list that the first signal is added to. A second Ctrl-C interrupts at once.
+
+    The first Ctrl-C puts `notice` on standard error.
+    """
     received: list[int] = []
+    first = math.inf
 
     def defer(number: int, frame: Any) -> None:
-        if received and number == signal.SIGINT:
+        nonlocal first
+        if number == signal.SIGINT and time.monotonic() > first + ECHO_SECONDS:
             raise KeyboardInterrupt
+        if number == signal.SIGINT and notice and not received:
+            with contextlib.suppress(OSError):  # Not `print`, which the signal may have cut into.
+                os.write(2, f"\n{notice}\n".encode())
+        first = min(first, time.monotonic())
         received.append(number)
 
     on_main_thread = threading.current_thread() is threading.main_thread()

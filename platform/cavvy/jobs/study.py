@@ -1,5 +1,6 @@
 """An Optuna study as `tune` needs it: trials in batches, and safe to kill at any moment."""
 
+import functools
 import itertools
 import json
 import math
@@ -10,7 +11,10 @@ import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from cavvy.contracts import Range
+from cavvy.errors import RunError, describe
 from cavvy.jobs.specs import TuneSpec
+from cavvy.store import studies
+from cavvy.store.workspace import Workspace
 
 Space = Mapping[str, Range] | Callable[[Trial], Mapping[str, Any]]
 
@@ -26,7 +30,8 @@ class Study:
 
     def __init__(
         self,
-        storage: optuna.storages.BaseStorage,
+        workspace: Workspace,
+        storage: optuna.storages.RDBStorage,
         name: str,
         spec: TuneSpec,
         space: Space,
@@ -34,6 +39,7 @@ class Study:
         rungs: int,
     ) -> None:
         self._storage, self._spec, self._space, self._start = storage, spec, space, start
+        self._transaction = functools.partial(studies.transaction, workspace, storage)
         pruners: dict[str, Callable[[], optuna.pruners.BasePruner]] = {
             "none": optuna.pruners.NopPruner,
             "median": lambda: optuna.pruners.MedianPruner(n_warmup_steps=2),
@@ -68,43 +74,61 @@ class Study:
 
     def ask(self, count: int) -> dict[int, dict[str, Any]]:
         """Up to `count` trials with their searched values, beginning with any left running."""
-        asked = {number: self._suggest(number) for number in self.running()}
-        while len(asked) < count and (number := self.finished() + len(asked)) < self.size:
-            fixed = self._grid[number] if self._grid else self._start if number == 0 else None
-            if fixed is not None and not self.trials(TrialState.WAITING):
-                self._study.enqueue_trial(self._parameters(fixed))
-            number = self._study.ask().number
-            asked[number] = self._suggest(number)
+        asked = dict(map(self._ask, self.running()))
+        while len(asked) < count and self.finished() + len(asked) < self.size:
+            asked.update([self._ask(None)])
         return asked
 
     def annotate(self, number: int, **attributes: Any) -> None:
         for key, value in attributes.items():
             self._trial(number).set_user_attr(key, value)
 
-    def should_prune(self, reports: Mapping[int, tuple[int, float]]) -> list[int]:
-        """Report each trial's rung and value, and then ask which of them to give up."""
-        trials = {number: self._trial(number) for number in sorted(reports)}
-        reported = {t.number: t.intermediate_values for t in self.trials(TrialState.RUNNING)}
-        for number, (rung, value) in reports.items():
-            if rung not in reported[number]:
-                trials[number].report(value, rung)
-        return [number for number, trial in trials.items() if trial.should_prune()]
+    def prune(self, reports: Mapping[int, tuple[int, float]]) -> set[int]:
+        """Report each trial's rung and value, and return those that are given up by that rung."""
+        seen = {t.number: t.intermediate_values for t in self.trials(TrialState.RUNNING)}
+        new = [n for n in sorted(reports) if n in seen and reports[n][0] not in seen[n]]
+        with self._transaction():
+            trials = {number: self._trial(number) for number in new}
+            for number, trial in trials.items():
+                trial.report(reports[number][1], reports[number][0])
+            for number in [number for number, trial in trials.items() if trial.should_prune()]:
+                self._study.tell(number, state=TrialState.PRUNED)
+        ends = {trial.number: trial.last_step or 0 for trial in self.trials(TrialState.PRUNED)}
+        return {n for n, (rung, _) in reports.items() if rung >= ends.get(n, math.inf)}
 
-    def prune(self, number: int) -> None:
-        self._study.tell(number, state=TrialState.PRUNED)
-
-    def complete(self, number: int, value: float | None) -> None:
+    def complete(self, values: Mapping[int, float | None]) -> None:
         """A trial without a value gets the worst there is. As a failure it would teach nothing."""
         worst = -math.inf if self._spec.direction == "max" else math.inf
-        self._study.tell(number, worst if value is None else value)
+        with self._transaction():
+            for number, value in values.items():
+                self._study.tell(number, worst if value is None else value)
 
     def fail(self, number: int) -> None:
         self._study.tell(number, state=TrialState.FAIL)
 
-    def best(self, count: int) -> list[FrozenTrial]:
+    def best(self) -> list[FrozenTrial]:
+        """The trials that have a value, best first."""
         sign = -1 if self._spec.direction == "max" else 1
         valued = [t for t in self.trials(TrialState.COMPLETE) if math.isfinite(t.values[0])]
-        return sorted(valued, key=lambda trial: sign * trial.values[0])[:count]
+        return sorted(valued, key=lambda trial: sign * trial.values[0])
+
+    def _ask(self, number: int | None) -> tuple[int, dict[str, Any]]:
+        """In one transaction, since the rest of half a trial would be drawn differently."""
+        with self._transaction():
+            if number is None:
+                number = self.finished() + len(self.running())
+                fixed = self._grid[number] if self._grid else self._start if number == 0 else None
+                if fixed is not None and not self.trials(TrialState.WAITING):
+                    self._study.enqueue_trial(self._parameters(fixed))
+                number = self._study.ask().number
+            try:
+                return number, self._suggest(number)
+            except (RunError, optuna.exceptions.StorageInternalError):
+                raise
+            except Exception as error:
+                self.fail(number)
+                cause = error
+        raise RunError(f"The space failed for trial {number}: {describe(cause)}") from cause
 
     def _trial(self, number: int) -> Trial:
         key = self._storage.get_trial_id_from_study_id_trial_number(self._id, number)

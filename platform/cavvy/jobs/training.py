@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from cavvy.contracts.population import Member
-from cavvy.engine.population import deal
 from cavvy.errors import InputError
-from cavvy.jobs import learning, planning, presets
+from cavvy.jobs import learning, lifecycle, planning, presets
 from cavvy.jobs.driver import Driver
 from cavvy.jobs.learning import Setup
 from cavvy.jobs.reporter import Reporter
@@ -60,14 +58,12 @@ def check(spec: TrainSpec) -> tuple[Setup, list[dict[str, Any]]]:
 
 def run(spec: TrainSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
     setup, changes = check(spec)
-    workers = start(spec.seeds)
-    members = [Member(index, spec.seed + index, setup.choice.flat()) for index in range(spec.seeds)]
-    population = setup.populate(members, deal(range(spec.seeds), workers[0].workers), workers)
-    return learning.begin("train", Training, setup, population, {"schedule": changes}, reporter)
+    population = setup.populate_seeds(start)
+    return lifecycle.begin("train", Training, setup, population, {"schedule": changes}, reporter)
 
 
 def resume(
     spec: TrainSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
 ) -> Result:
     setup, _ = check(spec.model_copy(update={"schedule": None}))
-    return learning.take_up(Training, setup, writer, start, reporter)
+    return lifecycle.take_up(Training, setup, writer, start, reporter)

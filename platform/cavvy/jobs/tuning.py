@@ -1,26 +1,27 @@
 """The `tune` job: Optuna proposes trials in batches, and the best are confirmed on fresh seeds."""
 
-import json
+import functools
 import math
 import time
-from collections import defaultdict
-from dataclasses import asdict, replace
-from typing import Any, TypeVar, cast
+from dataclasses import replace
+from typing import TypeVar, cast
+
+from optuna.trial import FrozenTrial, TrialState
 
 from cavvy.contracts import Range
-from cavvy.contracts.population import Member
-from cavvy.engine.population import Population, deal
 from cavvy.errors import InputError, RunError
-from cavvy.jobs import learning, planning
+from cavvy.jobs import confirmation, learning, lifecycle, planning
 from cavvy.jobs.batches import Batch, Search
 from cavvy.jobs.objective import Objective, read_ranges, searched, vary
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.session import Session
 from cavvy.jobs.specs import TuneSpec
 from cavvy.jobs.study import Space, Study
+from cavvy.jobs.trial_populations import TrialPopulations, try_out
+from cavvy.outages import Raised
 from cavvy.registry.choices import Choice, resolve
 from cavvy.registry.objects import load_object
-from cavvy.results import Result, estimate, show
+from cavvy.results import Result
 from cavvy.store import studies
 from cavvy.store.checkpoints import Checkpoint, Checkpoints
 from cavvy.store.runs import RunWriter
@@ -54,14 +55,13 @@ class Tuning:
         spec, writer = self.spec, session.writer
         self._deadline = time.monotonic() + (spec.timeout or math.inf)
         self._checkpoint = Checkpoints(writer).latest(session.reporter.warn)
-        members = self._checkpoint.members if self._checkpoint else []
-        self._next_index = max((member["index"] + 1 for member in members), default=0)
-        writer.drop_members_from(self._next_index)
+        self._populations = TrialPopulations(self.setup, session, workers, self._checkpoint)
         with studies.storage(writer.workspace) as storage:
-            rungs = -(-(spec.budget or 1) // spec.rung)
-            start = self.setup.choice.flat()
-            self._study = study = Study(storage, writer.run.name, spec, self.space, start, rungs)
-            longest, logged = 0.0, []
+            rungs, start = -(-(spec.budget or 1) // spec.rung), self.setup.choice.flat()
+            study = Study(
+                writer.workspace, storage, writer.run.name, spec, self.space, start, rungs
+            )
+            self._study, longest, logged = study, 0.0, []
             confirming = bool(self._checkpoint and self._checkpoint.job["confirming"])
             more = extending or not confirming or bool(study.running())
             while study.running() or (more and study.finished() < study.size):
@@ -70,40 +70,59 @@ class Tuning:
                     session.reporter.say(f"Time is short: stopping at {study.finished()} trials.")
                     break
                 started = time.monotonic()
-                logged = self._search()
-                if (
-                    logged
-                    and self.objective.is_logged
-                    and self.objective.name not in logged
-                    and not study.best(1)
-                ):
+                logged = self._next_batch()
+                is_missing = self.objective.is_logged and self.objective.name not in logged
+                if logged and is_missing and not study.best():
                     break
                 longest = max(longest, time.monotonic() - started)
-            if not study.best(1):
+            if not study.best():
                 raise RunError(self.objective.never_measured(logged))
-            self._confirm()
+            self._confirm(study.best())
 
-    def _search(self) -> list[str]:
+    def _next_batch(self) -> list[str]:
         """Run one batch of trials, and return the names of the metrics that it logged."""
-        study, spec = self._study, self.spec
-        unfinished = self._unfinished(confirming=False)
+        study, unfinished = self._study, self._unfinished(confirming=False)
+        if unfinished and set(study.running()) & {m["group"] for m in unfinished.members}:
+            return self._search({}, unfinished)
         choices = {}
-        if not (unfinished and set(study.running()) & {m["group"] for m in unfinished.members}):
-            unfinished = None
-            for number, values in study.ask(spec.batch).items():
-                try:
-                    choices[number] = vary(self.setup, values)
-                except InputError as error:
-                    study.fail(number)
-                    raise RunError(f"The settings of trial {number} are wrong. {error}") from error
-                study.annotate(number, settings=choices[number].flat())
-            choices = self._buildable(choices)
-            if not choices:
+        for number, values in study.ask(self.spec.batch).items():
+            try:
+                choices[number] = vary(self.setup, values)
+            except InputError as error:
+                study.fail(number)
+                raise RunError(f"The settings of trial {number} are wrong. {error}") from error
+            study.annotate(number, settings=choices[number].flat())
+        choices = self._buildable(choices)
+        return self._search(choices) if choices else []
+
+    def _search(
+        self, choices: dict[int, Choice], unfinished: Checkpoint | None = None
+    ) -> list[str]:
+        """If a batch raises, its trials start again one by one, and those that raise fail."""
+        batch = self._batch(Search, choices, range(self.spec.seeds), unfinished)
+        try:
+            batch.search(self._study)
+        except Raised as error:
+            running = [
+                own for own in self._study.trials(TrialState.RUNNING) if own.number in batch.trials
+            ]
+            self._give_up(batch, error, self._study.best()[:1] or running)
+            if len(batch.trials) == 1:
+                self._fail(min(batch.trials), error)
                 return []
-        batch = self._batch(Search, choices, range(spec.seeds), unfinished)
-        batch.search(study)
+            self._session.reporter.warn(f"A batch failed, so its trials run one by one. {error}")
+            return [name for t in running for name in self._search({t.number: self._choice(t)})]
         batch.population.close()
         return list(batch.state.get("logged", []))
+
+    def _give_up(self, batch: Batch, error: Raised, witnesses: list[FrozenTrial]) -> None:
+        """End a batch, if some trial gets as far by itself. Otherwise no trial is to blame."""
+        batch.population.close()
+        seeds, steps = range(self.spec.seeds), batch.population.steps
+        if all(self._populations.raises(self._choice(own), seeds, steps) for own in witnesses):
+            raise error
+        reason = {"status": "failed", "reason": f"its batch raised {error}"}
+        self._session.writer.write([{"index": m.index} | reason for m in batch.population.running])
 
     def _buildable(self, choices: dict[int, Choice]) -> dict[int, Choice]:
         """Fail the trials whose structure cannot be built, so that they hold up no others."""
@@ -111,51 +130,43 @@ class Tuning:
         for number, choice in choices.items():
             try:
                 if choice.structure() not in sound:
-                    self.try_out(choice, self._workers)
+                    try_out(self.setup, self._workers, choice)
                     sound.append(choice.structure())
                 kept[number] = choice
             except InputError as error:
-                self._study.fail(number)
-                self._session.reporter.warn(f"Trial {number} failed. {error}")
+                try_out(self.setup, self._workers, self.setup.choice)  # Or else nothing builds.
+                self._fail(number, error)
         return kept
 
-    def try_out(self, choice: Choice, workers: planning.Workers) -> None:
-        self.setup.populate([Member(0, self.spec.seed, choice.flat())], [[0]], workers).close()
+    def _fail(self, number: int, error: Exception) -> None:
+        self._study.fail(number)
+        self._session.reporter.warn(f"Trial {number} failed. {error}")
 
-    def _confirm(self) -> None:
-        study, spec = self._study, self.spec
-        best = {trial.number: trial for trial in study.best(spec.confirm)}
+    def _confirm(self, ranked: list[FrozenTrial]) -> None:
+        """A trial that raises on the fresh seeds gives its place to the next."""
+        spec, best = self.spec, {trial.number: trial for trial in ranked[: self.spec.confirm]}
         unfinished = self._unfinished(confirming=True)
         if unfinished and {member["group"] for member in unfinished.members} != best.keys():
             unfinished = None
-        choices = {
-            number: resolve(self.setup.catalog, spec.agent, trial.user_attrs["settings"])
-            for number, trial in best.items()
-        }
-        fresh_seeds = range(spec.seeds, spec.seeds + spec.confirm_seeds)
-        batch = self._batch(Batch, choices, fresh_seeds, unfinished)
-        batch.run()
-        if not batch.population.running:
-            raise RunError("Every member that was to confirm a trial failed.")
-        scores = {m.index: m.score for m in show(self._session.writer.run.id).members}
-        confirmed: list[dict[str, Any]] = []
-        for number, trial in best.items():
-            members = batch.trials[number]
-            returns = [score for index in members if (score := scores[index]) is not None]
-            confirmed.append(
-                {
-                    "trial": number,
-                    "settings": choices[number].flat(),
-                    "searched": trial.value,
-                    "confirmed": batch.state["values"][str(number)],
-                    "return": asdict(estimate(returns)),
-                    "members": members,
-                }
-            )
-        confirmed.sort(key=lambda own: -self.objective.merit(own["confirmed"]))
-        winners = confirmed[0]["members"]
-        outcome = {"reported": winners, "winner": winners[0], "trials": study.finished()}
-        self._session.writer.write(outcome=outcome | {"best": confirmed[0], "confirmed": confirmed})
+        choices = {number: self._choice(trial) for number, trial in best.items()}
+        seeds = range(spec.seeds, spec.seeds + spec.confirm_seeds)
+        batch = self._batch(Batch, choices, seeds, unfinished)
+        try:
+            batch.run()
+        except Raised as error:
+            self._give_up(batch, error, ranked[:1])
+            steps = batch.population.steps
+            bad = [n for n, own in choices.items() if self._populations.raises(own, seeds, steps)]
+            if not 0 < len(bad) < len(ranked):
+                raise
+            names = ", ".join(map(str, bad))
+            self._session.reporter.warn(f"Trials left out of the confirmation: {names}. {error}")
+            return self._confirm([trial for trial in ranked if trial.number not in bad])
+        outcome = confirmation.outcome_of(batch, best) | {"trials": self._study.finished()}
+        return self._session.writer.write(outcome=outcome)
+
+    def _choice(self, trial: FrozenTrial) -> Choice:
+        return resolve(self.setup.catalog, self.spec.agent, trial.user_attrs["settings"])
 
     def _batch(
         self,
@@ -164,8 +175,8 @@ class Tuning:
         seeds: range,
         checkpoint: Checkpoint | None,
     ) -> SomeBatch:
-        study, spec = self._study, self.spec
-        population = self._restore(checkpoint) if checkpoint else self._populate(choices, seeds)
+        study, spec, source = self._study, self.spec, self._populations
+        population = source.restored(checkpoint) if checkpoint else source.new(choices, seeds)
         state = checkpoint.job if checkpoint else {"confirming": kind is Batch}
         share = 1 / (study.size + spec.confirm)
         span = (study.finished() * share, (len(study.running()) or spec.confirm) * share)
@@ -176,38 +187,6 @@ class Tuning:
         checkpoint, self._checkpoint = self._checkpoint, None
         return checkpoint if checkpoint and checkpoint.job["confirming"] == confirming else None
 
-    def _restore(self, checkpoint: Checkpoint) -> Population:
-        writer, members = self._session.writer, [Member(**own) for own in checkpoint.members]
-        threads = writer.run.layout["threads"]
-        restored = self.setup.populate(
-            members, checkpoint.cohorts, self._workers, threads, checkpoint
-        )
-        learning.rewind(writer, restored, checkpoint, self._session.reporter)
-        return restored
-
-    def _populate(self, choices: dict[int, Choice], seeds: range) -> Population:
-        """A member for each trial and seed. Trials of another structure get other cohorts."""
-        writer = self._session.writer
-        members, alike = [], defaultdict(list)
-        for number, choice in choices.items():
-            for seed in seeds:
-                members.append(
-                    Member(self._next_index, self.spec.seed + seed, choice.flat(), group=number)
-                )
-                alike[json.dumps(choice.structure(), sort_keys=True)].append(self._next_index)
-                self._next_index += 1
-        count = writer.run.layout["workers"]
-        cohorts = [
-            cohort
-            for own in sorted(alike.values(), key=len, reverse=True)
-            for cohort in deal(own, min(len(own), max(1, round(count * len(own) / len(members)))))
-        ]
-        population = self.setup.populate(
-            members, cohorts, self._workers, writer.run.layout["threads"]
-        )
-        writer.add_members([asdict(member) for member in members])
-        return population
-
 
 def check(spec: TuneSpec) -> Tuning:
     return Tuning(spec)
@@ -217,9 +196,9 @@ def run(spec: TuneSpec, start: planning.StartWorkers, reporter: Reporter) -> Res
     tuning, workers = Tuning(spec), start(spec.members)
     layout = {"workers": workers[0].workers, "threads": workers[0].threads}
     # Building one member shows up what cannot work, before there is a run to leave half made.
-    tuning.try_out(tuning.setup.choice, workers)
-    with tuning.setup.new_run("tune", [], layout, reporter) as session:
-        return session.run(lambda: tuning.work(session, workers))
+    try_out(tuning.setup, workers, tuning.setup.choice)
+    work = functools.partial(tuning.work, workers=workers)
+    return lifecycle.run_new("tune", tuning.setup, [], layout, reporter, work)
 
 
 def resume(
@@ -227,7 +206,7 @@ def resume(
 ) -> Result:
     tuning, workers = Tuning(spec), start(spec.members)
     extending = writer.run.status == "completed" or spec.trials != writer.run.spec["trials"]
-    session = learning.reopen(tuning.setup, writer, reporter)
+    session = lifecycle.reopen(tuning.setup, writer, reporter)
     return session.run(lambda: tuning.work(session, workers, extending))
 
 

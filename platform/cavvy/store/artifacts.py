@@ -1,5 +1,6 @@
 """Files in the artifact store. Each is written whole or not at all."""
 
+import errno
 import functools
 import hashlib
 import os
@@ -8,12 +9,13 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import fsspec
 
 from cavvy.errors import CavvyError, InputError, RunError
-from cavvy.outages import Outage
+from cavvy.outages import Outage, disk_full, read_only
 
 if TYPE_CHECKING:
     from cavvy.stacked import State
@@ -37,24 +39,21 @@ class Artifact:
         return "://" not in self.root or self.root.startswith("file://")
 
     def require_reachable(self) -> None:
-        """Find out about a wrong address or wrong keys before there is anything to lose."""
-        if not self.is_local:
+        """Find out about a wrong address, keys or rights before there is anything to lose."""
+        if self.is_local:
+            require_writable(Path(self.root.removeprefix("file://")))
+        else:
             _require_reachable(self)
 
     def write(self, data: bytes) -> str:
         """Replace the file, and return its SHA-256."""
-        with self._located() as (system, path):
+        with explained(Artifact(self.root)), self._located() as (system, path):
             if "s3" not in system.protocol:
                 system.makedirs(path.rpartition("/")[0], exist_ok=True)
-            if not self.is_local:
-                system.pipe_file(path, data)  # Object stores publish an upload once it is whole.
+            if self.is_local:
+                _replace(Path(path), data)
             else:
-                partial = f"{path}.{secrets.token_hex(4)}.partial"
-                with system.open(partial, "wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                os.replace(partial, path)  # noqa: PTH105
+                system.pipe_file(path, data)  # Object stores publish an upload once it is whole.
         return hashlib.sha256(data).hexdigest()
 
     def read(self) -> bytes:
@@ -134,6 +133,40 @@ class Artifact:
                 raise
             kind = RunError if isinstance(error, PermissionError) else Outage
             raise kind(f"Could not reach {self}: {type(error).__name__}: {error}") from None
+
+
+@contextmanager
+def explained(place: object) -> Iterator[None]:
+    """Turn the system's refusal to write at a place into a message."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise disk_full(place) from error
+        if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+            raise read_only(place) from error
+        raise
+
+
+def require_writable(path: Path) -> None:
+    """Of a file or folder that may not exist yet. This makes nothing."""
+    nearest = next(own for own in (path, *path.parents) if os.path.exists(own))  # noqa: PTH110
+    if not os.access(nearest, os.W_OK):
+        raise read_only(nearest)
+
+
+def _replace(path: Path, data: bytes) -> None:
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise
 
 
 @functools.cache

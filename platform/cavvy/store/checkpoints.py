@@ -8,10 +8,12 @@ lease. Each holder of that lease has numbers of its own, so none touches a succe
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from cavvy.errors import InputError, RunError
+from cavvy.errors import RunError, newer_version
+from cavvy.outages import Unwritable
 from cavvy.store.artifacts import Artifact
 
 if TYPE_CHECKING:
@@ -33,6 +35,10 @@ class Checkpoint:
     job: dict[str, Any]
     """Whatever else the job needs to go on."""
 
+    @property
+    def number(self) -> int:
+        return int(self.folder.path.rpartition("/")[2])
+
     def file(self, cohort: int) -> Artifact:
         return _cohort_file(self.folder, cohort)
 
@@ -44,21 +50,32 @@ class Checkpoints:
         self._root, self._writer = writer.folder / "checkpoints", writer
 
     def write(
-        self, save: Callable[[Sequence[Artifact]], list[str]], contents: dict[str, Any]
+        self,
+        save: Callable[[Sequence[Artifact]], list[str]],
+        contents: dict[str, Any],
+        keep: int | None = None,
     ) -> None:
-        """Have `save` write the cohorts' files, seal them with `contents`, and drop old ones."""
+        """Have `save` write the cohorts' files, and seal them with `contents`.
+
+        Old checkpoints are then dropped, but not the one with the number `keep`.
+        """
         first = self._writer.sitting * _IN_A_SITTING
         numbers = self._numbers(up_to=first + _IN_A_SITTING)
         newest = max([first, *numbers]) + 1
         folder = self._root / str(newest)
-        digests = save([_cohort_file(folder, cohort) for cohort in range(len(contents["cohorts"]))])
-        body = contents | {"files": digests}
-        manifest = {"format": FORMAT, "sha256": _digest(body), "checkpoint": body}
-        (folder / _MANIFEST).write(json.dumps(manifest, indent=1).encode())
+        files = [_cohort_file(folder, cohort) for cohort in range(len(contents["cohorts"]))]
+        try:
+            body = contents | {"files": save(files)}
+            manifest = {"format": FORMAT, "sha256": _digest(body), "checkpoint": body}
+            (folder / _MANIFEST).write(json.dumps(manifest, indent=1).encode())
+        except Unwritable:
+            with suppress(OSError):  # The room that it took may let the run record its failure.
+                folder.remove()
+            raise
         before = self._writer.last_checkpoint()
         self._writer.count_checkpoint(newest)
         whole = [n for n in numbers if n <= before and _MANIFEST in (self._root / str(n)).names()]
-        for number in set(numbers) - set(whole[: _KEPT - 1]):
+        for number in set(numbers) - {*whole[: _KEPT - 1], keep}:
             (self._root / str(number)).remove()
 
     def latest(self, warn: Callable[[str], None]) -> Checkpoint | None:
@@ -80,24 +97,39 @@ class Checkpoints:
             raise RunError(" ".join(problem for _, problem in damaged) + " No other is left.")
         return None
 
+    def read(self, number: int, warn: Callable[[str], None]) -> Checkpoint | None:
+        found = _read(self._root / str(number))
+        if isinstance(found, str):
+            return warn(found)
+        return found
+
     def _numbers(self, up_to: int) -> list[int]:
         numbers = (int(name) for name in self._root.names() if name.isdigit())
         return sorted((number for number in numbers if number <= up_to), reverse=True)
 
 
-def _read(folder: Artifact) -> Checkpoint | str:
-    """The checkpoint, or what is wrong with it."""
+def require_known(run_folder: Artifact) -> None:
+    """Refuse a run that has a checkpoint in a newer format."""
+    for name in (root := run_folder / "checkpoints").names():
+        _body(root / name)
+
+
+def _body(folder: Artifact) -> dict[str, Any] | None:
+    """What a manifest holds, if it is sound."""
     try:
         manifest = json.loads((folder / _MANIFEST).read())
-        if manifest["format"] > FORMAT:
-            raise InputError(f"The checkpoint {folder} needs a newer version of Cavvy.")
-        body = manifest["checkpoint"]
-        sound = manifest["sha256"] == _digest(body)
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError):
-        sound = False
-    if not sound:
+        if manifest["format"] <= FORMAT:
+            body: dict[str, Any] = manifest["checkpoint"]
+            return body if manifest["sha256"] == _digest(body) else None
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+    raise newer_version(folder)
+
+
+def _read(folder: Artifact) -> Checkpoint | str:
+    """The checkpoint, or what is wrong with it."""
+    body = _body(folder)
+    if body is None:
         return f"The checkpoint file {folder / _MANIFEST} is cut short or altered."
     for cohort, digest in enumerate(body["files"]):
         if _cohort_file(folder, cohort).digest() != digest:

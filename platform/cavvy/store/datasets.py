@@ -8,7 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
-from cavvy.errors import InputError, suggest
+from cavvy.errors import InputError
+from cavvy.store import names
 from cavvy.store.artifacts import Artifact
 from cavvy.store.models import Base, now
 from cavvy.store.workspace import Workspace
@@ -60,7 +61,7 @@ def folder(workspace: Workspace, dataset_id: str) -> Artifact:
 
 def lookup(workspace: Workspace, name: str) -> DatasetRecord | None:
     """The dataset with this name or id, with or without `dataset:` before it."""
-    name = name.removeprefix("dataset:")
+    name = names.normal(name.removeprefix("dataset:"))
     if not workspace.exists:
         return None
     with workspace.reading() as session:
@@ -71,12 +72,12 @@ def lookup(workspace: Workspace, name: str) -> DatasetRecord | None:
 def find(workspace: Workspace, name: str) -> DatasetRecord:
     if found := lookup(workspace, name):
         return found
-    name, names = name.removeprefix("dataset:"), list[str]()
-    if workspace.exists:
-        with workspace.reading() as session:
-            names += session.scalars(sa.select(DatasetRecord.name))
-    hint = suggest(name, names) or f" The workspace is {workspace}."
-    raise InputError(f"There is no dataset '{name}'.{hint}")
+    raise names.unknown(workspace, "dataset", name, DatasetRecord.name)
+
+
+def free_name(workspace: Workspace, stem: str) -> str:
+    with workspace.reading() as session:
+        return names.first_free(session, stem, DatasetRecord.name)
 
 
 def require_free(workspace: Workspace, name: str | None) -> None:

@@ -1,14 +1,14 @@
 """Experiments as they were submitted, and which run belongs to each stage."""
 
-import itertools
 import uuid
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from cavvy.errors import InputError
+from cavvy.store import names
 from cavvy.store.database import persistent
 from cavvy.store.models import Base, Run, now
 from cavvy.store.workspace import Workspace
@@ -127,7 +127,7 @@ def claim(
         )
         run = session.scalar(sa.select(Run).where(Run.name == name))
         if name is None or (run and not _can_serve(run, experiment)):
-            name, run = _fresh_name(session, stem), None
+            name, run = names.first_free(session, stem, Run.name, StageRecord.run_name), None
         record.fingerprint, record.run_name = fingerprint, name
         return name, run is not None
 
@@ -136,15 +136,3 @@ def _can_serve(run: Run, experiment: ExperimentRecord) -> bool:
     """Somebody else may have taken the name first, and a run with no member left cannot go on."""
     alive = not run.members or any(member.status != "failed" for member in run.members)
     return alive and experiment.tag in run.spec["tags"]
-
-
-def _fresh_name(session: Session, stem: str) -> str:
-    taken = {
-        name
-        for column in (Run.name, StageRecord.run_name)
-        for name in session.scalars(
-            sa.select(column).where(column.startswith(stem, autoescape=True))
-        )
-    }
-    options = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(name for name in options if name not in taken)

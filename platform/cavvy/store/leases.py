@@ -20,11 +20,11 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
-from cavvy.errors import InputError, RunError
+from cavvy.errors import CavvyError, InputError, RunError
 from cavvy.store import locks
 from cavvy.store.database import persistent
 from cavvy.store.models import Clock, LeaseRecord, is_live
-from cavvy.store.workspace import Workspace
+from cavvy.store.workspace import Workspace, refusing
 
 _DEFAULT_SECONDS = 60
 _BEATS = 6
@@ -71,17 +71,26 @@ def lease_seconds() -> float:
 def hold(workspace: Workspace, name: str) -> Iterator[Workspace]:
     """Take a lease or raise `Held`, and yield the workspace as its holder should write it."""
     seconds, holder = lease_seconds(), f"{_machine()}{secrets.token_hex(8)}"
-    workspace.engine  # noqa: B018  (It fails with the cause if the workspace cannot be made.)
+    with refusing():
+        workspace.open()
     with locks.witness(_witness(workspace, holder)):
-        own = replace(workspace, lease=_take(workspace, name, holder, seconds))
+        try:
+            with refusing():
+                own = replace(workspace, lease=_take(workspace, name, holder, seconds))
+        except (Held, InputError):
+            _dismiss(workspace, holder)
+            raise
         ended = threading.Event()
         threading.Thread(target=_beat, args=(own, seconds / _BEATS, ended), daemon=True).start()
         try:
             yield own
         finally:
             ended.set()
-            with contextlib.suppress(RunError, sa.exc.SQLAlchemyError):  # It will run out anyway.
-                _release(own)
+            # If this fails, as on a full disk, the witness shows that the holder has gone.
+            with contextlib.suppress(CavvyError, sa.exc.SQLAlchemyError):
+                with contextlib.suppress(Superseded):
+                    _release(own)
+                _dismiss(workspace, holder)
 
 
 def is_alive(workspace: Workspace, holder: str | None) -> bool:
@@ -132,8 +141,7 @@ def _take(workspace: Workspace, name: str, holder: str, seconds: float) -> Lease
         record.holder, record.seconds, record.renewed = holder, seconds, Clock()
         session.add(record)
     if before not in (None, holder):
-        with contextlib.suppress(OSError):
-            _witness(workspace, before).unlink()
+        _dismiss(workspace, before)
     return Lease(name, record.sitting)
 
 
@@ -153,6 +161,11 @@ def _release(workspace: Workspace) -> None:
     assert workspace.lease
     with workspace.writing() as session:
         session.execute(sa.update(LeaseRecord).where(workspace.lease.is_own).values(holder=None))
+
+
+def _dismiss(workspace: Workspace, holder: str) -> None:
+    with contextlib.suppress(OSError):
+        _witness(workspace, holder).unlink()
 
 
 def _machine() -> str:

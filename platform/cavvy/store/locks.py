@@ -27,16 +27,15 @@ def hold(path: Path, patience: float) -> Iterator[None]:
 
 @contextmanager
 def witness(path: Path) -> Iterator[None]:
-    """Keep a locked file, if one can be made there. Only a death leaves it behind, unlocked."""
+    """Keep a locked file, if one can be made there. Afterwards it stays, unlocked."""
     with ExitStack() as stack:
         with suppress(OSError):
             stack.enter_context(hold(path, patience=1))
-            stack.callback(path.unlink, missing_ok=True)
         yield
 
 
 def is_abandoned(path: Path) -> bool:
-    """Whether a process died while it kept this witness."""
+    """Whether a witness has been left behind by the process that kept it."""
     try:
         with path.open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from cavvy.contracts import Episode
-from cavvy.errors import InputError, RunError
+from cavvy.errors import RunError, newer_version
 from cavvy.registry.arguments import as_json
 from cavvy.store.artifacts import Artifact
 from cavvy.store.datasets import EpisodeRecord
@@ -99,11 +99,10 @@ class Part:
     def __init__(self, folder: Artifact, name: str) -> None:
         self._folder = folder
         file = pq.ParquetFile(pa.BufferReader(_read(folder, name)))
-        self._table = file.read(use_threads=False)
-        manifest = json.loads(self._table.schema.metadata[b"cavvy"])
+        manifest = json.loads(file.schema_arrow.metadata[b"cavvy"])
         if manifest["format"] > FORMAT:
-            raise InputError(f"The episodes in {folder / name} need a newer version of Cavvy.")
-        self._layout = manifest["arrays"]
+            raise newer_version(folder / name)
+        self._table, self._layout = file.read(use_threads=False), manifest["arrays"]
 
     def episode(self, record: EpisodeRecord) -> Episode:
         cells = {name: self._table[name][record.row] for name in self._table.column_names}

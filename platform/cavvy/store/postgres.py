@@ -12,6 +12,7 @@ from cavvy.store.addresses import scrubbed, shown
 
 PATIENCE_SECONDS = 600.0
 """How long to wait for a server that is known to be there."""
+DISK_FULL, READ_ONLY = "53100", "25006"
 _WRITING_LOCK, _TABLES_LOCK = 0x636176767901, 0x636176767902
 _NAN = "0e999"
 _SPELLINGS = {"NaN": _NAN, "Infinity": "1e999"}

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import itertools
 import re
 import uuid
 from collections.abc import Iterator, Sequence
@@ -13,33 +12,32 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from cavvy.errors import InputError, suggest
+from cavvy.errors import InputError
 from cavvy.registry.hooks import Point
-from cavvy.store import leases
+from cavvy.store import leases, names
 from cavvy.store.artifacts import Artifact
 from cavvy.store.database import persistent
 from cavvy.store.models import LeaseRecord, Metric, Run, RunMember, Snapshot
-from cavvy.store.workspace import Workspace
+from cavvy.store.workspace import Workspace, refusing
 
 
 @persistent
 def find(workspace: Workspace, name: str) -> Run:
     """The run with this name or id, with or without `run:` before it."""
-    name = name.removeprefix("run:")
-    names: Sequence[str] = []
+    name = names.normal(name.removeprefix("run:"))
     if workspace.exists:
         with workspace.reading() as session:
             if run := session.scalar(sa.select(Run).where((Run.name == name) | (Run.id == name))):
                 return run
-            names = session.scalars(sa.select(Run.name)).all()
-    hint = suggest(name, names) or f" The workspace is {workspace}."
-    raise InputError(f"There is no run '{name}'.{hint}")
+    raise names.unknown(workspace, "run", name, Run.name)
 
 
 def require_free(workspace: Workspace, name: str | None) -> None:
+    """Refuse, before any work is done, what `RunWriter.create` would."""
+    workspace.require_writable()
     if name is not None and workspace.exists:
         with workspace.reading() as session:
-            if session.scalar(sa.select(Run.number).where(Run.name == name)):
+            if session.scalar(sa.select(Run.number).where(Run.name == names.normal(name))):
                 raise _taken(name)
 
 
@@ -68,18 +66,13 @@ class RunWriter:
         """Store a new run. Without a name, it gets `stem` and the first free number."""
         run.id = uuid.uuid4().hex
         workspace = replace(workspace, lease=None)
-        workspace.artifacts.require_reachable()
+        workspace.require_writable()
         with leases.hold(workspace, run.id) as own:
             try:
-                with workspace.writing() as session:
+                with refusing(), workspace.writing() as session:
                     if run.name is None:
                         stem = re.sub(r"[^\w.-]+", "-", stem).strip("-")
-                        names = sa.select(Run.name).where(
-                            Run.name.startswith(stem, autoescape=True)
-                        )
-                        taken = set(session.scalars(names))
-                        options = (f"{stem}-{number}" for number in itertools.count(1))
-                        run.name = next(name for name in options if name not in taken)
+                        run.name = names.first_free(session, stem, Run.name, numbered=True)
                     session.add(run)
             except sa.exc.IntegrityError:
                 raise _taken(run.name) from None
@@ -128,8 +121,8 @@ class RunWriter:
             return session.get_one(LeaseRecord, self.run.id).checkpoint
 
     @persistent
-    def count_checkpoint(self, number: int) -> None:
-        with self.transaction() as session:
+    def count_checkpoint(self, number: int, **fields: Any) -> None:
+        with self.transaction(**fields) as session:
             session.get_one(LeaseRecord, self.run.id).checkpoint = number
 
     def discard(self) -> None:

@@ -3,12 +3,13 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from cavvy.errors import RunError
+from cavvy.errors import RunError, newer_version
 from cavvy.store import runs
 from cavvy.store.artifacts import Artifact
 from cavvy.store.database import persistent
@@ -93,17 +94,24 @@ class Snapshots:
 
     def read(self, snapshot: Snapshot) -> "State":
         from safetensors import SafetensorError
+        from safetensors.torch import load
 
         from cavvy.engine.states import digest
 
         file = self._file(snapshot)
         try:
-            state = file.read_tensors()
+            state = load(_known_bytes(file))
         except (FileNotFoundError, SafetensorError):
             state = None
         if state is None or digest(state) != snapshot.weights_sha256:
             raise RunError(f"The policy file {file} is missing, cut short or altered.")
         return state
+
+    def require_known(self) -> None:
+        """Refuse a run whose latest snapshot has a newer format."""
+        if latest := [own[-1] for own in self.by_member().values()]:
+            with suppress(FileNotFoundError):
+                _known_bytes(self._file(max(latest, key=lambda one: (one.sitting, one.step))))
 
     def _by_member(self, session: Session) -> dict[int, list[Snapshot]]:
         query = sa.select(Snapshot).where(Snapshot.run == self._run.number)
@@ -114,6 +122,17 @@ class Snapshots:
 
     def _file(self, snapshot: Snapshot) -> Artifact:
         return self._folder / _name(snapshot)
+
+
+def _known_bytes(file: Artifact) -> bytes:
+    """safetensors reads metadata only from local files. It is in a header after that one's size."""
+    data, is_newer = file.read(), False
+    with suppress(ValueError, KeyError, TypeError):  # The digest will show such damage.
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        is_newer = json.loads(header["__metadata__"]["cavvy"])["format"] > FORMAT
+    if is_newer:
+        raise newer_version(file)
+    return data
 
 
 def _name(snapshot: Snapshot) -> str:

@@ -6,23 +6,33 @@ from typing import Any
 
 import optuna
 import sqlalchemy as sa
+from optuna.storages import RDBStorage
+from sqlalchemy.orm import scoped_session, sessionmaker
 
+from cavvy.errors import InputError
+from cavvy.outages import Unwritable
 from cavvy.store import database, postgres
 from cavvy.store.models import LeaseRecord
 from cavvy.store.workspace import Workspace
 
 
 @contextmanager
-def storage(workspace: Workspace) -> Iterator[optuna.storages.RDBStorage]:
+def storage(workspace: Workspace) -> Iterator[RDBStorage]:
     """Optuna's writes are under the workspace's lease too, if it has one."""
-    options: dict[str, Any] = {"connect_args": {"timeout": database.BUSY_SECONDS}}
-    url = workspace.url.render_as_string()
-    if not database.is_sqlite(workspace.url):
-        url, options = postgres.public(workspace.url), postgres.engine_options(workspace.url)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    with database.changing_tables(workspace.home, workspace.url):
-        opened = optuna.storages.RDBStorage(url, engine_kwargs=options)
+    try:
+        workspace.open()
+        with database.changing_tables(workspace.home, workspace.url):
+            opened = _open(workspace.url, untouched=False)
+    except Unwritable:
+        if workspace.lease:
+            raise
+        opened = _open(workspace.url, untouched=True)
+
+    @sa.event.listens_for(opened.engine, "handle_error")
+    def explain(seen: Any) -> None:
+        database.explain(seen.original_exception, workspace.url)
 
     @sa.event.listens_for(opened.engine, "before_execute")
     def fence(connection: sa.Connection, statement: Any, *_: Any) -> None:
@@ -37,3 +47,28 @@ def storage(workspace: Workspace) -> Iterator[optuna.storages.RDBStorage]:
     finally:
         opened.engine.dispose()
         optuna.logging.set_verbosity(verbosity)
+
+
+@contextmanager
+def transaction(workspace: Workspace, opened: RDBStorage) -> Iterator[None]:
+    """Commit all that Optuna writes in the block, or none. By itself it commits each value."""
+    usual = opened.scoped_session
+    with workspace.writing() as session:
+        within = sessionmaker(session.connection(), join_transaction_mode="create_savepoint")
+        opened.scoped_session = scoped_session(within)
+        try:
+            yield
+        finally:
+            opened.scoped_session = usual
+
+
+def _open(url: sa.URL, untouched: bool) -> RDBStorage:
+    address, options = database.engine_options(url, untouched)
+    try:
+        return RDBStorage(address, engine_kwargs=options)
+    except RuntimeError as error:  # Another version of Optuna made its tables.
+        raise InputError(str(error)) from error
+    except (sa.exc.DBAPIError, optuna.exceptions.StorageInternalError) as error:
+        cause = error if isinstance(error, sa.exc.DBAPIError) else error.__cause__
+        database.explain(getattr(cause, "orig", error), url)
+        raise

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from cavvy.errors import InputError
+from cavvy.outages import Unwritable
 from cavvy.store import addresses, database, postgres
-from cavvy.store.artifacts import Artifact
+from cavvy.store.artifacts import Artifact, require_writable
 
 if TYPE_CHECKING:
     from cavvy.store.leases import Lease
@@ -49,10 +51,23 @@ class Workspace:
     def engine(self) -> sa.Engine:
         return database.open_engine(self.home, self.url)
 
+    def open(self) -> None:
+        """Make the database or bring it up to date, or fail with the cause."""
+        database.open_engine(self.home, self.url)
+
+    def require_writable(self) -> None:
+        """Refuse a workspace that is newer or read-only, without making or changing anything."""
+        with refusing():
+            if self.exists:
+                self.open()
+            if database.is_sqlite(self.url):
+                require_writable(Path(self.url.database or ""))
+            self.artifacts.require_reachable()
+
     @contextmanager
     def reading(self) -> Iterator[Session]:
         """A session that sees one state of the database and never blocks a writer."""
-        engine = self.engine
+        engine = database.open_engine(self.home, self.url, reading=True)
         if not database.is_sqlite(self.url):
             engine = engine.execution_options(isolation_level="REPEATABLE READ")
         with Session(engine, expire_on_commit=False) as session:
@@ -72,3 +87,12 @@ class Workspace:
             if self.lease:
                 self.lease.renew(session.connection())
             yield session
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """For what comes before any work: there, a full or read-only workspace is a refusal."""
+    try:
+        yield
+    except Unwritable as error:
+        raise InputError(str(error)) from error

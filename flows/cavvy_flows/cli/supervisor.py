@@ -1,0 +1,21 @@
+"""Commands that run a user's environment in their own process get a parent that watches them."""
+
+from collections.abc import Sequence
+
+from cavvy import RunError, jobs
+
+_WATCHED = {"train", "pbt", "tune", "imitate", "evaluate", "collect", "resume"}
+_WATCHED |= {"import", "feedback", "check", "env"}
+
+
+def supervise(words: Sequence[str]) -> None:
+    """This forks, so it is only for a process that is nothing but the command."""
+    if not words or words[0] not in _WATCHED:
+        return
+    try:
+        jobs.supervise()
+    except RunError as error:
+        from cavvy_flows.cli.output import Output
+
+        Output("--json" in words).print_failed(error)
+        raise

@@ -1,0 +1,33 @@
+"""From the episodes that a member ended to its score."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cavvy.contracts.population import Score
+from cavvy.engine.collection import Ending
+from cavvy.engine.meter import Meter
+
+
+def agent_means(agents: Sequence[str], episodes: Sequence[Mapping[Any, float]]) -> dict[str, float]:
+    """Each agent's mean return over the episodes that it took part in."""
+    each = {name: [own[name] for own in episodes if name in own] for name in agents}
+    return {name: statistics.fmean(returns) for name, returns in each.items() if returns}
+
+
+def score_of(
+    endings: dict[int, Ending], meter: Meter, problem: str | None, agents: Sequence[str]
+) -> Score:
+    if problem:
+        notes = [*meter.notes, f"No score: {problem} during evaluation."]
+        return Score([], [], metrics=dict.fromkeys(meter.means()), notes=notes)
+    ordered = [endings[number] for number in sorted(endings)]
+    each = [{agents[n]: own for n, own in ending.agent_returns.items()} for ending in ordered]
+    return Score(
+        [ending.total_reward for ending in ordered],
+        [ending.length for ending in ordered],
+        sum(ending.capped for ending in ordered),
+        meter.means(),
+        meter.notes,
+        agent_means(agents, each),
+    )
