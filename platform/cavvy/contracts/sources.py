@@ -49,6 +49,8 @@ class Preset:
     eval_wrappers: Sequence[Any] | None = None
     """The wrappers to be scored in, if they differ from those to train in."""
     notes: Sequence[str] = ()
+    places: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    """Where each setting was written, as `FILE, line N`, for errors about its value."""
 
 
 @dataclass(frozen=True)
