@@ -4,7 +4,7 @@ SOURCE := platform plugins flows dashboards
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraint constraints.txt --editable
 
-.PHONY: demo test lint install constraints
+.PHONY: demo test lint install constraints reference
 
 demo: install
 	$(BIN)/cavvy run examples/quickstart.yaml
@@ -32,6 +32,10 @@ install: .venv/installed
 .venv/installed-dev: .venv/installed
 	$(INSTALL) ".[dev]"
 	touch $@
+
+# Rewrite the pages that are generated from the models.
+reference: .venv/installed-dev
+	$(BIN)/python -m tests.manual.reference
 
 # Pin what is installed now.
 constraints:

@@ -56,8 +56,8 @@ def main() -> None:
                 run = feedback.loop(
                     WORK.agent, WORK.env, settings=WORK.settings, **training, **asking
                 )
-                answers = len(feedback.records(run.search["dataset"])) / options.seeds
-                accuracy = f"{run.search['feedback']['accuracy']:.1%}"
+                answers = len(feedback.records(run.outcome["dataset"])) / options.seeds
+                accuracy = f"{run.outcome['feedback']['accuracy']:.1%}"
                 row(f"learned, by {sampler} sampling", played(run), f"{answers:,.0f}", accuracy)
 
 

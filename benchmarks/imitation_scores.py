@@ -72,11 +72,11 @@ def score(name: str, seeds: int, fraction: float, workers: int | None) -> None:
         **examples | common,
     )
     random = cavvy.evaluate("random", env=case.env, episodes=EPISODES, **common).score.mean
-    expert = run.search["expert_return"]
+    expert = run.outcome["expert_return"]
     if case.env == "CartPole-v0":  # The demonstrations are from v1, whose episodes are longer.
         lengths = [min(len(episode), 200) for episode in cavvy.dataset(examples["demos"])]
         expert = sum(lengths) / len(lengths)
-    for which in ("last", "mixture") if "conclusions" in run.search else ("last",):
+    for which in ("last", "mixture") if "conclusions" in run.outcome else ("last",):
         result = cavvy.evaluate(f"run:{run.name}@{which}", episodes=EPISODES, **common)
         success = result.metrics["success_rate"]
         measure.row(

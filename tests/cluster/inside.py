@@ -16,7 +16,6 @@ from cavvy.store.workspace import Workspace
 from tests import servers
 from tests.cluster.gates import Gates, assert_same
 from tests.cluster.services import RAY, Services
-from tests.flows.conftest import cavvy  # noqa: F401
 from tests.flows.waiting import until
 
 
@@ -66,7 +65,7 @@ def ending(services, flow_run):
     return until(lambda: final & {state(services, flow_run)}, seconds=400).pop()
 
 
-def test_a_laptops_workspace_moves_to_postgresql_and_s3(services, gates, cavvy, monkeypatch):  # noqa: F811
+def test_a_laptops_workspace_moves_to_postgresql_and_s3(services, gates, cavvy, monkeypatch):
     dashboard = services.up("dashboard")
     for name in ("CAVVY_DATABASE_URL", "CAVVY_ARTIFACTS"):
         monkeypatch.delenv(name)
@@ -88,7 +87,7 @@ def test_a_laptops_workspace_moves_to_postgresql_and_s3(services, gates, cavvy, 
 def test_a_scheduled_experiment_outlives_its_stage_its_database_and_its_worker(
     services,
     gates,
-    cavvy,  # noqa: F811
+    cavvy,
 ):
     stages = {
         "learn": gates.stage("learn", seeds=2, workers=1, steps=480),
@@ -142,7 +141,7 @@ def test_a_scheduled_experiment_outlives_its_stage_its_database_and_its_worker(
     assert shown == [(f"nightly-{s}", results.show(f"nightly-{s}").score.iqm) for s in stages]
 
 
-def test_cancelling_in_prefect_checkpoints_and_stops(services, gates, cavvy):  # noqa: F811
+def test_cancelling_in_prefect_checkpoints_and_stops(services, gates, cavvy):
     endless = gates.stage("endless", seeds=1, steps=10**9, checkpoint_every=10**9)
     deployed = cavvy("deploy", gates.write("endless", learn=endless), "--json").json
     firing = services.ask(f"deployments/{deployed['id']}/create_flow_run")
@@ -160,7 +159,7 @@ def assert_stopped_at_a_checkpoint(name):
     assert max(own["checkpoint"]["members"][0]["steps"] for own in saved) == run.steps >= 100
 
 
-def test_a_request_that_no_worker_can_meet_is_reported(services, gates, cavvy, monkeypatch):  # noqa: F811
+def test_a_request_that_no_worker_can_meet_is_reported(services, gates, cavvy, monkeypatch):
     file = gates.write("greedy", learn=gates.stage("greedy", resources={"gpus": 3}))
     monkeypatch.setenv("CAVVY_LEASE_SECONDS", "1")
     outcome = cavvy("run", file, "--pool", "cavvy")

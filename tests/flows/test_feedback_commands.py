@@ -53,7 +53,7 @@ def test_a_stage_waits_for_people_and_a_fit_is_redone_when_the_feedback_changes(
     assert (waiting.status, done.status, done.id) == ("waiting", "completed", waiting.id)
     assert run("ask", "fit")[1].id == fit.id
     feedback.undo(rater="ann")
-    assert run("ask", "fit")[1].search["feedback"]["answers"] == 1
+    assert run("ask", "fit")[1].outcome["feedback"]["answers"] == 1
 
 
 def test_the_example_is_a_valid_experiment():

@@ -1,41 +1,13 @@
 """Human feedback: answers and their store, what to ask next, and rewards learned from them.
 
-Importing this package imports neither the database nor torch.
+`__all__` is public. The other names in `__init__.pyi` serve Cavvy's own command line and dashboard,
+and may change. Each is imported when it is first used.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
-from cavvy.feedback.targets import Query, Target
-from cavvy.feedback.translators import KINDS, Feedback
-
-if TYPE_CHECKING:
-    from cavvy.feedback.api import fit, loop
-    from cavvy.feedback.asking import (
-        open_queries,
-        reward_runs,
-        sample_queries,
-        sampler_names,
-        waiting_loops,
-    )
-    from cavvy.feedback.clips import Clip, clip
-    from cavvy.feedback.environments import (
-        KnownEnvironment,
-        add_environment,
-        known_environments,
-        remove_environment,
-    )
-    from cavvy.feedback.exchange import export_records, import_records, to_text
-    from cavvy.feedback.ledger import give, records, undo
-    from cavvy.feedback.model import RewardModel, RewardSettings
-    from cavvy.feedback.session_process import Moment
-    from cavvy.feedback.sessions import Session, open_session
+import lazy_loader
 
 __all__ = [
-    "KINDS",
-    "Clip",
     "Feedback",
-    "KnownEnvironment",
     "Moment",
     "Query",
     "RewardModel",
@@ -43,7 +15,6 @@ __all__ = [
     "Session",
     "Target",
     "add_environment",
-    "clip",
     "export_records",
     "fit",
     "give",
@@ -54,34 +25,8 @@ __all__ = [
     "open_session",
     "records",
     "remove_environment",
-    "reward_runs",
     "sample_queries",
-    "sampler_names",
-    "to_text",
     "undo",
-    "waiting_loops",
 ]
-
-_MODULES = {
-    "api": ("fit", "loop"),
-    "clips": ("Clip", "clip"),
-    "environments": (
-        "KnownEnvironment",
-        "add_environment",
-        "known_environments",
-        "remove_environment",
-    ),
-    "exchange": ("export_records", "import_records", "to_text"),
-    "model": ("RewardModel", "RewardSettings"),
-    "session_process": ("Moment",),
-    "sessions": ("Session", "open_session"),
-    "asking": ("open_queries", "reward_runs", "sample_queries", "sampler_names", "waiting_loops"),
-    "ledger": ("give", "records", "undo"),
-}
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+__getattr__, _, _ = lazy_loader.attach_stub(__name__, __file__)
+__dir__ = __all__.copy

@@ -75,4 +75,4 @@ def run(spec: CompareSpec, start: object, reporter: Reporter) -> Result:
 
 def write_again(spec: CompareSpec, result: Result) -> None:
     """A finished run's files may have been deleted since, or replaced by another's."""
-    Comparison.from_json(result.search["comparison"]).write(spec.to, overwrite=True)
+    Comparison.from_json(result.outcome["comparison"]).write(spec.to, overwrite=True)

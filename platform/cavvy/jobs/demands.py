@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cavvy.engine.placement import gpu_numbers, most_threads, visible_gpus
-from cavvy.engine.workers import cores
+from cavvy.engine.workers import cores as cores
 from cavvy.errors import InputError, suggest
 from cavvy.jobs.specs import EngineSpec, LearningSpec
 from cavvy.jobs.stage_data import Stage

@@ -13,7 +13,7 @@ from cavvy.results.spreadsheets import to_csv
 from cavvy.results.statistics import Estimate, estimate
 from cavvy.results.students import imitation
 from cavvy.results.studies import Study, study
-from cavvy.results.submissions import Submission, experiment, experiments
+from cavvy.results.submissions import SubmissionResult, experiment, experiments
 from cavvy.results.traces import trace
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
     "MemberResult",
     "Result",
     "Study",
-    "Submission",
+    "SubmissionResult",
     "ancestry",
     "checkpoints",
     "compare",

@@ -1,0 +1,36 @@
+from . import (
+    contracts as contracts,
+    feedback as feedback,
+    jobs as jobs,
+    results as results,
+    spaces as spaces,
+    stacked as stacked,
+    testing as testing,
+)
+from .errors import (
+    CavvyError as CavvyError,
+    InputError as InputError,
+    Interrupted as Interrupted,
+    RunError as RunError,
+)
+from .jobs import (
+    collect as collect,
+    dataset as dataset,
+    delete as delete,
+    evaluate as evaluate,
+    export as export,
+    imitate as imitate,
+    import_dataset as import_dataset,
+    import_run as import_run,
+    load as load,
+    pbt as pbt,
+    resume as resume,
+    train as train,
+    tune as tune,
+)
+from .registry.hooks import (
+    Plugin as Plugin,
+    Point as Point,
+    RunInfo as RunInfo,
+    hookimpl as hookimpl,
+)
