@@ -13,8 +13,10 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from cavvy import CavvyError, InputError, Interrupted
+from cavvy_flows.cli.supervisor import supervise
 
 _COMMANDS = {
+    "init": ("starter", "Write a starter experiment, with a schema for editors."),
     "run": ("experiments", "Run an experiment file as a Prefect flow."),
     "train": ("jobs", "Train an agent on several seeds at once."),
     "pbt": ("jobs", "Train a population whose worst members copy the best."),
@@ -27,6 +29,7 @@ _COMMANDS = {
     "resume": ("jobs", "Continue a run from its last checkpoint."),
     "runs": ("queries", "List the runs of this workspace."),
     "show": ("queries", "Show the result of a run."),
+    "delete": ("deletion", "Delete runs that no others depend on, with their files."),
     "compare": ("comparisons", "Compare runs, with intervals, tables and figures."),
     "datasets": ("datasets", "List, import, merge, measure and delete datasets."),
     "export": ("exports", "Write metrics, a policy, a dataset or a schedule to a file."),
@@ -37,6 +40,8 @@ _COMMANDS = {
     "workspace": ("workspaces", "Copy the workspace to PostgreSQL and S3."),
     "env": ("known_environments", "List, add and remove the environments that people may play."),
     "dashboard": ("dashboard", "Serve the dashboard on this machine."),
+    "schema": ("starter", "Print the JSON Schema of experiment files."),
+    "completion": ("completion", "Print a shell's completion script."),
 }
 
 
@@ -47,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
         words = _with_values(sys.argv[1:] if arguments is None else arguments)
+        if arguments is None:
+            supervise(words)
         _app(words[0] if words else None)(words)
         sys.stdout.flush()
     except (CycloptsError, InputError) as error:

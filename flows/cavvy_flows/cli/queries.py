@@ -10,7 +10,7 @@ from cavvy_flows.tables import table
 
 def runs(*, json: Json = False) -> None:
     found = results.runs()
-    rows = [[run.name, run.job, run.status, run.agent, run.env, run.score] for run in found]
+    rows = [[run.name, run.job, run.status, _agent(run), run.env, run.score] for run in found]
     view = table(["run", "job", "status", "agent", "env", "return"], rows)
     empty = "No runs yet. Make one with: cavvy train ppo CartPole-v1"
     Output(json).print([run.to_json() for run in found] if json else None, view if found else empty)
@@ -19,6 +19,11 @@ def runs(*, json: Json = False) -> None:
 def show(run: RunName, /, *, json: Json = False) -> None:
     result = results.show(run)
     Output(json).print(result.to_json(), result, *([] if json else _reproduction(result)))
+
+
+def _agent(run: results.Result) -> str:
+    labels = {"scripted": "scripted", "mixed": "partly scripted"}.get(run.labels or "")
+    return f"{run.agent} ({labels} feedback)".lstrip() if labels else run.agent
 
 
 def _reproduction(result: results.Result) -> list[RenderableType]:

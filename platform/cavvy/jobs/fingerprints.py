@@ -3,18 +3,18 @@
 import contextlib
 import hashlib
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from cavvy.jobs.compare_spec import CompareSpec
 from cavvy.jobs.feedback_specs import FitSpec
+from cavvy.jobs.sources import named_datasets, named_runs, references
 from cavvy.jobs.specs import Spec
 from cavvy.jobs.stage_data import LABELS, PREFIXED_PATH, is_file
 from cavvy.registry.local_files import local_files
 from cavvy.registry.objects import strings_in
-from cavvy.results import Result, show
+from cavvy.results import show
 from cavvy.results.selection import select
 from cavvy.store import datasets, runs
 from cavvy.store.workspace import Workspace
@@ -24,21 +24,23 @@ def file_digests(spec: Spec, folder: Path) -> dict[str, str]:
     """Of the local files that a spec reads. `folder` is where the user's own modules are."""
     texts = strings_in(spec.model_dump(mode="json", exclude={*LABELS, "to"}))
     texts = [text for text in texts if not text.startswith(("run:", "stage:", "dataset:"))]
-    texts += [str(file) for _, text in _references(spec) for file in _files_behind(text)]
+    texts += [str(file) for _, text in references(_given(spec)) for file in _files_behind(text)]
     return {str(file): _digest(file) for file in local_files(texts, folder)}
 
 
 def fingerprint(job: str, spec: Spec, folder: Path, sent: dict[str, str] | None = None) -> str:
     """`sent` has the digests that the files had when they left for another machine."""
-    data, references = spec.model_dump(mode="json", exclude_defaults=True), _references(spec)
-    read = select(spec.runs, spec.tagged) if isinstance(spec, CompareSpec) else _runs(references)
+    data = _given(spec)
+    read = [show(name) for name in named_runs(data)]
+    if isinstance(spec, CompareSpec):
+        read = select(spec.runs, spec.tagged)
     parts = [
         job,
         data,
         file_digests(spec, folder) if sent is None else sent,
         [[run.id, [member.steps for member in run.members]] for run in read],
         *(run.id for run in read if run.status != "completed"),
-        *_datasets(references),
+        *_datasets(data),
     ]
     if isinstance(spec, FitSpec):
         from cavvy.jobs import feedback_fit
@@ -47,21 +49,15 @@ def fingerprint(job: str, spec: Spec, folder: Path, sent: dict[str, str] | None 
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def _references(spec: Spec) -> list[tuple[str, str]]:
-    data = spec.model_dump(mode="json", exclude_defaults=True, exclude={*LABELS, "to", "env_args"})
-    return [(key, text) for key, value in data.items() for text in strings_in(value)]
+def _given(spec: Spec) -> dict[str, Any]:
+    """Without defaults, so that an option that a later version adds redoes no stage."""
+    return spec.model_dump(mode="json", exclude_defaults=True)
 
 
-def _runs(references: list[tuple[str, str]]) -> list[Result]:
-    return [show(found[1]) for _, text in references if (found := re.match(r"run:([^/@]+)", text))]
-
-
-def _datasets(references: list[tuple[str, str]]) -> Iterator[list[Any]]:
+def _datasets(options: dict[str, Any]) -> Iterator[list[Any]]:
     """Each one's id and size. A stage that appends to one changes its size, and not itself."""
     workspace = Workspace.current()
-    for key, text in references:
-        if key not in ("demos", "append", "datasets") and not text.startswith("dataset:"):
-            continue
+    for key, text in named_datasets(options):
         name = runs.find(workspace, text).layout.get("dataset") if text.startswith("run:") else text
         if name and (found := datasets.lookup(workspace, name.removeprefix("dataset:"))):
             yield [found.id, key == "append" or len(datasets.episodes(workspace, found.id))]
