@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from dataclasses import asdict
 from typing import Annotated
@@ -38,7 +39,7 @@ def deploy(
         print(f"Warning: Stage '{stage}' could not start now. {reason}", file=sys.stderr)
     lines = [
         f"Deployed {made.name}: {made.schedule or 'no schedule'}.",
-        f"Fire it now with: prefect deployment run {made.name}",
+        f"Fire it now with: prefect deployment run {shlex.quote(made.name)}",
     ]
     output.print(asdict(made), *lines)
 

@@ -12,7 +12,7 @@ from cavvy import InputError
 from cavvy.jobs import Cluster, Experiment, Submission, save_experiment
 from cavvy_flows.orchestration.experiments import prefect_ui
 from cavvy_flows.orchestration.on_workers import unmet
-from cavvy_flows.orchestration.pools import EXPERIMENTS, configured_server, prepare_pool
+from cavvy_flows.orchestration.pools import EXPERIMENTS, configured_server, flow_name, prepare_pool
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -38,12 +38,12 @@ def deploy(
 ) -> Deployment:
     """It replaces the experiment's earlier deployment in that pool, and its schedule."""
     schedule, in_words = _schedule(cron, interval, timezone)
-    name = f"{experiment.name}/{pool}"
+    name = f"{flow_name(experiment)}/{pool}"
     with configured_server() as client:
         prepare_pool(client, pool)
         pattern = Submission(save_experiment(experiment, travels=True))
         deployment_id = client.create_deployment(
-            client.create_flow_from_name(experiment.name),
+            client.create_flow_from_name(flow_name(experiment)),
             name=pool,
             entrypoint=f"{__package__}.experiments.deployed_flow",
             parameters={"experiment_id": pattern.id, "pool": pool},

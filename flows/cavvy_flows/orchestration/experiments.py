@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from prefect import flow
@@ -21,11 +22,17 @@ from cavvy.jobs import (
     Submission,
     save_experiment,
 )
+from cavvy_flows.experiment_file import read_experiment
 from cavvy_flows.experiment_result import ExperimentResult
 from cavvy_flows.orchestration import on_ray, reports
 from cavvy_flows.orchestration.on_workers import WAITING, OnWorkers, is_cancelled
 from cavvy_flows.orchestration.places import Here, Place, require_room
-from cavvy_flows.orchestration.pools import configured_server, prepare_pool, without_passwords
+from cavvy_flows.orchestration.pools import (
+    configured_server,
+    flow_name,
+    prepare_pool,
+    without_passwords,
+)
 from cavvy_flows.orchestration.progress import Progress
 from cavvy_flows.orchestration.server import prefect_server
 
@@ -83,7 +90,7 @@ def _conduct(place: Place, is_deployed: bool = False) -> State[Any]:
 
 
 def run_experiment(
-    experiment: Experiment,
+    experiment: Experiment | str | Path,
     *,
     redo: Collection[str] = (),
     quiet: bool = False,
@@ -92,9 +99,12 @@ def run_experiment(
 ) -> ExperimentResult:
     """Run what is new, changed or unfinished, and the stages in `redo`.
 
-    Stages run here, or on the workers of a `pool`, or on the cluster at the address `ray`. One
-    that fails does not raise: the result's `status` and `error` say so.
+    Give a file, or what `read_experiment` made of one. Stages run here, or on the workers of a
+    `pool`, or on the cluster at the address `ray`. One that fails does not raise: the result's
+    `status` and `error` say so.
     """
+    if not isinstance(experiment, Experiment):
+        experiment = read_experiment(experiment)
     if pool and ray:
         raise InputError("Stages go to a pool or to Ray, not both.")
     ray = None if pool else ray or os.environ.get("CAVVY_RAY_ADDRESS")
@@ -108,7 +118,7 @@ def run_experiment(
     Submission(experiment_id).note(prefect_ui=prefect_ui())
     if not quiet:
         print(f"Starting {experiment.name} as a Prefect flow.", file=sys.stderr)
-    named = experiment_flow.with_options(name=experiment.name, task_runner=runner)
+    named = experiment_flow.with_options(name=flow_name(experiment), task_runner=runner)
     with prefect_server():
         state = named(experiment_id, quiet, pool, ray, return_state=True)
     if state.is_cancelled():

@@ -15,7 +15,7 @@ from prefect.settings import get_current_settings
 from prefect.workers.process import ProcessWorker
 
 from cavvy import InputError
-from cavvy.jobs import Enlisted
+from cavvy.jobs import Enlisted, Experiment
 
 EXPERIMENTS, CPU, GPU = "experiments", "cpu", "gpu"
 """The queues. An experiment's own flow run only waits, so it takes no core."""
@@ -43,6 +43,11 @@ def configured_server() -> Iterator[SyncPrefectClient]:
 
 def without_passwords(text: str) -> str:
     return re.sub(r"://[^/\s]*@", "://", text)
+
+
+def flow_name(experiment: Experiment) -> str:
+    """Prefect refuses these characters."""
+    return re.sub(r"[/%&<>]", "_", experiment.name)
 
 
 def prepare_pool(client: SyncPrefectClient, pool: str) -> UUID:
