@@ -103,8 +103,7 @@ class Services:
         options = ["-ip=127.0.0.1", "-dir=.", "-master.telemetry=false", "-volume.port=8090"]
         options += ["-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"]
         options += ["-s3", f"-s3.config={self.folder}/s3.json", "-s3.port.iceberg=0"]
-        # It keeps a core busy even when nothing is asked of it.
-        self.start("s3", ["nice", "-n", "5", servers.program("weed"), "server", *options])
+        self.start("s3", [servers.program("weed"), "server", *options])
 
     def make_bucket(self):
         import s3fs
