@@ -107,7 +107,7 @@ def test_a_cut_or_pickled_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="pickled objects"):
         cavvy.dataset(file)
     file.write_bytes(file.read_bytes()[:-30])
-    with pytest.raises(InputError, match="damaged or cut short"):
+    with pytest.raises(InputError, match="damaged, cut short"):
         cavvy.dataset(file)
 
 

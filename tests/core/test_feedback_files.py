@@ -147,7 +147,7 @@ def test_importing_an_undated_row_again_does_not_undo_a_change_of_mind(load):
     "text",
     [
         '# Columns: rater,kind\nrater,kind,target,text\n# So,"far\nZoë,text,élan/0,"été\n# 2"\n',
-        '// Mine\n{"Rater": "Zoë", "Kind": "Text", "Targets": "élan/0", "Text": "été\\n# 2"}\n# End',
+        '// Mine\n{"Rater": "Zoë", "Kind": "Text", "Targets": "élan/0", "Text": "été\\n# 2"}\n#',
     ],
 )
 def test_comments_and_decomposed_accents_change_nothing(load, text):

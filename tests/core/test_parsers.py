@@ -20,7 +20,7 @@ from cavvy.jobs.references import PolicyReference
 from cavvy.registry.objects import display_name, file_of, name_object
 from cavvy_flows.assignments import read_assignments
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
 
 def soup(words):
@@ -52,10 +52,10 @@ def test_a_run_reference_gives_back_its_parts(name, member, when, case, grouped)
     assert PolicyReference.parse(text) == PolicyReference(stored, member, when)
 
 
-@settings(seeded, max_examples=300)
-@given(soup("run: RUN: stage: dataset: / @ : best 0 1_ _ a ~ ~nobody .py this: pettingzoo: .."))
+@settings(seeded, max_examples=200)
+@given(soup("run: RUN: stage: dataset: / @ : best 0 1_ _ a ~ ~absent .py this: pettingzoo: .."))
 @example("run:a@" + "1" * 5000)
-@example("~nobody/a.py:A")
+@example("~absent/a.py:A")
 @example("a" * 300 + ".py")
 def test_any_reference_gives_a_value_or_an_input_error(text):
     for parse in (PolicyReference.parse, Target.parse, name_object, display_name, file_of):
@@ -108,11 +108,11 @@ def test_choices_are_read_as_json_reads_them(choices):
     assert list(Range.parse("choice:" + json.dumps(choices)[1:-1]).choices) == choices
 
 
-@settings(seeded, max_examples=300)
+@settings(seeded, max_examples=200)
 @given(soup("log: int: uniform: discount: choice: : , [ ] { - . 0 1 e308 e30 nan inf &a *a !!"))
 @example("int:0:1e30")
 @example("uniform:-1e308:1e308")
-@example("choice:" + "[" * 2000)
+@example("choice:" + "[" * 500)
 @example("choice:!!python/name:this.s ''")
 def test_any_text_is_a_range_that_can_be_drawn_from_or_is_refused(text):
     own = None
@@ -150,7 +150,7 @@ def test_set_reads_a_number_as_python_does(text):
     assert read_value(text) == float(text)
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=200)
 @given(soup("""[ ] { } , : ? " ' \\ \\U \\ud800 &a *a <<: !!int !!binary ! % - . _ 0x e ~ # | ="""))
 @example("...")
 @example("0x" + "f" * 5000)

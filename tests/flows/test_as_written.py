@@ -109,6 +109,7 @@ def test_what_is_ambiguous_or_wrong_is_refused_with_its_line(changes, message, r
 def test_a_run_is_recorded_in_cavvys_spelling():
     settings = {"N-Steps": "8", "Network": {"Name": "MLP", "Hidden": ["4"], "Activation": "ReLU"}}
     options = {"steps": "1e1", "seeds": 1, "workers": 1, "eval_episodes": 1, "quiet": True}
+    options["device"] = "CPU"
     run = cavvy.train("A2C", "cartpole-v1", name="cafe\u0301", settings=settings, **options)
     assert (run.name, run.agent, run.env) == ("caf\xe9", "a2c", "CartPole-v1")
     wanted = {"n_steps": 8, "network": "mlp", "network.hidden": [4], "network.activation": "relu"}
@@ -135,6 +136,9 @@ def test_a_preset_as_people_write_it(tmp_path):
     path.write_text(text + "  gama: 1\n")
     with pytest.raises(InputError, match=r"Did you mean 'gamma'\? \(line 9\)"):
         read_preset(str(path), "ppo", "CartPole-v1", Imports())
+    path.write_text(text.replace("'0.9'", "2"))
+    with pytest.raises(InputError, match=r"réglages.yml, line 7: .*'gamma' should be less"):
+        cavvy.train("ppo", "CartPole-v1", preset=path, workers=1)
 
 
 def test_a_schedule_as_people_write_it(tmp_path):

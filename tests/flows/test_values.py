@@ -70,6 +70,11 @@ def test_encodings_and_line_endings_change_nothing(encoding, newline, read):
     assert document.lines == {"a": 2, "a.b": 3}
 
 
+def test_a_name_or_tag_that_looks_like_a_number_stays_as_written(read):
+    found = read("name: 007\ntags: [1e-3, 1.10]\nrate: 1e-3").data
+    assert found == {"name": "007", "tags": ["1e-3", "1.10"], "rate": 0.001}
+
+
 def test_a_merge_gives_a_separate_copy_whose_own_keys_win(read):
     document = read("a: &a\n  x: 1\n  y: [2]\nb:\n  x: 3\n  <<: *a\n")
     assert document.data == {"a": {"x": 1, "y": [2]}, "b": {"x": 3, "y": [2]}}

@@ -194,7 +194,7 @@ DAMAGE = {
     "line 3 should hold": ("0.monitor.csv", text('#{"t_start": 1}\nr,l,t\n1,x,3\n')),
     "not a monitor file": ("0.monitor.csv", text("r,l,t\n")),
     "not an .npz": ("evaluations.npz", cut),
-    "has no 'results'": ("evaluations.npz", lambda path: np.savez(path, timesteps=[1])),
+    "lacks 'results'": ("evaluations.npz", lambda path: np.savez(path, timesteps=[1])),
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from cavvy.errors import InputError, suggest
 from cavvy.feedback.targets import Granularity, Target
-from cavvy.inputs.names import composed
+from cavvy.inputs.names import composed, is_printable
 
 SCRIPTED = "scripted"
 """The scripted teacher's name as a rater, and the start of every scripted record's id."""
@@ -153,7 +153,7 @@ def translator(kind: Any) -> Translator:
 
 def rater_name(given: Any) -> str:
     name = composed(given.strip()) if isinstance(given, str) else ""
-    if not 0 < len(name) <= 200 or not name.isprintable():
+    if not 0 < len(name) <= 200 or not is_printable(name):
         raise InputError("A rater needs a name of 1 to 200 printable characters.", "rater")
     return name
 

@@ -162,7 +162,7 @@ class _Builder:
         contents, tag = self._contents(node, path), _kind(node)
         scalar = isinstance(node, ScalarNode)
         if tag in ((*_TEXT_TAGS, *_TYPED_TAGS) if scalar else ("seq", "map")):
-            return self._scalar(node) if scalar else contents
+            return _as_label(self._scalar(node), contents, path) if scalar else contents
         if self._stand_ins is None or not tag.startswith(("python/", "binary")):
             tag = str(node.tag).replace(_TAG, "!!")
             raise _Refused(f"the tag {tag} is not allowed. Write plain values.", _line(node))
@@ -235,6 +235,13 @@ class _Builder:
         if is_count and not self._stand_ins and _EXPONENT.fullmatch(node.value):
             return int(value)
         return value
+
+
+def _as_label(value: Any, written: str, path: tuple[str, ...]) -> Any:
+    """A name such as `007`, or a tag such as `1e-3`, would be another as a number."""
+    key = next((part for part in reversed(path) if not part.isdecimal()), "")
+    is_altered = type(value) in (int, float) and str(value) != written
+    return written if is_altered and key.lower() in ("name", "tags") else value
 
 
 def _kind(node: Node) -> str:

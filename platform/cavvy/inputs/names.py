@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from cavvy.errors import InputError
@@ -13,14 +13,18 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def is_printable(text: str) -> bool:
+    """The two joiners count: Persian, Hindi and emoji are written with them."""
+    return text.replace("\u200c", "").replace("\u200d", "").isprintable()
+
+
 def folded(name: str) -> str:
     """In lower case, with underscores for spaces and dashes."""
     return re.sub(r"[\s-]+", "_", composed(name.strip().casefold()))
 
 
-def spelled(name: str, known: Iterable[str]) -> str:
+def spelled(name: str, known: Collection[str]) -> str:
     """The one known name that this is another way to write, or else the name as it is."""
-    known = list(known)
     if name in known:
         return name
     wanted = folded(name)

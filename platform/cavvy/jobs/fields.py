@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from cavvy.inputs import with_keys_spelled
-from cavvy.inputs.names import composed
+from cavvy.inputs.names import composed, is_printable
 from cavvy.jobs.references import STORED, spelled_reference
 from cavvy.registry.arguments import encode_arguments
 from cavvy.registry.objects import name_object
@@ -67,14 +67,14 @@ def _wrapper(value: Any) -> dict[str, Any]:
 
 
 def _tag(tag: str) -> str:
-    if not 0 < len(tag) <= 500 or not tag.isprintable():
+    if not 0 < len(tag) <= 500 or not is_printable(tag):
         raise ValueError("use 1 to 500 printable characters")
     return composed(tag)
 
 
 def _run_name(name: str) -> str:
     name = composed(name)
-    if not 0 < len(name) <= 200 or name != name.strip() or not name.isprintable():
+    if not 0 < len(name) <= 200 or name != name.strip() or not is_printable(name):
         raise ValueError("use 1 to 200 printable characters, with no space at either end")
     if "/" in name or "@" in name or STORED.match(name):
         raise ValueError(
@@ -83,6 +83,7 @@ def _run_name(name: str) -> str:
     return name
 
 
+Device = Annotated[str, AfterValidator(lambda device: device.lower())]
 Name = Annotated[str, AfterValidator(_run_name)]
 Reference = Annotated[str, BeforeValidator(_reference)]
 References = Annotated[list[Reference], BeforeValidator(_listed)]

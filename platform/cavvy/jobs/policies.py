@@ -11,8 +11,8 @@ from cavvy.contracts.population import Member
 from cavvy.engine.states import nest
 from cavvy.errors import InputError, suggest
 from cavvy.jobs import provenance
-from cavvy.jobs.chosen_snapshots import choose, final
-from cavvy.jobs.references import RUN_REFERENCE, PolicyReference
+from cavvy.jobs.chosen_snapshots import choose
+from cavvy.jobs.references import PolicyReference
 from cavvy.jobs.specs import EngineSpec, Spec
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import LIVE, Imports, load_object, rebind, strings_in
@@ -22,16 +22,6 @@ from cavvy.store import runs
 from cavvy.store.models import Run
 from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
-
-__all__ = [
-    "RUN_REFERENCE",
-    "Policies",
-    "final",
-    "find_policies",
-    "plain_origin",
-    "take_again",
-    "with_every_snapshot",
-]
 
 
 @dataclass

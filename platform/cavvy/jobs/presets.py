@@ -12,6 +12,7 @@ from cavvy.jobs.named_code import NamedCode
 from cavvy.jobs.specs import EngineSpec, LearningSpec
 from cavvy.registry.arguments import encode_arguments
 from cavvy.registry.catalog import Catalog
+from cavvy.registry.choices import resolve
 from cavvy.registry.objects import Imports, display_name
 
 _LARGEST_SCHEDULE = 64 * MIB
@@ -31,6 +32,13 @@ def find_preset(spec: LearningSpec, catalog: Catalog) -> Preset:
         preset: Preset = found[0].preset(found[1], spec.agent, spec.env)
     except InputError as error:
         raise InputError(str(error), "preset") from error
+    try:
+        resolve(catalog, spec.agent, preset.settings)
+    except InputError as error:
+        if not (key := error.key or "").startswith("settings"):
+            raise
+        place = preset.places.get(key.removeprefix("settings."), f"the preset {reference}")
+        raise InputError(f"In {place}: {error}", "preset") from error
     return preset
 
 

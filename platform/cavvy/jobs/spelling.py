@@ -46,8 +46,6 @@ def _spelling(key: str, name: str, catalog: Catalog) -> str:
     if key in _KINDS:
         words = ["return", "length"] if key == "objective" else []
         return spelled(name, [*catalog.names(_KINDS[key]), *words])
-    if key == "device":
-        return name.lower()
     if key in ("env", "eval_env"):
         return _environment(name, catalog)
     if key not in (*_REFERENCES, *_DATASETS):

@@ -54,7 +54,7 @@ def plan_experiment(
         if is_slip or key not in {folded(path.partition(".")[0]) for path in anchors}:
             raise InputError(f"An experiment has no '{key}'.{suggest(key, known)}", key)
         del defaults[key]
-    if not isinstance(name := defaults.pop("name", None), str | int):
+    if not isinstance(name := defaults.pop("name", None), str | int | float):
         raise InputError("'name' should be text.", "name")
     name = Spec.parse({"name": name}).name
     if not written.stages:

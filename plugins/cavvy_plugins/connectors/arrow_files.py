@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from cavvy.inputs import require_memory
+from cavvy_plugins.connectors.damage import reading
 
 _END = b"\xff\xff\xff\xff\0\0\0\0"
 _MAGIC = b"ARROW1"
@@ -48,7 +49,8 @@ def _width(column: Any) -> int:
 
 
 def _stream(path: Path) -> Any:
-    data = pa.memory_map(str(path)).read_buffer()
+    with reading(path):
+        data = pa.memory_map(str(path)).read_buffer()
     is_file = data[: len(_MAGIC)].to_pybytes() == _MAGIC
     ending = _MAGIC if is_file else _END
     # A stream that is cut between two batches reads without complaint.

@@ -35,7 +35,7 @@ def _stand_in(tag: str, contents: Any) -> Any:
     if kind == "tuple":
         return tuple(contents)
     if name == "collections.OrderedDict" and isinstance(contents, list):
-        ordered = dict(*contents)
+        ordered: dict[Any, Any] = dict(*contents)
         if contents and len(ordered) < len(contents[0]):
             raise ValueError("a key is given twice")
         return ordered

@@ -89,7 +89,11 @@ def _translate(
             "To go on, change these keys in a copy of your own, and give --preset FILE.yml."
         )
     own_scoring = None if scoring == training else scoring
-    return Preset(result.settings, steps, arguments, training, own_scoring, result.notes)
+    found = {key: line_of(key) or line_of(f"policy_kwargs.{key}") for key in result.settings}
+    places = {key: f"{where}, line {line}" for key, line in found.items() if line}
+    return Preset(
+        result.settings, steps, arguments, training, own_scoring, result.notes, places=places
+    )
 
 
 def _with_line(refusal: str, line_of: Callable[[str], int | None]) -> str:
