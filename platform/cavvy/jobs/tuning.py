@@ -64,7 +64,7 @@ class Tuning:
             self._study, longest, logged = study, 0.0, []
             confirming = bool(self._checkpoint and self._checkpoint.job["confirming"])
             more = extending or not confirming or bool(study.running())
-            while study.running() or (more and study.finished() < study.size):
+            while self._was_cut() or study.running() or (more and study.finished() < study.size):
                 # Leave as long as a batch takes for this one, and again for the confirmation.
                 if not study.running() and time.monotonic() + 2 * longest > self._deadline:
                     session.reporter.say(f"Time is short: stopping at {study.finished()} trials.")
@@ -81,8 +81,9 @@ class Tuning:
 
     def _next_batch(self) -> list[str]:
         """Run one batch of trials, and return the names of the metrics that it logged."""
-        study, unfinished = self._study, self._unfinished(confirming=False)
-        if unfinished and set(study.running()) & {m["group"] for m in unfinished.members}:
+        study, was_cut = self._study, self._was_cut()
+        unfinished = self._unfinished(confirming=False)
+        if was_cut:
             return self._search({}, unfinished)
         choices = {}
         for number, values in study.ask(self.spec.batch).items():
@@ -107,8 +108,8 @@ class Tuning:
                 own for own in self._study.trials(TrialState.RUNNING) if own.number in batch.trials
             ]
             self._give_up(batch, error, self._study.best()[:1] or running)
-            if len(batch.trials) == 1:
-                self._fail(min(batch.trials), error)
+            if len(batch.trials) == 1 and running:
+                self._fail(running[0].number, error)
                 return []
             self._session.reporter.warn(f"A batch failed, so its trials run one by one. {error}")
             return [name for t in running for name in self._search({t.number: self._choice(t)})]
@@ -181,6 +182,13 @@ class Tuning:
         share = 1 / (study.size + spec.confirm)
         span = (study.finished() * share, (len(study.running()) or spec.confirm) * share)
         return kind(spec, population, self._session, state, self.objective, span, self._deadline)
+
+    def _was_cut(self) -> bool:
+        """Whether this sitting's checkpoint is of a batch of trials that still has to be ended."""
+        if self._checkpoint is None or self._checkpoint.job["confirming"]:
+            return False
+        own = {member["group"] for member in self._checkpoint.members}
+        return "values" not in self._checkpoint.job or not own.isdisjoint(self._study.running())
 
     def _unfinished(self, confirming: bool) -> Checkpoint | None:
         """The checkpoint that this sitting began with, if it is of this phase."""

@@ -144,7 +144,7 @@ class RunMember(Base):
     steps: Mapped[int] = mapped_column(BigInteger)
     episodes: Mapped[int] = mapped_column(BigInteger)
     settings: Mapped[dict[str, Any]]
-    score: Mapped[dict[str, Any] | None]
+    score: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     """The held-out evaluation of the final policy."""
     weights_sha256: Mapped[str | None]
 

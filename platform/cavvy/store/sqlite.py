@@ -19,16 +19,17 @@ def connect(file: str) -> sqlite3.Connection:
 
 
 def connect_untouched(file: str) -> sqlite3.Connection:
-    """For reading only. Any plainer way would make, repair or remove the files of the log.
-
-    Where there is no log or no index of it, nobody has the database open, and no lock is taken.
-    """
+    """For reading only. Any plainer way would make, repair or remove the files of the log."""
     has_log, has_index = (Path(f"{file}-{suffix}").exists() for suffix in ("wal", "shm"))
-    how = "immutable=1" if not has_log else "readonly_shm=1" if has_index else "vfs=unix-none"
-    address = f"{Path(file).as_uri()}?mode=ro&{how}"
+    how = "readonly_shm=1" if has_index else ""
+    if not has_log:
+        how = "immutable=1"
+    # Only where nothing can be removed: without locks, closing would delete a log that is in use.
+    in_memory = has_log and not has_index and not os.access(Path(file).parent, os.W_OK)
+    address = f"{Path(file).as_uri()}?mode=ro&{'vfs=unix-none' if in_memory else how}"
     connection = sqlite3.connect(address, timeout=BUSY_SECONDS, check_same_thread=False, uri=True)
-    if has_log and not has_index:
-        connection.execute("PRAGMA locking_mode=EXCLUSIVE")  # The index is then kept in memory.
+    if in_memory:
+        connection.execute("PRAGMA locking_mode=EXCLUSIVE")  # The log then needs no file as index.
     return connection
 
 
