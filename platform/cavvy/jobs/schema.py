@@ -12,7 +12,7 @@ from cavvy.errors import InputError
 from cavvy.jobs.kinds import JOBS, find_job, job_names
 from cavvy.jobs.matrix import AXES
 from cavvy.jobs.schema_settings import SettingsSchemas, reference
-from cavvy.jobs.schema_values import Schema, merged, one_of, properties
+from cavvy.jobs.schema_values import RESPELT, Schema, keys_like, merged, one_of, properties
 from cavvy.jobs.specs import LearningSpec, Spec
 from cavvy.registry.catalog import Catalog
 
@@ -23,6 +23,7 @@ _AXES = {
     "env": "Environments: a list, or a mapping from each to its own options and settings.",
     "variant": "A mapping from names to the options and settings that they stand for.",
 }
+_CLOSED: Schema = {"patternProperties": {RESPELT: {}}, "additionalProperties": False}
 _RESOURCES: Schema = {
     "description": "What a stage needs of a machine. By default it gets a share of the cores.",
     "type": "object",
@@ -30,7 +31,7 @@ _RESOURCES: Schema = {
         "cpus": {"description": "Cores.", "type": ["integer", "string"], "minimum": 1},
         "gpus": {"description": "GPUs of its own.", "type": ["integer", "string"], "minimum": 0},
     },
-    "additionalProperties": False,
+    **_CLOSED,
 }
 
 
@@ -84,8 +85,9 @@ class _Layout:
             "$schema": "http://json-schema.org/draft-07/schema#",
             "title": "A Cavvy experiment",
             "type": "object",
-            "required": ["stages"],
+            **_has("stages"),
             "properties": own | {key: value for key, value in defaults.items() if key not in own},
+            **_CLOSED,
             "additionalProperties": {"type": ["object", "array"]},  # These may hold anchors.
             "allOf": checks,
             "definitions": {"stage": self._stage(defaults), **jobs, **self._settings.definitions},
@@ -101,12 +103,12 @@ class _Layout:
                 "description": "Repeats the stage for each combination, on the same seeds.",
                 "type": "object",
                 "properties": {name: axis | {"description": _AXES[name]} for name in AXES},
-                "additionalProperties": False,
+                **_CLOSED,
             },
         }
         jobs = [{"if": _is("job", name), "then": reference(f"job.{name}")} for name in self._specs]
         agents = [{"if": _is("agent", own), "then": self._with_agent(own)} for own in self._agents]
-        return {"type": "object", "required": ["job"], "properties": own, "allOf": jobs + agents}
+        return {"type": "object", **_has("job"), "properties": own, "allOf": jobs + agents}
 
     def _job_name(self) -> Schema:
         return {"type": "string", "examples": self._names}
@@ -115,7 +117,7 @@ class _Layout:
         return {
             "description": inspect.cleandoc(self._specs[name].__doc__ or ""),
             "properties": {"job": {}, "resources": {}, "matrix": {}} | self._options[name],
-            "additionalProperties": False,
+            **_CLOSED,
         }
 
     def _options_of(self, job: str) -> dict[str, Schema]:
@@ -150,11 +152,12 @@ class _Layout:
 
 
 def _has(key: str) -> Schema:
-    return {"required": [key]}
+    in_any_case = {"not": {"propertyNames": {"not": one_of([key])}}}
+    return {"anyOf": [{"required": [key]}, in_any_case]}
 
 
 def _is(key: str, *names: str) -> Schema:
-    return _has(key) | {"properties": {key: one_of(names)}}
+    return {"required": [key], "properties": {key: one_of(names)}}
 
 
 def _names_agent() -> Schema:
@@ -163,7 +166,7 @@ def _names_agent() -> Schema:
 
 
 def _only(keys: Schema, option: str) -> Schema:
-    return {"properties": {option: {"propertyNames": keys}}}
+    return {"properties": {option: keys_like(keys)}}
 
 
 def _in_each_stage(schema: Schema) -> Schema:

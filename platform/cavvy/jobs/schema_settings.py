@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from cavvy.contracts.settings import Part, Settings
 from cavvy.errors import InputError
-from cavvy.jobs.schema_values import Schema, merged, one_of, properties
+from cavvy.jobs.schema_values import Schema, keys_like, merged, one_of, properties
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import marked, settings_model
 
@@ -71,16 +71,15 @@ class SettingsSchemas:
                 "examples": self._catalog.names(kind),
                 "properties": own | {"name": self.name(kind)},
                 "if": {"properties": {"name": installed}},
-                "then": {"propertyNames": {"enum": [*own, "name"]}},
+                "then": keys_like({"enum": [*own, "name"]}),
             }
             is_installed = {
                 "anyOf": [installed, {"type": "object", "properties": {"name": installed}}]
             }
-            keys = {"anyOf": [{"enum": list(dotted) or [field]}, {"not": _below([field])}]}
             schema = {
                 "properties": dotted | {field: mapping},
                 "if": {"properties": {field: is_installed}},
-                "then": {"propertyNames": keys},
+                "then": keys_like({"enum": [*dotted, field]}, {"not": _below([field])}),
             }
             self._define(label, schema)
         return reference(label)

@@ -13,6 +13,8 @@ Schema = dict[str, Any]
 
 # An editor's YAML reads `100_000` as text, and Cavvy reads a quoted number as a number.
 _NUMBER = r"[-+]?\.?[0-9][0-9_.]*([eE][-+]?[0-9]+)?"
+RESPELT = "[A-Z -]"
+"""A key with one of these is in another spelling, which only the reader can check."""
 _TRUTHS = ("true", "false", "yes", "no", "on", "off")
 
 
@@ -56,6 +58,10 @@ def one_of(names: Iterable[str]) -> Schema:
     if not names:
         return {"not": {}}
     return {"anyOf": [{"enum": names}, {"type": "string", "pattern": f"^{_in_any_case(names)}$"}]}
+
+
+def keys_like(*allowed: Schema) -> Schema:
+    return {"propertyNames": {"anyOf": [*allowed, {"pattern": RESPELT}]}}
 
 
 def merged(each: Mapping[str, Mapping[str, Schema]]) -> dict[str, Schema]:
