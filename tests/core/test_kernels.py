@@ -80,6 +80,25 @@ def test_outputs_and_gradients_match_float64(calls, sizes, leading, activation, 
         assert_near([mlp(inputs)], found[:1])
 
 
+@pytest.mark.parametrize("share_off", [0.5, 0.97, 1.0])
+@pytest.mark.parametrize("samples", [7, 64, 150])
+def test_units_that_are_off_change_no_gradient(share_off, samples):
+    mlp = network((5, 70, 300, 40, 3), "relu")
+    with torch.no_grad():
+        for _, bias in mlp.layers()[:2]:
+            bias[torch.rand(bias.shape) < share_off] = -100
+    inputs, upstream = torch.randn(3, samples, 5), torch.randn(3, samples, 3)
+    assert_near(results(mlp, mlp, inputs, upstream), results(plain(mlp), mlp, inputs, upstream))
+
+
+def test_a_nan_gradient_reaches_every_layer_of_its_member():
+    mlp, upstream = network((5, 32, 32, 1), "relu"), torch.zeros(3, 20, 1)
+    upstream[1, 13] = torch.nan
+    _, _, gradient = results(mlp, mlp, torch.randn(3, 20, 5), upstream)
+    for matrix, _ in mlp._split(gradient):
+        assert matrix.isnan().any(dim=(1, 2)).tolist() == [False, True, False]
+
+
 def test_tanh_is_accurate_and_bounded():
     mlp = network((1, 1), seeds=[0], activate_output=True).requires_grad_(False)
     mlp.weights.copy_(torch.tensor([[1.0, 0.0]]))

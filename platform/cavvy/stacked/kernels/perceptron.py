@@ -45,9 +45,13 @@ class Plan:
         self.parameters = sum(o * (i + 1) for i, o in itertools.pairwise(sizes))
         # Forward needs one tile. Backward needs two layers of deltas and a padded transpose.
         self._scratch = aligned(TILE * max(self.features, 3 * widest + 32))
+        # Every row's number, and room for two choices of rows.
+        self._numbers = array("q", range(widest)) * 3
+        numbers, room = self._numbers.buffer_info()[0], 8 * widest
+        places = [self._scratch.ctypes.data, numbers, numbers + room, numbers + 2 * room]
         activated = layers if activate_output else layers - 1
         header = [layers, activated, _FUSED[activation], self.parameters, self.features, widest]
-        self.table = array("q", [*header, self._scratch.ctypes.data, *sizes])
+        self.table = array("q", [*header, *places, *sizes])
         self.address = self.table.buffer_info()[0]
 
 

@@ -1,6 +1,7 @@
 """Products and transposes of small matrices, a block of registers at a time.
 
-A matrix is an address and a stride: the distance from one row to the next.
+A matrix is an address and a stride: the distance from one row to the next. A choice of rows is the
+address of their numbers, and a count.
 """
 
 from typing import Any
@@ -25,24 +26,31 @@ from cavvy.stacked.kernels.source.vectors import (
 
 # A block's sums, with one row of the right factor, must fit the vector registers.
 _WIDE = 64 if LANES == 16 else 16
-_WIDE_ROWS = 4 if LANES == 16 else 6
-_NARROW_ROWS = 8
+_WIDE_ROWS = (4, 3, 2) if LANES == 16 else (6, 4, 2)
+_NARROW_ROWS = (8, 4, 2)
 _DEPTH = 128  # So many rows of a wide strip stay in the first-level cache.
 
 _integer = types.int64
+_INTEGER = ir.IntType(64)
 
 
 def _row(builder: Any, matrix: Any, stride: Any, number: int) -> Any:
     return builder.gep(matrix, [builder.mul(stride, stride.type(number))])
 
 
-def _block_product(rows: int, width: int, ragged: bool) -> Any:
+def _number(builder: Any, numbers: Any, place: Any) -> Any:
+    return builder.load(builder.gep(builder.inttoptr(numbers, _INTEGER.as_pointer()), [place]))
+
+
+def _block_product(rows: int, width: int, ragged: bool, transposed: bool) -> Any:
     """An instruction that adds a product to a `[rows, width]` block, summing in registers."""
 
-    @instruction(types.void, floats, _integer, floats, _integer, _integer, floats, *[_integer] * 3)
+    @instruction(types.void, floats, _integer, floats, _integer, floats, *[_integer] * 5)
     def block(builder: Any, *values: Any) -> None:
-        out, out_stride, left, left_stride, left_step, right, right_stride, depth, columns = values
-        targets = [_row(builder, out, out_stride, row) for row in range(rows)]
+        out, out_stride, left, left_stride, right, right_stride, *rest = values
+        chosen_rows, terms, depth, columns = rest
+        numbers = [_number(builder, chosen_rows, _INTEGER(row)) for row in range(rows)]
+        targets = [builder.gep(out, [builder.mul(out_stride, number)]) for number in numbers]
         sums = [
             cgutils.alloca_once_value(
                 builder,
@@ -52,15 +60,17 @@ def _block_product(rows: int, width: int, ragged: bool) -> Any:
             )
             for target in targets
         ]
-        factors = [_row(builder, left, left_stride, row) for row in range(rows)]
+        starts = numbers if transposed else [builder.mul(left_stride, row) for row in numbers]
+        factors = [builder.gep(left, [start]) for start in starts]
         with cgutils.for_range(builder, depth) as loop:
-            right_row = builder.gep(right, [builder.mul(loop.index, right_stride)])
-            column = builder.mul(loop.index, left_step)
+            term = _number(builder, terms, loop.index) if transposed else loop.index
+            column = builder.mul(term, left_stride) if transposed else term
+            right_row = builder.gep(right, [builder.mul(term, right_stride)])
             shared = vectors.emit_load(builder, right_row, width)
             for row, running in zip(factors, sums, strict=True):
                 factor = builder.load(builder.gep(row, [column]))
-                terms = vectors.splat(builder, factor, width), shared, builder.load(running)
-                builder.store(vectors.emit_multiply_add(builder, *terms), running)
+                parts = vectors.splat(builder, factor, width), shared, builder.load(running)
+                builder.store(vectors.emit_multiply_add(builder, *parts), running)
         for target, running in zip(targets, sums, strict=True):
             if ragged:
                 vectors.emit_store_first(builder, target, builder.load(running), columns)
@@ -70,36 +80,50 @@ def _block_product(rows: int, width: int, ragged: bool) -> Any:
     return block
 
 
-def _strip_product(block_rows: int, width: int, ragged: bool = False) -> Any:
-    """A kernel that adds a product to `width` columns, or to fewer if `ragged`."""
-    block, line = _block_product(block_rows, width, ragged), _block_product(1, width, ragged)
+def _strip_product(
+    heights: tuple[int, int, int], width: int, ragged: bool, transposed: bool
+) -> Any:
+    """A kernel that adds a product to `width` columns, or to fewer if `ragged`.
+
+    A low block waits for its own sums and takes as long as a tall one, so each is as tall as fits.
+    """
+    tall, middle, low = heights
+    blocks = [_block_product(rows, width, ragged, transposed) for rows in (*heights, 1)]
+    first, second, third, line = blocks
 
     @compiled
-    def strip(out: Any, left: Any, right: Any, rows: int, columns: int, depth: int) -> None:
+    def strip(out: Any, left: Any, right: Any, rows: Any, columns: int, terms: Any) -> None:
         row = 0
-        while row < rows:
-            target, factors = out[0] + row * out[1], left[0] + row * left[1]
-            if row + block_rows <= rows:
-                block(target, out[1], factors, left[1], left[2], right[0], right[1], depth, columns)
-                row += block_rows
+        while row < rows[1]:
+            rest, given = rows[1] - row, (*out, *left, *right, rows[0] + 8 * row, *terms, columns)
+            if rest >= tall:
+                first(*given)
+                row += tall
+            elif rest >= middle:
+                second(*given)
+                row += middle
+            elif rest >= low:
+                third(*given)
+                row += low
             else:
-                line(target, out[1], factors, left[1], left[2], right[0], right[1], depth, columns)
+                line(*given)
                 row += 1
 
     return strip
 
 
-_wide_strip = _strip_product(_WIDE_ROWS, _WIDE)
-_narrow_strip = _strip_product(_NARROW_ROWS, LANES)
-_ragged_strip = _strip_product(_NARROW_ROWS, LANES, ragged=True)
+_wide_strip = _strip_product(_WIDE_ROWS, _WIDE, False, False)
+_narrow_strip = _strip_product(_NARROW_ROWS, LANES, False, False)
+_ragged_strip = _strip_product(_NARROW_ROWS, LANES, True, False)
+_wide_transposed = _strip_product(_WIDE_ROWS, _WIDE, False, True)
+_narrow_transposed = _strip_product(_NARROW_ROWS, LANES, False, True)
 
 
 @compiled
-def add_product(out: Any, left: Any, right: Any, rows: int, columns: int, depth: int) -> None:
-    """`out[rows, columns] += left[rows, depth] @ right[depth, columns]`.
+def add_product(out: Any, left: Any, right: Any, rows: Any, columns: int, depth: int) -> None:
+    """`out[rows, :columns] += left[rows, :depth] @ right[:depth, :columns]`, for a choice of rows.
 
-    `left` has a second stride, between columns, so it can be a transpose. The rows of `right` are
-    read up to a whole number of vectors.
+    The rows of `right` are read up to a whole number of vectors.
     """
     column = 0
     while column < columns:
@@ -107,13 +131,31 @@ def add_product(out: Any, left: Any, right: Any, rows: int, columns: int, depth:
         target, factors = (out[0] + column, out[1]), (right[0] + column, right[1])
         if rest >= _WIDE:
             for start in range(0, depth, _DEPTH):
-                near = left[0] + start * left[2], left[1], left[2]
-                part = factors[0] + start * right[1], right[1]
-                _wide_strip(target, near, part, rows, rest, min(_DEPTH, depth - start))
+                near, part = (left[0] + start, left[1]), (factors[0] + start * right[1], right[1])
+                _wide_strip(target, near, part, rows, rest, (0, min(_DEPTH, depth - start)))
         elif rest >= LANES:
-            _narrow_strip(target, left, factors, rows, rest, depth)
+            _narrow_strip(target, left, factors, rows, rest, (0, depth))
         else:
-            _ragged_strip(target, left, factors, rows, rest, depth)
+            _ragged_strip(target, left, factors, rows, rest, (0, depth))
+        column += _WIDE if rest >= _WIDE else LANES
+
+
+@compiled
+def add_transposed(out: Any, left: Any, right: Any, rows: Any, columns: int, terms: Any) -> None:
+    """`out[rows, :columns] += left[terms].T[rows] @ right[terms, :columns]`, for two choices.
+
+    `columns` is a whole number of vectors.
+    """
+    column = 0
+    while column < columns:
+        rest = columns - column
+        target, factors = (out[0] + column, out[1]), (right[0] + column, right[1])
+        if rest >= _WIDE:
+            for start in range(0, terms[1], _DEPTH):
+                some = terms[0] + 8 * start, min(_DEPTH, terms[1] - start)
+                _wide_transposed(target, left, factors, rows, rest, some)
+        else:
+            _narrow_transposed(target, left, factors, rows, rest, terms)
         column += _WIDE if rest >= _WIDE else LANES
 
 

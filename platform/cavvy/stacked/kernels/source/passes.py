@@ -3,6 +3,9 @@
 Each member's samples go through all layers a tile at a time, which keeps them in the cache. A tile
 is `[feature, TILE]`, with the inputs' rows first and then each layer's. Vectors run along samples,
 so the weights are used as they lie, and a layer with one output wastes no lanes.
+
+In a trained ReLU network, half of a layer's units may be off for a whole tile. The backward pass
+leaves those rows out, which changes no sum.
 """
 
 from typing import Any
@@ -10,7 +13,7 @@ from typing import Any
 from numba import int64
 
 from cavvy.stacked.kernels.perceptron import TANH, TILE
-from cavvy.stacked.kernels.source.matrices import add_product, dot, transpose
+from cavvy.stacked.kernels.source.matrices import add_product, add_transposed, dot, transpose
 from cavvy.stacked.kernels.source.vectors import (
     LANES,
     Floats,
@@ -19,13 +22,17 @@ from cavvy.stacked.kernels.source.vectors import (
     filled,
     floats_at,
     if_less,
+    integers_at,
     load,
     load_up_to,
+    magnitude,
     multiply_add,
     store,
     store_up_to,
     total,
 )
+
+_MANY = 16  # A row is worth looking at if it is used so many times.
 
 
 @compiled
@@ -90,7 +97,25 @@ def _read(plan: Any) -> Any:
 
 @compiled
 def _sizes(plan: Any, layer: int) -> tuple[int, int]:
-    return plan[7 + layer], plan[8 + layer]
+    return plan[10 + layer], plan[11 + layer]
+
+
+@compiled
+def _all(plan: Any, rows: int) -> tuple[int, int]:
+    return plan[7], rows
+
+
+@compiled
+def _not_zero(room: int, values: Floats, rows: int, samples: int) -> tuple[int, int]:
+    """The choice of a tile's rows that hold anything but zeros, a NaN included."""
+    count = 0
+    for row in range(rows):
+        sums = filled(0.0)
+        for at in range(row * TILE, row * TILE + samples, LANES):
+            sums = sums + magnitude(load(values + at))
+        integers_at(room)[count] = row
+        count += total(sums) != 0
+    return room, count
 
 
 def forward_few(
@@ -137,8 +162,8 @@ def forward(
             for row in range(rows):
                 for at in range(0, padded, LANES):
                     store(results + (row * TILE + at), bias[row])
-            left = matrix, columns, int64(1)
-            add_product((results, int64(TILE)), left, (values, int64(TILE)), rows, padded, columns)
+            out, right = (results, int64(TILE)), (values, int64(TILE))
+            add_product(out, (matrix, columns), right, _all(plan, rows), padded, columns)
             if layer < activated:
                 _activate(results, rows, padded, activation)
             matrix, values = bias + rows, results
@@ -151,15 +176,16 @@ def _add_layer_gradient(
     deltas: Floats,
     values: Floats,
     flipped: Floats,
-    rows: int,
-    columns: int,
+    shape: tuple[int, int],
+    chosen: tuple[int, int],
     count: int,
 ) -> None:
+    rows, columns = shape
     stride = _padded(columns) | LANES  # An odd number of vectors spreads rows over the cache.
     transpose(flipped, stride, values, int64(TILE), columns, count)
-    left = deltas, int64(TILE), int64(1)
-    add_product((out, columns), left, (flipped, stride), rows, columns, count)
-    for row in range(rows):
+    add_product((out, columns), (deltas, int64(TILE)), (flipped, stride), chosen, columns, count)
+    for place in range(chosen[1]):
+        row = integers_at(chosen[0])[place]
         sums = filled(0.0)
         for at in range(0, count, LANES):
             sums = sums + load_up_to(deltas + (row * TILE + at), count - at)
@@ -195,16 +221,19 @@ def backward(
             columns, rows = _sizes(plan, layer)
             if layer < activated:
                 _through_activation(deltas, values, rows, activation)
+            chosen, padded = _all(plan, rows), _padded(count)
+            if layer < activated and activation != TANH and columns >= _MANY:
+                chosen = _not_zero(plan[8], deltas, rows, padded)
             values, offset = values + -columns * TILE, offset - rows * (columns + 1)
             if of_weights:
                 out = floats_at(of_weights) + offset
-                _add_layer_gradient(out, deltas, values, flipped, rows, columns, count)
+                _add_layer_gradient(out, deltas, values, flipped, (rows, columns), chosen, count)
             if layer or of_inputs:
                 _clear(earlier, columns * TILE)
-                left = floats_at(weights) + offset, int64(1), columns
-                add_product(
-                    (earlier, stride), left, (deltas, stride), columns, _padded(count), rows
-                )
+                left, wanted = (floats_at(weights) + offset, columns), _all(plan, columns)
+                if layer and activation != TANH and rows >= _MANY:  # The rest get no gradient.
+                    wanted = _not_zero(plan[9], values, columns, padded)
+                add_transposed((earlier, stride), left, (deltas, stride), wanted, padded, chosen)
                 deltas, earlier = earlier, deltas
         if of_inputs:
             transpose(floats_at(of_inputs) + sample * first, first, deltas, stride, first, count)

@@ -114,6 +114,9 @@ filled = instruction(vector, vector)(lambda builder, values: values)
 floats_at = instruction(floats, types.int64)(
     lambda builder, address: builder.inttoptr(address, FLOAT.as_pointer())
 )
+integers_at = instruction(types.CPointer(types.int64), types.int64)(
+    lambda builder, address: builder.inttoptr(address, ir.IntType(64).as_pointer())
+)
 byte_at = instruction(types.uint8, types.int64)(
     lambda builder, address: builder.load(builder.inttoptr(address, ir.IntType(8).as_pointer()))
 )
