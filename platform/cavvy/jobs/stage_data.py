@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cavvy.inputs import user_path
 from cavvy.jobs.kinds import Job, find_job
 from cavvy.registry.carried import data_file
 from cavvy.registry.objects import strings_in
@@ -103,12 +104,12 @@ def anchored(data: dict[str, Any], folder: Path, *skipped: str) -> dict[str, Any
             exists = os.path.exists(folder / found[2])  # noqa: PTH110
             return f"{found[1]}{folder / found[2]}{found[3] or ''}" if exists else text
         if re.fullmatch(r"[^:]+\.py(:[^/]+)?", text):
-            return str(folder / Path(text.replace("\\", "/")).expanduser())
+            return str(folder / user_path(text.replace("\\", "/")))
         return str(folder / text) if Path(text).suffix and is_file(folder / text) else text
 
     def anchor_output(text: str) -> str:
         kind, _, path = text.partition(":")
-        return f"{kind}:{folder / Path(path).expanduser()}" if path else text
+        return f"{kind}:{folder / user_path(path)}" if path else text
 
     outputs = _rewrite({"to": data["to"]}, anchor_output) if "to" in data else {}
     return _rewrite(data, anchor, (*LABELS, *skipped)) | outputs
