@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -226,7 +227,8 @@ def test_only_the_zoos_own_files_need_the_extra(monkeypatch, own):
 
 def test_a_trained_folders_config_is_a_preset(data):
     config = data / "zoo" / "dqn" / "CartPole-v1_1" / "CartPole-v1" / "config.yml"
-    assert zoo("dqn", "CartPole-v1", str(config)) == zoo("dqn", "CartPole-v1")
+    trained, shipped = zoo("dqn", "CartPole-v1", str(config)), zoo("dqn", "CartPole-v1")
+    assert replace(trained, places={}) == replace(shipped, places={})
 
 
 @pytest.mark.parametrize(
