@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from inspect import Parameter as Argument
-from inspect import Signature, signature
+from inspect import Parameter as Argument, Signature, signature
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
+from cavvy.inputs import read_value
 from cavvy.jobs import EvaluateSpec, Spec, TrainSpec
 from cavvy_flows.assignments import read_assignments
-from cavvy_flows.documents import read_value
 
 _SPELLINGS = {
     "settings": "--set",
