@@ -27,6 +27,8 @@ _FAMILIES = {
     r"ALE/.+|\w+NoFrameskip-v\d": ("ale_py", "atari"),
     r"(MiniGrid|BabyAI)-.+": ("minigrid", "babyai"),
 }
+_OLD_ATARI = re.compile(r"\w+-[vV][045]")
+"""Atari's older ids, such as Pong-v4, which look like any others."""
 
 
 class Gymnasium(Connector):
@@ -82,8 +84,7 @@ def registration(name: str) -> EnvSpec | None:
             importlib.import_module(module)
             break
     else:
-        # Atari's older ids, such as Pong-v4, look like any others.
-        if re.fullmatch(r"\w+-[vV][045]", name) and importlib.util.find_spec("ale_py"):
+        if _OLD_ATARI.fullmatch(name) and importlib.util.find_spec("ale_py"):
             importlib.import_module("ale_py")
     return gymnasium.registry.get(name)
 
@@ -110,6 +111,8 @@ def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
         hint = suggest(newest, gymnasium.registry) or (
             f" If a package registers it, name that too: package:{name}"
         )
+        if _OLD_ATARI.fullmatch(name) and not importlib.util.find_spec("ale_py"):
+            hint = f" Atari games need: pip install 'cavvy[atari]'.{hint}"
         raise InputError(f"There is no environment '{name}'.{hint}")
     # The collector always resets first and checks what comes back, so these two wrappers would
     # only cost time.
@@ -120,7 +123,9 @@ def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
     try:
         return (_make_atari if is_atari(spec) else gymnasium.make)(spec, **arguments)
     except gymnasium.error.DependencyNotInstalled as error:
-        raise InputError(f"{name} needs a package that is missing: {error}") from error
+        extra = re.match(r"gymnasium\.envs\.(box2d|mujoco)", str(spec.entry_point))
+        advice = f"pip install 'cavvy[{extra[1]}]'" if extra else error
+        raise InputError(f"{name} needs a package that is missing: {advice}") from error
 
 
 def _import_again(spec: EnvSpec) -> None:
