@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cavvy import InputError
-from cavvy.inputs import Document, folded, read_yaml, user_path
+from cavvy.contracts import Document, folded, read_yaml, user_path
 from cavvy.jobs import Experiment, plan_experiment
 
 

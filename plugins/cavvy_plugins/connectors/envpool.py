@@ -8,8 +8,7 @@ import gymnasium
 import numpy as np
 
 from cavvy import InputError
-from cavvy.contracts import Connector, Outcome, suggest
-from cavvy.inputs import spelled
+from cavvy.contracts import Connector, Outcome, spelled, suggest
 from cavvy.spaces import Spaces
 
 

@@ -6,8 +6,7 @@ from typing import Any, cast
 import gymnasium
 
 from cavvy import InputError
-from cavvy.contracts import PolicySource, suggest
-from cavvy.inputs import spelled
+from cavvy.contracts import PolicySource, spelled, suggest
 from cavvy_plugins.connectors.gymnasium import Env, Gymnasium, registration
 
 _PREFIX = "BabyAI-"

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from cavvy import InputError
-from cavvy.contracts import Imports, PolicySource
-from cavvy.inputs import Archive, user_path
+from cavvy.contracts import Archive, Imports, PolicySource, user_path
 from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.pickles import StandIn, loads
 from cavvy_plugins.connectors.zoo import models

@@ -11,8 +11,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from cavvy import InputError
-from cavvy.contracts import DatasetSource, Episode, Imports, Origin
-from cavvy.inputs import require_memory
+from cavvy.contracts import DatasetSource, Episode, Imports, Origin, require_memory
 from cavvy.spaces import Spaces
 from cavvy_plugins.connectors.babyai import vocabulary
 from cavvy_plugins.connectors.damage import reading

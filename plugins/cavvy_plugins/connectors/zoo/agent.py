@@ -9,8 +9,16 @@ from gymnasium.spaces import Dict, MultiBinary
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from cavvy.contracts import Agent, AgentSettings, Context, Decision, Insight, Situation, structural
-from cavvy.inputs import memory_limit
+from cavvy.contracts import (
+    Agent,
+    AgentSettings,
+    Context,
+    Decision,
+    Insight,
+    Situation,
+    memory_limit,
+    structural,
+)
 from cavvy.spaces import Categorical, Gaussian, Spaces
 from cavvy.stacked import State
 from cavvy_plugins.connectors.zoo import passes

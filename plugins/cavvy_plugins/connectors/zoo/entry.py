@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cavvy import InputError
-from cavvy.contracts import suggest
-from cavvy.inputs import read_value, with_keys_spelled
+from cavvy.contracts import read_value, suggest, with_keys_spelled
 from cavvy_plugins.connectors.zoo.expressions import Name, evaluate
 
 

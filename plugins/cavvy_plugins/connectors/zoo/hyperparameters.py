@@ -11,8 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
-from cavvy.contracts import Imports, load_object, suggest
-from cavvy.inputs import folded, user_path
+from cavvy.contracts import Imports, folded, load_object, suggest, user_path
 from cavvy_plugins.connectors.zoo.classes import to_plain
 from cavvy_plugins.connectors.zoo.entry import as_meant
 from cavvy_plugins.connectors.zoo.expressions import Name, evaluate

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy import InputError
-from cavvy.contracts import Imports, MemberSource, PolicySource, RunSource
-from cavvy.inputs import read_text, user_path
+from cavvy.contracts import Imports, MemberSource, PolicySource, RunSource, read_text, user_path
 from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.pickles import read_npz
 from cavvy_plugins.connectors.zoo.folders import BEST, Folder, natural, trained_folders

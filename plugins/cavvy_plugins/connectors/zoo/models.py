@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cavvy import InputError
-from cavvy.contracts import Imports, PolicySource
-from cavvy.inputs import user_path
+from cavvy.contracts import Imports, PolicySource, user_path
 from cavvy_plugins.connectors.zoo.conversion import convert
 from cavvy_plugins.connectors.zoo.folders import Folder
 from cavvy_plugins.connectors.zoo.origins import read_origin

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from cavvy.inputs import spelled
+from cavvy.contracts import spelled
 from cavvy_plugins.connectors.zoo.entry import Keys
 
 _ACTIVATIONS = {

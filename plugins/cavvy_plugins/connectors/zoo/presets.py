@@ -10,8 +10,7 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
-from cavvy.contracts import Imports, Preset, suggest
-from cavvy.inputs import Document, folded, spelled, user_path
+from cavvy.contracts import Document, Imports, Preset, folded, spelled, suggest, user_path
 from cavvy_plugins.connectors.gymnasium import is_atari, registration
 from cavvy_plugins.connectors.zoo.algorithms import AGENTS, translate_algorithm
 from cavvy_plugins.connectors.zoo.documents import read_document

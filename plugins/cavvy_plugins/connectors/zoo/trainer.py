@@ -13,8 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from pydantic import Field, field_validator
 
 from cavvy import InputError, RunError, jobs
-from cavvy.contracts import Imports, Job, MemberSource, RunSource
-from cavvy.inputs import user_path
+from cavvy.contracts import Imports, Job, MemberSource, RunSource, user_path
 from cavvy_plugins.connectors.gymnasium import Gymnasium
 from cavvy_plugins.connectors.zoo import child, processes
 from cavvy_plugins.connectors.zoo.hyperparameters import choose

@@ -1,0 +1,71 @@
+from .agent import (
+    Agent as Agent,
+    AgentSettings as AgentSettings,
+    Decision as Decision,
+    Insight as Insight,
+)
+from .buffer import (
+    Batch as Batch,
+    Buffer as Buffer,
+    ReplayBuffer as ReplayBuffer,
+    RolloutBuffer as RolloutBuffer,
+)
+from .component import (
+    Component as Component,
+    Context as Context,
+    Progress as Progress,
+    Values as Values,
+    View as View,
+)
+from .connector import Connector as Connector, Environments as Environments, Outcome as Outcome
+from .demonstrations import Demonstrations as Demonstrations
+from .episode import Dataset as Dataset, Episode as Episode, Origin as Origin
+from .explorer import Explorer as Explorer
+from .imitation import ImitationMethod as ImitationMethod, Tutor as Tutor, Verdict as Verdict
+from .job import Job as Job
+from .metric import MetricProcessor as MetricProcessor
+from .network import Network as Network, Outputs as Outputs
+from .population import Population as Population
+from .ranges import Range as Range
+from .reward import RewardSource as RewardSource
+from .sampler import Pool as Pool, Sampler as Sampler
+from .services import (
+    Archive as Archive,
+    Document as Document,
+    Imports as Imports,
+    decode_video as decode_video,
+    encode_video as encode_video,
+    folded as folded,
+    load_module as load_module,
+    load_object as load_object,
+    memory_limit as memory_limit,
+    new_path as new_path,
+    read_text as read_text,
+    read_value as read_value,
+    read_yaml as read_yaml,
+    require_memory as require_memory,
+    spelled as spelled,
+    suggest as suggest,
+    user_path as user_path,
+    with_keys_spelled as with_keys_spelled,
+)
+from .settings import (
+    Function as Function,
+    Schedule as Schedule,
+    Settings as Settings,
+    part as part,
+    per_member as per_member,
+    structural as structural,
+)
+from .solo import Experience as Experience, SoloAgent as SoloAgent, SoloExplorer as SoloExplorer
+from .sources import (
+    DatasetSource as DatasetSource,
+    MemberSource as MemberSource,
+    PolicySource as PolicySource,
+    Preset as Preset,
+    RunSource as RunSource,
+)
+from .step_sampler import StepSampler as StepSampler
+from .steps import Situation as Situation, Steps as Steps
+from .strategy import Move as Move, Standing as Standing, Strategy as Strategy
+from .team import TeamEnv as TeamEnv
