@@ -33,8 +33,6 @@ from .services import (
     Archive as Archive,
     Document as Document,
     Imports as Imports,
-    decode_video as decode_video,
-    encode_video as encode_video,
     folded as folded,
     load_module as load_module,
     load_object as load_object,
@@ -69,3 +67,4 @@ from .step_sampler import StepSampler as StepSampler
 from .steps import Situation as Situation, Steps as Steps
 from .strategy import Move as Move, Standing as Standing, Strategy as Strategy
 from .team import TeamEnv as TeamEnv
+from .video import decode_video as decode_video, encode_video as encode_video

@@ -1,4 +1,4 @@
-"""What the platform does for plugins: names, users' files and code, and video. It needs no torch."""
+"""What the platform does for plugins: names, and users' files and code. It loads quickly."""
 
 from cavvy.errors import suggest as suggest
 from cavvy.files import new_path as new_path
@@ -20,4 +20,3 @@ from cavvy.registry.objects import (
     load_module as load_module,
     load_object as load_object,
 )
-from cavvy.video import decode_video as decode_video, encode_video as encode_video
