@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -41,15 +40,3 @@ def test_a_local_file_brings_an_explorer_and_a_network(tmp_path):
     result = cavvy(*train, *settings, "--eval-every", "0", folder=tmp_path)
     assert result["status"] == "completed"
     assert result["members"][0]["settings"]["explorer.bonus"] == 1
-
-
-def test_the_tutorial_quotes_code_that_is_tested():
-    sources = [*EXAMPLES.rglob("*.py"), *EXAMPLES.rglob("*.toml")]
-    sources.append(EXAMPLES.parent / "tests/plugins/test_contracts.py")
-    tested = "".join(source.read_text() for source in sources)
-    tutorial = (EXAMPLES.parent / "docs/plugins.md").read_text()
-    quotes = re.findall(r"```(?:python|toml)\n(.*?)```", tutorial, re.DOTALL)
-    assert quotes
-    # The formatter dedents a quoted method, so white space does not count.
-    words = " ".join(tested.split())
-    assert [quote for quote in quotes if " ".join(quote.split()) not in words] == []

@@ -1,0 +1,86 @@
+"""Does what a page says, block by block, in the working folder."""
+
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from cavvy.jobs import run_stage, save_experiment
+from cavvy.registry import catalog
+from cavvy_flows.experiment_result import ExperimentResult
+from tests.manual import commands
+from tests.manual.pages import blocks
+
+FLOW = "cavvy_flows.orchestration.experiments"
+OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
+
+
+class Reader:
+    def __init__(self, cavvy, monkeypatch):
+        self._cavvy, self._monkeypatch = cavvy, monkeypatch
+        self._variables = {"__name__": "__main__"}
+
+    def follow(self, page):
+        for block in blocks(page):
+            try:
+                self._do(block)
+            except Exception as error:
+                error.add_note(f"In the block at {block.place}:\n{block.text}")
+                raise
+
+    def _do(self, block):
+        if block.file:
+            Path(block.file).parent.mkdir(parents=True, exist_ok=True)
+            Path(block.file).write_text(block.text)
+            if block.language == "toml":
+                tomllib.loads(block.text)
+        elif block.language == "bash":
+            subprocess.run(["bash", "-n"], input=block.text, text=True, check=True)
+            for line in commands.lines(block.text):
+                (commands.parse if commands.why_only_parsed(line) else self._run)(line)
+        elif block.language == "python":
+            exec(compile(block.text, block.place, "exec"), self._variables)
+        elif block.language == "yaml" and commands.lines(block.text):
+            Path("unnamed.yaml").write_text(block.text)
+            self._run("cavvy run unnamed.yaml")
+        else:
+            assert block.language in ("text", "yaml"), "Give it a language, or a file's name."
+
+    def _run(self, line):
+        command, _, target = line.partition(" > ")
+        program, *words = shlex.split(command)
+        if program == "cavvy":
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setitem(sys.modules, FLOW, SimpleNamespace(run_experiment=_in_this_process))
+                outcome = self._cavvy(*words)
+            assert outcome.status == 0, f"{line}\n{outcome.err}"
+            assert not re.search("Traceback|left out", outcome.err), f"{line}\n{outcome.err}"
+            if target:
+                Path(target).write_text(outcome.out)
+        elif program == "cd":
+            self._monkeypatch.chdir(words[0])
+        elif program == "pip":
+            self._install(words[1])
+        else:
+            assert program in ("cat", "source"), f"No rule covers: {line}"
+            subprocess.run(["bash", "-c", line], check=True, capture_output=True)
+
+    def _install(self, folder):
+        site = Path("site").resolve()
+        pip = [sys.executable, "-m", "pip", "install", *OFFLINE, "--target", site, folder]
+        subprocess.run(pip, check=True, capture_output=True)
+        self._monkeypatch.syspath_prepend(site)
+        self._monkeypatch.setattr(catalog, "_entry_points", catalog._entry_points.__wrapped__)
+
+
+def _in_this_process(experiment, *, redo, **_):
+    """In place of the Prefect flow, whose process for a stage takes longer than a shrunk stage."""
+    saved = save_experiment(experiment, redo=redo)
+    for stage in experiment.stages:
+        run_stage(saved, stage.name, quiet=True)
+    return ExperimentResult.read(saved)
