@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cavvy import inputs
+from cavvy.contracts import Document, read_yaml
 from cavvy_plugins.connectors.zoo.expressions import Name
 
 
@@ -19,9 +19,9 @@ class Instance:
         return f"{self.kind}(...)"
 
 
-def read_document(path: Path) -> inputs.Document:
+def read_document(path: Path) -> Document:
     """Mappings, lists, tuples and scalars, with `Name` and `Instance` for Python's own tags."""
-    return inputs.read_yaml(path, _stand_in)
+    return read_yaml(path, _stand_in)
 
 
 def read_yaml(path: Path) -> Any:
