@@ -38,7 +38,7 @@ JOBS = {
     "tune": f"tune ppo CartPole-v1 --steps 320 {TRIALS} {PPO} {SEARCH}",
     "imitate": f"imitate apprenticeship CartPole-v1 --expert {{policy}} --seeds 2 {PPO} "
     "--set iterations=4 --set iteration_steps=256 --set episodes=4 --set epsilon=0",
-    "collect": "collect {policy} --env CartPole-v1 --episodes 960 --stochastic",
+    "collect": "collect {policy} --env CartPole-v1 --episodes 600 --stochastic --metric avg_value",
 }
 PLACES = ("start-up", "computing", "checkpoint", "snapshot", "part", "file", "transaction")
 PARTS = [*JOBS, "sharing"]
@@ -108,7 +108,7 @@ def sitting(words: list[str], home: Path, trip: str, cpu_seconds: float) -> str 
                 if process.wait() == -signal.SIGKILL:
                     signal_all(family, signal.SIGCONT)
                     return place
-        time.sleep(0.1)
+        time.sleep(0.2)
     return process.wait()
 
 

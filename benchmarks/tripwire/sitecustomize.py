@@ -7,12 +7,11 @@ the folder TRIPWIRE. `TRIP=KIND:NUMBER:DELAY` stops the process at that write, o
 import os
 import signal
 import sqlite3
-import sys
 import threading
 
 _FOLDERS = {"/checkpoints/": "checkpoint", "/policies/": "snapshot", "/datasets/": "part"}
 _KIND, _NUMBER, _DELAY = os.environ.get("TRIP", ":0:0").split(":")
-_connect = sqlite3.connect
+_connect, _replace = sqlite3.connect, os.replace
 
 
 def _note(kind: str) -> None:
@@ -29,9 +28,10 @@ def _note(kind: str) -> None:
             signal.pthread_kill(threading.get_ident(), signal.SIGSTOP)
 
 
-def _audit(event: str, arguments: tuple) -> None:
-    if event == "os.rename" and str(arguments[0]).endswith(".partial"):
-        _note(next((own for text, own in _FOLDERS.items() if text in str(arguments[0])), "file"))
+def _replacing(source, target, **options) -> None:
+    if str(source).endswith(".partial"):
+        _note(next((own for text, own in _FOLDERS.items() if text in str(source)), "file"))
+    _replace(source, target, **options)
 
 
 def _traced(*arguments, **options) -> sqlite3.Connection:
@@ -51,5 +51,4 @@ def _traced(*arguments, **options) -> sqlite3.Connection:
 
 
 if "TRIPWIRE" in os.environ:
-    sys.addaudithook(_audit)
-    sqlite3.connect = _traced
+    sqlite3.connect, os.replace = _traced, _replacing

@@ -39,6 +39,10 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
+def damaged(kind: str, file: object) -> RunError:
+    return RunError(f"The {kind} file {file} is missing, cut short or altered.")
+
+
 def newer_version(what: object) -> InputError:
     return InputError(f"A newer version of Cavvy made {what}. Upgrade Cavvy to open it.")
 

@@ -1,6 +1,6 @@
 """The kinds of failure that Cavvy tells apart, because each calls for another response."""
 
-from cavvy.errors import RunError
+from cavvy.errors import InputError, RunError
 
 
 class Outage(RunError):
@@ -9,6 +9,10 @@ class Outage(RunError):
 
 class Unwritable(RunError):
     """The workspace is full or read-only."""
+
+
+class _ReadOnly(Unwritable, InputError):
+    """A refusal, unless it comes in the middle of a run."""
 
 
 class Hung(RunError):
@@ -34,4 +38,4 @@ def disk_full(place: object) -> Unwritable:
 
 
 def read_only(place: object) -> Unwritable:
-    return Unwritable(f"{place} is read-only. Make it writable, or use another workspace.")
+    return _ReadOnly(f"{place} is read-only. Make it writable, or use another workspace.")

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -62,11 +61,6 @@ def _freeze():
     library.pthread_mutex_lock(mutex)
 
 
-def _crash():
-    subprocess.Popen(["sleep", "1000"], close_fds=False)
-    ctypes.string_at(0)
-
-
 FAULTS = {
     "raise": _raise,
     "quit": sys.exit,
@@ -74,7 +68,6 @@ FAULTS = {
     "freeze": _freeze,
     "exit": lambda: os._exit(0),
     "segfault": lambda: ctypes.string_at(0),
-    "segfault-with-child": _crash,
     "slow": lambda: time.sleep(0.15),
 }
 

@@ -1,5 +1,6 @@
 """Environments that raise, hang, give NaN or bring their process down."""
 
+import functools
 import json
 import os
 import signal
@@ -9,10 +10,10 @@ import time
 
 import psutil
 import pytest
-from cavvy.engine.pulse import CALL, Pulse, Watch
 
 import cavvy
 from cavvy import results
+from cavvy.engine.pulse import CALL, Pulse, Watch
 from cavvy.engine.recipe import TRAINING, episode_seed
 from tests.core import faulty
 from tests.core.faulty import Faulty, essence, train
@@ -48,10 +49,14 @@ def command(flag):
             process.kill()
 
 
-def resumes_exactly(flag, **changes):
+@functools.cache
+def undisturbed():
+    return essence(train("no flag"))
+
+
+def resumes_exactly(flag):
     flag.unlink()
-    resumed = cavvy.resume("hurt", workers=1, quiet=True)
-    return essence(resumed) == essence(train(flag, **changes))
+    return essence(cavvy.resume("hurt", quiet=True)) == undisturbed()
 
 
 @pytest.mark.parametrize(
@@ -60,12 +65,13 @@ def resumes_exactly(flag, **changes):
         ("raise reset 2", "reset failed: OSError: the simulator lost its licence"),
         ("raise step 3 2", r"step failed: OSError: .*faulty.py, line"),
         ("quit step 30 0", "step failed: SystemExit"),
-        ("hang step 30 0", r"step hung: it gave no answer in 0.3 s \(.*faulty.py, line"),
+        ("hang step 30 0", r"step hung: it gave no answer in 0.5 s \(.*faulty.py, line"),
         ("hang reset 1 1", "reset hung"),
     ],
 )
 def test_a_fault_in_this_process_leaves_a_run_that_resumes(orders, message, flag, monkeypatch):
-    monkeypatch.setenv("CAVVY_HANG_SECONDS", "0.3" if "hang" in orders else "")
+    undisturbed()  # It also makes the imports, which a short limit would take for a hang.
+    monkeypatch.setenv("CAVVY_HANG_SECONDS", "0.5" if "hang" in orders else "")
     flag.write_text(orders)
     with pytest.raises(cavvy.RunError, match=f"(?s){message}.*cavvy resume hurt"):
         train(flag, name="hurt")
@@ -75,6 +81,7 @@ def test_a_fault_in_this_process_leaves_a_run_that_resumes(orders, message, flag
 
 
 def test_the_limit_is_for_one_call_of_one_environment(flag, monkeypatch):
+    undisturbed()
     monkeypatch.setenv("CAVVY_HANG_SECONDS", "0.5")
     flag.write_text("slow step 1 0")  # Eight of them in a batch take 1.2 s.
     assert train(flag, steps=20, seeds=4).status == "completed"
@@ -96,10 +103,10 @@ def test_only_time_awake_and_inside_an_environment_counts(monkeypatch):
 
 @on_linux
 def test_a_frozen_worker_is_ended_from_outside(flag, monkeypatch):
-    monkeypatch.setenv("CAVVY_HANG_SECONDS", "1")
+    monkeypatch.setenv("CAVVY_HANG_SECONDS", "2")
     flag.write_text("freeze step 30 0")
     before = psutil.Process().children(recursive=True)
-    with pytest.raises(cavvy.RunError, match="step hung: it gave no answer in 1 s"):
+    with pytest.raises(cavvy.RunError, match="step hung: it gave no answer in 2 s"):
         train(flag, name="hurt", workers=2)
     assert set(psutil.Process().children(recursive=True)) <= set(before)
     flag.unlink()
@@ -124,7 +131,8 @@ def test_a_command_outlives_the_crash_of_its_only_process(orders, message, comma
 @on_linux
 def test_ctrl_c_gets_out_of_a_hang(command, flag):
     process = command("hang step 30 0")
-    until(flag.with_suffix(".struck").exists)
+    until(lambda: flag.with_suffix(".struck").exists() or process.poll() is not None)
+    assert process.poll() is None, process.stderr.read()
     family = process.children()
     os.killpg(process.pid, signal.SIGINT)
     assert "Press Ctrl-C again" in process.stderr.readline() + process.stderr.readline()

@@ -13,6 +13,12 @@ from cavvy.video import VideoWriter
 VIDEO = "cavvy.video"
 
 
+def explain_missing(error: Exception) -> None:
+    """Gymnasium's advice for a missing pygame would name an extra of its own."""
+    if isinstance(error, gymnasium.error.DependencyNotInstalled) and "pygame" in str(error):
+        raise InputError("Showing this environment needs an extra: pip install 'cavvy[render]'")
+
+
 class Camera:
     """Films an environment, with a new writer for each episode."""
 
@@ -26,6 +32,7 @@ class Camera:
         try:
             self.film()
         except Exception as error:
+            explain_missing(error)
             raise InputError(
                 f"Could not film the environment: {describe(error)}", "video"
             ) from None

@@ -42,9 +42,7 @@ class ModuleNetwork(Network):
         self._is_hidden = outputs.size is None
         self._width = self.size if self.head is None else FEATURES
         modules = [self._build(factory, shape) for _ in self.members.each("weights")]
-        self._template = modules[
-            :1
-        ]  # In a list, so that its own tensors are not part of the state.
+        self._template = modules[:1]  # A list keeps its own tensors out of the state.
         self._stack(modules)
         self._vmaps = {mode: self._try(shape, mode) for mode in (False, True)}
 

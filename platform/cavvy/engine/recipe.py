@@ -11,7 +11,7 @@ import numpy as np
 
 from cavvy.contracts import Connector, Environments, TeamEnv
 from cavvy.engine.action_names import action_names
-from cavvy.engine.filming import Filming
+from cavvy.engine.filming import Filming, explain_missing
 from cavvy.engine.frames import stack_frames
 from cavvy.engine.team_wrappers import TeamFilming, TeamFrames, TeamTimeLimit
 from cavvy.engine.watchdog import Guard, close_all, renew_limit
@@ -105,6 +105,7 @@ class Recipe:
             except InputError:
                 raise
             except Exception as error:
+                explain_missing(error)
                 raise InputError(
                     f"{name} failed its first reset, which should take a seed and return "
                     f"(observation, info): {describe(error)}",

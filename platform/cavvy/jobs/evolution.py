@@ -37,9 +37,7 @@ class Rules:
             first, *others = (vary(setup, {key: value}) for value in own_range.examples)
             for other in others:
                 first.require_same_structure(other, f"search.{key}")
-        own = {
-            k.removeprefix(STRATEGY): v for k, v in spec.settings.items() if k.startswith(STRATEGY)
-        }
+        own = planning.under(STRATEGY, spec.settings)
         choice = resolve_part(setup.catalog, "strategy", spec.strategy, own)
         self.strategy: Strategy = choice.plugin(choice.settings, self.ranges)
         buffer = setup.choice.parts.get("buffer")

@@ -8,7 +8,7 @@ from cavvy.contracts import Demonstrations, Episode, Origin, Steps
 from cavvy.contracts.population import Member
 from cavvy.engine.placement import Placement
 from cavvy.engine.states import nest, section
-from cavvy.errors import InputError, RunError
+from cavvy.errors import InputError, damaged
 from cavvy.jobs import evaluation
 from cavvy.jobs.datasets import open_reference
 from cavvy.jobs.learning import Setup
@@ -77,7 +77,7 @@ class Examples:
     @classmethod
     def restore(cls, folder: Artifact, kept: dict[str, Any]) -> Self:
         if (folder / _FILE).digest() != kept["sha256"]:
-            raise RunError(f"The file {folder / _FILE} is missing, cut short or altered.")
+            raise damaged("examples", folder / _FILE)
         state, shown = (folder / _FILE).read_tensors(), None
         if kept["has_actions"] is not None:
             given: dict[str, Any] = {

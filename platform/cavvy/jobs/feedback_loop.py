@@ -193,9 +193,7 @@ class Course:
         if spec.noise and spec.teacher != "scripted":
             raise InputError("Only the scripted teacher takes 'noise'.", "noise")
         self.setup = setup = learning.set_up(spec, learns_reward=True)
-        own = {
-            k.removeprefix(SAMPLER): v for k, v in spec.settings.items() if k.startswith(SAMPLER)
-        }
+        own = planning.under(SAMPLER, spec.settings)
         self._sampler: Sampler = make_sampler(setup.catalog, spec.sampler, own)
         if not self._sampler.uses_pool:
             name = display_name(spec.sampler)

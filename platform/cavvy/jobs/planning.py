@@ -28,6 +28,11 @@ def recipe(reference: str, arguments: dict[str, Any], wrappers: Any, choice: Cho
     return Recipe(reference, arguments, wrappers, settings.frame_stack, settings.max_episode_steps)
 
 
+def under(prefix: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings of one part, without their prefix."""
+    return {k.removeprefix(prefix): value for k, value in settings.items() if k.startswith(prefix)}
+
+
 def require_fit(catalog: Catalog, choice: Choice, spaces: Spaces, env: str) -> None:
     if reason := choice.refusal(spaces):
         fitting = ", ".join(name for name in fitting_agents(catalog, spaces) if name != choice.name)

@@ -94,7 +94,7 @@ class Artifact:
     def remove(self) -> None:
         """Delete the file, or the folder with all that it holds."""
         # Not `rm`, which would read brackets and stars in the workspace's path as a pattern.
-        with self._located() as (system, path), suppress(FileNotFoundError):
+        with explained(self), self._located() as (system, path), suppress(FileNotFoundError):
             if not system.isdir(path):
                 system.rm_file(path)
                 return

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from cavvy.errors import RunError, newer_version
+from cavvy.errors import RunError, damaged, newer_version
 from cavvy.outages import Unwritable
 from cavvy.store.artifacts import Artifact
 
@@ -69,7 +69,8 @@ class Checkpoints:
             manifest = {"format": FORMAT, "sha256": _digest(body), "checkpoint": body}
             (folder / _MANIFEST).write(json.dumps(manifest, indent=1).encode())
         except Unwritable:
-            with suppress(OSError):  # The room that it took may let the run record its failure.
+            # The room that it took may let the run record its failure.
+            with suppress(OSError, Unwritable):
                 folder.remove()
             raise
         before = self._writer.last_checkpoint()
@@ -80,27 +81,28 @@ class Checkpoints:
 
     def latest(self, warn: Callable[[str], None]) -> Checkpoint | None:
         """The newest sound checkpoint, or None if none was ever finished."""
-        damaged: list[tuple[Artifact, str]] = []
+        unsound: list[tuple[Artifact, str]] = []
         for number in self._numbers(up_to=self._writer.last_checkpoint()):
             folder = self._root / str(number)
             if _MANIFEST not in folder.names():
                 continue
             found = _read(folder)
             if isinstance(found, Checkpoint):
-                for folder, problem in damaged:
+                for folder, problem in unsound:
                     warn(f"{problem} Falling back on the checkpoint at step {found.steps:,}.")
                     # Unsealed, it no longer counts as one of the checkpoints to keep.
                     (folder / _MANIFEST).remove()
                 return found
-            damaged.append((folder, found))
-        if damaged:
-            raise RunError(" ".join(problem for _, problem in damaged) + " No other is left.")
+            unsound.append((folder, found))
+        if unsound:
+            raise RunError(" ".join(problem for _, problem in unsound) + " No other is left.")
         return None
 
     def read(self, number: int, warn: Callable[[str], None]) -> Checkpoint | None:
         found = _read(self._root / str(number))
         if isinstance(found, str):
-            return warn(found)
+            warn(found)
+            return None
         return found
 
     def _numbers(self, up_to: int) -> list[int]:
@@ -130,11 +132,10 @@ def _read(folder: Artifact) -> Checkpoint | str:
     """The checkpoint, or what is wrong with it."""
     body = _body(folder)
     if body is None:
-        return f"The checkpoint file {folder / _MANIFEST} is cut short or altered."
+        return str(damaged("checkpoint", folder / _MANIFEST))
     for cohort, digest in enumerate(body["files"]):
-        if _cohort_file(folder, cohort).digest() != digest:
-            file = _cohort_file(folder, cohort)
-            return f"The checkpoint file {file} is missing, cut short or altered."
+        if (file := _cohort_file(folder, cohort)).digest() != digest:
+            return str(damaged("checkpoint", file))
     return Checkpoint(folder, **{key: value for key, value in body.items() if key != "files"})
 
 

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from cavvy.contracts import Episode
-from cavvy.errors import RunError, newer_version
+from cavvy.errors import damaged, newer_version
 from cavvy.registry.arguments import as_json
 from cavvy.store.artifacts import Artifact
 from cavvy.store.datasets import EpisodeRecord
@@ -125,7 +125,7 @@ def _read(folder: Artifact, name: str) -> bytes:
     except FileNotFoundError:
         data = b""
     if hashlib.sha256(data).hexdigest() != name.partition(".")[0]:
-        raise RunError(f"The dataset file {folder / name} is missing, cut short or altered.")
+        raise damaged("dataset", folder / name)
     return data
 
 

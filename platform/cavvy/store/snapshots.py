@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from cavvy.errors import RunError, newer_version
+from cavvy.errors import damaged, newer_version
 from cavvy.store import runs
 from cavvy.store.artifacts import Artifact
 from cavvy.store.database import persistent
@@ -104,7 +104,7 @@ class Snapshots:
         except (FileNotFoundError, SafetensorError):
             state = None
         if state is None or digest(state) != snapshot.weights_sha256:
-            raise RunError(f"The policy file {file} is missing, cut short or altered.")
+            raise damaged("policy", file)
         return state
 
     def require_known(self) -> None:
