@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cavvy.contracts import Document, read_yaml
+from cavvy import contracts
 from cavvy_plugins.connectors.zoo.expressions import Name
 
 
@@ -19,9 +19,9 @@ class Instance:
         return f"{self.kind}(...)"
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path) -> contracts.Document:
     """Mappings, lists, tuples and scalars, with `Name` and `Instance` for Python's own tags."""
-    return read_yaml(path, _stand_in)
+    return contracts.read_yaml(path, _stand_in)
 
 
 def read_yaml(path: Path) -> Any:
