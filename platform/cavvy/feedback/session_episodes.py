@@ -15,6 +15,7 @@ from cavvy.jobs.specs import Spec
 from cavvy.spaces import Spaces
 from cavvy.store import datasets
 from cavvy.store.datasets import DatasetRecord
+from cavvy.store.formats import require_known_episodes
 from cavvy.store.parts import PartWriter
 from cavvy.store.workspace import Workspace
 from cavvy.video import VideoWriter
@@ -90,6 +91,7 @@ class Keeper:
         if reason:
             message = f"Cannot add to the dataset '{found.name}': {reason}. Choose another name."
             raise InputError(message, "dataset")
+        require_known_episodes(self.workspace, found.id)
         return found
 
     def add(self, episode: Episode, spaces: Spaces) -> Target:

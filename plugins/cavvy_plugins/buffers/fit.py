@@ -1,11 +1,9 @@
 """Refuse a replay buffer that its device has no room for."""
 
-import os
-from pathlib import Path
-
 import torch
 
 from cavvy import InputError
+from cavvy.contracts import memory_limit
 
 
 def require_fit(steps: int, step_bytes: int, copies: int, device: torch.device) -> None:
@@ -23,11 +21,4 @@ def _memory_of(device: torch.device) -> int | None:
     """How many bytes the device has, within a container's limit, where that can be found."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    if device.type != "cpu" or not hasattr(os, "sysconf"):
-        return None
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        path = Path("/sys/fs/cgroup", name)
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return min(limits)
+    return 2 * memory_limit() if device.type == "cpu" else None  # One file may take half of it.
