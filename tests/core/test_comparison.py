@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from cavvy import InputError
-from cavvy.results import Comparison, compare, show
+from cavvy.results import Comparison, compare, estimate, show
 from cavvy.results.contenders import group
 from tests.core.stored_runs import store_run
 
@@ -184,6 +184,18 @@ def test_other_arguments_make_another_environment():
     crossed = compare(["ppo-moon", "sac-earth"])
     assert crossed.envs == ["A"]
     assert noted(crossed, "not set up alike", "env_args.g")
+
+
+def test_an_estimate_takes_an_array():
+    assert estimate(np.array([0, 1, 3, 1000])).iqm == 2
+    assert estimate(np.array([])).iqm is None
+
+
+def test_a_loop_is_named_by_the_answers_that_it_used():
+    for name, scripted in {"pure": 0, "helped": 2}.items():
+        outcome = {"feedback": {"answers": 5, "scripted": scripted}}
+        store_run(name, "ppo", "A", [1, 2], job="feedback_loop", teacher="people", outcome=outcome)
+    assert compare("*").contenders == ["ppo (human feedback)", "ppo (partly scripted feedback)"]
 
 
 def test_searches_count_by_their_winners():

@@ -49,6 +49,20 @@ def test_multi_binary_has_a_logit_for_each_bit():
     assert actions.categorical(logits).log_prob(bits) == pytest.approx(float(expected))
 
 
+@pytest.mark.parametrize(
+    ("space", "action", "features"),
+    [
+        (spaces.MultiDiscrete([2, 3]), [1, 0], [0, 1, 1, 0, 0]),
+        (spaces.Box(2, 10, (3,)), [2.0, 8.0, 99.0], [-1, 0.5, 1]),
+        (spaces.Box(0, np.inf, (1,)), [7.0], [7]),
+    ],
+)
+def test_an_action_is_encoded_as_the_environment_receives_it(space, action, features):
+    actions = Actions(space)
+    assert actions.encode(torch.tensor(action)).tolist() == features
+    assert actions.features == len(features)
+
+
 def test_a_masked_action_is_never_drawn_and_adds_no_entropy():
     actions = Actions(spaces.Discrete(3))
     policy = actions.categorical(torch.tensor([0.0, 50, 0]), torch.tensor([True, False, True]))

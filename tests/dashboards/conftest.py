@@ -16,10 +16,7 @@ def no_login(monkeypatch):
 def sample_home(tmp_path_factory):
     """The folder of a workspace with every kind of run. Tests must not change it."""
     home = tmp_path_factory.mktemp("sample")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CAVVY_HOME", str(home))
-        for name in ("CAVVY_DATABASE_URL", "CAVVY_ARTIFACTS"):
-            patch.delenv(name, raising=False)
+    with sample.inside(home):
         sample.fill()
     return home
 

@@ -3,6 +3,8 @@
 import contextlib
 from pathlib import Path
 
+import pytest
+
 import cavvy
 from cavvy import jobs
 
@@ -10,6 +12,16 @@ ODD = '=1+1 **bold** <b>x [a](b) "it\'s" $HOME'
 SMALL = {"n_steps": 32, "batch_size": 32, "n_epochs": 1}
 QUIET = {"workers": 1, "quiet": True}
 SEARCH = {"learning_rate": "log:1e-4:1e-1", "gamma": "discount:0.9:0.999"}
+
+
+@contextlib.contextmanager
+def inside(home):
+    """Use this workspace, in a fixture that outlasts a test's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAVVY_HOME", str(home))
+        for name in ("CAVVY_DATABASE_URL", "CAVVY_ARTIFACTS"):
+            patch.delenv(name, raising=False)
+        yield
 
 
 def fill():

@@ -45,7 +45,7 @@ def test_the_command_of_each_job_parses_to_the_same_spec(job, filled, monkeypatc
     given |= {key: f"my {key}" for key, own in fields.items() if own.is_required()}
     spec = kind.parse(given)
     run = replace(original, job=job, tags=spec.tags, spec=spec.model_dump(mode="json"))
-    monkeypatch.setattr(jobs.Job, "run", lambda _, own, quiet: parsed.append(own) or original)
+    monkeypatch.setattr(type(kind), "run", lambda _, own, quiet: parsed.append(own) or original)
     assert command_line(*words_of(run)).status == 0
     assert [own.model_dump(mode="json") for own in parsed] == [run.spec]
 

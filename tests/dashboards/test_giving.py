@@ -14,12 +14,14 @@ from cavvy import feedback, results
 from cavvy.engine.recipe import TRAINING, episode_seed
 from cavvy.video import decode_video
 from tests.dashboards.browser import drawn, new_tab, served, visit
-from tests.dashboards.sample import ODD, QUIET
+from tests.dashboards.sample import ODD, QUIET, inside
 from tests.flows.waiting import until
 
 PATIENT = {"timeout": 120_000}
 ARROWS = ["ArrowLeft", "ArrowRight", "ArrowUp"]
 BETWEEN_ANSWERS = 650
+NOTE_INPUTS = """["click", "keydown"].forEach((kind) =>
+  addEventListener(kind, () => (window.lastInput = performance.now()), true))"""
 KEY_THEN_CLICK = """button => {
   document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "1", bubbles: true }));
   button.click();
@@ -29,10 +31,7 @@ KEY_THEN_CLICK = """button => {
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     home = tmp_path_factory.mktemp("giving")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CAVVY_HOME", str(home))
-        for name in ("CAVVY_DATABASE_URL", "CAVVY_ARTIFACTS"):
-            patch.delenv(name, raising=False)
+    with inside(home):
         feedback.add_environment("babyai:GoToLocal")
         feedback.add_environment("Pendulum-v1", ODD)
         short = {"env_args": {"max_episode_steps": 6}, "video": True, **QUIET}
@@ -69,7 +68,11 @@ def stored(rater, count):
 
 def settled(tab, record):
     tab.locator(f".st-key-undo-{record.id}").wait_for()
-    drawn(tab).wait_for_timeout(BETWEEN_ANSWERS)
+    drawn(tab).wait_for_function(f"performance.now() - window.lastInput > {BETWEEN_ANSWERS}")
+
+
+def start_giving(tab, address):
+    visit(tab, address).evaluate(NOTE_INPUTS)
 
 
 def solution(seed):
@@ -197,7 +200,7 @@ def test_each_kind_of_feedback_is_given_and_found_in_the_store(tab, address):
         "text": (lambda: tab.get_by_label("Comment").fill(ODD), "Save", {"text": ODD}),
     }
     assert set(forms) == set(feedback.KINDS)
-    visit(tab, f"{address}/feedback?datasets=poles&rater=cy")
+    start_giving(tab, f"{address}/feedback?datasets=poles&rater=cy")
     for count, (kind, (fill, label, payload)) in enumerate(forms.items(), start=1):
         if count > 1:
             before = tab.locator("h5").inner_text()
@@ -224,7 +227,7 @@ def test_each_kind_of_feedback_is_given_and_found_in_the_store(tab, address):
 def test_two_raters_lose_nothing_and_a_double_click_gives_one_label(chromium, tab, address):
     tabs = {"dee": tab, "eli": new_tab(chromium)}
     for rater, own in tabs.items():
-        visit(own, f"{address}/feedback?datasets=poles&sampler=sequential&rater={rater}")
+        start_giving(own, f"{address}/feedback?datasets=poles&sampler=sequential&rater={rater}")
     for count, labels in enumerate([("A is better", "Tie"), ("Skip", "B is better")], start=1):
         for own, label in zip(tabs.values(), labels, strict=True):
             button(own, label).dblclick(delay=20)
