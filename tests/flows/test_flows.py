@@ -60,7 +60,7 @@ def test_running_again_redoes_only_what_changed_and_keeps_old_runs(cavvy, study,
     assert cavvy("run", study, "--json").json == first.json
     assert run("--set", "score.episodes=3") == ["learn", "score-2", "floor"]
     assert run() == ["learn", "score", "floor"]
-    assert run("--redo", "learn") == ["learn-2", "score-3", "floor"]
+    assert run("--redo", "Learn") == ["learn-2", "score-3", "floor"]
 
     (project / "prizes.py").write_text("PRIZE = 5.0\n")
     source = (project / "corridor.py").read_text().replace("prize=1.0", "prize=PRIZE")
@@ -76,7 +76,7 @@ def test_running_again_redoes_only_what_changed_and_keeps_old_runs(cavvy, study,
 
 
 def test_a_failed_stage_holds_back_only_its_dependants(cavvy, study, prefect_api):
-    study.write_text("name: broken\n" + FILE.replace(":Corridor", ":Broken"))
+    study.write_text("name: broken & <5%\n" + FILE.replace(":Corridor", ":Broken"))
     outcome = cavvy("run", study, "--json")
     assert (outcome.status, outcome.json["status"]) == (1, "failed")
     states = [run["status"] for run in outcome.json["stages"].values()]
@@ -84,7 +84,7 @@ def test_a_failed_stage_holds_back_only_its_dependants(cavvy, study, prefect_api
     assert "tried again" not in outcome.err
     assert "Stage 'learn'" in outcome.err and "Traceback" not in outcome.err
 
-    of_flow = {"flows": {"name": {"any_": ["broken"]}}}
+    of_flow = {"flows": {"name": {"any_": ["broken _ _5_"]}}}
     assert [run["state_type"] for run in ask(prefect_api, "flow_runs/filter", of_flow)] == [
         "FAILED"
     ]

@@ -13,7 +13,7 @@ from cavvy.errors import InputError
 from cavvy.jobs.signals import deferred_signals
 from cavvy.jobs.sources import named_datasets, named_runs
 from cavvy.results import Result
-from cavvy.store import datasets, runs
+from cavvy.store import datasets, formats, runs
 from cavvy.store.datasets import DatasetRecord, EpisodeRecord
 from cavvy.store.experiments import StageRecord
 from cavvy.store.feedback import FeedbackRecord, TargetRecord
@@ -44,6 +44,9 @@ def delete(*runs: str | Result) -> Deleted:
 
 def _delete(workspace: Workspace, names: list[str]) -> Deleted:
     found = {run.number: run for run in (runs.find(workspace, name) for name in names)}
+    workspace.require_writable()
+    for run in found.values():
+        formats.require_known(workspace, run)
     deleted = Deleted()
     with contextlib.ExitStack() as stack:
         # The newest goes first, so that a kill leaves no run without those that it came from.
@@ -52,7 +55,6 @@ def _delete(workspace: Workspace, names: list[str]) -> Deleted:
             for number in sorted(found, reverse=True)
         ]
         _require_unneeded(workspace, found.keys())
-        workspace.artifacts.require_reachable()
         for writer in writers:
             with deferred_signals() as signals:
                 _remove(writer, deleted)

@@ -8,6 +8,7 @@ from typing import Any
 
 from cavvy.engine.workers import ALLOWANCE
 from cavvy.errors import InputError, RunError, suggest
+from cavvy.inputs import spelled
 from cavvy.jobs import travel
 from cavvy.jobs.api import resume
 from cavvy.jobs.compare_spec import CompareSpec
@@ -43,6 +44,7 @@ def save_experiment(
     experiment's name by default. The stages and matrices in `redo` do not.
     """
     names = [*experiment.matrices, *(stage.name for stage in experiment.stages)]
+    redo = [spelled(name, names) for name in redo]
     for name in redo:
         if name not in names:
             raise InputError(f"There is no stage '{name}' to redo.{suggest(name, names)}")

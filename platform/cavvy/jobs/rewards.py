@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cavvy.errors import InputError, RunError
+from cavvy.errors import InputError, damaged
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 from cavvy.store import runs
@@ -49,7 +49,7 @@ def find_reward(reference: str) -> LearnedReward:
     for member in [parts[2]] if parts[2] else files:
         file = _file(runs.folder(workspace, run), member)
         if file.digest() != files[member]:
-            raise RunError(f"The reward file {file} is missing, cut short or altered.")
+            raise damaged("reward", file)
         weights.append(file.read_tensors())
     settings = run.layout["reward"]["settings"]
     return LearnedReward(run.name, settings, weights, Spaces.from_json(run.spaces))
