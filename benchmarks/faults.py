@@ -135,7 +135,7 @@ def torment(job: str, workers: int, kills: int, folder: Path, luck: random.Rando
                 trip, cpu_seconds = ":0:0", luck.uniform(0, 1.5)
             elif draw < 0.4:
                 trip = f"{kind}:{number}:{luck.uniform(0.001, 0.05)}"
-            again = ["resume", "run"] if wreckage.has_run(home) else words
+            again = ["resume", "run"] if wreckage.statuses(home) else words
             ending = sitting(again, home, trip, cpu_seconds)
             if isinstance(ending, str):
                 tally.places[ending] += 1
@@ -196,7 +196,7 @@ def share(folder: Path) -> list[str]:
     log = home.with_suffix(".log").read_text()
     problems += [line for line in log.splitlines() if line.startswith(("Error", "Warning"))]
     problems += [f"a job exited with {own.returncode}" for own in processes if own.returncode]
-    completed = wreckage.results(home)["status"].count(("completed", None))
+    completed = wreckage.statuses(home).count("completed")
     problems += [f"only {completed} runs completed"] * (completed != len(names))
     print(f"{completed} jobs completed beside {visits} page loads, with {len(problems)} problems.")
     return problems

@@ -1,4 +1,4 @@
-"""For faults.py: what a workspace of one run holds, read without Cavvy and without changing it."""
+"""For faults.py: what a workspace holds, read without Cavvy and without changing it."""
 
 import contextlib
 import fcntl
@@ -36,9 +36,9 @@ def being_written(home: Path, older: set[Path]) -> str | None:
     return None
 
 
-def has_run(home: Path) -> bool:
+def statuses(home: Path) -> list[str]:
     with _copy(home) as query:
-        return bool(query("SELECT 1 FROM runs"))
+        return [status for (status,) in query("SELECT status FROM runs")]
 
 
 def results(home: Path) -> dict[str, list]:

@@ -7,12 +7,8 @@ class Outage(RunError):
     """A process, a node or a server went away. Nothing is wrong with the work itself."""
 
 
-class Unwritable(RunError):
-    """The workspace is full or read-only."""
-
-
-class _ReadOnly(Unwritable, InputError):
-    """A refusal, unless it comes in the middle of a run."""
+class Unwritable(InputError):
+    """The workspace is full or read-only. In the middle of a run, that makes the run fail."""
 
 
 class Hung(RunError):
@@ -38,4 +34,4 @@ def disk_full(place: object) -> Unwritable:
 
 
 def read_only(place: object) -> Unwritable:
-    return _ReadOnly(f"{place} is read-only. Make it writable, or use another workspace.")
+    return Unwritable(f"{place} is read-only. Make it writable, or use another workspace.")

@@ -11,6 +11,7 @@ import pytest
 
 import cavvy
 from cavvy import results
+from cavvy.jobs.study import Study
 from cavvy.store.artifacts import Artifact
 from cavvy.store.database import close_connections
 from cavvy.store.runs import RunWriter
@@ -73,6 +74,8 @@ def full(disk):
     assert (
         essence(fills_up(disk, learn, (RunWriter, "write"), lambda *_: True, "cavvy.db")) == whole
     )
+    resumed = fills_up(disk, tune, (Study, "_ask"), lambda *_: True, "cavvy.db")
+    assert resumed.members == tune("search").members
     resumed = fills_up(disk, collect, write, within("datasets"), "artifacts")
     assert resumed.members == collect("episodes").members and len(cavvy.dataset(resumed)) == 130
 
@@ -85,7 +88,7 @@ def full(disk):
 
 
 def read_only(disk, view):
-    tune("search")
+    tune("latest")  # So that the log holds something.
     live, closed, no_index = (disk / name for name in ("home", "closed", "no index"))
     shutil.copytree(live, no_index, ignore=shutil.ignore_patterns("*-shm"))
     shutil.copytree(live, live := disk / "killed")

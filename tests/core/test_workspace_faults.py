@@ -57,7 +57,7 @@ def test_eight_jobs_make_one_workspace_at_once_beside_the_dashboard(workspace):
     start.wait(120)
     while any(process.is_alive() for process in jobs):
         open_page("runs")
-        jobs[1].join(0.5)
+        jobs[1].join(2)
     assert [process.exitcode for process in jobs] == [0] * 8
     assert [run.status for run in results.runs()] == ["completed"] * 8
 

@@ -13,6 +13,7 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 from cavvy.contracts import Range
 from cavvy.errors import RunError, describe
 from cavvy.jobs.specs import TuneSpec
+from cavvy.outages import Unwritable
 from cavvy.store import studies
 from cavvy.store.workspace import Workspace
 
@@ -123,7 +124,7 @@ class Study:
                 number = self._study.ask().number
             try:
                 return number, self._suggest(number)
-            except (RunError, optuna.exceptions.StorageInternalError):
+            except (RunError, Unwritable, optuna.exceptions.StorageInternalError):
                 raise
             except Exception as error:
                 self.fail(number)

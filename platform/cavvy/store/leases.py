@@ -24,7 +24,7 @@ from cavvy.errors import CavvyError, InputError, RunError
 from cavvy.store import locks
 from cavvy.store.database import persistent
 from cavvy.store.models import Clock, LeaseRecord, is_live
-from cavvy.store.workspace import Workspace, refusing
+from cavvy.store.workspace import Workspace
 
 _DEFAULT_SECONDS = 60
 _BEATS = 6
@@ -71,12 +71,10 @@ def lease_seconds() -> float:
 def hold(workspace: Workspace, name: str) -> Iterator[Workspace]:
     """Take a lease or raise `Held`, and yield the workspace as its holder should write it."""
     seconds, holder = lease_seconds(), f"{_machine()}{secrets.token_hex(8)}"
-    with refusing():
-        workspace.open()
+    workspace.open()
     with locks.witness(_witness(workspace, holder)):
         try:
-            with refusing():
-                own = replace(workspace, lease=_take(workspace, name, holder, seconds))
+            own = replace(workspace, lease=_take(workspace, name, holder, seconds))
         except (Held, InputError):
             _dismiss(workspace, holder)
             raise

@@ -18,7 +18,7 @@ from cavvy.store import leases, names
 from cavvy.store.artifacts import Artifact
 from cavvy.store.database import persistent
 from cavvy.store.models import LeaseRecord, Metric, Run, RunMember, Snapshot
-from cavvy.store.workspace import Workspace, refusing
+from cavvy.store.workspace import Workspace
 
 
 @persistent
@@ -69,7 +69,7 @@ class RunWriter:
         workspace.require_writable()
         with leases.hold(workspace, run.id) as own:
             try:
-                with refusing(), workspace.writing() as session:
+                with workspace.writing() as session:
                     if run.name is None:
                         stem = re.sub(r"[^\w.-]+", "-", stem).strip("-")
                         run.name = names.first_free(session, stem, Run.name, numbered=True)

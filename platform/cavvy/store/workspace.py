@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from cavvy.errors import InputError
-from cavvy.outages import Unwritable
 from cavvy.store import addresses, database, postgres
 from cavvy.store.artifacts import Artifact, require_writable
 
@@ -57,12 +55,11 @@ class Workspace:
 
     def require_writable(self) -> None:
         """Refuse a workspace that is newer or read-only, without making or changing anything."""
-        with refusing():
-            if self.exists:
-                self.open()
-            if database.is_sqlite(self.url):
-                require_writable(Path(self.url.database or ""))
-            self.artifacts.require_reachable()
+        if self.exists:
+            self.open()
+        if database.is_sqlite(self.url):
+            require_writable(Path(self.url.database or ""))
+        self.artifacts.require_reachable()
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -87,12 +84,3 @@ class Workspace:
             if self.lease:
                 self.lease.renew(session.connection())
             yield session
-
-
-@contextmanager
-def refusing() -> Iterator[None]:
-    """For what comes before any work: there, a full or read-only workspace is a refusal."""
-    try:
-        yield
-    except Unwritable as error:
-        raise InputError(str(error)) from error
