@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy.contracts import Environments, Outcome, TeamEnv
-from cavvy.engine.pulse import ROW
+from cavvy.engine.pulse import CALL
 from cavvy.engine.recipe import Recipe
 from cavvy.engine.team_environments import LoopedTeams, flat_mask
-from cavvy.engine.watchdog import Guard, close_all
+from cavvy.engine.watchdog import begin, close_all, explain, guarded
 from cavvy.engine.workers import Host, Worker, call_all
 from cavvy.outages import Raised
 from cavvy.registry.catalog import Catalog
@@ -58,11 +58,11 @@ class _Guarded:
         self._batch = batch
 
     def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Outcome:
-        with Guard("reset"):
+        with guarded("reset"):
             return self._batch.reset(slots, seeds)
 
     def step(self, slots: Sequence[int], actions: Any) -> Outcome:
-        with Guard("step"):
+        with guarded("step"):
             return self._batch.step(slots, actions)
 
     def close(self) -> None:
@@ -97,10 +97,10 @@ class Looped:
         """Copy each observation as it comes, since an environment may reuse its array."""
         arrays = self._spaces.observations.allocate(len(slots))
         only = arrays.get(self._only_key or "")
-        rows = []
-        with Guard(call) as pulse:
+        rows: list[Any] = []
+        pulse = begin(call, rows)
+        try:
             for row, result in enumerate(results):
-                pulse[ROW] = row + 1
                 if only is not None:
                     only[row] = result[0]
                 else:
@@ -124,6 +124,11 @@ class Looped:
                 self._masks(slots, infos, terminated) if self._spaces.masked else None,
                 list(infos),
             )
+        except BaseException as error:
+            explain(call, error)
+            raise
+        finally:
+            pulse[CALL] = 0
 
     def _masks(
         self, slots: Sequence[int], infos: Sequence[dict[str, Any]], terminated: Sequence[Any]
@@ -202,9 +207,9 @@ def _step_seconds(recipe: Recipe, catalog: Catalog) -> float:
         is_team, is_over = isinstance(env, TeamEnv), True
         for number in range(9):
             if is_over:
-                with Guard("reset"):
+                with guarded("reset"):
                     env.reset(seed=0)
-            with Guard("step"):
+            with guarded("step"):
                 space = env.action_space(env.agents[0]) if is_team else env.action_space
                 space.seed(number)
                 action = dict.fromkeys(env.agents, space.sample()) if is_team else space.sample()

@@ -14,7 +14,7 @@ from cavvy.engine.action_names import action_names
 from cavvy.engine.filming import Filming, explain_missing
 from cavvy.engine.frames import stack_frames
 from cavvy.engine.team_wrappers import TeamFilming, TeamFrames, TeamTimeLimit
-from cavvy.engine.watchdog import Guard, close_all, renew_limit
+from cavvy.engine.watchdog import close_all, guarded, renew_limit
 from cavvy.errors import InputError, describe, suggest
 from cavvy.registry.arguments import decode_arguments
 from cavvy.registry.catalog import Catalog
@@ -51,7 +51,7 @@ class Recipe:
 
     def make(self, catalog: Catalog) -> Any:
         """A `gymnasium.Env`, or a `TeamEnv` where the spaces have agents."""
-        with Guard("constructor"):
+        with guarded("constructor"):
             return self._make(catalog)
 
     @contextlib.contextmanager
@@ -90,14 +90,14 @@ class Recipe:
         if self.wrappers or self.frame_stack > 1 or self.max_episode_steps or self.filmed:
             return None
         connector, name = self._connector(catalog)
-        with Guard("constructor"):
+        with guarded("constructor"):
             return connector.environments(name, decode_arguments(self.arguments), spaces, seeds)
 
     def probe(self, catalog: Catalog) -> Spaces:
         """Make the environment once, check that it keeps to its spaces, and return those."""
         name = display_name(self.reference)
         renew_limit()
-        with self.made(catalog) as env, Guard("reset"):
+        with self.made(catalog) as env, guarded("reset"):
             try:
                 spaces, seen = (_meet_team if isinstance(env, TeamEnv) else _meet)(env)
                 spaces.time_limit = time_limit(env)

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from cavvy.contracts import Outcome, TeamEnv
 from cavvy.engine.filming import VIDEO
-from cavvy.engine.pulse import ROW
-from cavvy.engine.watchdog import Guard, close_all
+from cavvy.engine.watchdog import close_all, guarded
 from cavvy.spaces import Observations, Spaces
 
 Arrays = dict[str, NDArray[Any]]
@@ -62,11 +61,9 @@ class LoopedTeams:
         close_all(self._envs)
 
     def _run(self, call: str, slots: Sequence[int], results: Iterator[dict[str, Any]]) -> Outcome:
-        infos = []
-        with Guard(call) as pulse:
-            for info in results:
-                infos.append(info)
-                pulse[ROW] = len(infos)
+        infos: list[dict[str, Any]] = []
+        with guarded(call, infos):
+            infos.extend(results)
             masks = self._masks(infos)
         rows = np.asarray(slots)
         arrays = {key: array[rows] for key, array in self._arrays.items()}

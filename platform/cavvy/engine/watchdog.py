@@ -11,16 +11,17 @@ import sysconfig
 import threading
 import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sized
 from types import FrameType
 from typing import Any
 
-from cavvy.engine.pulse import CALL, CALLS, SERIAL, Pulse, Watch
+from cavvy.engine.pulse import CALL, CALLS, ROW, SERIAL, Pulse, Watch
 from cavvy.errors import CavvyError, describe, place_of
 from cavvy.outages import Hung, Raised
 
 _SIGNAL = signal.SIGURG  # Ignored by default, and neither schedulers nor timers send it.
 _UNSEEN = Pulse().words
+_NUMBERS = {call: number for number, call in enumerate(CALLS)}
 
 
 class _Overdue(BaseException):
@@ -31,6 +32,7 @@ class _Watchdog:
     def __init__(self) -> None:
         self.pulse, self.thread = Pulse(), threading.main_thread().ident
         self.watch: Watch | None = None
+        self.done: Sized = ()
 
     def start(self) -> None:
         self.watch = Watch(self.pulse)
@@ -41,6 +43,7 @@ class _Watchdog:
         assert self.thread
         while self.watch:
             time.sleep(self.watch.interval)
+            self.pulse.words[ROW] = len(self.done)
             if self.watch.look():
                 signal.pthread_kill(self.thread, _SIGNAL)
 
@@ -67,44 +70,47 @@ def renew_limit() -> None:
         _watchdog.watch = watch
 
 
-class Guard:
+@contextlib.contextmanager
+def guarded(call: str, done: Sized = ()) -> Iterator[None]:
     """A block in which environments get one of `CALLS`. A fault leaves it as a `RunError`.
 
-    It yields the pulse's words, in which a loop over environments notes its `ROW`. Hangs are found
-    only on the main thread, since no other can be interrupted.
+    In a loop over environments, `done` is the list of their answers, and each gets the whole limit.
+    Hangs are found only on the main thread, since no other can be interrupted.
     """
+    words = begin(call, done)
+    try:
+        yield
+    except BaseException as error:
+        explain(call, error)
+        raise
+    finally:
+        words[CALL] = 0
 
-    __slots__ = ("_call", "_words")
 
-    def __init__(self, call: str) -> None:
-        self._call = CALLS.index(call)
+def begin(call: str, done: Sized) -> memoryview:
+    """With `explain`, the parts of `guarded`, for where its microsecond would show."""
+    words = _UNSEEN
+    if threading.get_ident() == _watchdog.thread:
+        if _watchdog.watch is None:
+            _watchdog.start()
+        words, _watchdog.done = _watchdog.pulse.words, done
+    words[SERIAL] += 1
+    words[CALL] = _NUMBERS[call]
+    return words
 
-    def __enter__(self) -> memoryview:
-        self._words = words = _UNSEEN
-        if threading.get_ident() == _watchdog.thread:
-            if _watchdog.watch is None:
-                _watchdog.start()
-            self._words = words = _watchdog.pulse.words
-        words[SERIAL] += 1
-        words[CALL] = self._call
-        return words
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._words[CALL] = 0
-        if error is None or isinstance(error, CavvyError):
-            return
-        if isinstance(error, _Overdue):
-            raise Hung(str(error)) from None
-        if isinstance(error, Exception | SystemExit):
-            message = f"The environment's {CALLS[self._call]} failed: {describe(error)}"
-            raise Raised(message) from error
+def explain(call: str, error: BaseException) -> None:
+    if isinstance(error, _Overdue):
+        raise Hung(str(error)) from None
+    if isinstance(error, Exception | SystemExit) and not isinstance(error, CavvyError):
+        raise Raised(f"The environment's {call} failed: {describe(error)}") from error
 
 
 def close_all(envs: Iterable[Any]) -> None:
     """A fault here costs no work, and would hide the one that brought it about."""
     with contextlib.suppress(Hung):
         for env in envs:
-            with contextlib.suppress(Raised), Guard("close"):
+            with contextlib.suppress(Raised), guarded("close"):
                 env.close()
 
 
