@@ -74,7 +74,8 @@ def editor():
 def problems(editor, text):
     """YAML 1.2's core schema, which editors follow, has no `_` in numbers: they stay text."""
     quoted = re.sub(r"(?<=: )\d+(_\d+)+", r"'\g<0>'", text)
-    return [error.message for error in editor.iter_errors(YAML(typ="safe").load(quoted))]
+    errors = editor.iter_errors(YAML(typ="safe").load(quoted))
+    return [f"{error.json_path}: {error.message}" for error in errors]
 
 
 def read(text, folder):
@@ -99,9 +100,7 @@ def test_a_slip_is_flagged_by_name(editor, slip, tmp_path):
     text = f"env: CartPole-v1\n{REFUSED[slip]}"
     with pytest.raises(InputError):
         read(text, tmp_path)
-    found = problems(editor, text)
-    assert found
-    assert slip == "stagez" or slip in " ".join(found)
+    assert slip in " ".join(problems(editor, text))
 
 
 @pytest.mark.parametrize("agent", ["ppo", "a2c", "dqn", "td3", "sac", "mappo", "mat", "vdn"])

@@ -97,7 +97,11 @@ class _Layout:
         layer = {"type": ["object", "null"], "properties": {key: {} for key in ("job", *options)}}
         axis = {"type": ["array", "object", "string"], "additionalProperties": layer}
         own = {
-            "job": {"description": "What the stage does.", **self._job_name()},
+            "job": {
+                "description": "What the stage does.",
+                "type": "string",
+                "examples": self._names,
+            },
             "resources": _RESOURCES,
             "matrix": {
                 "description": "Repeats the stage for each combination, on the same seeds.",
@@ -109,9 +113,6 @@ class _Layout:
         jobs = [{"if": _is("job", name), "then": reference(f"job.{name}")} for name in self._specs]
         agents = [{"if": _is("agent", own), "then": self._with_agent(own)} for own in self._agents]
         return {"type": "object", **_has("job"), "properties": own, "allOf": jobs + agents}
-
-    def _job_name(self) -> Schema:
-        return {"type": "string", "examples": self._names}
 
     def _job(self, name: str) -> Schema:
         return {
