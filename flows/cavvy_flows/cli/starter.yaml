@@ -9,7 +9,7 @@ stages:
   learn:
     job: train
     agent: ppo  # `cavvy plugins` lists the agents, and `cavvy plugins ppo` these settings.
-    steps: 50_000
+    steps: 30_000
     seeds: 4
     settings:
       n_envs: 8
