@@ -2,6 +2,7 @@
 
 import logging
 import os
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -12,7 +13,7 @@ from cavvy_flows.cli.output import Json, Output, Quiet
 from cavvy_flows.experiment_file import read_experiment
 from cavvy_flows.tables import table
 
-File = Annotated[str, Parameter(help="A YAML file of stages.")]
+File = Annotated[Path, Parameter(help="A YAML file of stages.")]
 Overrides = Annotated[
     list[str] | None,
     Parameter(

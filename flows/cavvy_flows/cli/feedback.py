@@ -1,12 +1,12 @@
 """`cavvy feedback`."""
 
 import json as json_text
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from cavvy import feedback as api
-from cavvy import jobs
+from cavvy import feedback as api, jobs
 from cavvy_flows.cli.flags import with_flags
 from cavvy_flows.cli.jobs import report
 from cavvy_flows.cli.output import Json, Output, Quiet
@@ -87,7 +87,7 @@ def undo(
 
 @feedback.command(name="import")
 def bring_in(
-    file: Annotated[str, Parameter(help="JSON Lines or CSV, of up to 64 MiB.")],
+    file: Annotated[Path, Parameter(help="JSON Lines or CSV, of up to 64 MiB.")],
     /,
     *,
     rater: Annotated[str | None, Parameter(help="The rater of rows that name none.")] = None,
