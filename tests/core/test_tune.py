@@ -76,7 +76,7 @@ def test_a_trial_that_cannot_be_built_fails_alone(capsys):
 
     search = {"network": ["mlp", broken], "explorer": "choice:epsilon,none"}
     run = tune("dqn", "CartPole-v1", search=search, sampler="grid", steps=8, confirm=1, seeds=1)
-    assert results.trials(run.name).state.tolist() == ["complete", "complete", "fail", "fail"]
+    assert results.trials(run.name).state.tolist() == ["complete", "complete", "failed", "failed"]
     assert "no such layer" in capsys.readouterr().err
 
 
@@ -93,7 +93,7 @@ class Brittle(Dial):
 @pytest.mark.parametrize("batch", [1, 4])
 def test_a_trial_that_raises_fails_alone(batch, capsys):
     run = tune(Brittle, search={"gain": "choice:1,4,2,3"}, sampler="grid", steps=20, batch=batch)
-    assert results.trials(run.name).state.tolist() == ["complete", "fail", "complete", "complete"]
+    assert results.trials(run.name).state.tolist() == ["complete", "failed", "complete", "complete"]
     assert [own["settings"]["gain"] for own in run.outcome["confirmed"]] == [2, 1]
     assert "running" not in {member.status for member in run.members}
     assert "Trial 1 failed. ArithmeticError: too much gain" in capsys.readouterr().err
@@ -115,7 +115,7 @@ def test_a_space_that_raises_costs_one_trial():
     with pytest.raises(cavvy.RunError, match="The space failed for trial 2: ZeroDivisionError"):
         tune(search={}, space=space, trials=4, steps=10, name="hurt")
     cavvy.resume("hurt", quiet=True)
-    assert results.trials("hurt").state.tolist() == ["complete", "complete", "fail", "complete"]
+    assert results.trials("hurt").state.tolist() == ["complete", "complete", "failed", "complete"]
 
 
 def test_a_resume_prunes_each_trial_where_it_was_pruned_before(monkeypatch):

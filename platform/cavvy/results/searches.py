@@ -72,10 +72,15 @@ def trials(run: str) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(
-        {"trial": trial.number, "state": trial.state.name.lower(), "value": trial.value}
+        {"trial": trial.number, "state": state_of(trial), "value": trial.value}
         | trial.user_attrs.get("settings", {})
         for trial in stored_trials(of_job(run, "tune"))
     )
+
+
+def state_of(trial: "FrozenTrial") -> str:
+    """Optuna's word, except that `fail` is `failed`, as for runs and members."""
+    return "failed" if trial.state.name == "FAIL" else trial.state.name.lower()
 
 
 def stored_trials(result: Result) -> list["FrozenTrial"]:

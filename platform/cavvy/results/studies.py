@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cavvy.results.queries import of_job
-from cavvy.results.searches import stored_trials
+from cavvy.results.searches import state_of, stored_trials
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,10 +79,8 @@ def study(run: str) -> Study:
 
 
 def _state(trial: "FrozenTrial") -> str:
-    state = trial.state.name.lower()
-    if state == "complete" and _finite(trial.value) is None:
-        return "diverged"
-    return "failed" if state == "fail" else state
+    state = state_of(trial)
+    return "diverged" if state == "complete" and _finite(trial.value) is None else state
 
 
 def _finite(value: float | None) -> float | None:
