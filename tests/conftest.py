@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from dataclasses import dataclass
@@ -17,9 +18,14 @@ def workspace(tmp_path, monkeypatch):
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # As the command line does. The libraries' objects are millions.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+
+def pytest_collection_finish(session):
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

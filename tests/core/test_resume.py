@@ -121,7 +121,7 @@ def test_signals_and_sigkill_change_nothing_in_the_end():
         process = psutil.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
         while not any(run.name == "hurt" and run.steps > past for run in results.runs()):
             assert process.poll() is None
-            time.sleep(0.02)
+            time.sleep(0.1)
         workers = process.children(recursive=True)
         assert len(workers) == 2 and results.show("hurt").status == "running"
         process.send_signal(number)

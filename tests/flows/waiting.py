@@ -10,7 +10,7 @@ def until(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return value
 
 

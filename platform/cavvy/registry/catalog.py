@@ -60,14 +60,13 @@ class Catalog:
         self.problems: list[str] = []
         self.manager = pluggy.PluginManager("cavvy")
         self.manager.add_hookspecs(Hooks)
-        for point in _entry_points():
-            package = point.dist.name if point.dist else point.name
+        for point, package, version in _entry_points():
             try:
                 found = self._register(point.load())
             except Exception as error:
                 self.problems.append(f"Skipped the plugins of {package}: {describe(error)}")
                 continue
-            self._add(found, package, point.dist.version if point.dist else None)
+            self._add(found, package, version)
         for source in sources:
             try:
                 self._add(self._register_source(source), source, None)
@@ -149,8 +148,12 @@ class Catalog:
 
 
 @functools.cache
-def _entry_points() -> list[metadata.EntryPoint]:
-    return sorted(metadata.entry_points(group="cavvy"), key=lambda point: point.value)
+def _entry_points() -> list[tuple[metadata.EntryPoint, str, str | None]]:
+    """Each with its package's name and version, which take a while to read."""
+    return [
+        (point, point.dist.name, point.dist.version) if point.dist else (point, point.name, None)
+        for point in sorted(metadata.entry_points(group="cavvy"), key=lambda point: point.value)
+    ]
 
 
 def _hook_of(kind: str) -> str:
