@@ -9,14 +9,16 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 demo: install
 	$(BIN)/cavvy run examples/quickstart.yaml
 
-# In the files' own order, so that the cluster's long test starts first.
+# The kernels are compiled once, and not by every process that finds them missing. The tests go in
+# the files' own order, so that the cluster's long one starts first.
 test: lint
+	$(BIN)/python -c "from cavvy.stacked.kernels.native import kernel; kernel('step')"
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy $(SOURCE)
+	$(BIN)/mypy --num-workers 2 $(SOURCE)
 	$(BIN)/lint-imports
 
 install: .venv/installed

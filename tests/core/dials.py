@@ -1,11 +1,5 @@
 """An agent whose score is whatever its settings say, so that a search has known right answers."""
 
-import os
-import signal
-import subprocess
-import sys
-
-import cloudpickle
 import gymnasium
 import numpy as np
 import torch
@@ -54,23 +48,3 @@ class Dial(Agent):
             gain = 100.0 * (torch.tensor(self.members.seeds) == 0).view(-1, 1, 1)
         self.score.data += gain
         return {"gain": gain}
-
-
-def run_and_kill(call, method, at):
-    """Make a call in another process, which dies unwarned after the `at`th call of a method."""
-
-    def doomed():
-        original, calls = getattr(*method), []
-
-        def dying(*args, **kwargs):
-            result = original(*args, **kwargs)
-            calls.append(None)
-            if len(calls) == at:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return result
-
-        setattr(*method, dying)
-        call()
-
-    command = [sys.executable, "-c", "import pickle, sys; pickle.load(sys.stdin.buffer)()"]
-    assert subprocess.run(command, input=cloudpickle.dumps(doomed)).returncode == -signal.SIGKILL

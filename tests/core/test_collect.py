@@ -12,8 +12,8 @@ from cavvy.spaces import Spaces
 from cavvy.store.parts import PartWriter
 from cavvy_plugins.metrics.averages import AverageActionProbability
 from cavvy_plugins.metrics.value_error import CriticError
-from tests.core.dials import run_and_kill
 from tests.core.environments import Counting, Noting
+from tests.kills import run_and_kill
 
 HERE = {"workers": 1, "quiet": True}
 PPO = {"settings": {"n_steps": 64, "n_epochs": 1}, "eval_episodes": 1, **HERE}

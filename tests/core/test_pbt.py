@@ -12,8 +12,9 @@ from cavvy.engine.cohort import Cohort
 from cavvy.engine.population import Population
 from cavvy_plugins.evolution.cso import CompetitiveSwarm
 from cavvy_plugins.evolution.truncation import Truncation, TruncationSettings
-from tests.core.dials import Dial, Echo, run_and_kill
+from tests.core.dials import Dial, Echo
 from tests.core.environments import Counting
+from tests.kills import run_and_kill
 
 PPO = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "normalize_observations": True}
 DQN = {"learning_starts": 8, "batch_size": 8, "train_freq": 4, "network.hidden": [8]}

@@ -11,7 +11,8 @@ from cavvy.engine.cohort import Cohort
 from cavvy.jobs import evolution, tuning
 from cavvy.jobs.specs import PBTSpec, TuneSpec
 from cavvy.jobs.study import Study
-from tests.core.dials import Dial, Echo, run_and_kill
+from tests.core.dials import Dial, Echo
+from tests.kills import run_and_kill
 
 
 def tune(agent=Dial, env=Echo, **options):

@@ -1,12 +1,8 @@
 """PBT and tuning from the command line and as stages."""
 
-import json
-import subprocess
-import sys
-
 import pytest
 
-import cavvy
+from cavvy import InputError
 from cavvy.jobs import plan_experiment, run_stage, save_experiment
 
 DIAL = {"agent": "tests.core.dials:Dial", "env": "tests.core.dials:Echo"}
@@ -14,15 +10,17 @@ SMALL = {"steps": 50, "workers": 1, "eval_episodes": 1}
 SEARCH = {"search": {"gain": "uniform:0:5"}}
 
 
-def command(*words):
-    done = subprocess.run(
-        [sys.executable, "-m", "cavvy_flows", *map(str, words)], capture_output=True
-    )
-    assert done.returncode == 0, done.stderr.decode()
-    return json.loads(done.stdout or "null")
+@pytest.fixture
+def command(cavvy):
+    def call(*words):
+        done = cavvy(*words)
+        assert done.status == 0, done.err
+        return done.json
+
+    return call
 
 
-def test_a_schedule_is_found_exported_and_replayed(tmp_path):
+def test_a_schedule_is_found_exported_and_replayed(command, tmp_path):
     common = [*DIAL.values(), "--steps=50", "--workers=1", "--json"]
     found = command("pbt", *common, "--population=4", "--interval=10", "--search=gain=log:0.1:5")
     command(
@@ -33,7 +31,7 @@ def test_a_schedule_is_found_exported_and_replayed(tmp_path):
     assert replayed["return"]["mean"] == found["return"]["mean"]
 
 
-def test_a_study_is_run_and_extended():
+def test_a_study_is_run_and_extended(command):
     search = ["--search=gain=choice:2,4,3", "--sampler=grid", "--trials=2", "--name=grid"]
     first = command("tune", *DIAL.values(), "--steps=10", "--workers=1", "--json", *search)
     more = command("resume", "grid", "--trials=4", "--json")
@@ -57,5 +55,5 @@ def test_stages_take_the_settings_that_earlier_searches_found(tmp_path):
     assert score["replay"] == score["score"] == score["evolve"]
 
     stages["replay"]["schedule"] = "stage:search"
-    with pytest.raises(cavvy.InputError, match="Only a pbt stage has a schedule"):
+    with pytest.raises(InputError, match="Only a pbt stage has a schedule"):
         plan_experiment({"name": "x", **DIAL, "stages": stages}, tmp_path)

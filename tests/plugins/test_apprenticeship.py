@@ -9,8 +9,8 @@ from cavvy.jobs.iterations import Imitation
 from cavvy.registry.catalog import Catalog
 from cavvy_plugins.imitation.apprenticeship import Apprenticeship, ApprenticeshipSettings
 from cavvy_plugins.imitation.projection import Projection
-from tests.core.dials import run_and_kill
 from tests.core.environments import Counting
+from tests.kills import run_and_kill
 from tests.plugins.gridworld import (
     GAMMA,
     HORIZON,

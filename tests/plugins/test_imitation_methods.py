@@ -13,8 +13,8 @@ from cavvy.jobs.driver import Driver
 from cavvy.registry.catalog import Catalog
 from cavvy.stacked import Members
 from cavvy.testing import check_method
-from tests.core.dials import run_and_kill
 from tests.core.environments import Counting
+from tests.kills import run_and_kill
 from tests.support import recipe
 
 HERE = {"workers": 1, "quiet": True}
