@@ -82,6 +82,8 @@ def test_a_walk_through_every_page(tab, address, home, monkeypatch):
     search.press("Enter")
     tab.get_by_text("1 of ").wait_for()
     assert drawn(tab).url == f"{address}/?search=bold"
+    # The earlier chart stays up until the browser has drawn the new one.
+    tab.locator(".stVegaLiteChart text", has_text="**bold**").first.wait_for()
     labels = tab.locator(".stVegaLiteChart text").all_text_contents()
     assert {ODD, "eval/return", "environment steps for each member"} <= set(labels)
     assert not tab.locator("b, strong, a[href='b']").count()
