@@ -20,7 +20,7 @@ def replay(buffer: str, capacity: int) -> float:
     """Microseconds to draw 64 steps from a full buffer, at best."""
     catalog, width = Catalog(), 1000
     choice = resolve(catalog, "dqn", {"buffer": buffer, "buffer_size": capacity, "n_envs": width})
-    learner = Learner([choice], Members([0]), Recipe("CartPole-v1").probe(catalog), Progress())
+    learner = Learner([choice], Members([0]), Recipe("CartPole-v1").spaces(catalog), Progress())
     no, seen = torch.zeros(1, 1, width, dtype=torch.bool), torch.randn(1, 1, width, 4)
     steps = Steps(
         observation={"observation": seen},

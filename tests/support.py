@@ -8,10 +8,12 @@ import torch
 
 from cavvy.contracts import Progress
 from cavvy.contracts.population import Member
+from cavvy.engine.environments import Spares
 from cavvy.engine.learner import Learner
 from cavvy.engine.placement import Placement
 from cavvy.engine.plan import Plan
 from cavvy.engine.population import Population, deal
+from cavvy.engine.probe import probe
 from cavvy.engine.recipe import Recipe
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
@@ -23,12 +25,22 @@ def recipe(env, **arguments):
     return Recipe(name_object(env), arguments)
 
 
+@contextlib.contextmanager
+def lent(made, spaces, seeds, processes=1):
+    """A batch of environments, which is closed afterwards."""
+    with (
+        contextlib.closing(Spares()) as spares,
+        spares.lend(made, [], spaces, seeds, processes=processes) as batch,
+    ):
+        yield batch
+
+
 def learner(agent, env, settings=None, seeds=(0,), total=None, device="cpu"):
     """A stacked learner for an environment's spaces. `settings` may be a list, one a seed."""
     catalog = Catalog()
     each = settings if isinstance(settings, list) else [settings or {}] * len(seeds)
     choices = [resolve(catalog, name_object(agent), own) for own in each]
-    spaces = recipe(env).probe(catalog)
+    spaces = recipe(env).spaces(catalog)
     return Learner(choices, Members(seeds, device), spaces, Progress(total=total))
 
 
@@ -37,8 +49,8 @@ def population(agent, env, settings=None, seeds=(0, 1), total=None, workers=1, d
     """A population with no store."""
     catalog, agent = Catalog(), name_object(agent)
     flat = resolve(catalog, agent, settings or {}).flat()
-    made = recipe(env)
-    plan = Plan(agent, made, made, made.probe(catalog), steps=total)
+    made, spaces = probe(recipe(env), [])
+    plan = Plan(agent, made, made, spaces, steps=total)
     members = [Member(index, seed, flat) for index, seed in enumerate(seeds)]
     hosts = Placement(workers).start()
     try:

@@ -11,6 +11,10 @@ class Unwritable(InputError):
     """The workspace is full or read-only. In the middle of a run, that makes the run fail."""
 
 
+class Misfit(InputError):
+    """An environment returned something that its own spaces, or Gymnasium's API, rule out."""
+
+
 class Hung(RunError):
     """An environment did not return from a call."""
 

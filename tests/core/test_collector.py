@@ -1,4 +1,3 @@
-import contextlib
 import dataclasses
 import functools
 
@@ -12,20 +11,19 @@ import cavvy
 from cavvy import results
 from cavvy.contracts import Decision
 from cavvy.engine.collector import Collector
-from cavvy.engine.environments import SharedOut, open_environments
+from cavvy.engine.environments import SharedOut
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.recipe import TRAINING, episode_seed
 from cavvy.registry.catalog import Catalog
 from tests.core.environments import Counting, Noting, Poisoned
-from tests.support import population, recipe, same
+from tests.support import lent, population, recipe, same
 
 SHORT = {"n_steps": 16, "batch_size": 16, "n_epochs": 1}
 
 
 def collect(made, envs, length, processes=1):
-    found = made.probe(Catalog())
-    opened = open_environments(made, [], found, range(envs), processes)
-    with contextlib.closing(opened):
+    found = made.spaces(Catalog())
+    with lent(made, found, range(envs), processes) as opened:
         assert isinstance(opened, SharedOut) == (processes > 1)
         episodes = Episodes(opened, found, (1, envs), lambda slot, number: 100 * slot + number)
         action = torch.zeros(1, 1, envs, 1, dtype=found.actions.dtype)

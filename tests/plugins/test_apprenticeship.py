@@ -111,7 +111,7 @@ def test_the_projection_stays_in_the_hull_and_bears_a_policy_that_lies_on_it():
 
 
 def expectations(features, episodes, limit=None):
-    spaces = recipe(Counting).probe(Catalog())
+    spaces = recipe(Counting).spaces(Catalog())
     spaces.time_limit = limit
     shown = Demonstrations.of(list(cavvy.dataset(episodes)), spaces)
     return Apprenticeship(ApprenticeshipSettings(features=features), spaces, shown, 0.5)._expert

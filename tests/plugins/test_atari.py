@@ -83,7 +83,7 @@ def test_a_stack_of_frames_reaches_the_network_as_channels_with_the_newest_last(
         env.reset(seed=0)
     frames = [single.step(2)[0][..., 0] for _ in range(4)]
     raw = [stacked.step(2)[0] for _ in range(4)][-1]
-    (leaf,) = recipe.probe(Catalog()).observations.leaves
+    (leaf,) = recipe.spaces(Catalog()).observations.leaves
     assert torch.equal(leaf.encode(torch.tensor(raw)), torch.tensor(np.stack(frames)) / 255)
 
 

@@ -198,7 +198,7 @@ def test_airls_reward_teaches_a_fresh_agent_of_another_kind():
 
 def test_a_termination_collects_the_absorbing_reward_for_ever():
     made, catalog = recipe(Counting), Catalog()
-    found = made.probe(catalog)
+    found = made.spaces(catalog)
     episode = {"observations": np.zeros((3, 1)), "actions": [0, 0], "terminated": True}
     shown = Demonstrations.of(list(cavvy.dataset([episode])), found)
     plan = Plan("ppo", made, made, found, imitating=Imitating("gail", {}, shown))

@@ -1,6 +1,5 @@
 """What the connector makes of a parallel environment, and what the collector records of it."""
 
-import contextlib
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,6 @@ from pettingzoo import ParallelEnv
 
 import cavvy
 from cavvy.contracts import Decision, TeamEnv
-from cavvy.engine.environments import open_environments
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.recipe import Recipe
 from cavvy.engine.team_collector import make_collector
@@ -20,6 +18,7 @@ from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
 from cavvy.stacked import Members, tree_map
 from tests.plugins.relay import ENV
+from tests.support import lent
 
 T, F = True, False
 FIXED = f"pettingzoo:{__name__}:Fixed"
@@ -62,14 +61,14 @@ CASES = {
 
 def collect(recipe, length, envs=1, members=1, cap=None, processes=1):
     """Random legal play."""
-    found, noise = recipe.probe(Catalog()), Members(range(members))
+    found, noise = recipe.spaces(Catalog()), Members(range(members))
     seeds = list(range(members * envs))
 
     def act(situation):
         batch = situation.first.shape[1:]
         return Decision(found.actions.random(noise, "act", *batch, mask=situation.mask))
 
-    with contextlib.closing(open_environments(recipe, [], found, seeds, processes)) as opened:
+    with lent(recipe, found, seeds, processes) as opened:
         episodes = Episodes(opened, found, (members, envs), lambda slot, n: 100 * slot + n)
         return make_collector(episodes, torch.device("cpu"), 0, cap).collect(act, length)
 
@@ -134,7 +133,7 @@ def test_the_keys_policy_and_critic_are_split():
 
 
 def test_a_mask_in_the_observation_becomes_the_action_mask():
-    found = Recipe(FIXED, {"case": "masks", "agent_ids": False}).probe(Catalog())
+    found = Recipe(FIXED, {"case": "masks", "agent_ids": False}).spaces(Catalog())
     assert (found.masked, found.observations.space) == (True, BOX)
 
 
@@ -162,7 +161,7 @@ def test_smaller_spaces_are_padded_and_masked():
 )
 def test_what_cannot_work_is_refused_with_the_reason(recipe, words):
     with pytest.raises(cavvy.InputError, match=words):
-        recipe.probe(Catalog())
+        recipe.spaces(Catalog())
 
 
 def test_a_nan_in_the_state_stops_the_member_and_names_the_field():
@@ -178,9 +177,9 @@ def test_sharing_environments_among_processes_changes_nothing():
 
 def test_stored_spaces_remember_the_agents_and_the_critic():
     recipe = Recipe(ENV)
-    found = Spaces.from_json(recipe.probe(Catalog()).to_json())
-    assert found.mismatch(recipe.probe(Catalog())) is None
-    other = replace(recipe, arguments={"critic_sees": "observations"}).probe(Catalog())
+    found = Spaces.from_json(recipe.spaces(Catalog()).to_json())
+    assert found.mismatch(recipe.spaces(Catalog())) is None
+    other = replace(recipe, arguments={"critic_sees": "observations"}).spaces(Catalog())
     assert "its critic observes 'agent', 'state', not 'active'" in found.mismatch(other)
     alone = Spaces(found.observations.space, found.actions.space)
     assert found.mismatch(alone) == "it is for scout, anchor, closer, not for a single agent"

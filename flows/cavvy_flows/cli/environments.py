@@ -9,7 +9,7 @@ from cavvy_flows.cli.output import Json, Output
 from cavvy_flows.tables import table
 
 
-@with_flags(TrainSpec, ["env"], only=["env_args", "wrappers", "plugins", "seed"])
+@with_flags(TrainSpec, ["env"], only=["env_args", "wrappers", "settings", "plugins", "seed"])
 def check(given: dict[str, Any], *, json: Json = False) -> None:
     output = Output(json)
     report = check_env(**given)
@@ -25,5 +25,5 @@ def _worded(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     if isinstance(value, list):
-        return ", ".join(value)
+        return ", ".join(value) or "none"
     return "none" if value is None else str(value)

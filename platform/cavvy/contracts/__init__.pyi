@@ -48,6 +48,7 @@ from .services import (
     with_keys_spelled as with_keys_spelled,
 )
 from .settings import (
+    Added as Added,
     Function as Function,
     Schedule as Schedule,
     Settings as Settings,

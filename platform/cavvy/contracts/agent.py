@@ -1,13 +1,13 @@
 """Agents: networks, a loss and an update. An agent never steps an environment."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
 from cavvy.contracts.component import Component
-from cavvy.contracts.settings import Settings, part, per_member, structural
+from cavvy.contracts.settings import Added, Settings, part, per_member, structural
 from cavvy.contracts.steps import Situation
 from cavvy.spaces import Categorical, Distribution
 
@@ -33,7 +33,12 @@ class AgentSettings(Settings):
         "absolute reward so far.",
     )
     frame_stack: int = structural(1, "Show the policy this many latest observations.", ge=1)
-    max_episode_steps: int | None = structural(None, "Truncate episodes at this length.", ge=1)
+    max_episode_steps: int | None = structural(
+        None, "Truncate episodes at this length, in place of any registered limit.", ge=1
+    )
+    isolate_envs: Annotated[bool, Added(before=False)] = structural(
+        False, "Give each copy of the environment a process of its own, whatever the probe finds."
+    )
     reward: str | None = part("reward", None, "A reward source to learn from.")
 
 

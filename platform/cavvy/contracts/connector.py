@@ -26,6 +26,8 @@ class Outcome:
     truncated: NDArray[Any]
     mask: NDArray[Any] | None
     infos: list[dict[str, Any]]
+    score: NDArray[Any] | None = None
+    """The true rewards, where a wrapper has normalised `reward`."""
 
 
 class Environments(Protocol):
@@ -52,6 +54,9 @@ class Connector:
     def spelling(self, name: str) -> str:
         """An environment's name as the ecosystem spells it, if it came in another letter case."""
         return name
+
+    def set_time_limit(self, env: Any, steps: int) -> None:
+        """Replace any limit that a new environment has, unless that is Gymnasium's `TimeLimit`."""
 
     def adapt(self, env: Any) -> gymnasium.Env[Any, Any] | TeamEnv:
         """A last change to an environment, made after the user's wrappers."""

@@ -22,7 +22,7 @@ class Episode:
     terminated: bool = False
     truncated: bool = False
     infos: list[dict[str, Any]] = field(default_factory=list)
-    """One for each step, or none at all."""
+    """One for each step. An episode that is handed to Cavvy may have none."""
     masks: NDArray[Any] | None = None
     """Which actions were legal, `[step, option]`."""
     probabilities: NDArray[Any] | None = None

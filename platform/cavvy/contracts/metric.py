@@ -12,6 +12,8 @@ class MetricProcessor:
     needs_observations: ClassVar[bool] = False
     per_step: ClassVar[bool] = False
     """Whether `measure` is a mean over steps, so that an episode counts as much as it is long."""
+    default: ClassVar[float | None] = None
+    """What an episode without a value counts as, if any other episode has one."""
 
     spaces: Spaces
     """Set before the first episode."""

@@ -66,6 +66,13 @@ class PerMember:
 
 
 @dataclass(frozen=True)
+class Added:
+    """Marks a field that older runs and policies lack. They keep the value that held `before`."""
+
+    before: Any
+
+
+@dataclass(frozen=True)
 class Part:
     """Marks a field that names another plugin."""
 

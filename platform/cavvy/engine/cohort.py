@@ -13,7 +13,9 @@ from cavvy.contracts import Progress, ReplayBuffer, RewardSource, Steps
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.assembly import assemble, choose
 from cavvy.engine.collection import Collection
+from cavvy.engine.environments import Spares
 from cavvy.engine.evaluator import Evaluator, Match, Recorded
+from cavvy.engine.generators import GlobalGenerators
 from cavvy.engine.journal import Journal
 from cavvy.engine.learner import Learner
 from cavvy.engine.plan import Plan
@@ -23,7 +25,7 @@ from cavvy.engine.states import join, nest, section, take, with_row
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.hooks import Point
-from cavvy.stacked import Members, State, tree_map
+from cavvy.stacked import Members, State, pack, tree_map, unpack
 from cavvy.store.artifacts import Artifact
 
 
@@ -42,12 +44,15 @@ class Cohort:
         device: str,
         checkpoint: Artifact | None = None,
         weights: Mapping[int, State] | None = None,
+        spares: Spares | None = None,
     ) -> None:
         self._plan, self._device = plan, torch.device(device)
         self._members = {member.index: member for member in copy.deepcopy(members)}
         self._stacked = [member for member in self._members.values() if self._stays(member)]
         self._catalog = Catalog(plan.plugins)
-        self._evaluator = Evaluator(plan, self._catalog, self._device)
+        self._spares = spares or Spares()
+        self._evaluator = Evaluator(plan, self._catalog, self._device, self._spares)
+        self._generators = GlobalGenerators(episode_seed(TRAINING, *(m.seed for m in members)))
         self._points: list[Point] = []
         self._recording: Iterator[list[Recorded]] = iter(())
         self._origin = 0
@@ -59,13 +64,18 @@ class Cohort:
             if member.status == "completed"
         }
         with contextlib.ExitStack() as self._resources:
+            if spares is None:
+                self._resources.callback(self._spares.close)
             self._resources.enter_context(threadpool_limits(plan.threads))
             self._resources.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(plan.threads)
             if self._device.type == "cuda":
                 self._resources.enter_context(torch.cuda.device(self._device))
             if self._stacked:
-                self._start(state, weights)
+                with self._generators:
+                    self._start(state, weights)
+            if state and "generators" in state:
+                self._generators.restore(unpack(state["generators"])[0])
             self._resources = self._resources.pop_all()
 
     @property
@@ -88,22 +98,34 @@ class Cohort:
 
     def report(self, method: str, *args: Any) -> tuple[Any, list[Member], list[Point]]:
         """Call a method, and add each member's standing and the metrics since the last report."""
-        answer = getattr(self, method)(*args)
+        with self._generators:
+            answer = getattr(self, method)(*args)
         points, self._points = self._points, []
         return answer, copy.deepcopy(list(self._members.values())), points
 
     def evaluate(self, match: Match, indices: Sequence[int]) -> dict[int, Score]:
         weights = self.weights(indices)
         members = [self._members[index] for index in weights]
-        scores = self._evaluator.evaluate(match, members, list(weights.values())) if members else []
+        if not members:
+            return {}
+        with self._environments_free():
+            scores = self._evaluator.evaluate(match, members, list(weights.values()))
         return dict(zip(weights, scores, strict=True))
 
     def begin_recording(self, match: Match, indices: Sequence[int]) -> None:
         weights = self.weights(indices)
         members = [self._members[index] for index in weights]
-        self._recording = iter(())
-        if members:
-            self._recording = self._evaluator.record(match, members, list(weights.values()))
+
+        def record() -> Iterator[list[Recorded]]:
+            with self._environments_free():
+                yield from self._evaluator.record(match, members, list(weights.values()))
+
+        self._recording = record() if members else iter(())
+
+    def _environments_free(self) -> contextlib.AbstractContextManager[None]:
+        if self._plan.is_unique and self._stacked:
+            return self._practice.set_aside()
+        return contextlib.nullcontext()
 
     def recorded(self) -> list[Recorded] | None:
         """The next few episodes of the recording, or None once it is over."""
@@ -115,15 +137,17 @@ class Cohort:
         stacked = self._learner.weights() if self._stacked else {}
         for row, member in enumerate(self._stacked):
             if member.index in indices and member.status != "failed":
-                found[member.index] = take(stacked, [row])
+                found[member.index] = take(stacked, [row]) | self._practice.weights(row)
         return dict(sorted(found.items()))
 
     def export(self, index: int) -> State:
-        return take(self._learner.state(transferable=True), [self._row(index)])
+        row = self._row(index)
+        return take(self._learner.state(transferable=True), [row]) | self._practice.weights(row)
 
     def adopt(self, index: int, incoming: State) -> None:
         state, row = self._learner.state(transferable=True), self._row(index)
         self._learner.restore(with_row(state, row, incoming), transferable=True)
+        self._practice.load_weights(row, incoming)
         member = self._members[index]
         if member.status == "failed":
             member.status, member.reason = "running", None
@@ -160,6 +184,8 @@ class Cohort:
         self._reward.load_weights(rewards)
         if weights:
             self._learner.load_weights(join([weights[member.index] for member in self._stacked]))
+            for row, member in enumerate(self._stacked):
+                self._practice.load_weights(row, weights[member.index])
         self._practice.episodes.begin_next(range(len(self._stacked) * self._learner.n_envs))
 
     def set_reward(self, index: int, incoming: State) -> None:
@@ -201,6 +227,7 @@ class Cohort:
             state |= nest("journal.", self._journal.state())
             state |= nest("learner.", self._learner.state())
             state |= self._practice.state()
+            state["generators"] = pack([self._generators.state()])
         return file.write_tensors(state)
 
     def flush(self) -> None:
@@ -208,8 +235,11 @@ class Cohort:
         if self._stacked:
             self._points += self._journal.flush(self._steps)
 
-    def not_replayed(self) -> int:
-        return self._practice.episodes.not_replayed if self._stacked else 0
+    def losses(self) -> tuple[int, set[str]]:
+        """How many episodes a checkpoint did not bring back, and which other state."""
+        if not self._stacked:
+            return 0, set()
+        return self._practice.not_replayed, self._practice.not_restored
 
     def close(self) -> None:
         self._recording = iter(())
@@ -228,7 +258,9 @@ class Cohort:
             self._learner.restore(section("learner.", state))
         elif weights:
             self._learner.load_weights(join([weights[member.index] for member in self._stacked]))
-        self._practice = Practice(plan, self._learner, seeds, steps, state)
+        shown = plan.imitating.expert_weights if plan.imitating else {}
+        given = [weights[member.index] if weights else shown for member in self._stacked]
+        self._practice = Practice(plan, self._spares, self._learner, seeds, steps, state, given)
         self._resources.callback(self._practice.close)
         self._journal = Journal([member.index for member in self._stacked], steps)
         if state:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 from cavvy.contracts import Steps
 
 _OF_ENVIRONMENTS = ("the reward", "the observation", "the critic's", "the action mask")
@@ -42,6 +44,8 @@ class Collection:
     """The member, key and value of each chosen `info` entry."""
     all_infos: list[list[dict[str, Any]]] = field(default_factory=list)
     """If they were asked for: for each time, every environment's."""
+    rewards: Tensor | None = None
+    """With those: the rewards with all their digits."""
 
 
 def blames_environment(reason: str | None) -> bool:

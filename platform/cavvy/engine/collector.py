@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cavvy.contracts import Decision, Situation, Steps
+from cavvy.contracts import Decision, Outcome, Situation, Steps
 from cavvy.engine.collection import Collection, Ending, Fault
 from cavvy.engine.episodes import Episodes
 
@@ -82,6 +82,8 @@ class Collector:
             if until_idle and episodes.all_idle:
                 break
         collection.steps = self._record(rows, memories)
+        if self._keeps_infos:
+            collection.rewards = self._over_time([self._rewards(row[4]) for row in rows])
         episodes.forget_old_actions()
         return collection
 
@@ -109,6 +111,9 @@ class Collector:
             ]
         if self._keeps_infos:
             collection.all_infos.append([_kept(info) for info in infos])
+
+    def _rewards(self, outcome: Outcome) -> NDArray[Any]:
+        return outcome.reward
 
     def _returns(self, row: int) -> tuple[float, dict[int, float]]:
         return float(self.episodes.returns[row]), {}

@@ -29,14 +29,14 @@ class Episodes:
         spaces: Spaces,
         shape: tuple[int, int],
         seed_of: Callable[[int, int], int | None],
-        state: State | None = None,
+        begins: bool = True,
     ) -> None:
         self.spaces = spaces
         self.shape = shape
-        self._environments = environments
+        self.environments = environments
         self._seed_of = seed_of
         count = shape[0] * shape[1]
-        self._slots = list(range(count))
+        self.slots = list(range(count))
         self._numbers = np.full(count, -1)
         self._actions: list[NDArray[Any]] = []
         self.observation = spaces.observations.allocate(count)
@@ -50,23 +50,19 @@ class Episodes:
         self.returns = np.zeros(count)
         self.lengths = np.zeros(count, np.int64)
         self._set_live(np.ones(count, bool))
-        self.not_replayed = 0
-        """How many environments had to start afresh when `state` was restored."""
-        if state is None:
+        if begins:
             self.begin_next(range(count))
-        else:
-            self._replay(state)
 
     def step(self, action: NDArray[Any]) -> Outcome:
         """Step every live environment. Idle ones keep their observation and earn nothing."""
         self._actions.append(action)
         if self._all_live:
-            outcome = self._environments.step(self._slots, self._to_env(action))
+            outcome = self.environments.step(self.slots, self._to_env(action))
             self.observation, self.mask = outcome.observation, outcome.mask
             self.infos = outcome.infos
         else:
             outcome = self._step_some(self.live.nonzero()[0].tolist(), action)
-        self.returns += outcome.reward
+        self.returns += outcome.reward if outcome.score is None else outcome.score
         self.lengths += self._ticks
         return outcome
 
@@ -76,15 +72,15 @@ class Episodes:
         for row in rows:
             self._numbers[row] += 1
             self.returns[row] = self.lengths[row] = 0
-            seed = self._seed_of(self._slots[row], int(self._numbers[row]))
+            seed = self._seed_of(self.slots[row], int(self._numbers[row]))
             if seed is None:
                 self._stop(slice(row, row + 1))
             else:
                 starting.append(row)
                 seeds.append(seed)
         if starting:
-            slots = [self._slots[row] for row in starting]
-            self._take(starting, self._environments.reset(slots, seeds))
+            slots = [self.slots[row] for row in starting]
+            self._take(starting, self.environments.reset(slots, seeds))
 
     def stop_member(self, member: int) -> None:
         self._stop(slice(member * self.shape[1], (member + 1) * self.shape[1]))
@@ -97,9 +93,9 @@ class Episodes:
 
     def keep(self, members: Sequence[int]) -> None:
         """Forget every other member."""
-        rows = np.arange(len(self._slots)).reshape(self.shape)[list(members)].ravel()
+        rows = np.arange(len(self.slots)).reshape(self.shape)[list(members)].ravel()
         self.shape = (len(members), self.shape[1])
-        self._slots = [self._slots[row] for row in rows]
+        self.slots = [self.slots[row] for row in rows]
         self._actions = [action[rows] for action in self._actions]
         self.observation = {key: array[rows] for key, array in self.observation.items()}
         self.mask = None if self.mask is None else self.mask[rows]
@@ -114,7 +110,7 @@ class Episodes:
 
     def state(self) -> State:
         """Each episode's number, its actions so far, and the observation that they led to."""
-        actions = np.zeros((len(self._slots), 0, self.spaces.actions.size))
+        actions = np.zeros((len(self.slots), 0, self.spaces.actions.size))
         if self._actions:
             actions = np.stack(self._actions, axis=1)
         arrays = {"numbers": self._numbers, "lengths": self.lengths, "actions": actions}
@@ -125,37 +121,43 @@ class Episodes:
             for name, array in arrays.items()
         }
 
-    def _replay(self, state: State) -> None:
+    def replay(self, state: State, may_step: bool = True) -> list[int]:
+        """Bring each episode back from its seed and actions, and return the rows where that failed.
+
+        Those are for the caller to begin again.
+        """
         saved = {name: tensor.flatten(0, 1).numpy() for name, tensor in state.items()}
         actions, lengths = saved["actions"], saved["lengths"]
-        self._numbers = saved["numbers"] - 1
-        self.begin_next(range(len(self._slots)))
-        times = actions.shape[1]
+        self._numbers, self._actions = saved["numbers"] - 1, []
+        self._set_live(np.ones(len(self.slots), bool))
+        self.begin_next(range(len(self.slots)))
+        times = actions.shape[1] if may_step else 0
         same = (lengths <= times) & saved["live"]
         for time in range(times):
             self._set_live(same & (lengths >= times - time))
             outcome = self.step(actions[:, time])
             same &= ~(outcome.terminated | outcome.truncated)
         for key, array in self.observation.items():
-            same &= (array == saved[f"observation.{key}"]).reshape(len(same), -1).all(axis=1)
+            then = saved[f"observation.{key}"]
+            same &= (array.astype(then.dtype) == then).reshape(len(same), -1).all(axis=1)
         self._set_live(saved["live"])
-        lost = (self.live & ~same).nonzero()[0].tolist()
-        self.not_replayed = len(lost)
-        self.begin_next(lost)
+        lost: list[int] = (self.live & ~same).nonzero()[0].tolist()
+        return lost
 
     def _step_some(self, rows: list[int], action: NDArray[Any]) -> Outcome:
-        count = len(self._slots)
-        reward, infos = np.zeros(count), [dict[str, Any]()] * count
+        count = len(self.slots)
+        (reward, score), infos = np.zeros((2, count)), [dict[str, Any]()] * count
         terminated, truncated = np.zeros((2, count), bool)
         if rows:
-            slots = [self._slots[row] for row in rows]
-            some = self._environments.step(slots, self._to_env(action[rows]))
+            slots = [self.slots[row] for row in rows]
+            some = self.environments.step(slots, self._to_env(action[rows]))
             self._take(rows, some)
             reward[rows] = some.reward
+            score[rows] = some.reward if some.score is None else some.score
             terminated[rows], truncated[rows] = some.terminated, some.truncated
             for row, info in zip(rows, some.infos, strict=True):
                 infos[row] = info
-        return Outcome(self.observation, reward, terminated, truncated, self.mask, infos)
+        return Outcome(self.observation, reward, terminated, truncated, self.mask, infos, score)
 
     def _take(self, rows: list[int], outcome: Outcome) -> None:
         self.observation = {key: array.copy() for key, array in self.observation.items()}

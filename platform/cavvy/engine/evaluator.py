@@ -2,34 +2,39 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 
-from cavvy.contracts import Decision, Environments, Episode, Insight, Progress, Situation
+from cavvy.contracts import Decision, Episode, Insight, Progress, Situation
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.collection import Ending
-from cavvy.engine.environments import open_environments
+from cavvy.engine.copies import Use
+from cavvy.engine.env_statistics import statistics_in
+from cavvy.engine.environments import Spares
 from cavvy.engine.episodes import Episodes
+from cavvy.engine.generators import GlobalGenerators
 from cavvy.engine.learner import Learner
 from cavvy.engine.meter import Meter
 from cavvy.engine.plan import Plan
 from cavvy.engine.players import Player, make_player
-from cavvy.engine.recipe import CHOOSING, HELD_OUT, SEARCHING, Recipe, episode_seed, time_limit
+from cavvy.engine.recipe import CHOOSING, HELD_OUT, SEARCHING, Recipe, episode_seed
 from cavvy.engine.recorder import Recorder
 from cavvy.engine.scores import score_of
 from cavvy.engine.team_collector import make_collector
+from cavvy.engine.traits import Traits
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
 from cavvy.stacked import Members, State
 
-EPISODE_CAP = 10_000
 _SIDE_BY_SIDE = 16
 _PICTURES_SIDE_BY_SIDE = 4  # While recording, when each holds an episode of pictures in memory.
 _STEPS_AT_A_TIME = 128
+_STEPS_WORTH_A_COPY = 64
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class Match:
     """What the critic learned from, whatever its settings say: `true`, `other` or `untrained`."""
     env: Recipe | None = None
     """Record here, in place of the evaluation environment."""
+    in_order: bool = False
+    """Play them on one copy, whatever the probe found."""
 
 
 class Recorded(NamedTuple):
@@ -65,18 +72,28 @@ class Recorded(NamedTuple):
     episode: Episode | None
     capped: bool = False
     problem: str | None = None
+    is_recall: bool = False
+    """Whether it takes the recording back, which has to be made again `in_order`."""
+
+
+Played = tuple[list[tuple[int, Ending, list[Episode]]], dict[int, str]]
+"""After a collection: the numbered episodes that ended, and the rows that failed."""
 
 
 class Evaluator:
-    """Plays saved weights in environments of its own, so training never notices."""
+    """Plays saved weights in environments of its own, so training never notices.
 
-    def __init__(self, plan: Plan, catalog: Catalog, device: torch.device) -> None:
-        self._plan, self._catalog, self._device = plan, catalog, device
+    Episodes are played side by side only where that gives what a plain loop would.
+    """
+
+    def __init__(self, plan: Plan, catalog: Catalog, device: torch.device, spares: Spares) -> None:
+        self._plan, self._catalog, self._device, self._spares = plan, catalog, device, spares
+        self._has_drifted = False
 
     def evaluate(
         self, match: Match, members: Sequence[Member], weights: Sequence[State]
     ) -> list[Score]:
-        if match.one_at_a_time and len(members) > 1:
+        if (match.one_at_a_time or self._plan.is_unique) and len(members) > 1:
             pairs = zip(members, weights, strict=True)
             return [self.evaluate(match, [member], [own])[0] for member, own in pairs]
         meters = [Meter(self._catalog, match.metrics, self._plan.spaces) for _ in members]
@@ -85,9 +102,12 @@ class Evaluator:
             recorder = Recorder(self._plan.spaces, meters[0].needs_observations)
         endings: list[dict[int, Ending]] = [{} for _ in members]
         problems: dict[int, str] = {}
-        for ended, faults in self._play(match, members, weights, recorder):
-            problems |= faults
-            for number, ending, episodes in ended:
+        for played in self._seeded(match, members, weights, recorder):
+            if played is None:
+                self._has_drifted = True
+                return self.evaluate(match, members, weights)
+            problems |= played[1]
+            for number, ending, episodes in played[0]:
                 endings[ending.member][number] = ending
                 for episode in episodes:
                     meters[ending.member].add(episode)
@@ -100,12 +120,15 @@ class Evaluator:
         self, match: Match, members: Sequence[Member], weights: Sequence[State]
     ) -> Iterator[list[Recorded]]:
         """The episodes as they end, a few at a time."""
-        if match.env:
-            plan = replace(self._plan, eval_env=match.env)
-            elsewhere = Evaluator(plan, self._catalog, self._device)
-            yield from elsewhere.record(replace(match, env=None), members, weights)
+        if self._plan.is_unique and len(members) > 1:
+            for member, own_weights in zip(members, weights, strict=True):
+                yield from self.record(match, [member], [own_weights])
             return
-        for ended, faults in self._play(match, members, weights, Recorder(self._plan.spaces, True)):
+        for played in self._seeded(match, members, weights, Recorder(self._plan.spaces, True)):
+            if played is None:
+                yield [Recorded(members[0].index, -1, None, is_recall=True)]
+                return
+            ended, faults = played
             found = [
                 Recorded(members[row].index, -1, None, problem=why) for row, why in faults.items()
             ]
@@ -115,15 +138,29 @@ class Evaluator:
                     found.append(Recorded(members[ending.member].index, number, own, ending.capped))
             yield found
 
+    def _seeded(
+        self, match: Match, members: Sequence[Member], *arguments: Any
+    ) -> Iterator[Played | None]:
+        """`_play`, with global generators that are its own."""
+        generators = GlobalGenerators(self._seed(match, members[0], None))
+        with contextlib.closing(self._play(match, members, *arguments)) as playing:
+            while True:
+                with generators:
+                    found = list(itertools.islice(playing, 1))
+                if not found:
+                    return
+                yield found[0]
+
     def _play(
         self,
         match: Match,
         members: Sequence[Member],
         weights: Sequence[State],
         recorder: Recorder | None,
-    ) -> Iterator[tuple[list[tuple[int, Ending, list[Episode]]], dict[int, str]]]:
-        """After each collection: the numbered episodes that ended, and the rows that failed."""
-        plan, width = self._plan, self._width(match)
+    ) -> Generator[Played | None, None, None]:
+        """Ends with None if the copies turn out to carry state, and all has to be redone."""
+        plan, recipe = self._plan, match.env or self._plan.eval_env
+        width = self._width(match, recipe.traits)
 
         def seed_of(slot: int, turn: int) -> int | None:
             number = turn * width + slot % width
@@ -143,14 +180,20 @@ class Evaluator:
         )
         of_team = isinstance(player, Learner) and player.agent.learns_as_team
         true_values = match.critic == "true" and not (of_team and plan.spaces.n_agents > 1)
+        true_values &= not recipe.traits.reward_normalizers
         insights: list[Insight] = []
         act = functools.partial(_act, player, not match.stochastic, insights if recorder else None)
         turns = [[0] * width for _ in members]
         seeds = [self._seed(match, member, env) for member in members for env in range(width)]
-        with contextlib.closing(self._open(seeds)) as environments:
-            episodes = Episodes(environments, plan.spaces, (len(members), width), seed_of)
+        uses = [
+            Use(member.seed, False, statistics_in(own), match.same_start)
+            for member, own in zip(members, weights, strict=True)
+            for _ in range(width)
+        ]
+        with self._spares.lend(recipe, plan.plugins, plan.spaces, seeds, uses) as batch:
+            episodes = Episodes(batch, plan.spaces, (len(members), width), seed_of)
             collector = make_collector(
-                episodes, self._device, player.memory_size, self._cap, keeps_infos=bool(recorder)
+                episodes, self._device, player.memory_size, recipe.cap, keeps_infos=bool(recorder)
             )
             while not episodes.all_idle:
                 insights.clear()
@@ -175,12 +218,22 @@ class Evaluator:
                     ]
                     ended.append((number, ending, stamped))
                 yield ended, {row: fault.problem for row, fault in collection.faults.items()}
+            is_safe = recipe.traits.carries_state or match.in_order
+            is_safe |= width == 1 and match.recorded_from is None  # A recording may come in parts.
+            has_drifted = not is_safe and any(batch.each("has_drifted", episodes.slots))
+        if has_drifted:
+            yield None
 
-    def _width(self, match: Match) -> int:
+    def _width(self, match: Match, traits: Traits) -> int:
+        """How many copies each member plays in."""
+        in_order = match.in_order or traits.plays_in_order or self._has_drifted
+        if in_order or match.one_at_a_time or traits.slow_to_build:
+            return 1
         has_pictures = any(leaf.is_pixels for leaf in self._plan.spaces.observations.leaves)
-        if match.recorded_from is not None and has_pictures:
-            return min(match.episodes, _PICTURES_SIDE_BY_SIDE)
-        return 1 if match.one_at_a_time else min(match.episodes, _SIDE_BY_SIDE)
+        records_pictures = match.recorded_from is not None and has_pictures
+        most = _PICTURES_SIDE_BY_SIDE if records_pictures else _SIDE_BY_SIDE
+        useful = -(-match.episodes * traits.episode_steps // _STEPS_WORTH_A_COPY)
+        return max(1, min(match.episodes, most, useful))
 
     def _seed(self, match: Match, member: Member, number: int | None) -> int:
         """The seed of a numbered episode, or for None that of the policy's noise."""
@@ -196,17 +249,6 @@ class Evaluator:
         if match.round is not None:
             return episode_seed(SEARCHING, seed, match.round, number)
         return episode_seed(CHOOSING, seed, number)
-
-    def _open(self, seeds: list[int]) -> Environments:
-        return open_environments(self._plan.eval_env, self._plan.plugins, self._plan.spaces, seeds)
-
-    @functools.cached_property
-    def _cap(self) -> int:
-        """An environment's own time limit stands, even if it is longer than the cap."""
-        recipe = self._plan.eval_env
-        with recipe.made(self._catalog) as env:
-            own_limit = time_limit(env)
-        return recipe.max_episode_steps or max(own_limit or 0, EPISODE_CAP)
 
 
 def _act(

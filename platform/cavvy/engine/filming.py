@@ -22,32 +22,33 @@ def explain_missing(error: Exception) -> None:
 class Camera:
     """Films an environment, with a new writer for each episode."""
 
-    def __init__(self, env: Any) -> None:
-        self._env = env
+    def __init__(self, env: Any, cap: int) -> None:
+        self._env, self._cap = env, cap
         if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
             os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a screen.
 
     def begin(self) -> None:
         self._writer = VideoWriter(self._env.metadata.get("render_fps") or 30)
+        self._steps = 0
         try:
-            self.film()
+            self._writer.add(np.asarray(self._env.render()))
         except Exception as error:
             explain_missing(error)
             raise InputError(
                 f"Could not film the environment: {describe(error)}", "video"
             ) from None
 
-    def film(self) -> VideoWriter:
+    def film(self, is_over: bool) -> dict[str, bytes]:
+        """What to add to a step's `info`: the video, if the episode ends or is cut there."""
         self._writer.add(np.asarray(self._env.render()))
-        return self._writer
+        self._steps += 1
+        return {VIDEO: self._writer.finish()} if is_over or self._steps == self._cap else {}
 
 
 class Filming(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Each step's `info` has the episode's writer, for whoever ends the episode to finish."""
-
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], cap: int) -> None:
         super().__init__(env)
-        self._camera = Camera(env)
+        self._camera = Camera(env, cap)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         result = self.env.reset(seed=seed, options=options)
@@ -56,4 +57,5 @@ class Filming(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return observation, reward, terminated, truncated, info | {VIDEO: self._camera.film()}
+        filmed = self._camera.film(terminated or truncated)
+        return observation, reward, terminated, truncated, info | filmed

@@ -33,6 +33,8 @@ class Journal:
             self._add("rollout/return", ending.member, ending.total_reward)
             self._add("rollout/length", ending.member, ending.length)
         for row, key, value in collection.infos:
+            if isinstance(value, np.ndarray) and value.size == 1:
+                value = value.item()
             if isinstance(value, Real | np.bool_) and np.isfinite(float(value)):
                 self._add(f"info/{key}", row, float(value))
         if metrics:

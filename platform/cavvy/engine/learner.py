@@ -19,6 +19,7 @@ from cavvy.contracts import (
     Situation,
     Steps,
 )
+from cavvy.engine import env_statistics
 from cavvy.engine.member_values import MemberValues
 from cavvy.engine.modules import ModuleNetwork
 from cavvy.engine.solo import SoloAgentAdapter, SoloExplorerAdapter
@@ -171,7 +172,7 @@ class Learner:
 
     def load_weights(self, weights: State) -> None:
         own = self.weights()
-        for key in sorted(own.keys() | weights.keys()):
+        for key in sorted((own.keys() | weights.keys()) - {env_statistics.KEY}):
             ours, theirs = own.get(key), weights.get(key)
             # Bytes hold plain data, whose length is free to differ.
             if ours is None or theirs is None or _shape(ours) != _shape(theirs):

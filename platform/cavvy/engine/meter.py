@@ -17,6 +17,7 @@ class Meter:
         self.notes: list[str] = []
         self._processors: dict[str, MetricProcessor] = {}
         self._totals = dict.fromkeys(names, (0.0, 0))
+        self._unmeasured = dict.fromkeys(names, 0)
         for name in names:
             kind = catalog.load("metric", name, "metrics")
             try:
@@ -30,17 +31,33 @@ class Meter:
         for name, processor in list(self._processors.items()):
             try:
                 value = processor.measure(episode)
-                if value is not None and math.isfinite(value):
-                    weight = len(episode) if processor.per_step else 1
+                weight = len(episode) if processor.per_step else 1
+                if value is None:
+                    self._unmeasured[name] += weight
+                elif math.isfinite(value):
                     total, count = self._totals[name]
                     self._totals[name] = total + float(value) * weight, count + weight
             except Exception as error:
                 self._drop(name, error)
 
     def means(self) -> dict[str, float | None]:
-        return {name: total / n if n else None for name, (total, n) in self._totals.items()}
+        means: dict[str, float | None] = {}
+        for name, (total, count) in self._totals.items():
+            if count and (default := getattr(self._processors[name], "default", None)) is not None:
+                more = self._unmeasured[name]
+                total, count = total + default * more, count + more
+            means[name] = total / count if count else None
+        return means
 
     def _drop(self, name: str, error: Exception) -> None:
         self._processors.pop(name, None)
         self._totals[name] = 0.0, 0
         self.notes.append(f"The metric '{display_name(name)}' failed: {describe(error)}")
+
+
+def with_defaults(catalog: Catalog, members: Sequence[dict[str, float | None]]) -> None:
+    """Give a processor's default to the members that have no value where another has."""
+    for name in {name for own in members for name, value in own.items() if value is not None}:
+        for own in members:
+            if own[name] is None:
+                own[name] = getattr(catalog.load("metric", name, "metrics"), "default", None)

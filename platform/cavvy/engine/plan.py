@@ -1,6 +1,6 @@
 """What every cohort of a run is told."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from cavvy.contracts import Demonstrations
@@ -49,9 +49,14 @@ class Plan:
     def log_every(self) -> int:
         return max(1, self.steps // 200) if self.steps else 1000
 
+    @property
+    def is_unique(self) -> bool:
+        """Whether there is only one environment to have, so that all must take turns."""
+        return self.env.traits.is_unique or self.eval_env.traits.is_unique
+
     def names(self) -> list[Any]:
         """Plain data that holds every reference which a worker must be able to load."""
-        recipes = [asdict(replace(env, registration=None)) for env in (self.env, self.eval_env)]
+        recipes = [self.env.names(), self.eval_env.names()]
         own = self.imitating
         method = own and [own.method, own.settings, own.expert]
         return [self.agent, self.plugins, self.metrics, recipes, method]

@@ -7,6 +7,7 @@ from typing import Protocol
 import torch
 
 from cavvy.contracts import Decision, Insight, Progress, Situation
+from cavvy.engine.env_statistics import as_weights, statistics_in
 from cavvy.engine.learner import Learner
 from cavvy.engine.states import join, nest, section
 from cavvy.registry.choices import Choice
@@ -36,7 +37,7 @@ def mixture_of(random_share: float, parts: Sequence[tuple[float, State]]) -> Sta
     """One member's weights for playing each episode with a policy drawn by its share."""
     weights = {SHARES: torch.tensor([[random_share, *(share for share, _ in parts)]])}
     for number, (_, own) in enumerate(parts):
-        weights |= nest(f"mixture.{number}.", own)
+        weights |= nest(f"mixture.{number}.", own) | as_weights(statistics_in(own))
     return weights
 
 

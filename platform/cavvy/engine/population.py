@@ -8,9 +8,11 @@ from typing import Any
 from cavvy.contracts import Episode
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.cohort import Cohort
+from cavvy.engine.environments import Spares
 from cavvy.engine.evaluator import Match, Recorded
+from cavvy.engine.meter import with_defaults
 from cavvy.engine.plan import Plan
-from cavvy.engine.workers import Host, call_all
+from cavvy.engine.workers import Host, Kept, call_all
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
@@ -66,6 +68,7 @@ class Population:
                     devices[number % len(hosts) % len(devices)],
                     checkpoint.file(number) if checkpoint else None,
                     {index: weights[index] for index in cohort} if weights else None,
+                    Kept(Spares),
                 )
                 for number, (host, cohort) in enumerate(zip(self._hosts, cohorts, strict=True))
             ]
@@ -97,7 +100,9 @@ class Population:
 
     def play(self, match: Match, members: Sequence[int] | None = None) -> dict[int, Score]:
         """`evaluate`, with every option."""
-        return _merged(self._everywhere("evaluate", match, self._indices(members)))
+        scores = _merged(self._everywhere("evaluate", match, self._indices(members)))
+        with_defaults(self._catalog, [own.metrics for own in scores.values() if own.returns])
+        return scores
 
     def collect(
         self, episodes: int, *, stochastic: bool = False, random: bool = False
@@ -106,15 +111,20 @@ class Population:
         match = Match(episodes, stochastic=stochastic, recorded_from=first, random=random)
         if self.plan.env != self.plan.eval_env:  # What a method learns from is no evaluation.
             match = replace(match, env=self.plan.env)
-        found = [
-            own for some in self.record(match, [m.index for m in self.running]) for own in some
-        ]
+        found = self.recorded(match, [member.index for member in self.running])
         failed = {own.member for own in found if own.problem}
         collected: dict[int, list[Episode]] = {}
         for own in sorted(found, key=lambda own: (own.member, own.number)):
             if own.episode is not None and own.member not in failed:
                 collected.setdefault(own.member, []).append(own.episode)
         return collected
+
+    def recorded(self, match: Match, members: Sequence[int] | None = None) -> list[Recorded]:
+        """`record`, all at once."""
+        found = [own for some in self.record(match, members) for own in some]
+        if any(own.is_recall for own in found):
+            return self.recorded(replace(match, in_order=True), members)
+        return found
 
     def record(
         self, match: Match, members: Sequence[int] | None = None
@@ -177,9 +187,10 @@ class Population:
         """Have each cohort write its file, and return their digests."""
         return self._call({number: ("save", file) for number, file in enumerate(files)})
 
-    def not_replayed(self) -> int:
-        """How many environments could not be brought back to where the checkpoint left them."""
-        return sum(self._everywhere("not_replayed"))
+    def losses(self) -> tuple[int, list[str]]:
+        """How many episodes a checkpoint did not bring back, and which other state."""
+        counts, names = zip(*self._everywhere("losses"), strict=True)
+        return sum(counts), sorted(set().union(*names))
 
     def close(self) -> None:
         """Free the cohorts, so that the hosts can take others."""

@@ -12,7 +12,7 @@ from typing import IO
 
 from cavvy.errors import InputError
 
-CALLS = ("", "constructor", "reset", "step", "close")
+CALLS = ("", "constructor", "reset", "step", "close", "state_dict", "load_state_dict")
 CALL, SERIAL, ROW, FINISHED, _WORDS = range(5)
 _HANG_SECONDS = 600
 _BYTES = 256
@@ -59,8 +59,8 @@ class Watch:
     From `outside`, it first leaves the process time to notice by itself.
     """
 
-    def __init__(self, pulse: Pulse, outside: bool = False) -> None:
-        self._pulse, self._limit = pulse, hang_seconds() or math.inf
+    def __init__(self, pulse: Pulse, outside: bool = False, limit: float | None = None) -> None:
+        self._pulse, self._limit = pulse, limit or hang_seconds() or math.inf
         self._patience = 1.1 * self._limit + 2 if outside else self._limit
         self.interval = min(1.0, self._limit / 4)
         self._seen, self._silent = pulse.words.tolist(), 0.0

@@ -1,10 +1,10 @@
 """How to make a run's environment, in whichever process needs it."""
 
-import contextlib
 import hashlib
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -13,17 +13,22 @@ from cavvy.contracts import Connector, Environments, TeamEnv
 from cavvy.engine.action_names import action_names
 from cavvy.engine.filming import Filming, explain_missing
 from cavvy.engine.frames import stack_frames
+from cavvy.engine.layers import layers, with_masks, with_true_rewards
 from cavvy.engine.team_wrappers import TeamFilming, TeamFrames, TeamTimeLimit
+from cavvy.engine.traits import Traits
 from cavvy.engine.watchdog import close_all, guarded, renew_limit
 from cavvy.errors import InputError, describe, suggest
 from cavvy.registry.arguments import decode_arguments
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import display_name, load_object
 from cavvy.spaces import Leaf, Spaces
+from cavvy.spaces.observations import widened
 
 Env = gymnasium.Env[Any, Any]
+EPISODE_CAP = 10_000
 TRAINING, CHOOSING, HELD_OUT, SEARCHING = range(4)
-_FOR_ONE_AGENT: Any = gymnasium.wrappers.TimeLimit, Filming, stack_frames
+_TIME_LIMIT = gymnasium.wrappers.TimeLimit
+_FOR_ONE_AGENT: Any = _TIME_LIMIT, Filming, stack_frames
 _FOR_TEAMS: Any = TeamTimeLimit, TeamFilming, TeamFrames
 
 
@@ -44,6 +49,19 @@ class Recipe:
     max_episode_steps: int | None = None
     registration: Any = None
     filmed: bool = False
+    traits: Traits = field(default_factory=Traits, compare=False)
+    live: bytes | None = field(default=None, compare=False, repr=False)
+    """The objects from a script that it names, pickled before any copy had changed them."""
+
+    @property
+    def cap(self) -> int:
+        """Where evaluation cuts an episode. The environment's own limit stands, if it is longer."""
+        return self.max_episode_steps or max(self.traits.time_limit or 0, EPISODE_CAP)
+
+    def names(self) -> list[Any]:
+        """Plain data that tells it from other recipes, with every reference that it holds."""
+        made = self.reference, self.arguments, self.wrappers
+        return [*made, self.frame_stack, self.max_episode_steps, self.filmed]
 
     def portable(self) -> "Recipe":
         """With the id's registration attached, for a worker that never ran the user's script."""
@@ -53,15 +71,6 @@ class Recipe:
         """A `gymnasium.Env`, or a `TeamEnv` where the spaces have agents."""
         with guarded("constructor"):
             return self._make(catalog)
-
-    @contextlib.contextmanager
-    def made(self, catalog: Catalog) -> Iterator[Any]:
-        """One environment, which is closed when the block ends."""
-        env = self.make(catalog)
-        try:
-            yield env
-        finally:
-            close_all([env])
 
     def _make(self, catalog: Catalog) -> Any:
         if self.registration is not None:
@@ -75,14 +84,21 @@ class Recipe:
         except Exception as error:
             message = f"Could not make {display_name(self.reference)}: {describe(error)}"
             raise InputError(message, "env") from error
+        registered = []
+        if self.max_episode_steps:
+            connector.set_time_limit(env, self.max_episode_steps)
+            registered = _set_limits(layers(env).values(), self.max_episode_steps)
         for wrapper in self.wrappers:
             env = _wrap(env, wrapper["wrapper"], decode_arguments(wrapper["arguments"]))
-        env = connector.adapt(env)
-        limit, film, stack = _FOR_TEAMS if isinstance(env, TeamEnv) else _FOR_ONE_AGENT
+        _set_limits(registered, sys.maxsize)  # The wrappers have read it, and may skip frames.
+        env = cast(Any, connector.adapt(env))
+        if not (is_team := isinstance(env, TeamEnv)):
+            env = with_masks(with_true_rewards(env, self.traits.reward_normalizers))
+        limit, film, stack = _FOR_TEAMS if is_team else _FOR_ONE_AGENT
         if self.max_episode_steps:
             env = limit(env, self.max_episode_steps)
         if self.filmed:
-            env = film(env)
+            env = film(env, self.cap)
         return stack(env, self.frame_stack) if self.frame_stack > 1 else env
 
     def batch(self, catalog: Catalog, spaces: Spaces, seeds: Sequence[int]) -> Environments | None:
@@ -93,11 +109,19 @@ class Recipe:
         with guarded("constructor"):
             return connector.environments(name, decode_arguments(self.arguments), spaces, seeds)
 
-    def probe(self, catalog: Catalog) -> Spaces:
-        """Make the environment once, check that it keeps to its spaces, and return those."""
-        name = display_name(self.reference)
+    def spaces(self, catalog: Catalog) -> Spaces:
+        """Make the environment once, only to learn its spaces."""
         renew_limit()
-        with self.made(catalog) as env, guarded("reset"):
+        env = self.make(catalog)
+        try:
+            return self.meet(env)
+        finally:
+            close_all([env])
+
+    def meet(self, env: Any) -> Spaces:
+        """Reset an environment, check that it keeps to its spaces, and return those."""
+        name = display_name(self.reference)
+        with guarded("reset"):
             try:
                 spaces, seen = (_meet_team if isinstance(env, TeamEnv) else _meet)(env)
                 spaces.time_limit = time_limit(env)
@@ -128,7 +152,7 @@ def _meet(env: Any) -> tuple[Spaces, list[tuple[Leaf, Any]]]:
     """An environment's spaces, and each leaf with an observation that should hold it."""
     observation, info = env.reset(seed=episode_seed(TRAINING))
     masked = "action_mask" in info or env.has_wrapper_attr("action_masks")
-    spaces = Spaces(env.observation_space, env.action_space, masked)
+    spaces = Spaces(widened(env.observation_space, observation), env.action_space, masked)
     spaces.action_names = action_names(env)
     return spaces, [(leaf, observation) for leaf in spaces.observations.leaves]
 
@@ -154,6 +178,14 @@ def time_limit(env: Env | TeamEnv) -> int | None:
         "_max_episode_steps"
     )
     return int(found) if found else None
+
+
+def _set_limits(stack: Iterable[Any], steps: int) -> list[Any]:
+    """Give each `TimeLimit` among some layers another limit, and return those."""
+    limits = [layer for layer in stack if isinstance(layer, _TIME_LIMIT)]
+    for limit in limits:
+        limit._max_episode_steps, limit._cached_spec = steps, None
+    return limits
 
 
 def _wrap(env: Any, reference: str, arguments: dict[str, Any]) -> Env:

@@ -46,8 +46,7 @@ class Recorder:
             env = ending.member, ending.env
             self._cut(collection, columns, env, slice(starts[env], ending.time + 1))
             starts[env] = ending.time + 1
-            writer = ending.info.pop(VIDEO, None)
-            video, agents = writer and writer.finish(), ending.agent_returns or [0]
+            video, agents = ending.info.pop(VIDEO, None), ending.agent_returns or [0]
             yield ending, [self._episode(collection, ending, agent, video) for agent in agents]
         playing = collection.steps.valid[:, -1].unflatten(-1, (-1, self._n_agents)).any(-1)
         for member, env in playing.nonzero().tolist():
@@ -57,7 +56,7 @@ class Recorder:
         self, collection: Collection, insights: Sequence[Insight]
     ) -> dict[str, NDArray[Any]]:
         steps = collection.steps
-        columns = {"actions": steps.action, "rewards": steps.reward, "masks": steps.mask}
+        columns = {"actions": steps.action, "rewards": collection.rewards, "masks": steps.mask}
         columns |= {name: getattr(steps, name) for name in ("valid", "terminated", "truncated")}
         for own, name in _INSIGHTS.items():
             if insights and getattr(insights[0], own) is not None:
@@ -100,12 +99,11 @@ class Recorder:
                 for key, final in finals.items()
             }
         whole["actions"] = np.asarray(self._actions.to_env(whole["actions"]))
-        whole["rewards"] = whole["rewards"].astype(np.float64)
         del whole["valid"]
         return Episode(
             terminated=bool(whole.pop("terminated")[-1]),
             truncated=bool(whole.pop("truncated")[-1]),
-            infos=infos if any(infos) else [],
+            infos=infos,
             agent=self._agents[agent] if self._agents else None,
             video=video,
             **whole,

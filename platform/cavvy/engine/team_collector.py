@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cavvy.contracts import Situation, Steps
+from cavvy.contracts import Outcome, Situation, Steps
 from cavvy.engine import team_environments as team
 from cavvy.engine.collection import Collection
 from cavvy.engine.collector import Collector
@@ -64,6 +64,9 @@ class TeamCollector(Collector):
     def _each(self, infos: list[dict[str, Any]]) -> list[dict[str, Any]]:
         nobody: list[dict[str, Any]] = [{}] * self.episodes.spaces.n_agents
         return [own for info in infos for own in info.get(team.INFOS, nobody)]
+
+    def _rewards(self, outcome: Outcome) -> NDArray[Any]:
+        return outcome.observation[team.REWARD]
 
     def _returns(self, row: int) -> tuple[float, dict[int, float]]:
         arrays = self.episodes.observation

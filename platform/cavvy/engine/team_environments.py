@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy.contracts import Outcome, TeamEnv
+from cavvy.engine.answers import flat_mask, numbers, require_categories, write_leaf
 from cavvy.engine.filming import VIDEO
 from cavvy.engine.watchdog import close_all, guarded
 from cavvy.spaces import Observations, Spaces
@@ -87,7 +88,8 @@ class LoopedTeams:
         acting = {agent: each[places[agent]] for agent in env.agents}
         observations, rewards, terminated, truncated, infos = env.step(acting)
         for key, given in ((REWARD, rewards), (TERMINATED, terminated), (TRUNCATED, truncated)):
-            arrays[key][slot] = [given[agent] if agent in acting else 0 for agent in places]
+            values = [given[agent] if agent in acting else 0 for agent in places]
+            arrays[key][slot] = numbers(values, key.removeprefix("cavvy."), arrays[key].dtype)
         arrays[RETURN][slot] += arrays[REWARD][slot]
         joined = arrays[JOINED][slot]
         joined[arrays[ACTIVE][slot] & (joined == 0)] = joined.max() + 1
@@ -110,7 +112,9 @@ class LoopedTeams:
 
     def _write(self, space: Observations, prefix: str, at: tuple[int, int], seen: Any) -> None:
         for leaf in space.leaves:
-            self._arrays[prefix + leaf.key][at] = leaf.read(seen)
+            write_leaf(leaf, self._arrays[prefix + leaf.key], at, seen)
+        if not self._arrays[TERMINATED][at]:
+            require_categories(space.leaves, self._arrays, rows=at, prefix=prefix)
 
     def _masks(self, infos: Sequence[dict[str, Any]]) -> NDArray[Any] | None:
         given = [
@@ -128,11 +132,3 @@ class LoopedTeams:
         for at, mask in given:
             masks[at] = flat_mask(mask, options)
         return masks
-
-
-def flat_mask(mask: Any, options: int) -> NDArray[Any]:
-    """An environment's mask, which may have a part for each number of an action, as one vector."""
-    flat = np.ravel(mask) if isinstance(mask, np.ndarray) else np.hstack(mask)
-    if flat.size != options:
-        raise ValueError(f"the mask has {flat.size} entries, not {options}")
-    return flat

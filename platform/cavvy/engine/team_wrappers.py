@@ -9,7 +9,7 @@ from gymnasium import Space
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from cavvy.contracts.team import ByAgent, TeamEnv
-from cavvy.engine.filming import VIDEO, Camera
+from cavvy.engine.filming import Camera
 from cavvy.engine.frames import stacked_space
 
 Stepped = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
@@ -64,9 +64,9 @@ class TeamTimeLimit(TeamWrapper):
 
 
 class TeamFilming(TeamWrapper):
-    def __init__(self, env: TeamEnv) -> None:
+    def __init__(self, env: TeamEnv, cap: int) -> None:
         super().__init__(env)
-        self._camera = Camera(env)
+        self._camera = Camera(env, cap)
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
         result = super().reset(seed, options)
@@ -75,7 +75,7 @@ class TeamFilming(TeamWrapper):
 
     def step(self, actions: Mapping[Any, Any]) -> Stepped:
         observations, rewards, terminated, truncated, infos = super().step(actions)
-        filmed = {VIDEO: self._camera.film()}
+        filmed = self._camera.film(not self.agents)
         infos = {agent: info | filmed for agent, info in infos.items()}
         return observations, rewards, terminated, truncated, infos
 

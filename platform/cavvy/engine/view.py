@@ -54,7 +54,7 @@ class Encoder(nn.ModuleList):
         self._observations, self._normalized = observations, list(zip(leaves, each, strict=True))
 
     def encode(self, raw: Observation) -> Observation:
-        encoded = self._observations.encode(raw)
+        encoded = self._observations.encode(raw, whole=bool(self._normalized))
         for leaf, moments in self._normalized:
             values = encoded[leaf.key]
             standard = (values.flatten(3) - moments.mean) / moments.deviation
@@ -63,7 +63,7 @@ class Encoder(nn.ModuleList):
 
     def update(self, raw: Observation, valid: Tensor) -> None:
         for leaf, moments in self._normalized:
-            moments.update(leaf.encode(raw[leaf.key]).flatten(3), valid)
+            moments.update(leaf.encode(raw[leaf.key], whole=True).flatten(3), valid)
 
 
 class MemberView(Stateful):

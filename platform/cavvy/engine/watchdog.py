@@ -71,6 +71,21 @@ def renew_limit() -> None:
 
 
 @contextlib.contextmanager
+def patience(seconds: float | None) -> Iterator[None]:
+    """A block with a limit of its own, if `seconds` are given."""
+    if seconds is None or threading.get_ident() != _watchdog.thread:
+        yield
+        return
+    if _watchdog.watch is None:
+        _watchdog.start()
+    _watchdog.watch = Watch(_watchdog.pulse, limit=seconds)
+    try:
+        yield
+    finally:
+        renew_limit()
+
+
+@contextlib.contextmanager
 def guarded(call: str, done: Sized = ()) -> Iterator[None]:
     """A block in which environments get one of `CALLS`. A fault leaves it as a `RunError`.
 

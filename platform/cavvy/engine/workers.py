@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,13 @@ def cores() -> int:
     return count
 
 
+@dataclass(frozen=True)
+class Kept:
+    """As an argument, stands for an object that the host makes once and closes last."""
+
+    factory: Callable[[], Any]
+
+
 class Host:
     """Holds objects in this process. A call runs when its answer is asked for."""
 
@@ -66,6 +73,7 @@ class Host:
 
     def __init__(self) -> None:
         self._objects: dict[int, Any] = {}
+        self._kept: dict[Kept, Any] = {}
         self._calls: list[tuple[int, Any, tuple[Any, ...]]] = []
 
     def prepare(self, data: Any) -> None:
@@ -80,7 +88,7 @@ class Host:
         try:
             if isinstance(action, str):
                 return getattr(self._objects[key], action)(*args)
-            self._objects[key] = action(*args)
+            self._objects[key] = action(*map(self._resolved, args))
         except CavvyError:
             raise
         except (Exception, SystemExit) as error:
@@ -92,9 +100,17 @@ class Host:
         self._calls.clear()
 
     def close(self) -> None:
-        while self._objects:
-            with contextlib.suppress(Exception):
-                self._objects.popitem()[1].close()
+        for held in (self._objects, self._kept):
+            while held:
+                with contextlib.suppress(Exception):
+                    held.popitem()[1].close()
+
+    def _resolved(self, argument: Any) -> Any:
+        if not isinstance(argument, Kept):
+            return argument
+        if argument not in self._kept:
+            self._kept[argument] = argument.factory()
+        return self._kept[argument]
 
 
 class Worker(Host):
@@ -124,8 +140,10 @@ class Worker(Host):
         self._closed = threading.Event()
         threading.Thread(target=self._keep_watch, daemon=True).start()
 
-    def prepare(self, data: Any) -> None:
-        self._write(Luggage.pack(data))
+    def prepare(self, data: Any, live: bytes | None = None) -> None:
+        """`live` replaces the objects from a script, as they are now, with an earlier pickle."""
+        luggage = Luggage.pack(data)
+        self._write(replace(luggage, live=live or luggage.live))
 
     def send(self, key: int, action: str | Callable[..., Any], *args: Any) -> None:
         self._write((key, action, args))

@@ -111,7 +111,7 @@ def remove_environment(name: str) -> None:
 
 
 def playable_spaces(recipe: Recipe, catalog: Catalog) -> Spaces:
-    spaces = recipe.probe(catalog)
+    spaces = recipe.spaces(catalog)
     if spaces.agents:
         message = f"{display_name(recipe.reference)} has several agents, and a person plays one."
         raise InputError(message, "env")

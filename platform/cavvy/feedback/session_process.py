@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy.contracts import Outcome
-from cavvy.engine.environments import Looped
+from cavvy.engine.looped import Looped
 from cavvy.engine.recipe import Recipe
 from cavvy.errors import RunError, describe
 from cavvy.feedback.environments import playable_spaces

@@ -158,7 +158,7 @@ def list_plugins(plugins: Sequence[Any] = ()) -> "PluginList":
 
 
 def check_env(env: Any, **options: Any) -> "EnvReport":
-    """Try an environment out. It takes `env_args`, `wrappers`, `plugins` and `seed`."""
+    """Try an environment out. It takes `env_args`, `wrappers`, `settings`, `plugins` and `seed`."""
     from cavvy.jobs import checking
     from cavvy.jobs.spelling import respelled
 

@@ -1,7 +1,7 @@
 """The options that jobs share, and the check of plain data against a spec."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -76,6 +76,9 @@ class EngineSpec(Spec):
 
 class LearningSpec(EngineSpec):
     """What every job that trains takes."""
+
+    one_member: ClassVar[str | None] = "--seeds 1"
+    """The flags with which only one member trains at a time, if there are any."""
 
     agent: Reference = Field(description="An agent's name, or file.py:Class.")
     env: Reference = Field(description="A Gymnasium id, module:id, or file.py:Class.")

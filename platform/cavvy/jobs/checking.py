@@ -1,27 +1,19 @@
 """Trying an environment out before spending hours on it."""
 
 import contextlib
-import time
+import statistics
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
 
-from cavvy.contracts import Decision, Situation
-from cavvy.engine.environments import open_environments
-from cavvy.engine.episodes import Episodes
+from cavvy.engine.environments import Spares
 from cavvy.engine.evaluator import Evaluator, Match
-from cavvy.engine.plan import Plan
-from cavvy.engine.recipe import TRAINING, episode_seed, time_limit
-from cavvy.engine.team_collector import make_collector
 from cavvy.jobs import evaluation
 from cavvy.jobs.specs import EvaluateSpec
 from cavvy.registry.choices import fitting_agents
 from cavvy.registry.objects import display_name
-from cavvy.stacked import Members
 
-_COPIES, _STEPS, _EPISODES = 4, 100, 10
+_EPISODES = 10
 
 
 @dataclass(frozen=True)
@@ -32,9 +24,19 @@ class EnvReport:
     masked: bool
     """Whether it names its legal actions."""
     seeded: bool
-    """Whether one seed always gives one first observation."""
+    """Whether one seed gives two new copies the same first observation."""
     replayable: bool
-    """Whether a seed and actions repeat an episode, which exact resume needs."""
+    """Whether a resume can bring an episode back exactly."""
+    copies: str
+    """How many can be open at once: `many`, `one per process` or `one per machine`."""
+    carries_state: bool
+    """Whether an episode depends on those before it, so that evaluation plays them in order."""
+    carried: list[str]
+    """The attributes that outlast a reset."""
+    running_statistics: list[str]
+    """The wrappers whose statistics are saved with a policy."""
+    global_generators: list[str]
+    """Those of `random`, `np.random` and `torch` that it draws from."""
     time_limit: int | None
     steps_per_second: float
     random_return: float | None
@@ -50,74 +52,45 @@ class EnvReport:
 
 def check(spec: EvaluateSpec) -> EnvReport:
     checked = evaluation.prepare(spec)
-    plan, catalog = checked.plan, checked.catalog
-    with contextlib.closing(plan.env.make(catalog)) as env:
-        limit = time_limit(env)
-    with contextlib.ExitStack() as stack:
-        first, second = (_start(plan, stack) for _ in range(2))
-        seeded = _equal(first.observation, second.observation)
-        members, actions = Members([spec.seed]), plan.spaces.actions
-
-        def act(situation: Situation) -> Decision:
-            batch = situation.first.shape[1:]
-            return Decision(actions.random(members, "check", *batch, mask=situation.mask))
-
-        def as_rows(field: torch.Tensor) -> Any:
-            """`[env * agent, ...]` as the episodes hold it."""
-            array, team = field.numpy(), len(plan.spaces.agents)
-            return array.reshape(_COPIES, team, *array.shape[1:]) if team else array
-
-        steps = make_collector(first, torch.device("cpu"), 0).collect(act, _STEPS).steps
-        replayable, seconds = seeded, 1e-9
-        for time_index in range(steps.action.shape[1]):
-            started = time.perf_counter()
-            outcome = second.step(as_rows(steps.action[0, time_index]))
-            seconds += time.perf_counter() - started
-            seen = {
-                key: as_rows(leaf[0, time_index]) for key, leaf in steps.next_observation.items()
-            }
-            replayable &= _equal(seen, outcome.observation)
-            second.begin_next((outcome.terminated | outcome.truncated).nonzero()[0].tolist())
-    evaluator = Evaluator(plan, catalog, torch.device("cpu"))
-    [score] = evaluator.evaluate(Match(_EPISODES, held_out=True), checked.policies.members, [{}])
+    plan, catalog, traits = checked.plan, checked.catalog, checked.plan.env.traits
+    with contextlib.closing(Spares()) as spares:
+        evaluator = Evaluator(plan, catalog, torch.device("cpu"), spares)
+        match = Match(_EPISODES, held_out=True)
+        [score] = evaluator.evaluate(match, checked.policies.members, [{}])
 
     problems = list(score.notes)
-    if not seeded:
+    if not traits.seeded:
         problems.append(
             "One seed gives different first observations. Call super().reset(seed=seed), and draw "
             "from self.np_random."
         )
-    elif not replayable:
+    elif not traits.repeatable:
         problems.append("The same seed and actions give another episode, so resume is not exact.")
+    if traits.unsaved:
+        problems.append(
+            f"A resume cannot restore {', '.join(traits.unsaved)}. Give the environment "
+            "state_dict() and load_state_dict(state)."
+        )
     if score.capped:
         problems.append("Some random episodes never ended. Consider setting max_episode_steps.")
     return EnvReport(
         env=display_name(plan.env.reference),
         observation_space=str(plan.spaces.observations.space),
-        action_space=str(actions.space),
+        action_space=str(plan.spaces.actions.space),
         masked=plan.spaces.masked,
-        seeded=seeded,
-        replayable=replayable,
-        time_limit=limit,
-        steps_per_second=steps.action.shape[1] * _COPIES / seconds,
+        seeded=traits.seeded,
+        replayable=traits.repeatable and not traits.unsaved,
+        copies=traits.copies,
+        carries_state=traits.carries_state,
+        carried=[path for path in traits.carried if path not in traits.statistics],
+        running_statistics=list(dict.fromkeys(p.partition(".")[0] for p in traits.statistics)),
+        global_generators=traits.generators,
+        time_limit=traits.time_limit,
+        steps_per_second=1 / max(traits.step_seconds, 1e-9),
         random_return=score.mean,
-        random_length=float(np.mean(score.lengths)) if score.lengths else None,
+        random_length=statistics.fmean(score.lengths) if score.lengths else None,
         agents=fitting_agents(catalog, plan.spaces),
         problems=problems,
         team=list(plan.spaces.agents),
         critic_space=None if plan.spaces.critic is None else str(plan.spaces.critic.space),
     )
-
-
-def _start(plan: Plan, stack: contextlib.ExitStack) -> Episodes:
-    def seed_of(slot: int, number: int) -> int:
-        return episode_seed(TRAINING, plan.seed, slot, number)
-
-    seeds = [seed_of(slot, 0) for slot in range(_COPIES)]
-    environments = open_environments(plan.env, plan.plugins, plan.spaces, seeds)
-    stack.callback(environments.close)
-    return Episodes(environments, plan.spaces, (1, _COPIES), seed_of)
-
-
-def _equal(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    return all(np.array_equal(first[key], second[key]) for key in first)

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cavvy.contracts.population import Score
-from cavvy.engine.meter import Meter
+from cavvy.engine.meter import Meter, with_defaults
 from cavvy.engine.population import Population
 from cavvy.engine.scores import agent_means
 from cavvy.errors import InputError, RunError
@@ -66,12 +66,12 @@ class Collecting:
         self._dataset = self._find_dataset()
 
     def run(self) -> None:
-        for first in range(self._run.outcome.get("episodes", 0), self._spec.episodes, _WAVE):
-            count = min(_WAVE, self._spec.episodes - first)
-            rows = self._record(first, count)
-            outcome = {"dataset": self._dataset.name, "episodes": first + count}
-            with self._session.writer.transaction(outcome=outcome) as session:
-                datasets.add(session, self._dataset, rows)
+        """Where state carries over, one recording has all episodes, and a resume plays them all."""
+        total, carries = self._spec.episodes, self._checked.plan.env.traits.carries_state
+        self._in_order = carries or "in_order" in self._run.outcome
+        while (done := self._run.outcome.get("episodes", 0)) < total:
+            first, count = (0, total) if self._in_order else (done, min(_WAVE, total - done))
+            self._record(first, count, done)
         self._measure()
 
     def _find_dataset(self) -> DatasetRecord:
@@ -89,29 +89,46 @@ class Collecting:
             marks_truncation=True,
         )
 
-    def _record(self, first: int, count: int) -> list[EpisodeRecord]:
+    def _record(self, first: int, count: int, done: int) -> None:
+        """Play `count` episodes from number `first`, and store those from number `done`."""
         spec, members = self._spec, len(self._population.members)
         match = replace(
             self._checked.match,
             episodes=count,
             recorded_from=self._run.layout["first"] + first,
             same_start=spec.same_start,
+            in_order=self._in_order,
         )
         writer = PartWriter(datasets.folder(self._workspace, self._dataset.id))
-        rows: list[tuple[tuple[int, int], EpisodeRecord]] = []
+        rows: dict[tuple[int, int], list[EpisodeRecord]] = defaultdict(list)
         for some in self._population.record(match):
             for own in some:
+                if own.is_recall:
+                    self._in_order = True
+                    return
                 if own.episode is None:
                     raise RunError(f"Member {own.member} could not play: {own.problem}.")
-                row = writer.add(own.episode)
-                row.run, row.capped = self._run.id, own.capped
-                rows.append(((own.number, own.member), row))
+                if first + own.number >= done:
+                    row = writer.add(own.episode)
+                    row.run, row.capped = self._run.id, own.capped
+                    rows[first + own.number, own.member].append(row)
+            while self._in_order and sum(n < done + _WAVE for n, _ in rows) == _WAVE * members:
+                self._commit(writer, rows, done := done + _WAVE)
             if self._session.signals:
-                raise Paused(f"stopped after {first} episodes")
-            done = first + len({place for place, _ in rows}) / members
-            self._session.show_progress(done / spec.episodes, f"{done:,.0f} episodes")
+                raise Paused(f"stopped after {done} episodes")
+            played = done + len(rows) / members
+            self._session.show_progress(played / spec.episodes, f"{played:,.0f} episodes")
+        self._commit(writer, rows, first + count)
+
+    def _commit(
+        self, writer: PartWriter, rows: dict[tuple[int, int], list[EpisodeRecord]], done: int
+    ) -> None:
         writer.flush()
-        return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
+        ready = [row for place in sorted(rows) if place[0] < done for row in rows.pop(place)]
+        outcome = {"dataset": self._dataset.name, "episodes": done}
+        outcome |= {"in_order": True} if self._in_order else {}
+        with self._session.writer.transaction(outcome=outcome) as session:
+            datasets.add(session, self._dataset, ready)
 
     def _measure(self) -> None:
         """From what is stored, so that no processor can lose an episode."""
@@ -134,9 +151,11 @@ class Collecting:
         outcome: dict[str, Any] = dict(self._run.outcome)
         if self._spec.each_checkpoint:
             outcome["reported"] = list({member.group: member.index for member in members}.values())
+        means = {index: meter.means() for index, meter in meters.items()}
+        with_defaults(checked.catalog, list(means.values()))
         rows = [
-            {"index": i, "score": planning.stored_score(replace(scores[i], metrics=own.means()))}
-            for i, own in meters.items()
+            {"index": i, "score": planning.stored_score(replace(scores[i], metrics=own))}
+            for i, own in means.items()
         ]
         self._session.writer.write(rows, outcome=outcome)
 
@@ -162,7 +181,7 @@ def run(spec: CollectSpec, start: planning.StartWorkers, reporter: Reporter) -> 
             "name",
         )
     checked.warn(reporter)
-    population = checked.populate(start(len(checked.policies.members)), None)
+    population = checked.populate(checked.workers(start), None)
     new = checked.new_run("collect", population)
     new.layout, new.seconds = new.layout | layout, time.monotonic() - started
     with RunWriter.create(workspace, new, checked.stem("collect")) as writer:

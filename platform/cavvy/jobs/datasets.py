@@ -143,7 +143,7 @@ def _open(given: Any, spec: EvaluateSpec) -> OpenDataset:
     else:
         opened = _from_source("the episodes", DatasetSource(_episodes(given)))
     if spec.env:
-        spaces = Recipe(spec.env, spec.env_args, spec.wrappers).probe(Catalog(spec.plugins))
+        spaces = Recipe(spec.env, spec.env_args, spec.wrappers).spaces(Catalog(spec.plugins))
         opened.read_as(spaces, Origin(spec.env, spec.env_args, spec.wrappers))
     return opened
 

@@ -14,6 +14,7 @@ from cavvy.jobs.planning import stored_score
 from cavvy.jobs.session import Paused, Session
 from cavvy.jobs.specs import LearningSpec
 from cavvy.registry.hooks import Point
+from cavvy.results import metric_names
 from cavvy.results.statistics import number
 from cavvy.store.checkpoints import Checkpoints
 from cavvy.store.snapshots import Snapshots
@@ -114,6 +115,7 @@ class Driver:
             ):
                 self.checkpoint()
             self.session.show_progress(*self.progress())
+        self._name_missing_infos()
 
     def finish(self) -> None:
         """Keep the final policies, and score them on the held-out episodes."""
@@ -198,6 +200,13 @@ class Driver:
         if self._returns:
             remark += f", training return {number(statistics.fmean(self._returns.values()))}"
         return min(1.0, max(fractions)) if running else 1.0, remark
+
+    def _name_missing_infos(self) -> None:
+        logged = metric_names(self.session.writer.run.id) if self.spec.log_info else []
+        for key in self.spec.log_info:
+            if f"info/{key}" not in logged:
+                message = f"The environment's info never had a number under '{key}' to log."
+                self.session.reporter.warn(message)
 
     def _snapshot(self, steps: dict[int, int], scores: dict[int, float | None]) -> None:
         if steps and self.keeps_policies:

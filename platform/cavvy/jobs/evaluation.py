@@ -37,6 +37,11 @@ class Checked:
     origin: Origin
     match: Match
 
+    def workers(self, start: planning.StartWorkers) -> planning.Workers:
+        """Members take turns in one process, if they share a window or the only environment."""
+        take_turns = self.match.one_at_a_time or self.plan.is_unique
+        return start(1 if take_turns else len(self.policies.members))
+
     def populate(
         self, workers: planning.Workers, cohorts: list[list[int]] | None, threads: int | None = None
     ) -> Population:
@@ -108,16 +113,15 @@ def prepare(spec: PlayingSpec, policies: Policies | None = None) -> Checked:
     choice = settle(spec, policies, catalog)[0]
     env = environment(spec, policies, choice)
     shown = isinstance(spec, EvaluateSpec) and spec.render
-    if shown:
-        env = replace(env, arguments={"render_mode": "human"} | env.arguments)
     if getattr(spec, "video", False):
         require_video()
         env = replace(env, filmed=True)
-    spaces = env.probe(catalog)
+    env, spaces = planning.probed(env, policies.plugins, choice)
+    if shown:
+        env = replace(env, arguments={"render_mode": "human"} | env.arguments)
     policies.require_fit(spaces, "env")
     planning.require_fit(catalog, choice, spaces, env.reference)
     metrics = chosen_metrics(catalog, spec.metrics)
-    env = env.portable()
     steps = policies.run.spec.get("steps") if policies.run else None
     plan = Plan(
         policies.agent, env, env, spaces, policies.plugins, spec.seed, steps, metrics=metrics
@@ -136,7 +140,7 @@ def play(checked: Checked, population: Population, reporter: Reporter) -> dict[i
 def run(spec: EvaluateSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
     started, checked = time.monotonic(), prepare(spec)
     checked.warn(reporter)
-    workers = start(1 if spec.render else len(checked.policies.members))
+    workers = checked.workers(start)
     reporter.say(f"Evaluating {spec.policy}: {spec.episodes} episodes for each member.")
     population = checked.populate(workers, None)
     scores = play(checked, population, reporter)

@@ -1,17 +1,21 @@
 """What an imitation run learns from: demonstrations and an expert. The run keeps a copy of both."""
 
+import contextlib
 import statistics
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from cavvy.contracts import Demonstrations, Episode, Origin, Steps
 from cavvy.contracts.population import Member
+from cavvy.engine.env_statistics import as_weights, statistics_in
 from cavvy.engine.placement import Placement
 from cavvy.engine.states import nest, section
+from cavvy.engine.workers import Host
 from cavvy.errors import InputError, damaged
 from cavvy.jobs import evaluation
 from cavvy.jobs.datasets import open_reference
 from cavvy.jobs.learning import Setup
+from cavvy.jobs.planning import OF_THE_ENVIRONMENT
 from cavvy.jobs.policies import Policies, find_policies
 from cavvy.jobs.specs import EvaluateSpec, ImitateSpec
 from cavvy.stacked import State
@@ -28,6 +32,7 @@ class Examples:
     expert: dict[str, Any] | None = None
     """Its `agent`, `settings`, `instruments` and `plugins`, if the method asks it."""
     expert_weights: State = field(default_factory=dict)
+    """If it does not, only its wrappers' statistics, in whose units the demonstrations are."""
     expert_return: float | None = None
     starts: dict[int, State] = field(default_factory=dict)
     """Each member's starting weights, which every iteration begins from again."""
@@ -49,12 +54,15 @@ class Examples:
             expert_return=statistics.fmean(returns) if returns else None,
             starts=setup.starting_weights([Member(i, 0, {}) for i in range(spec.seeds)]) or {},
         )
-        if expert is None or not method.needs_expert:
+        if expert is None:
             return made
         [member] = expert.members
+        weights = expert.weights.get(member.index, {})
+        if not method.needs_expert:
+            return replace(made, expert_weights=as_weights(statistics_in(weights)))
         described: dict[str, Any] = {"agent": expert.agent, "settings": member.settings}
         described |= {"instruments": expert.instruments, "plugins": expert.plugins}
-        return replace(made, expert=described, expert_weights=expert.weights.get(member.index, {}))
+        return replace(made, expert=described, expert_weights=weights)
 
     def keep(self, folder: Artifact) -> dict[str, Any]:
         """Write the copy, and return what `restore` needs."""
@@ -112,21 +120,17 @@ def _play(spec: ImitateSpec, setup: Setup, expert: Policies, method: Any) -> lis
     """The expert's episodes in the learner's own environment."""
     own = setup.choice.flat()
     options = spec.model_dump(include={"env", "seed", "plugins"})
-    options["settings"] = {key: own[key] for key in ("frame_stack", "max_episode_steps")}
+    options["settings"] = {key: own[key] for key in OF_THE_ENVIRONMENT}
     playing = EvaluateSpec.parse({"policy": spec.expert, **options})
     here = replace(expert, origin=Origin(spec.env, setup.spec.env_args, setup.spec.wrappers))
     try:
         checked = evaluation.prepare(playing, here)
     except InputError as error:
         raise InputError(str(error), "expert") from error
-    placement = Placement(1)
-    population = checked.populate((placement, placement.start()), None)
     count = (spec.max_demos or _RECORDED) if method.needs_demonstrations else _RECORDED
     match = replace(checked.match, episodes=count, recorded_from=-count)
-    try:
-        found = [own for some in population.record(match) for own in some]
-    finally:
-        population.close()
+    with contextlib.closing(Host()) as host:
+        found = checked.populate((Placement(1), [host]), None).recorded(match)
     for problem in filter(None, (own.problem for own in found)):
         raise InputError(f"The expert could not play: {problem}.", "expert")
     return [own.episode for own in sorted(found, key=lambda own: own.number) if own.episode]

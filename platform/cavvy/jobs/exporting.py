@@ -162,6 +162,7 @@ def _onnx(spec: ExportSpec, path: Path) -> None:
     from cavvy.engine.learner import Learner
     from cavvy.engine.players import make_player
     from cavvy.jobs.onnx_files import to_onnx
+    from cavvy.jobs.onnx_units import fold_for
     from cavvy.stacked import Members
 
     policies, choice = _policies(spec, only_best=True)
@@ -181,16 +182,18 @@ def _onnx(spec: ExportSpec, path: Path) -> None:
             )
         return player
 
+    folding, described = fold_for(policies, choice)
+    if folding.observed_through or folding.acted_through:
+        _show([f"The model takes {described['input']}, and gives {described['output']}."])
     about = {
         "name": policies.name,
         "agent": display_name(policies.agent),
         "member": member.index,
         "steps": member.steps,
         "env": origin and display_name(origin.env),
-        "wrappers": [display_name(one["wrapper"]) for one in (origin.wrappers if origin else ())],
         "frame_stack": member.settings["frame_stack"],
     }
-    path.write_bytes(to_onnx(learner_for, about))
+    path.write_bytes(to_onnx(learner_for, folding, about | described))
 
 
 _WRITERS: dict[str, Callable[[ExportSpec, Path], None]] = {

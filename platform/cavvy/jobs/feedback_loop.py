@@ -203,7 +203,8 @@ class Course:
         if spec.teacher == "people" and spec.video:
             try:
                 require_video()
-                replace(setup.plan.env, filmed=True).probe(setup.catalog)
+                filmed = replace(setup.plan.env, filmed=True)
+                planning.probed(filmed, spec.plugins, setup.choice)
             except InputError as error:
                 advice = "People compare videos. To ask without them, give --no-video."
                 raise InputError(f"{error}\n{advice}", "video") from error

@@ -32,7 +32,8 @@ def well_formed(episode: Episode) -> Episode:
         for name in _PER_STEP
         if (own := getattr(episode, name)) is not None
     }
-    for name, own in {**arrays, "infos": episode.infos or [{}] * length}.items():
+    arrays["infos"] = episode.infos or [{} for _ in range(length)]
+    for name, own in arrays.items():
         if len(own) != length:
             raise ValueError(
                 f"it has {length + 1} observations, so it needs {length} {name}, not {len(own)}"
@@ -64,7 +65,10 @@ def fitted(episode: Episode, into: Spaces) -> Episode:
     if set(episode.observations) != {leaf.key for leaf in leaves}:
         keys = ", ".join(sorted(episode.observations))
         raise ValueError(f"its observations have {keys}, and not {into.observations.space}")
-    observations = {leaf.key: _fitted_leaf(leaf, episode.observations[leaf.key]) for leaf in leaves}
+    observations = {
+        leaf.key: _fitted_leaf(leaf, episode.observations[leaf.key], episode.terminated)
+        for leaf in leaves
+    }
     if episode.actions is None:
         return replace(episode, observations=observations)
     if episode.actions.size != len(episode) * actions.size:
@@ -114,17 +118,17 @@ def _space(extremes: NDArray[Any], is_action: bool) -> Space[Any]:
     return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype.type)
 
 
-def _fitted_leaf(leaf: Leaf, array: NDArray[Any]) -> NDArray[Any]:
-    space = leaf.space
+def _fitted_leaf(leaf: Leaf, array: NDArray[Any], terminated: bool) -> NDArray[Any]:
     if not leaf.shape and array.size == len(array):
         array = array.reshape(len(array))
     if array.shape[1:] != leaf.shape:
         raise ValueError(f"its '{leaf.key}' has shape {array.shape[1:]}, and not {leaf.shape}")
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        index = array.astype(np.int64) - space.start
-        if ((index < 0) | (index >= count) | (index != array - space.start)).any():
-            raise ValueError(f"its '{leaf.key}' has values outside {space}")
+    try:
+        problem = leaf.outsider(leaf.exactly(array)[: -1 if terminated else None])
+    except ValueError as error:
+        problem = str(error)
+    if problem:
+        raise ValueError(f"its {problem}")
     return array
 
 

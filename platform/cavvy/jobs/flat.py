@@ -65,8 +65,8 @@ def write_flat(dataset: Dataset, path: str | Path) -> None:
     for name in ("terminated", "truncated"):
         arrays[name] = np.zeros(lengths.sum(), bool)
         arrays[name][lengths.cumsum() - 1] = [getattr(episode, name) for episode in episodes]
-    if any(episode.infos for episode in episodes):
-        infos = [info for own in episodes for info in own.infos or [{}] * len(own)]
+    if any(any(episode.infos) for episode in episodes):
+        infos = [info for own in episodes for info in own.infos]
         arrays["infos"] = np.array([json.dumps(info, default=str).encode() for info in infos])
     arrays["spaces"] = np.array(json.dumps(dataset.spaces.to_json()))
     with new_path(path) as partial, partial.open("wb") as file:

@@ -66,9 +66,9 @@ class Course:
         steps = self.method.budget(spec.steps, setup.preset_steps)
         choice = replace(self._choice, settings=self.method.settings)
         imitating = Imitating(spec.method, choice.flat(), examples.demonstrations)
+        imitating = replace(imitating, expert_weights=examples.expert_weights)
         if expert := examples.expert:
-            asked = expert["agent"], expert["settings"]
-            imitating = replace(imitating, expert=asked, expert_weights=examples.expert_weights)
+            imitating = replace(imitating, expert=(expert["agent"], expert["settings"]))
             env = replace(plan.env, wrappers=[*expert["instruments"], *plan.env.wrappers])
             plugins = list(dict.fromkeys(plan.plugins + expert["plugins"]))
             plan = replace(plan, env=env, plugins=plugins)

@@ -141,7 +141,7 @@ def _score(
     checked = evaluation.prepare(EvaluateSpec.parse(playing | options), policies)
     checked.warn(reporter)
     # A cohort for each, because another tool's members need not have one structure.
-    population = checked.populate(start(len(each)), [[index] for index in each])
+    population = checked.populate(checked.workers(start), [[index] for index in each])
     scores = evaluation.play(checked, population, reporter)
     new.spaces = checked.plan.spaces.to_json()
     new.layout = {"policy": {"agent": first.agent, **asdict(checked.origin)}}

@@ -12,13 +12,13 @@ from cavvy.engine.plan import Plan
 from cavvy.engine.population import Population, deal
 from cavvy.errors import InputError, RunError
 from cavvy.jobs import planning, presets
-from cavvy.jobs.inheritance import shaped_like, starting_policies
+from cavvy.jobs.inheritance import shaped_like, starting_policies, with_inherited_environment
 from cavvy.jobs.rewards import find_reward
 from cavvy.jobs.session import add_trackers
 from cavvy.jobs.specs import LearningSpec
 from cavvy.outages import Hung, Outage
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import Choice, resolve
+from cavvy.registry.choices import Choice, is_written_out, resolve
 from cavvy.stacked import State
 from cavvy.store.checkpoints import Checkpoint
 
@@ -92,7 +92,9 @@ def set_up(
     if below:
         choice = choice.changed(catalog, spec.agent_settings)
     # A stored run has every setting written out, and can go on without the runs it began from.
-    is_new, reward = not choice.flat().keys() <= spec.settings.keys(), None
+    is_new, reward = not is_written_out(spec.settings), None
+    if is_new:
+        spec = with_inherited_environment(spec)
     if is_new and spec.start_from and not spec.start_from.startswith("stage:"):
         choice = shaped_like(choice, spec, catalog)
     if is_new and spec.reward_from and not spec.reward_from.startswith("stage:"):
@@ -102,14 +104,15 @@ def set_up(
     if source and source.plugin.needs_weights and not (spec.reward_from or learns_reward):
         message = f"The reward '{source.name}' is learned by a run. Name that with reward_from."
         raise InputError(message, "settings.reward")
-    env = eval_env = planning.recipe(spec.env, spec.env_args, spec.wrappers, choice)
-    spaces = env.probe(catalog)
+    env = planning.recipe(spec.env, spec.env_args, spec.wrappers, choice)
+    env, spaces = planning.probed(env, spec.plugins, choice)
+    eval_env = env
     planning.require_fit(catalog, choice, spaces, spec.env)
     if spec.eval_env or spec.eval_wrappers is not None:
         wrappers = spec.wrappers if spec.eval_wrappers is None else spec.eval_wrappers
-        eval_env = replace(env, reference=spec.eval_env or spec.env, wrappers=wrappers)
+        eval_env = planning.recipe(spec.eval_env or spec.env, spec.env_args, wrappers, choice)
         try:
-            other = eval_env.probe(catalog)
+            eval_env, other = planning.probed(eval_env, spec.plugins, choice)
             spaces.masked |= other.masked
             if reason := spaces.mismatch(other):
                 raise InputError(f"The policy would not fit the evaluation environment: {reason}.")
@@ -121,8 +124,8 @@ def set_up(
     add_trackers(catalog, spec.track)
     plan = Plan(
         agent=spec.agent,
-        env=env.portable(),
-        eval_env=eval_env.portable(),
+        env=env,
+        eval_env=eval_env,
         spaces=spaces,
         plugins=spec.plugins,
         seed=spec.seed,
@@ -131,5 +134,6 @@ def set_up(
         env_workers=spec.env_workers,
         **options,
     )
+    planning.require_one_copy(plan, spec, choice)
     settled = spec.model_copy(update={"steps": spec.budget})
     return Setup(settled, plan, catalog, choice, preset.notes, preset.steps)

@@ -88,7 +88,7 @@ def take_up(
 ) -> Result:
     """Restore the population of a stored run, and drive it on."""
     layout, is_extended = writer.run.layout, setup.spec.steps != writer.run.spec["steps"]
-    _require_same_spaces(setup, writer)
+    _go_on_as_begun(setup, writer)
     latest = Checkpoints(writer).latest(reporter.warn)
     earlier = _before_fault(writer, latest, reporter) if latest and not is_extended else None
     checkpoint = earlier or latest
@@ -120,7 +120,7 @@ def reopen(
     seconds: float | None = None,
 ) -> Session:
     """Mark a stored run as running, with the parts of its spec that a resume may change."""
-    _require_same_spaces(setup, writer)
+    _go_on_as_begun(setup, writer)
     writer.write(
         spec=writer.run.spec | setup.spec.model_dump(mode="json", include=_CHANGEABLE),
         status="running",
@@ -135,7 +135,13 @@ def rewind(
     writer: RunWriter, population: Population, checkpoint: Checkpoint | None, reporter: Reporter
 ) -> None:
     """Bring the stored run back to where a restored population stands."""
-    if count := population.not_replayed():
+    count, names = population.losses()
+    if names:
+        reporter.warn(
+            f"Could not restore this state of the environment: {', '.join(names)}. So this resume "
+            "is not exact. With state_dict() and load_state_dict(state), it can save that itself."
+        )
+    if count:
         reporter.warn(
             f"{count} environments did not repeat their episodes from the same seed and actions. "
             "They start new ones, so this resume is not exact."
@@ -164,9 +170,16 @@ def _before_fault(writer: RunWriter, latest: Checkpoint, reporter: Reporter) -> 
     return earlier
 
 
-def _require_same_spaces(setup: Setup, writer: RunWriter) -> None:
-    if reason := Spaces.from_json(writer.run.spaces).mismatch(setup.plan.spaces):
+def _go_on_as_begun(setup: Setup, writer: RunWriter) -> None:
+    """Refuse other spaces. Keep what the run's buffers hold, and what a clock once decided."""
+    plan, then = setup.plan, Spaces.from_json(writer.run.spaces)
+    if reason := then.mismatch(plan.spaces):
         raise InputError(f"The run does not fit this environment: {reason}.", "env")
+    plan.spaces.masked &= then.masked
+    found = writer.run.provenance
+    if traits := found.get("evaluation_environment", found.get("environment")):
+        plan.eval_env.traits.slow_to_build = traits["slow_to_build"]
+        plan.eval_env.traits.episode_steps = traits["episode_steps"]
 
 
 def _announce_extension(setup: Setup, name: str, members: list[Member], reporter: Reporter) -> None:

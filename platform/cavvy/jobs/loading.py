@@ -2,14 +2,17 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from cavvy.contracts import Progress, Situation
+from cavvy.engine.answers import flat_mask
+from cavvy.engine.env_state import EnvState
+from cavvy.engine.env_statistics import freeze, statistics_in
 from cavvy.engine.players import Player, make_player
-from cavvy.engine.team_environments import flat_mask
 from cavvy.errors import InputError, suggest
 from cavvy.jobs import evaluation
 from cavvy.jobs.policies import find_policies
@@ -37,10 +40,16 @@ class Policy:
     def make_env(self, **arguments: Any) -> Any:
         """The environment as the policy knows it: with its arguments, wrappers and frame stack.
 
+        Wrappers that normalise keep to the policy's statistics, and rewards are the true ones.
         It is a `gymnasium.Env`, or for several agents has PettingZoo's parallel API.
         """
         spec = EvaluateSpec.parse(self._spec.model_dump() | {"env_args": arguments})
-        return evaluation.environment(spec, self._policies, self._choice).make(self._catalog)
+        recipe = evaluation.environment(spec, self._policies, self._choice)
+        statistics = statistics_in(self._policies.weights.get(self._policies.members[0].index))
+        env = replace(recipe, traits=self._policies.traits).make(self._catalog)
+        if statistics:
+            freeze(env, EnvState(env, changing=()), statistics)
+        return env
 
     def reset(self) -> None:
         """Forget all memory, as at the start of an episode."""
@@ -113,6 +122,8 @@ class Policy:
             if self._fresh or self._memory is None:
                 self._memory = torch.zeros(1, 1, rows, player.memory_size)
             self._memory = self._memory.where(~starts.unsqueeze(-1), 0.0)
+        if mask is None and (observed := self._spaces.observed_mask(raw)) is not None:
+            mask = observed.numpy()
         if mask is None and self._spaces.masked:
             warnings.warn("This policy trained with action masks. Pass mask=...", stacklevel=4)
         if mask is not None:
@@ -134,7 +145,7 @@ class Policy:
         raw, batches = {}, set()
         for leaf in self._spaces.observations.leaves:
             try:
-                array = np.array(leaf.read(observation), leaf.dtype)
+                array = np.array(leaf.exactly(leaf.read(observation)), leaf.dtype)
             except (LookupError, TypeError, ValueError) as error:
                 space = self._spaces.observations.space
                 raise InputError(f"The observation should be from {space}: {error!r}") from None
@@ -143,6 +154,8 @@ class Policy:
                     f"'{leaf.key}' should have shape {leaf.shape}, or be a batch of that, not "
                     f"{array.shape}."
                 )
+            if problem := leaf.outsider(array):
+                raise InputError(f"The {problem}.")
             batches.add(None if array.shape == leaf.shape else len(array))
             raw[leaf.key] = torch.from_numpy(array.reshape(1, 1, -1, *leaf.shape))
         if len(batches) > 1:

@@ -111,11 +111,12 @@ def read_ranges(spec: SearchSpec, setup: Setup) -> dict[str, Range]:
 def vary(setup: Setup, values: dict[str, Any]) -> Choice:
     """The starting settings with searched values on top."""
     choice = setup.choice.changed(setup.catalog, values)
-    for key in ("frame_stack", "max_episode_steps"):
+    for key in planning.OF_THE_ENVIRONMENT:
         if getattr(choice.settings, key) != getattr(setup.choice.settings, key):
             raise InputError(
                 f"'{key}' changes the environment, so it cannot be searched.", "search"
             )
+    planning.require_one_copy(setup.plan, setup.spec, choice)
     planning.require_fit(setup.catalog, choice, setup.plan.spaces, setup.spec.env)
     return choice
 

@@ -18,14 +18,18 @@ from torch import Tensor, nn
 from cavvy.contracts import Situation
 from cavvy.engine.learner import Learner
 from cavvy.errors import InputError
+from cavvy.jobs.onnx_wrappers import Folding
+from cavvy.spaces import Leaf, Spaces
 
-FORMAT = 1
+FORMAT = 2
 _OPSET = 18
 _RESERVED = ("mask", "memory", "action", "next_memory")
 _TRACED_ROWS, _CHECKED_ROWS = 11, 32
 
 
-def to_onnx(learner_for: Callable[[int], Learner], about: Mapping[str, Any]) -> bytes:
+def to_onnx(
+    learner_for: Callable[[int], Learner], folding: Folding, about: Mapping[str, Any]
+) -> bytes:
     """A model that onnxruntime has been seen to agree with. `about` goes into its metadata.
 
     `learner_for` gives the policy for a number of environments.
@@ -34,14 +38,14 @@ def to_onnx(learner_for: Callable[[int], Learner], about: Mapping[str, Any]) -> 
         if importlib.util.find_spec(package) is None:
             message = f"ONNX needs {package}. Install it with: pip install 'cavvy[onnx]'"
             raise InputError(message, "to")
-    graph = _Greedy(learner_for(_TRACED_ROWS))
+    graph = _Greedy(learner_for(_TRACED_ROWS), folding)
     try:
         with _silence(), torch.no_grad():
             model = _trace(graph)
             for key, value in (graph.description() | dict(about)).items():
                 model.metadata_props.add(key=f"cavvy.{key}", value=json.dumps(value))
             stored: bytes = model.SerializeToString()
-            _check(stored, _Greedy(learner_for(_CHECKED_ROWS)))
+            _check(stored, _Greedy(learner_for(_CHECKED_ROWS), folding))
     except Exception as error:
         raise InputError(
             f"This policy cannot become an ONNX model, which holds only tensor operations that "
@@ -52,36 +56,56 @@ def to_onnx(learner_for: Callable[[int], Learner], about: Mapping[str, Any]) -> 
 
 
 class _Greedy(nn.Module):
-    """`Learner.act` and `Actions.to_env`, with no axes but the batch."""
+    """`Learner.act` and `Actions.to_env` between the folded wrappers, for a plain batch."""
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, folding: Folding) -> None:
         super().__init__()
         self.learner, self.view, self.agent = learner, learner.view, learner.agent
-        self.spaces = learner.spaces
+        self.spaces, self.folding = learner.spaces, folding
+        own = self.spaces
+        critic = own.critic.space if own.critic else None
+        self.bare = Spaces(
+            folding.observation_space, folding.action_space, own.masked, own.agents, critic
+        )
+        self.bare.action_names = None if folding.outward else own.action_names
+        self.bare.time_limit = own.time_limit
         self.leaves = {
             f"observation.{leaf.key}" if leaf.key in _RESERVED else leaf.key: leaf
-            for leaf in self.spaces.observations.leaves
+            for leaf in self.bare.observations.leaves
         }
-        remembers = learner.memory_size > 0
-        self.inputs = [*self.leaves, *["mask"] * self.spaces.masked, *["memory"] * remembers]
+        settings = learner.choices[0].flat()
+        self._normalizes = bool(
+            folding.inward or settings["normalize_observations"] or settings.get("normalized")
+        )
+        remembers, takes_mask = learner.memory_size > 0, own.masked and not own.mask_leaves
+        self.inputs = [*self.leaves, *["mask"] * takes_mask, *["memory"] * remembers]
         self.outputs = ["action", *["next_memory"] * remembers]
         self.eval()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given = {name: row[None, None] for name, row in zip(self.inputs, inputs, strict=True)}
+        raw = {leaf.key: given[name] for name, leaf in self.leaves.items()}
+        for change in reversed(self.folding.inward):
+            raw = change(raw)
         situation = Situation(
-            observation={leaf.key: given[name] for name, leaf in self.leaves.items()},
+            observation=raw,
             first=torch.zeros(1, 1, inputs[0].shape[0], dtype=torch.bool),
-            mask=given.get("mask"),
+            mask=given.get("mask", self.spaces.observed_mask(raw)),
             memory=given.get("memory"),
         )
         decision = self.learner.act(situation, greedy=True)
         action = self._to_env(decision.action[0, 0])
+        for convert in self.folding.outward:
+            action = convert(action)
         return (action,) if decision.memory is None else (action, decision.memory[0, 0])
 
     def description(self) -> dict[str, Any]:
         inputs = {name: list(leaf.path) for name, leaf in self.leaves.items()}
-        return {"format": FORMAT, "spaces": self.spaces.to_json(), "observation_inputs": inputs}
+        return {"format": FORMAT, "spaces": self.bare.to_json(), "observation_inputs": inputs}
+
+    def _input_type(self, leaf: Leaf) -> Any:
+        """Only what is normalised can use more digits than the networks have."""
+        return np.float32 if leaf.dtype.kind == "f" and not self._normalizes else leaf.dtype
 
     def example(self) -> tuple[Tensor, ...]:
         """Made-up inputs for as many environments as the learner has."""
@@ -97,7 +121,7 @@ class _Greedy(nn.Module):
             else:
                 space.seed(0)
                 drawn = np.array([space.sample() for _ in range(rows)])
-            arrays[name] = drawn.astype(leaf.dtype)
+            arrays[name] = drawn.astype(self._input_type(leaf))
         return tuple(torch.from_numpy(arrays[name]) for name in self.inputs)
 
     def _to_env(self, flat: Tensor) -> Tensor:

@@ -7,16 +7,20 @@ from typing import Any
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.placement import Placement
 from cavvy.engine.plan import Plan
+from cavvy.engine.probe import probe
 from cavvy.engine.recipe import Recipe
 from cavvy.engine.workers import Host
 from cavvy.errors import InputError
 from cavvy.jobs import provenance
-from cavvy.jobs.specs import Spec
+from cavvy.jobs.specs import LearningSpec, Spec
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, fitting_agents
 from cavvy.registry.objects import display_name
 from cavvy.spaces import Spaces
 from cavvy.store.models import Run, RunMember
+
+OF_THE_ENVIRONMENT = ("frame_stack", "max_episode_steps", "isolate_envs")
+"""The settings that shape the environment, and so are the same for all of a run's members."""
 
 Workers = tuple[Placement, list[Host]]
 StartWorkers = Callable[[int], Workers]
@@ -26,6 +30,11 @@ StartWorkers = Callable[[int], Workers]
 def recipe(reference: str, arguments: dict[str, Any], wrappers: Any, choice: Choice) -> Recipe:
     settings: Any = choice.settings
     return Recipe(reference, arguments, wrappers, settings.frame_stack, settings.max_episode_steps)
+
+
+def probed(env: Recipe, plugins: Sequence[str], choice: Choice) -> tuple[Recipe, Spaces]:
+    settings: Any = choice.settings
+    return probe(env, plugins, settings.isolate_envs)
 
 
 def under(prefix: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -41,6 +50,20 @@ def require_fit(catalog: Catalog, choice: Choice, spaces: Spaces, env: str) -> N
         )
 
 
+def require_one_copy(plan: Plan, spec: LearningSpec, choice: Choice) -> None:
+    """Where only one can exist on the machine."""
+    n_envs = choice.flat()["n_envs"]
+    if not plan.is_unique or spec.members == n_envs == 1:
+        return
+    flags = [spec.one_member] * (spec.members > 1) + ["--set n_envs=1"] * (n_envs > 1)
+    advice = f"Give {' '.join(map(str, flags))}." if all(flags) else "Train or tune one member."
+    raise InputError(
+        f"Only one {display_name(spec.env)} can be open on this machine, and this run needs "
+        f"{spec.members * n_envs} at once. {advice}",
+        "seeds" if spec.members > 1 else "settings.n_envs",
+    )
+
+
 def new_run(
     job: str,
     spec: Spec,
@@ -49,6 +72,9 @@ def new_run(
     members: Sequence[Member],
     layout: dict[str, Any],
 ) -> Run:
+    found = {"environment": asdict(plan.env.traits)}
+    if plan.eval_env.traits is not plan.env.traits:
+        found["evaluation_environment"] = asdict(plan.eval_env.traits)
     return Run(
         name=spec.name,
         job=job,
@@ -58,7 +84,7 @@ def new_run(
         spec=spec.model_dump(mode="json"),
         spaces=plan.spaces.to_json(),
         layout=layout,
-        provenance=provenance.record(catalog, [spec.model_dump(), plan.names(), layout]),
+        provenance=provenance.record(catalog, [spec.model_dump(), plan.names(), layout]) | found,
         members=[RunMember(**asdict(member)) for member in members],
     )
 

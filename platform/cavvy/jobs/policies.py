@@ -9,6 +9,7 @@ from typing import Any
 from cavvy.contracts import Origin, PolicySource
 from cavvy.contracts.population import Member
 from cavvy.engine.states import nest
+from cavvy.engine.traits import Traits
 from cavvy.errors import InputError, suggest
 from cavvy.jobs import provenance
 from cavvy.jobs.chosen_snapshots import choose
@@ -71,6 +72,11 @@ class Policies:
             EngineSpec.parse({"wrappers": list(source.instruments)}).wrappers,
             notes=list(source.notes),
         )
+
+    @property
+    def traits(self) -> Traits:
+        """What the probe found when it was trained, if that is known."""
+        return Traits(**((self.run and self.run.provenance.get("environment")) or {}))
 
     def require_fit(self, spaces: Spaces, key: str) -> None:
         if self.spaces and (reason := self.spaces.mismatch(spaces)):

@@ -7,6 +7,7 @@ from cavvy.contracts.population import Member
 from cavvy.errors import InputError
 from cavvy.jobs import evaluation, imitation, learning
 from cavvy.jobs.feedback_specs import FitSpec, LoopSpec
+from cavvy.jobs.inheritance import inheriting
 from cavvy.jobs.kinds import JOBS
 from cavvy.jobs.policies import Policies
 from cavvy.jobs.references import RUN_REFERENCE
@@ -81,7 +82,8 @@ def _rehearse_policy(spec: Spec, key: str, source: LearningSpec, name: str, memb
     if isinstance(spec, PlayingSpec):
         evaluation.prepare(spec.model_copy(update={"render": False}), policies)
     elif isinstance(spec, LearningSpec):
-        policies.require_fit(_set_up(spec).plan.spaces, key)
+        heir = inheriting(spec, stored) if key == "start_from" else spec
+        policies.require_fit(_set_up(heir).plan.spaces, key)
 
 
 def _method_has(source: Spec, name: str) -> bool:

@@ -62,6 +62,8 @@ class SearchSpec(LearningSpec):
 class PBTSpec(SearchSpec):
     """Train a population whose worst members copy the best and vary their settings."""
 
+    one_member = None
+
     seeds: int = option(1, "How many separate populations to train.", ge=1)
     population: int = option(8, "Members in a population.", ge=2)
     interval: int | None = option(None, "Steps in a generation: by default a tenth of all.", ge=1)
@@ -80,6 +82,8 @@ class PBTSpec(SearchSpec):
 
 class TuneSpec(SearchSpec):
     """Search settings with Optuna, and confirm the best on fresh seeds."""
+
+    one_member = "--seeds 1 --batch 1 --confirm 1 --confirm-seeds 1"
 
     seeds: int = option(3, "Seeds for each trial.", ge=1)
     trials: int = option(32, "How many trials to run. The first has the starting settings.", ge=1)

@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from cavvy.contracts.agent import AgentSettings
 from cavvy.contracts.buffer import RolloutBuffer
-from cavvy.contracts.settings import Part, PerMember, Settings
+from cavvy.contracts.settings import Added, Part, PerMember, Settings
 from cavvy.errors import InputError, suggest
 from cavvy.inputs import spelled, with_keys_spelled
 from cavvy.registry.catalog import Catalog
@@ -118,9 +119,18 @@ def settings_model(plugin: Any) -> type[Settings]:
     return model if isinstance(model, type) and issubclass(model, Settings) else Settings
 
 
+def is_written_out(settings: Mapping[str, Any]) -> bool:
+    """Whether these are a stored run's settings, and not just those that a user chose."""
+    return AgentSettings.model_fields.keys() - marked(AgentSettings, Added).keys() <= set(settings)
+
+
 def resolve(catalog: Catalog, agent: str, settings: Mapping[str, Any]) -> Choice:
     """Check an agent's settings. An error's key is `agent` or `settings.KEY`."""
-    choice = _resolve(catalog, "agent", agent, dict(settings), "")
+    given = dict(settings)
+    if is_written_out(given):
+        added = marked(settings_model(catalog.load("agent", agent)), Added)
+        given = {name: own.before for name, own in added.items()} | given
+    choice = _resolve(catalog, "agent", agent, given, "")
     buffer = choice.parts.get("buffer")
     if "explorer" in choice.parts and buffer and issubclass(buffer.plugin, RolloutBuffer):
         raise _no_explorer(agent)

@@ -1,5 +1,6 @@
 """Actions as tensors `[..., size]`: floats in a Box's own units, or else indices from zero."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cavvy.errors import InputError
-from cavvy.spaces.distributions import Categorical
+from cavvy.spaces.distributions import Categorical, Gaussian
 from cavvy.stacked import Members
+
+_NO_BOUND = 1e30
 
 
 class Actions:
@@ -39,7 +42,7 @@ class Actions:
             )
         self.is_continuous = isinstance(space, spaces.Box)
         self.is_bounded = not isinstance(space, spaces.Box) or bool(
-            (np.abs([space.low, space.high]) < 1e30).all()
+            (np.abs([space.low, space.high]) < _NO_BOUND).all()
         )
         self.size = int(np.prod(space.shape or ()))
         self.dtype = torch.float32 if self.is_continuous else torch.int64
@@ -47,6 +50,35 @@ class Actions:
         self.logits = self.size if one_each else sum(self.choices)
         self.features = sum(self.choices) or self.size
         self._tables: dict[torch.device, tuple[Tensor, Tensor]] = {}
+        self._scales: dict[torch.device, tuple[Tensor, Tensor]] = {}
+
+    @cached_property
+    def scale(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each number's centre and radius in a Box. Without two bounds, the radius is 1 and the
+        centre as near to 0 as it may be."""
+        assert isinstance(self.space, spaces.Box)
+        low, high = np.array([self.space.low.ravel(), self.space.high.ravel()], float)
+        has_range = (np.abs([low, high]) < _NO_BOUND).all(0) & (low < high)
+        nearest = np.clip(0.0, low, high)
+        low, high = np.where(has_range, low, nearest - 1), np.where(has_range, high, nearest + 1)
+        return (high + low) / 2, (high - low) / 2
+
+    def gaussian(self, mean: Tensor, log_std: Tensor) -> Gaussian:
+        """The distribution over a Box for a mean and deviation in which its bounds are -1 and 1."""
+        if self._is_unit:
+            return Gaussian(mean, log_std)
+        centre, radius = self.scale_on(mean.device)
+        return Gaussian(torch.addcmul(centre, mean, radius), log_std + radius.log())
+
+    def scale_on(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        if device not in self._scales:
+            centre, radius = (torch.tensor(own, device=device).float() for own in self.scale)
+            self._scales[device] = centre, radius
+        return self._scales[device]
+
+    @cached_property
+    def _is_unit(self) -> bool:
+        return bool((self.scale[0] == 0).all() and (self.scale[1] == 1).all())
 
     def to_env(self, actions: NDArray[Any]) -> Any:
         """`[count, size]` as a sequence of actions for `env.step`, clipped to a Box's bounds."""

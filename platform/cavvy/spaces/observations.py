@@ -17,6 +17,9 @@ Observation = dict[str, Tensor]
 """A tensor for each leaf, under the leaf's key."""
 
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_WIDE = (torch.float64, torch.int64, torch.int32)
+_LONGEST_SPACE = 60
+_LARGEST_FLOAT32 = 10_000  # Past this, its steps are wider than a thousandth.
 _SMALLEST_PICTURE = 8
 _SHORTEST_TEXT = _FEWEST_TOKENS = 64
 
@@ -46,8 +49,10 @@ class Leaf:
         self.is_measurement = isinstance(space, spaces.Box) and not self.is_pixels
         """Whether observation normalisation applies."""
         self._sizes: NDArray[np.int64] | None = None
+        self._range: Any = (0, 1) if isinstance(space, spaces.MultiBinary) else None
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             self._sizes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            self._range = space.start, space.start + self._sizes.astype(np.int64) - 1
         self._tables: dict[torch.device, tuple[Tensor, Tensor]] = {}
         self._is_text, self._is_grid = _is_text(space), _is_grid(space)
 
@@ -62,8 +67,44 @@ class Leaf:
             observation = observation[step]
         return observation
 
-    def encode(self, raw: Tensor) -> Tensor:
-        """`[..., *shape]` to `[..., *encoded_shape]`."""
+    def exactly(self, value: Any) -> Any:
+        """The value, if `dtype` can hold it. Raises ValueError where a cast would change it."""
+        if self.dtype.kind == "f" or getattr(value, "dtype", None) == self.dtype:
+            return value
+        given = np.asarray(value)
+        with np.errstate(invalid="ignore"):
+            stored = given.astype(self.dtype)
+        if (wrong := stored != given).any():
+            raise ValueError(self._complaint(given[wrong]))
+        return stored
+
+    def outsider(self, raw: NDArray[Any]) -> str | None:
+        """What is wrong, if raw values `[..., *shape]` hold a category that the space lacks."""
+        if self._range is None:
+            return None
+        wrong = (raw < self._range[0]) | (raw > self._range[1])
+        return self._complaint(raw[wrong]) if wrong.any() else None
+
+    def brief(self) -> str:
+        """The space in a few words. Gymnasium writes out every bound and every cell."""
+        if len(whole := str(self.space)) <= _LONGEST_SPACE and "\n" not in whole:
+            return whole
+        kind = f"a {type(self.space).__name__} of shape {self.shape}"
+        if self.encoded_shape == self.shape:
+            return kind
+        return f"{kind} (encoded as {self.encoded_shape})"
+
+    def _complaint(self, wrong: NDArray[Any]) -> str:
+        name = f"observation '{self.key}'" if self.path else "observation"
+        space = self.brief()
+        kind = "" if self._range or str(self.space.dtype) in space else f" of {self.space.dtype}"
+        return f"{name} holds {wrong.flat[0]!s}, which is not in its space, {space}{kind}"
+
+    def encode(self, raw: Tensor, whole: bool = False) -> Tensor:
+        """`[..., *shape]` to `[..., *encoded_shape]`.
+
+        With `whole`, a measurement that float32 could not hold comes as float64, to be normalised.
+        """
         if self.is_measurement and len(self.shape) == 1 and raw.dtype is torch.float32:
             return raw
         batch = raw.shape[: raw.dim() - len(self.shape)]
@@ -71,9 +112,10 @@ class Leaf:
             return self._categories(raw, batch)
         if self.is_pixels:
             return self._channels_first(raw, batch) / 255
+        raw = raw.double() if whole and self.is_measurement and raw.dtype in _WIDE else raw.float()
         if len(self.shape) in (3, 4):
-            return self._channels_first(raw, batch).float()
-        return raw.float() if len(self.shape) == 1 else raw.reshape(*batch, -1).float()
+            return self._channels_first(raw, batch)
+        return raw if len(self.shape) == 1 else raw.reshape(*batch, -1)
 
     def _channels_first(self, raw: Tensor, batch: torch.Size) -> Tensor:
         """Channels lie beside a square, or else at the shorter end. Stacked frames join them."""
@@ -136,8 +178,8 @@ class Observations:
         """Zeroed raw arrays for a batch of observations."""
         return {leaf.key: np.zeros((*batch, *leaf.shape), leaf.dtype) for leaf in self.leaves}
 
-    def encode(self, raw: Observation) -> Observation:
-        return {leaf.key: leaf.encode(raw[leaf.key]) for leaf in self.leaves}
+    def encode(self, raw: Observation, whole: bool = False) -> Observation:
+        return {leaf.key: leaf.encode(raw[leaf.key], whole) for leaf in self.leaves}
 
     def flatten(self, encoded: Observation) -> Tensor:
         """All encoded leaves as one vector, `[..., features]`."""
@@ -155,6 +197,20 @@ class Observations:
             return int(array) if isinstance(leaf.space, spaces.Discrete) else array
 
         return _nest(self.space, (), value)
+
+
+def widened(space: Any, observation: Any) -> Space[Any]:
+    """The space, with float64 where it says float32 but the numbers are too large for that."""
+    if isinstance(space, spaces.Dict):
+        parts = {key: widened(own, observation[key]) for key, own in space.items()}
+        return space if parts == space.spaces else spaces.Dict(list(parts.items()))
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(widened, space, observation))
+    if isinstance(space, spaces.Box) and space.dtype == np.float32:
+        given = np.asarray(observation)
+        if given.dtype in (np.float64, np.int64) and (np.abs(given) > _LARGEST_FLOAT32).any():
+            return spaces.Box(space.low, space.high, dtype=np.float64)
+    return space  # type: ignore[no-any-return]
 
 
 def _walk(
@@ -180,7 +236,7 @@ def _nest(space: Space[Any], path: tuple[str | int, ...], value: Callable[[Any],
 
 def _stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.kind == "f":
-        return np.dtype(np.float32)
+        return np.dtype(np.float64 if dtype.itemsize > 4 else np.float32)
     # Torch can do little with unsigned types wider than a byte.
     return np.dtype(np.int64) if dtype.kind == "u" and dtype.itemsize > 1 else dtype
 

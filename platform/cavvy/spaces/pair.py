@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
+from torch import Tensor
 
 from cavvy.spaces.actions import Actions
-from cavvy.spaces.observations import Leaf, Observations
-
-_LONGEST_SPACE = 60
+from cavvy.spaces.observations import Leaf, Observation, Observations
 
 
 class Spaces:
@@ -36,6 +36,19 @@ class Spaces:
         self.masked = masked and not self.actions.is_continuous
         self.action_names: list[str] | None = None
         self.time_limit: int | None = None
+
+    def observed_mask(self, raw: Observation) -> Tensor | None:
+        """The legal actions, if the observation holds them as `action_mask`. `raw` is a batch
+        `[member, time, environment, ...]`, and of stacked frames the latest counts."""
+        parts = [raw[leaf.key].flatten(3) for leaf in self.mask_leaves]
+        sizes = self.actions.choices if len(parts) > 1 else [sum(self.actions.choices)]
+        latest = [part[..., -size:] != 0 for part, size in zip(parts, sizes, strict=False)]
+        return torch.cat(latest, dim=-1) if latest else None
+
+    @property
+    def mask_leaves(self) -> list[Leaf]:
+        leaves = [] if self.actions.is_continuous else self.observations.leaves
+        return [leaf for leaf in leaves if leaf.path[:1] == ("action_mask",)]
 
     def for_critic(self) -> "Spaces":
         """These spaces, with what the critic sees as the observation."""
@@ -87,16 +100,8 @@ def _difference(ours: Observations, theirs: Observations) -> str | None:
     for pair in zip(ours.leaves, theirs.leaves, strict=True):
         if len({(type(leaf.space), leaf.shape, leaf.encoded_shape) for leaf in pair}) > 1:
             where = f"'{pair[0].key}' as " if pair[0].path else ""
-            return f"{where}{_briefly(pair[0])}, not {_briefly(pair[1])}"
+            return f"{where}{pair[0].brief()}, not {pair[1].brief()}"
     return None
-
-
-def _briefly(leaf: Leaf) -> str:
-    """Gymnasium writes out every bound and every cell."""
-    if len(whole := str(leaf.space)) <= _LONGEST_SPACE and "\n" not in whole:
-        return whole
-    encoded = "" if leaf.encoded_shape == leaf.shape else f" (encoded as {leaf.encoded_shape})"
-    return f"a {type(leaf.space).__name__} of shape {leaf.shape}{encoded}"
 
 
 def _describe(space: Any, typed: bool = True) -> dict[str, Any]:

@@ -41,6 +41,8 @@ class RunningMoments(nn.Module):
         count = valid.sum((1, 2), keepdim=True)
         mean = values.where(valid, 0.0).sum((1, 2), keepdim=True) / count.clamp(min=1)
         squares = (values - mean).where(valid, 0.0).square().sum((1, 2), keepdim=True)
+        # The first mean is a guess. Far from the data, it would swamp their variance for ever.
+        self.mean.copy_(mean.where((self.count < 1) & (count > 0), self.mean))
         total, shift = self.count + count, mean - self.mean
         squares += self.variance * self.count + shift.square() * self.count * count / total
         self.variance.copy_(squares / total)

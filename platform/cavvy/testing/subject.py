@@ -83,7 +83,7 @@ def subjects(
     if env is not None:
         hosts = [(agent, Recipe(name_object(env))) for agent in dict(hosts)]
     for agent, recipe in hosts:
-        choice, spaces = _shrunk(catalog, name_object(agent), given), recipe.probe(catalog)
+        choice, spaces = _shrunk(catalog, name_object(agent), given), recipe.spaces(catalog)
         if refusal := choice.refusal(spaces):
             refusals.append(refusal)
         else:

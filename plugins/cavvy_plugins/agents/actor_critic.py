@@ -1,13 +1,14 @@
 """A stochastic policy with a state-value critic."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from cavvy.contracts import (
+    Added,
     AgentSettings,
     Context,
     Decision,
@@ -20,7 +21,14 @@ from cavvy.spaces import Distribution, Gaussian
 from cavvy.stacked import MLP, Activation, Counter
 
 
-class ActorCriticSettings(AgentSettings):
+class GaussianSettings(AgentSettings):
+    log_std_init: float = structural(0.0, "The first log deviation of continuous actions.")
+    scale_actions: Annotated[bool, Added(before=False)] = structural(
+        True, "Learn continuous actions in units in which their bounds are -1 and 1."
+    )
+
+
+class ActorCriticSettings(GaussianSettings):
     network: str = part("network", "mlp", "The actor's network.")
     critic: str | None = part("network", None, "The critic's network.", like="network")
     share_trunk: bool = structural(False, "Give actor and critic one network with two heads.")
@@ -32,7 +40,6 @@ class ActorCriticSettings(AgentSettings):
     )
     head_activation: Activation = structural("tanh", "What follows each of those layers.")
     ortho_init: bool = structural(True, "Start from orthogonal weights and a near-uniform policy.")
-    log_std_init: float = structural(0.0, "The first log deviation of continuous actions.")
     use_sde: bool = structural(
         False, "Explore with noise that is a function of the state, which moves more smoothly."
     )
@@ -59,7 +66,8 @@ class ActorCritic(nn.Module):
         settings: ActorCriticSettings = context.settings
         self._context, self._actions = context, context.spaces.actions
         members, logits = context.members, self._actions.logits
-        self._shared = settings.share_trunk
+        self._shared, self._scales = settings.share_trunk, settings.scale_actions
+        self._gaussian = self._actions.gaussian if self._scales else Gaussian
         self._centralized = centralized and context.spaces.critic is not None
 
         def gains(*values: float) -> tuple[float, ...] | None:
@@ -110,7 +118,8 @@ class ActorCritic(nn.Module):
         if greedy:
             action = distribution.mode()
         elif features is not None:
-            action = distribution.mode() + self.exploration(features, self.log_std)
+            radius = self._actions.scale_on(features.device)[1] if self._scales else 1.0
+            action = distribution.mode() + radius * self.exploration(features, self.log_std)
         else:
             batch = situation.first.shape[1:]
             action = distribution.sample(self._actions.noise(self._context.members, "act", *batch))
@@ -157,9 +166,9 @@ class ActorCritic(nn.Module):
             return self._actions.categorical(output, situation.mask), value, None, memory
         log_std = self.log_std.unsqueeze(1)
         if features is None:
-            return Gaussian(output, log_std.unsqueeze(1)), value, None, memory
+            return self._gaussian(output, log_std.unsqueeze(1)), value, None, memory
         variance = features.square() @ (2 * log_std).exp()
-        return Gaussian(output, 0.5 * (variance + 1e-6).log()), value, features, memory
+        return self._gaussian(output, 0.5 * (variance + 1e-6).log()), value, features, memory
 
 
 class StateDependentNoise(nn.Module):

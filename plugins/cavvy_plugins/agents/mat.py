@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from cavvy.contracts import Context, Decision, Outputs, Situation, part, structural
 from cavvy.spaces import Distribution, Gaussian
 from cavvy.stacked import MLP
+from cavvy_plugins.agents.actor_critic import GaussianSettings
 from cavvy_plugins.agents.mappo import TeamSettings
 from cavvy_plugins.agents.ppo import PPO
 from cavvy_plugins.agents.transformer import Block
 
 
-class MATSettings(TeamSettings):
+class MATSettings(TeamSettings, GaussianSettings):
     network: str = part(
         "network",
         "mlp",
@@ -24,7 +25,6 @@ class MATSettings(TeamSettings):
     width: int = structural(64, "The width of a token.", ge=2)
     n_heads: int = structural(1, "Attention heads. Their number must divide the width.", ge=1)
     n_blocks: int = structural(1, "Blocks in the encoder, and as many in the decoder.", ge=1)
-    log_std_init: float = structural(0.0, "The first log deviation of continuous actions.")
 
     @model_validator(mode="after")
     def _heads_divide_the_width(self) -> Self:
@@ -51,6 +51,7 @@ class TeamTransformer(nn.Module):
         self.action_embedding = MLP(members, [actions.features, width])
         self.decoder = nn.ModuleList(Block(members, width, heads, True) for _ in self.encoder)
         self.head = MLP(members, [width, width, actions.logits], gains=[0.01] * actions.logits)
+        self._scales = settings.scale_actions and actions.is_continuous
         if actions.is_continuous:
             shape = len(members), 1, 1, actions.size
             self.log_std = nn.Parameter(torch.full(shape, settings.log_std_init))
@@ -92,6 +93,9 @@ class TeamTransformer(nn.Module):
     def _decode(self, encoded: Tensor, situation: Situation, action: Tensor) -> Distribution:
         """The decoder's token j holds the action of agent j - 1, with that agent's encoding."""
         features = action if self._actions.is_continuous else self._actions.encode(action)
+        if self._scales:
+            centre, radius = self._actions.scale_on(action.device)
+            features = (action - centre) / radius
         chosen = self.action_embedding(features).view_as(encoded) + encoded
         active = self._active(situation)
         chosen = chosen.where(active.unsqueeze(-1), 0.0)
@@ -102,7 +106,7 @@ class TeamTransformer(nn.Module):
             tokens = block(tokens, visible, encoded)
         output = self.head(tokens).flatten(2, 3)
         if self._actions.is_continuous:
-            return Gaussian(output, self.log_std)
+            return (self._actions.gaussian if self._scales else Gaussian)(output, self.log_std)
         return self._actions.categorical(output, situation.mask)
 
     def _active(self, situation: Situation) -> Tensor:

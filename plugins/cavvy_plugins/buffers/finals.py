@@ -35,7 +35,8 @@ class Finals:
         numbers = counts - ended.long()
         member, slot = ended.nonzero(as_tuple=True)
         for name, column in self._columns.items():
-            column[member, numbers[member, slot] % self._room] = sights[name][member, slot]
+            final = sights[name][member, slot].to(column.dtype)  # A checkpoint may hold float32.
+            column[member, numbers[member, slot] % self._room] = final
         self.count = counts[:, -1:].clone()
         return numbers
 

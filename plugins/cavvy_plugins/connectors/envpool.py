@@ -11,12 +11,17 @@ from cavvy import InputError
 from cavvy.contracts import Connector, Outcome, spelled, suggest
 from cavvy.spaces import Spaces
 
+_NO_LIMIT = 2**31 - 1
+
 
 class EnvPool(Connector):
     """EnvPool's environments, as `envpool:Pong-v5`. Each cohort steps one pool."""
 
     def environment(self, name: str, arguments: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
         return _Single(name, arguments)
+
+    def set_time_limit(self, env: Any, steps: int) -> None:
+        env.arguments = {**env.arguments, "max_episode_steps": steps}
 
     def spelling(self, name: str) -> str:
         import envpool
@@ -36,6 +41,11 @@ def _make(name: str, arguments: Mapping[str, Any], seeds: Sequence[int]) -> Any:
     if name not in envpool.list_all_envs():
         hint = suggest(name, envpool.list_all_envs())
         raise InputError(f"EnvPool has no environment '{name}'.{hint}")
+    if envpool.make_spec(name, **arguments).config.max_num_players > 1:
+        raise InputError(
+            f"EnvPool's {name} has several players, and Cavvy takes only its games for one. For "
+            "several agents, use a PettingZoo environment."
+        )
     options = {"num_threads": min(len(seeds), torch.get_num_threads()), **arguments}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*precision lowered")
@@ -94,16 +104,17 @@ class _Single(gymnasium.Env[Any, Any]):
     """A pool of one, for wrappers to wrap. A seeded reset makes a new pool."""
 
     def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
-        self._name, self._arguments = name, arguments
+        self._name, self.arguments = name, arguments
         self._pool = _make(name, arguments, [0])
         self.observation_space = self._pool.observation_space
         self.action_space = self._pool.action_space
-        self._max_episode_steps = self._pool.config["max_episode_steps"]
+        if (limit := self._pool.config["max_episode_steps"]) < _NO_LIMIT:
+            self._max_episode_steps = limit
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self._pool.close()
-            self._pool = _make(self._name, self._arguments, [seed])
+            self._pool = _make(self._name, self.arguments, [seed])
         observation, info = self._pool.reset()
         return _only(observation), _only(info)
 

@@ -58,11 +58,13 @@ class Gymnasium(Connector):
     def mission(self, episode: Episode) -> str | None:
         return mission_of(episode)
 
+    def set_time_limit(self, env: Any, steps: int) -> None:
+        if _is_pettingzoo(env):
+            _pettingzoo().set_time_limit(env, steps)
+
     def adapt(self, env: Any) -> Env | TeamEnv:
         if _is_pettingzoo(env):
-            from cavvy_plugins.connectors.pettingzoo.connector import PettingZoo
-
-            return PettingZoo().adapt(env)
+            return _pettingzoo().adapt(env)
         _restore_time_limit(env)
         minigrid = sys.modules.get("minigrid.minigrid_env")
         is_minigrid = minigrid is not None and isinstance(env.unwrapped, minigrid.MiniGridEnv)
@@ -101,6 +103,12 @@ def is_atari(spec: EnvSpec) -> bool:
 def _is_pettingzoo(env: Any) -> bool:
     library = sys.modules.get("pettingzoo")
     return library is not None and isinstance(env, library.ParallelEnv | library.AECEnv)
+
+
+def _pettingzoo() -> Connector:
+    from cavvy_plugins.connectors.pettingzoo.connector import PettingZoo
+
+    return PettingZoo()
 
 
 def _registered(name: str, arguments: Mapping[str, Any]) -> Env:

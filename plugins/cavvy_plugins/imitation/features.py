@@ -40,7 +40,7 @@ class Features:
 
     def flat(self, steps: Steps) -> Tensor:
         observations = self.spaces.observations
-        return observations.flatten(observations.encode(steps.observation))
+        return observations.flatten(observations.encode(steps.observation, whole=True))
 
 
 class Sigmoid(Features):
@@ -48,7 +48,7 @@ class Sigmoid(Features):
         self.names = [f"sigmoid({name})" for name in self.inputs]
 
     def __call__(self, steps: Steps) -> Tensor:
-        return self.flat(steps).sigmoid()
+        return self.flat(steps).float().sigmoid()
 
 
 class Standardised(Features):
@@ -64,7 +64,7 @@ class Standardised(Features):
 
     def standard(self, states: Tensor) -> Tensor:
         scale = self._scale.to(states.device)
-        return (states - scale[0]) / scale[1]
+        return ((states - scale[0]) / scale[1]).float()
 
 
 class RadialBasis(Standardised):
@@ -97,7 +97,7 @@ class OneHot(Features):
         axes: list[Tensor] = []
         for leaf in self.spaces.observations.leaves:
             space: Any = leaf.space
-            values = shown.steps.observation[leaf.key].reshape(len(shown), -1).float()
+            values = shown.steps.observation[leaf.key].reshape(len(shown), -1).double()
             if hasattr(space, "low"):
                 low, count = values.amin(0), torch.full_like(values[0], self.settings.bins)
                 span = (values.amax(0) - low).clamp(min=1e-6)
@@ -106,7 +106,7 @@ class OneHot(Features):
                 low = torch.tensor(np.ravel(getattr(space, "start", 0))).expand_as(values[0])
                 span = count = torch.tensor(np.ravel(sizes)).expand_as(values[0])
                 low = low - 0.5
-            axes.append(torch.stack([low.float(), span.float(), count.float()]))
+            axes.append(torch.stack([low.double(), span.double(), count.double()]))
         self._grid = torch.cat(axes, dim=1)
         cells = math.prod(int(count) for count in self._grid[2])
         if cells > _MOST_CELLS:
@@ -119,7 +119,7 @@ class OneHot(Features):
 
     def __call__(self, steps: Steps) -> Tensor:
         leaves = [steps.observation[leaf.key] for leaf in self.spaces.observations.leaves]
-        values = torch.cat([leaf.reshape(*steps.first.shape, -1).float() for leaf in leaves], -1)
+        values = torch.cat([leaf.reshape(*steps.first.shape, -1).double() for leaf in leaves], -1)
         low, span, count = self._grid.to(values.device)
         bins = ((values - low) / span * count).floor().clamp(min=0).minimum(count - 1)
         cell = (bins * (count.cumprod(0) / count)).sum(-1).long()

@@ -60,7 +60,7 @@ class Learned(RewardSource):
 
     def inputs(self, observation: Observation, action: Tensor | None = None) -> Tensor:
         """The encoded observation, and then the action if one is given and used."""
-        seen = self._observations.flatten(self._observations.encode(observation))
+        seen = self._observations.flatten(self._observations.encode(observation, whole=True))
         if action is None or not self.done:
             return seen
         return torch.cat([seen, self.spaces.actions.encode(action)], dim=-1)

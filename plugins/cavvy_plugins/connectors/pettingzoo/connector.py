@@ -32,6 +32,10 @@ class PettingZoo(Connector):
             raise InputError(message, "env_args")
         return _parallel(_factory(name)(**arguments), f"{name} made")
 
+    def set_time_limit(self, env: Any, steps: int) -> None:
+        if isinstance(getattr(env.unwrapped, "max_cycles", None), int):
+            env.unwrapped.max_cycles = steps
+
     def adapt(self, env: Any) -> TeamEnv:
         return Team(_parallel(env, "A wrapper gave"), self._critic_sees, self._agent_ids)
 

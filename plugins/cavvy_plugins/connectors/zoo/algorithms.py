@@ -63,6 +63,7 @@ def translate_algorithm(entry: Keys, algorithm: str) -> None:
 
 def _rollouts(entry: Keys, policy: Keys) -> None:
     settings = entry.result.settings
+    settings["scale_actions"] = False  # The Zoo's deviations are in the environment's units.
     policy.fixed(full_std=True, use_expln=False, squash_output=False)
     if isinstance(limit := settings.get("clip_range_vf"), int | float) and limit < 0:
         settings["clip_range_vf"] = None

@@ -54,10 +54,10 @@ class Input(nn.Module):
     def forward(self, raw: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """`[batch, *shape]` and `[batch, memory_size]` to the input and the next memory."""
         layout = self.layout
-        seen = self._normalize(raw.float(), 0)
+        seen = self._normalize(raw if self.stage is not None else raw.float(), 0)
         if layout.frames > 1:
             earlier = memory.reshape(-1, layout.frames - 1, *layout.shape)
-            frames = torch.cat([earlier, seen.unsqueeze(1)], dim=1)
+            frames = torch.cat([earlier, seen.unsqueeze(1).float()], dim=1)
             seen = torch.cat(frames.unbind(1), dim=1 if layout.axis == 0 else -1)
             memory = frames[:, 1:].flatten(1)
         seen = self._normalize(seen, 1)

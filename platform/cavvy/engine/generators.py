@@ -1,0 +1,71 @@
+"""The global generators of Python, NumPy and torch, which users' code draws from unasked."""
+
+import pickle
+import random
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+
+class _Generator(NamedTuple):
+    get: Callable[[], Any]
+    set: Callable[[Any], Any]
+    seed: Callable[[int], Any]
+
+
+_GLOBAL = {
+    "random": _Generator(random.getstate, random.setstate, random.seed),
+    "np.random": _Generator(np.random.get_state, np.random.set_state, np.random.seed),
+    "torch": _Generator(
+        lambda: torch.get_rng_state().numpy(),
+        lambda state: torch.set_rng_state(torch.from_numpy(state)),
+        torch.default_generator.manual_seed,
+    ),
+}
+
+
+class GlobalGenerators:
+    """Streams of its own, which stand in for the global ones inside a `with` block."""
+
+    def __init__(self, seed: int, names: Iterable[str] = _GLOBAL) -> None:
+        self._generators = {name: _GLOBAL[name] for name in names}
+        self._outside: dict[str, Any] | None = None
+        self.seed(seed)
+
+    def __enter__(self) -> None:
+        self._outside = self._read()
+        self._write(self._own)
+
+    def __exit__(self, *_: object) -> None:
+        assert self._outside is not None
+        self._own = self._read()
+        self._write(self._outside)
+        self._outside = None
+
+    def seed(self, seed: int) -> None:
+        outside = self._read()
+        for generator in self._generators.values():
+            generator.seed(seed % 2**32)
+        self._own = self._seeded = self._read()
+        self._write(outside)
+
+    def used(self) -> set[str]:
+        """The generators that have moved since they were seeded."""
+        now, then = self.state(), self._seeded
+        return {name for name in now if pickle.dumps(now[name]) != pickle.dumps(then[name])}
+
+    def state(self) -> dict[str, Any]:
+        return self._own if self._outside is None else self._read()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Outside a block."""
+        self._own = state
+
+    def _read(self) -> dict[str, Any]:
+        return {name: generator.get() for name, generator in self._generators.items()}
+
+    def _write(self, states: dict[str, Any]) -> None:
+        for name, generator in self._generators.items():
+            generator.set(states[name])
