@@ -21,6 +21,7 @@ from works import WORKS, Work
 def build(work: Work, seed: int, device: str = "cpu") -> Any:
     """The model with the same settings as Cavvy's run."""
     settings = dict(work.settings)
+    settings.pop("scale_actions", None)
     env: Any = make_vec_env(work.env, settings.pop("n_envs", 1), seed=seed)
     if settings.pop("normalize_observations", False):
         scaled = settings.pop("scale_rewards", None) is not None

@@ -56,6 +56,7 @@ WORKS = {
         learning_rate=1e-3,
         use_sde=True,
         sde_sample_freq=4,
+        scale_actions=False,
     ),
     "ppo-lunarlander": _work(
         "ppo",

@@ -89,8 +89,12 @@ class Fragile(gymnasium.Wrapper):
         super().__init__(gymnasium.make("CartPole-v1"))
         self.flag, self.at, self.fatal, self.count = flag, at, fatal, 0
 
+    def reset(self, *, seed=None, options=None):
+        self.is_training = seed % 4 == 0
+        return super().reset(seed=seed)
+
     def step(self, action):
-        self.count += 1
+        self.count += self.is_training
         if self.count == self.at and os.access(self.flag, os.F_OK):
             if self.fatal:
                 os.kill(os.getpid(), 9)

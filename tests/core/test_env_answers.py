@@ -11,7 +11,7 @@ from gymnasium import spaces
 import cavvy
 from cavvy import results
 from cavvy.contracts import Situation
-from cavvy.jobs import check_env
+from cavvy.jobs import check_env, measure_dataset
 from tests.core import unruly
 from tests.core.environments import Counting
 from tests.core.test_env_traits import HERE, SHORT, train
@@ -111,7 +111,7 @@ def test_an_episode_that_never_sets_the_success_flag_failed():
     run = cavvy.collect("random", env=Silent, episodes=40, **HERE)
     assert 0 < run.score.mean < 1
     assert run.metrics["success_rate"] == run.score.mean
-    assert cavvy.measure_dataset(run)["success_rate"] == run.score.mean
+    assert measure_dataset(run)["success_rate"] == run.score.mean
     assert [len(episode.infos) for episode in cavvy.dataset(run)] == [1] * 40
     members = cavvy.evaluate(train(Silent, seeds=6, steps=20), **HERE).members
     assert {member.score for member in members} == {0, 1}
@@ -146,7 +146,7 @@ def test_envpools_largest_limit_is_none_and_its_games_for_two_are_refused():
     pytest.importorskip("envpool")
     policy = "heuristic:tests.core.unruly:always_one"  # It walks off the cliff for ever.
     run = cavvy.evaluate(policy, env="envpool:CliffWalking-v1", episodes=1, **HERE)
-    assert (run.members[0].lengths, run.members[0].capped) == ([10_000], 1)
+    assert (run.members[0].length, run.members[0].capped) == (10_000, 1)
     with pytest.raises(cavvy.InputError, match="TicTacToe-v1 has several players"):
         check_env("envpool:TicTacToe-v1")
 

@@ -74,9 +74,12 @@ def test_a_copied_member_takes_the_statistics_along_and_resumes_exactly(capsys):
     whole = cavvy.pbt("ppo", "Pendulum-v1", steps=100, **options)
 
     class Stop:
+        is_due = True
+
         @cavvy.hookimpl
         def cavvy_checkpoint_saved(self, step):
-            if step == 60 and not capsys.readouterr().out:
+            if step == 60 and Stop.is_due:
+                Stop.is_due = False
                 raise KeyboardInterrupt
 
     with pytest.raises(cavvy.Interrupted):

@@ -90,7 +90,7 @@ class Practice:
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
         """Let others use the environments, and then bring training back as a resume does."""
-        state = self.state()
+        state = {key: own.clone() for key, own in self.state().items()}
         self._lease.close()
         yield
         self._borrow()

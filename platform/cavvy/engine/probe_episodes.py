@@ -39,6 +39,22 @@ class Facts(NamedTuple):
     """Whether playing changed a class or a module."""
 
 
+class _Timed:
+    """An environment that notes how long its own steps take."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self.seconds = env, list[float]()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def step(self, action: Any) -> Any:
+        started = time.perf_counter()
+        result = self._env.step(action)
+        self.seconds.append(time.perf_counter() - started)
+        return result
+
+
 class ProbeCopy:
     """An episode's number decides its seed and its actions. `wait` limits the time to open it."""
 
@@ -57,9 +73,10 @@ class ProbeCopy:
         for layer in layers(self._env).values():
             if isinstance(layer, TrueRewards):
                 layer.training = True
-        self._looped = (LoopedTeams if self._spaces.agents else Looped)([self._env], self._spaces)
+        self._timed: Any = _Timed(self._env)
+        self._looped = (LoopedTeams if self._spaces.agents else Looped)([self._timed], self._spaces)
         self._generators.seed(0)
-        self._used, self._carried, self._seconds = set[str](), set[str](), list[float]()
+        self._used, self._carried = set[str](), set[str]()
         self._changed: set[str] = set()
         self._first: Marks | None = None
         self._is_strict = True
@@ -88,7 +105,7 @@ class ProbeCopy:
             self._spaces,
             all(map(is_well_known, layers(self._env).values())),
             self._build_seconds,
-            float(np.median(self._seconds or [0.0])),
+            float(np.median(self._timed.seconds or [0.0])),
             self._used | self._generators.used(),
             sorted(self._carried),
             any(map(is_shared, self._carried | self._changed)),
@@ -116,9 +133,7 @@ class ProbeCopy:
     def _see(self, call: Any, argument: Any) -> Seen:
         try:
             with self._generators:
-                started = time.perf_counter()
                 outcome = call([0], argument)
-                self._seconds.append(time.perf_counter() - started)
         except (Raised, Misfit) as error:  # The job will meet it too, if it is not our doing.
             if isinstance(error, Misfit) and self._is_strict:
                 raise

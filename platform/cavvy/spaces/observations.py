@@ -209,7 +209,7 @@ def widened(space: Any, observation: Any) -> Space[Any]:
     if isinstance(space, spaces.Box) and space.dtype == np.float32:
         given = np.asarray(observation)
         if given.dtype in (np.float64, np.int64) and (np.abs(given) > _LARGEST_FLOAT32).any():
-            return spaces.Box(space.low, space.high, dtype=np.float64)
+            return spaces.Box(space.low.astype(float), space.high.astype(float), dtype=np.float64)
     return space  # type: ignore[no-any-return]
 
 
