@@ -12,7 +12,7 @@ from cavvy_flows.tables import table
 
 _NOT_RUN = "not run"
 _HEADERS = ("stage", "run", "status", "members", "steps", "return")
-_NOTE = "A return is the IQM across members, with its 95% interval if there are several."
+_NOTE = "A return is the IQM across members, with its 95% interval if they are enough for one."
 
 
 @dataclass(frozen=True)

@@ -7,23 +7,31 @@ from cavvy.store.workspace import Workspace
 
 
 def store_run(name, agent, env, scores, *, curves=(), settings=None, seed=0, **changes):
-    """A score of None is a failed member. `curves` has each member's {step: value}."""
+    """A score of None is a failed member. `curves` has each member's {step: value}.
+
+    `stopped` has the step at which each member failed, whether or not it has a score. Members in
+    `pending` are still running.
+    """
+    stopped, pending = changes.pop("stopped", {}), changes.pop("pending", ())
     job, status = changes.pop("job", "train"), changes.pop("status", "completed")
     outcome, files = changes.pop("outcome", {}), changes.pop("files", {})
-    spec = {"tags": [], "steps": 1000, "seeds": len(scores), "settings": settings or {}} | changes
+    spec = {"tags": [], "steps": 1000, "seeds": len(scores), "settings": settings or {}}
+    spec |= {"seed": seed} | changes
     members = [
         RunMember(
             index=index,
             seed=seed + index,
-            status="failed" if score is None else "completed",
-            reason="its loss is NaN" if score is None else None,
-            steps=spec["steps"],
+            status="failed" if score is None or index in stopped else "completed",
+            reason="its loss is NaN" if score is None or index in stopped else None,
+            steps=stopped.get(index, spec["steps"]),
             episodes=1,
             settings={"gamma": 0.99} | (settings or {}),
             score=None if score is None else {"returns": [float(score)]},
         )
         for index, score in enumerate(scores)
     ]
+    for index in pending:
+        members[index].status, members[index].reason = "running", None
     run = Run(name=name, job=job, status=status, agent=agent, env=env, spec=spec, members=members)
     run.spaces, run.layout, run.provenance, run.outcome = {}, {}, {"files": files}, outcome
     with RunWriter.create(Workspace.current(), run, name) as writer:

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import cavvy
 from cavvy import InputError
 from cavvy.results import Comparison, compare, estimate, show
+from cavvy.results.bootstrap import Sample
 from cavvy.results.contenders import group
 from tests.core.stored_runs import store_run
 
@@ -68,19 +70,19 @@ def test_the_statistics_are_those_of_rliable(matrices):
 
 
 def test_profile_bands_are_those_of_rliable(matrices):
-    from cavvy.results.bootstrap import Resampled
-
-    resampled = Resampled(list(matrices[0].T), "a", 5000)
-    shares = resampled.profile(np.array(list(RLIABLE_PROFILE))).T
+    shares = Sample(list(matrices[0].T)).profile(np.array(list(RLIABLE_PROFILE)))
     for own, expected in zip(shares, RLIABLE_PROFILE.values(), strict=True):
-        assert resampled.interval(own) == pytest.approx(expected, abs=0.021)  # One score in 50.
+        assert own == pytest.approx(expected, abs=0.021)  # One score in 50.
 
 
-def test_resampling_environments_widens_intervals_as_in_rliable(matrices):
+def test_resampling_five_environments_widens_the_intervals_of_rliable(matrices):
+    factor = stats.t.ppf(0.975, 4 - 1.25) / 1.96 * np.sqrt(5 / 4)
     found = compare("a*", references=matrices[1], resample_envs=True)
     for statistic, expected in RLIABLE_OVER_TASKS.items():
-        own = interval(found.aggregates, statistic=statistic)
-        assert own[1:] == pytest.approx(expected, abs=0.025)
+        value, *ends = interval(found.aggregates, statistic=statistic)
+        assert value + (np.array(ends) - value) / factor == pytest.approx(expected, abs=0.025)
+    few = compare(["a0", "a1", "a2"], resample_envs=True)
+    assert few.aggregates["low"].isna().all() and noted(few, "at least 4 environments")
 
 
 def test_the_order_of_runs_and_a_trip_through_json_change_nothing(matrices):
@@ -106,7 +108,25 @@ def test_one_environment_is_compared_in_returns():
     assert gap[0] == 20
     assert np.isnan(gap[1:]).all()
     assert interval(found.improvement, contender="ppo")[0] == pytest.approx(2.5 / 5)
-    assert noted(found, "One member", "dqn")
+    assert noted(found, "Too few members", "dqn")
+    assert interval(found.aggregates, contender="ppo", statistic="median")[0] == -100
+    assert interval(found.aggregates, contender="ppo", statistic="mean")[0] == -178
+
+
+@pytest.mark.parametrize("scores", [[1, 2, 3, 10], [5, 1, 100], [3, 1, 4, 1, 5, 9, 2, 6, 5, 35]])
+def test_the_median_of_one_environment_is_that_of_its_members(scores):
+    store_run("one", "ppo", "A", scores)
+    assert interval(compare("one").aggregates, statistic="median")[0] == np.median(scores)
+
+
+def test_an_environment_in_which_nobody_got_anywhere_scores_nothing():
+    for agent, scores in {"ppo": [1, 2], "dqn": [3, 5]}.items():
+        store_run(f"{agent}-car", agent, "Car", [-200, -200])
+        store_run(f"{agent}-a", agent, "A", scores)
+    found = compare("*")
+    assert found.members.query("env == 'Car'")["score"].tolist() == [0] * 4
+    assert interval(found.aggregates, contender="dqn", statistic="mean")[0] == 0.375
+    assert "No member beat another on Car" in found.method
 
 
 def test_environments_weigh_alike_and_their_scales_are_stated():
@@ -121,7 +141,7 @@ def test_environments_weigh_alike_and_their_scales_are_stated():
     ]
     assert "A -10 to 10 (given); B -200 to -100 (observed)" in found.method
     for statistic in ("iqm", "mean", "median"):
-        assert interval(found.aggregates, contender="ppo", statistic=statistic) == [0.5] * 3
+        assert interval(found.aggregates, contender="ppo", statistic=statistic)[0] == 0.5
 
 
 def test_an_agent_is_one_contender_across_environments_even_with_other_settings():
@@ -217,7 +237,7 @@ def test_what_makes_a_comparison_unfair_is_shown():
     found = compare("*")
     assert found.envs == ["A"]
     assert set(found.aggregates["contender"]) == {"ppo", "dqn"}
-    assert found.returns[["members", "failed"]].to_numpy().tolist()[0] == [2, 1]
+    assert found.returns[["members", "failed"]].to_numpy().tolist()[0] == [3, 1]
     assert noted(found, "'ppo-a' has 1 failed member", "NaN")
     assert noted(found, "Unequal budgets on A", "1,000", "9,000")
     assert noted(found, "B is left out", "dqn")
@@ -261,12 +281,12 @@ def test_bad_requests_name_their_cause(arguments, message):
 
 def test_curves_join_members_that_logged_at_other_steps_or_stopped_early():
     curves = [{100: 0, 200: 10, 300: 20}, {100: 2, 300: 6}, {100: 4, 200: 7}, {100: 1e6}]
-    store_run("short", "ppo", "A", [1, 1, 1, None], curves=curves)
+    store_run("short", "ppo", "A", [1, 1, 1, 1], curves=curves)
     store_run("long", "dqn", "A", [1], curves=[{step: step % 2 for step in range(1, 5001)}])
     store_run("none", "sac", "A", [1])
     found = compare("*")
     short = found.curves[found.curves["contender"] == "ppo"]
-    assert short["value"].tolist() == pytest.approx([2, 7, 11])
+    assert short["value"].tolist() == pytest.approx([3, 8.5, 13.5])
     assert (short["low"] < short["value"]).all()
     long = found.curves[found.curves["contender"] == "dqn"]
     assert len(long) == 100
@@ -282,11 +302,87 @@ def test_imported_runs_are_pooled_aloud():
     assert noted(found, "pools imported runs", "one, two")
 
 
-def test_a_score_that_is_not_finite_spoils_no_statistic():
-    store_run("odd", "ppo", "A", [1, np.nan, 3])
-    found = compare("odd")
-    assert interval(found.aggregates, statistic="mean")[0] == 2
-    assert noted(found, "'odd' has no score for members 1")
+def sweep(count):
+    """Contenders that get better with their learning rate."""
+    for place in range(count):
+        settings = {"learning_rate": 0.000312345678 * (place + 1), "n_steps": 8 + place}
+        store_run(f"run{place}", "ppo", "A", place + np.arange(4) / 2, settings=settings)
+
+
+def test_contenders_are_ranked_and_set_against_the_first():
+    sweep(12)
+    found = compare("*")
+    best, second = "ppo learning_rate=0.00375", "ppo learning_rate=0.00344"
+    assert found.ranking == found.contenders[::-1] and found.ranking[:2] == [best, second]
+    assert len(found.improvement) == 2 * 11
+    lines = [" ".join(line.split()) for line in repr(found).splitlines()]
+    assert lines[4].startswith(f"1 {best} 11.8 [")
+    assert lines[5].startswith(f"2 {second} 10.8 [") and " 4 0 0.12 [" in lines[5]
+    assert f"{best} A n_steps=19" in lines
+    assert len(lines) < 3 * 12 + 20
+
+
+def test_all_pairs_are_given_on_request_and_change_no_number():
+    sweep(6)
+    some, every = compare("*"), compare("*", all_pairs=True)
+    assert len(every.improvement) == 6 * 5
+    assert every.improvement[:10].equals(some.improvement)
+    assert "Against" in repr(every) and "Against" not in repr(some)
+
+
+@pytest.mark.parametrize(
+    ("values", "shown"),
+    [
+        ([0.000312345678, 1.23456789e-05], ["0.000312", "1.23e-05"]),
+        ([0.1234561, 0.1234589], ["0.123456", "0.123459"]),
+        ([0.99987654321, 0.5], ["0.999877", "0.5"]),
+        ([12345.678901, 0.0125], ["12346", "0.0125"]),
+    ],
+)
+def test_long_floats_are_shortened_only_so_far_that_names_stay_apart(values, shown):
+    for place, value in enumerate(values):
+        store_run(f"run{place}", "ppo", "A", [place], settings={"x": value})
+    assert compare("*").contenders == [f"ppo x={own}" for own in shown]
+
+
+def test_a_label_names_a_contender_everywhere_and_changes_no_number():
+    curves = [{10: member} for member in range(4)]
+    store_run("one", "ppo", "A", [1, 2, 3, 5], curves=curves)
+    store_run("two", "ppo", "A", [3, 4, None, 9], settings={"gamma": 0.9}, curves=curves)
+    plain = compare("*")
+    found = compare("*", labels={"ppo gamma=0.9": "g=0.9", "one": "Ours"})
+    assert found.contenders == ["Ours", "g=0.9"]
+    assert "ppo" not in json.dumps(found.to_json()) + found.render("latex").decode()
+    assert found.aggregates.iloc[:, 1:].equals(plain.aggregates.iloc[:, 1:])
+    assert repr(compare("*", labels=["ppo gamma=0.9=g=0.9", "one=Ours"])) == repr(found)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({"pppo": "A"}, "Did you mean 'ppo'"),
+        ({"ppo": "dqn"}, "would both be called 'dqn'"),
+        ({"ppo": "A", "one": "B"}, "two labels"),
+        ({"ppo": " "}, "should be text"),
+        ({"ppo": "\x1b[2J"}, "should be text"),
+        (["ppo"], "NAME=TEXT"),
+    ],
+)
+def test_a_label_that_would_mislead_is_refused(labels, message):
+    store_run("one", "ppo", "A", [1])
+    store_run("two", "dqn", "A", [1])
+    with pytest.raises(InputError, match=message):
+        compare("*", labels=labels)
+
+
+def test_an_evaluation_is_of_the_variant_that_it_plays():
+    here = {"workers": 1, "quiet": True}
+    for name in ("wide", "deep"):
+        options = {"steps": 8, "seeds": 1, "eval_episodes": 1, "tags": [f"variant:{name}", "mine"]}
+        cavvy.train("random", "CartPole-v1", name=name, **options, **here)
+        played = cavvy.evaluate(f"run:{name}", episodes=1, name=f"played-{name}", **here)
+        assert played.tags == [f"variant:{name}"]
+    assert compare("played-*").contenders == ["random/wide", "random/deep"]
 
 
 def imitated(name, env, method, **changes):

@@ -1,5 +1,7 @@
 import csv
 import io
+import shutil
+import subprocess
 import sys
 
 import pandas as pd
@@ -43,6 +45,39 @@ def test_tables_keep_names_as_text(comparison):
     assert "\n{[}ppo{]} & " in latex
     assert "<i>" not in comparison._repr_html_()
     assert "[ppo]" in repr(comparison)
+
+
+@pytest.mark.parametrize("engine", ["pdflatex", "lualatex"])
+def test_the_latex_compiles_with_awkward_labels_and_failed_members(engine, tmp_path):
+    if not shutil.which(engine):
+        pytest.skip(f"{engine} is not installed")
+    labels = [
+        ODD,
+        "[*]",
+        'a--b "c" `d` ~^#|',
+        "\u03b3\u22640.9",
+        "\u5b66\u7fd2 \U0001f680",
+        "\xabZa\u017c\xf3\u0142\u0107 \u0105\xbb",
+    ]
+    for place in range(12):
+        store_run(f"r_{place}", f"a{place}", "$_x^$", [-place, None, 3, 4], stopped={0: 10})
+    store_run("lost", "lost", "$_x^$", [None] * 4, status="failed")
+    named = {f"a{place}": label for place, label in enumerate(labels)}
+    compare("*", labels=named, all_pairs=True).write(f"latex:{tmp_path}/results.tex")
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs}"
+        r"\begin{document}\listoftables\input{results}\input{results}\end{document}"
+    )
+    command = [engine, "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert "Float too large" not in done.stdout
+
+
+def test_latex_has_only_characters_that_pdflatex_knows():
+    store_run("one", "\u03b3 \xe9 \u5b66 a--b", "A", [1])
+    expected = "$\\gamma$ \xe9 \\cavvychar{\u5b66}{5B66} a-{}-b"
+    assert expected in compare("one").render("latex").decode()
 
 
 @pytest.mark.parametrize("kind", ["curves", "intervals", "profiles", "improvement"])

@@ -20,6 +20,10 @@ References = Annotated[
     list[str] | None,
     _repeatable("--reference", "ENV=LOW:HIGH", "The returns that score 0 and 1 in an environment."),
 ]
+Labels = Annotated[
+    list[str] | None,
+    _repeatable("--label", "NAME=TEXT", "The name to show for a contender, or for a run's."),
+]
 Targets = Annotated[
     list[str] | None,
     _repeatable(
@@ -31,6 +35,9 @@ Targets = Annotated[
 ]
 Metric = Annotated[str | None, Parameter(help="What the curves show: eval/return by default.")]
 ResampleEnvs = Annotated[bool, Parameter(help="Resample the environments as well as the members.")]
+AllPairs = Annotated[
+    bool, Parameter(help="Set every contender against every other, not only the first.")
+]
 Overwrite = Annotated[bool, Parameter(help="Replace files that exist.")]
 
 
@@ -38,18 +45,22 @@ def compare(
     *runs: Runs,
     tags: Tags = None,
     references: References = None,
+    labels: Labels = None,
     to: Targets = None,
     overwrite: Overwrite = False,
     metric: Metric = None,
     resample_envs: ResampleEnvs = False,
+    all_pairs: AllPairs = False,
     json: Json = False,
 ) -> None:
     comparison = results.compare(
         runs,
         tags=tags or (),
         references=_references(references or []),
+        labels=labels,
         metric=metric,
         resample_envs=resample_envs,
+        all_pairs=all_pairs,
     )
     comparison.write(to or (), overwrite=overwrite)
     Output(json).print(comparison.to_json() if json else None, comparison)

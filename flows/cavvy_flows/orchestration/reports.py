@@ -13,7 +13,7 @@ from cavvy_flows.orchestration.pools import unreachable
 def report_stage(experiment: str, stage: str, run: Result) -> None:
     rows = [
         {"member": own.index, "seed": own.seed, "status": own.status}
-        | {"steps": own.steps, "return": own.score}
+        | {"steps": own.steps, "return": own.score, "reason": own.reason}
         for own in run.reported
     ]
     if rows:
@@ -27,7 +27,8 @@ def report_experiment(experiment_id: str) -> None:
         if run:
             rows[-1] |= {"status": run.status, "steps": run.steps, "return": run.score.iqm}
             rows[-1] |= {"low": run.score.low, "high": run.score.high}
-    note = "A return is the IQM across members, with its 95% interval."
+            rows[-1] |= {"members": run.score.members, "failed": run.score.failed}
+    note = "A return is the IQM across members, failed ones included, with its 95% interval."
     _report(load_experiment(experiment_id).name, rows, note)
 
 

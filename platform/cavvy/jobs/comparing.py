@@ -11,9 +11,11 @@ from cavvy.jobs.stage_data import Stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import display_name
 from cavvy.results import Result, show
-from cavvy.results.comparing import compare, read_reference, require_known
+from cavvy.results.comparing import compare
 from cavvy.results.comparison import Comparison
 from cavvy.results.comparison_files import read_targets
+from cavvy.results.labels import read_label
+from cavvy.results.scales import read_reference, require_known
 from cavvy.results.selection import is_glob, select
 from cavvy.store.models import Run
 from cavvy.store.runs import RunWriter
@@ -31,6 +33,8 @@ def check(spec: CompareSpec) -> None:
             select([name], [])
     for env, given in spec.references.items():
         read_reference(env, given)
+    for name, text in spec.labels.items():
+        read_label(name, text)
     read_targets(spec.to, overwrite=True)
 
 
@@ -52,8 +56,10 @@ def run(spec: CompareSpec, start: object, reporter: Reporter) -> Result:
         spec.runs,
         tags=spec.tagged,
         references=spec.references,
+        labels=spec.labels,
         metric=spec.metric,
         resample_envs=spec.resample_envs,
+        all_pairs=spec.all_pairs,
     )
     comparison.write(spec.to, overwrite=True)
     new = Run(

@@ -13,7 +13,7 @@ from cavvy.registry.carried import data_file
 from cavvy.registry.objects import strings_in
 
 PREFIXED_PATH = re.compile(r"((?!(?:stage|run|dataset):)\w+:)([^:@]+)([:@].*)?")
-LABELS = ("name", "tags")
+LABELS = ("name", "tags", "labels")
 _REFERENCE = re.compile(r"stage:([^/@]*)(.*)", re.DOTALL)
 _NO_REFERENCES = (*LABELS, "env_args", "to")
 _INHERITED = ("env", "env_args", "wrappers")

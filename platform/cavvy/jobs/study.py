@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import optuna
@@ -26,6 +27,17 @@ def grid_of(ranges: Mapping[str, Range]) -> list[dict[str, Any]]:
     return [dict(zip(ranges, values, strict=True)) for values in itertools.product(*axes)]
 
 
+class _Hyperband(optuna.pruners.HyperbandPruner):
+    """Optuna's draws a trial's bracket from the study's name. This one draws it from the seed."""
+
+    def __init__(self, rungs: int, seed: int) -> None:
+        super().__init__(max_resource=rungs)
+        self._named_by_seed: Any = SimpleNamespace(study_name=str(seed))
+
+    def _get_bracket_id(self, study: optuna.Study, trial: FrozenTrial) -> int:
+        return super()._get_bracket_id(self._named_by_seed, trial)
+
+
 class Study:
     """Trial 0 runs the starting settings. A trial that was running at a kill is run again."""
 
@@ -44,7 +56,7 @@ class Study:
         pruners: dict[str, Callable[[], optuna.pruners.BasePruner]] = {
             "none": optuna.pruners.NopPruner,
             "median": lambda: optuna.pruners.MedianPruner(n_warmup_steps=2),
-            "hyperband": lambda: optuna.pruners.HyperbandPruner(max_resource=rungs),
+            "hyperband": lambda: _Hyperband(rungs, spec.seed),
         }
         self._study = optuna.create_study(
             storage=storage,
@@ -138,9 +150,11 @@ class Study:
     def _suggest(self, number: int) -> dict[str, Any]:
         # A sampler for each trial: one with a single seed would repeat itself after a restart.
         seed = (self._spec.seed * 1_000_003 + number) % 2**32
-        is_tpe = self._spec.sampler == "tpe"
-        sampler = optuna.samplers.TPESampler if is_tpe else optuna.samplers.RandomSampler
-        self._study.sampler = sampler(seed=seed)
+        if self._spec.sampler == "tpe":
+            # The trials of a batch are asked for together. The liar keeps them from crowding.
+            self._study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
+        else:
+            self._study.sampler = optuna.samplers.RandomSampler(seed=seed)
         trial, space = self._trial(number), self._space
         if not isinstance(space, Mapping):
             return dict(space(trial)) if number else {}

@@ -1,95 +1,131 @@
 """The statistics of Agarwal et al. (2021), under a bootstrap that is stratified by environment.
 
-A resample is a row of weights over the same scores, so nothing is sorted twice. Row 0 is the sample
-itself. Every environment weighs the same, however many members it has.
+A resample is a row of weights over the sorted scores, so samples of one shape share their
+resamples. Row 0 is the sample itself. Every environment weighs the same, however many members it
+has. A member with no score is -inf: it ranks last, and a statistic that gives it weight is unknown.
 """
 
-import zlib
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-Array = NDArray[Any]
-Interval = tuple[float, float | None, float | None]
+from cavvy.results import intervals
+from cavvy.results.intervals import Array, Interval
+
+_RESAMPLES, _FEWEST_RESAMPLES = 5_000, 1_000
+_MOST_WEIGHTS = 5_000_000
 
 
-class Resampled:
-    """One contender's scores, an array for each environment, and their resamples.
+def resamples_for(scores: int) -> int:
+    return max(_FEWEST_RESAMPLES, min(_RESAMPLES, _MOST_WEIGHTS // max(scores, 1)))
 
-    `key` gives the contender a random stream of its own. Environments are drawn alike for all.
-    """
+
+class Sample:
+    """One contender's scores in each environment. Each statistic comes with its interval."""
 
     def __init__(
-        self, scores: Sequence[Array], key: str, resamples: int, resample_envs: bool = False
+        self, scores: Sequence[ArrayLike], resample_envs: bool = False, resamples: int | None = None
     ) -> None:
-        generator = np.random.default_rng([1, zlib.crc32(key.encode())])
-        count = len(scores)
-        self.scores = scores
-        self.varies = any(len(own) > 1 for own in scores) or (resample_envs and count > 1)
+        self.scores = [np.sort(np.asarray(own, float)) for own in scores]
+        self.pooled = np.concatenate(self.scores)
+        self.widening = intervals.widening(self.scores, resample_envs)
+        self._sizes = np.array([len(own) for own in self.scores])
+        self._resample_envs = resample_envs
+        resamples = resamples or resamples_for(len(self.pooled))
+        self._shape = (tuple(self._sizes.tolist()), resample_envs, resamples)
+        self._draws = _draws(*self._shape, 0)
+
+    def iqm(self) -> Interval:
+        """The mean without the lowest and highest quarter, rounded down to whole scores."""
+        order = np.argsort(self.pooled, kind="stable")
+        weights = _interquartile(self._draws.weights[:, order])
+        return self._interval(_weighted(weights, self.pooled[order]))
+
+    def mean(self) -> Interval:
+        return self._interval(_weighted(self._draws.weights, self.pooled))
+
+    def median(self) -> Interval:
+        """Over the environments' means, or over the members if there is one environment."""
+        if len(self.scores) == 1:
+            reached = self._draws.weights.cumsum(axis=1)
+            middles = [(reached < half).sum(axis=1) for half in (0.5 - 1e-9, 0.5 + 1e-9)]
+            return self._interval(self.pooled[middles].mean(axis=0))
+        means = list(map(_weighted, self._draws.members, self.scores))
+        return self._interval(np.median(self._draws.by_env(means), axis=1))
+
+    def optimality_gap(self, target: float) -> Interval:
+        gaps = -_weighted(self._draws.weights, np.minimum(self.pooled - target, 0))
+        return self._interval(gaps, least=0)
+
+    def profile(self, thresholds: Array) -> list[Interval]:
+        """The share of scores above each threshold."""
+        shares = self._draws.weights @ (self.pooled[:, None] > thresholds)
+        return intervals.of_shares(shares, self.widening, *self._coins(self._sizes, self._sizes))
+
+    def improvement(self, other: "Sample") -> Interval:
+        """The chance of beating a member of `other` in the same environment. A tie is half."""
+        chances = []
+        for env, (own, theirs) in enumerate(zip(self.scores, other.scores, strict=True)):
+            below = np.pad(other._as_rival.members[env].cumsum(axis=1), ((0, 0), (1, 0)))
+            beaten = below[:, np.searchsorted(theirs, own, "left")]
+            matched = below[:, np.searchsorted(theirs, own, "right")]
+            chances.append((self._draws.members[env] * (beaten + matched)).sum(axis=1) / 2)
+        values = self._draws.by_env(chances).mean(axis=1, keepdims=True)
+        factor = self.widening and other.widening and max(self.widening, other.widening)
+        # Birnbaum and Klose: it varies no more than the share of heads among the fewer members.
+        coins = self._coins(np.minimum(self._sizes, other._sizes), self._sizes * other._sizes)
+        return intervals.of_shares(values, factor, *coins)[0]
+
+    @functools.cached_property
+    def _as_rival(self) -> "_Draws":
+        return _draws(*self._shape, 1)
+
+    def _coins(self, members: Array, outcomes: Array) -> tuple[float, float]:
+        """How many independent trials a share is worth, and the step by which it moves."""
+        envs = len(members)
+        return envs if self._resample_envs else envs**2 / (1 / members).sum(), 1 / outcomes.sum()
+
+    def _interval(self, values: Array, least: float = -np.inf) -> Interval:
+        return intervals.of_scores(values[:, None], self.widening, least)[0]
+
+
+def iqm_curve(table: Array) -> list[Interval]:
+    """`Sample.iqm` of one environment at many steps at once. `table` is [member, step]."""
+    weights = _draws((len(table),), False, resamples_for(len(table)), 0).weights
+    values = _weighted(_interquartile(weights), np.sort(table, axis=0))
+    return intervals.of_scores(values, intervals.widening([table[:, 0]]))
+
+
+class _Draws:
+    """Each `stream` draws other members, and all draw the same environments."""
+
+    def __init__(
+        self, sizes: tuple[int, ...], resample_envs: bool, resamples: int, stream: int
+    ) -> None:
+        generator, count = np.random.default_rng([1, stream]), len(sizes)
         envs = np.tile(np.arange(count), (resamples + 1, 1))
         if resample_envs:
             envs = _draw(np.random.default_rng(0), count, resamples)
         self._shape = envs.shape
         self._places = [np.nonzero(envs == env) for env in range(count)]
         self.members, weights = [], []
-        for own, (rows, _) in zip(scores, self._places, strict=True):
-            drawn = _draw(generator, len(own), len(rows) - 1)  # Afresh each time it is drawn.
+        for size, (rows, _) in zip(sizes, self._places, strict=True):
+            drawn = _draw(generator, size, len(rows) - 1)  # Afresh each time it is drawn.
             self.members.append(_shares(drawn, np.arange(len(rows)), len(rows)))
             weights.append(_shares(drawn, rows, len(envs)) / count)
         self.weights = np.hstack(weights)
-        self.pooled = np.concatenate(scores)
 
-    def interval(self, values: Array) -> Interval:
-        """A statistic of the sample, and its 95% percentile interval if the resamples can vary."""
-        if not self.varies:
-            return _tidy(values[0]), None, None
-        low, high = np.percentile(values[1:], [2.5, 97.5])
-        return _tidy(values[0]), _tidy(low), _tidy(high)
-
-    def iqm(self, pooled: Array | None = None) -> Array:
-        """The mean without the lowest and highest quarter, rounded down to whole scores.
-
-        `pooled` stands in for the scores: another measurement of the same members.
-        """
-        values = self.pooled if pooled is None else pooled
-        order, cut = np.argsort(values), len(values) // 4 / len(values)
-        reached = self.weights[:, order].cumsum(axis=1).clip(cut, 1 - cut)
-        return np.asarray(np.diff(reached, axis=1, prepend=cut) @ values[order] / (1 - 2 * cut))
-
-    def mean(self) -> Array:
-        return np.asarray(self.weights @ self.pooled)
-
-    def median(self) -> Array:
-        """The median over environments of their means."""
-        means = [own @ scores for own, scores in zip(self.members, self.scores, strict=True)]
-        return np.asarray(np.median(self._drawn(means), axis=1))
-
-    def optimality_gap(self, target: float) -> Array:
-        return np.asarray(self.weights @ np.maximum(target - self.pooled, 0))
-
-    def profile(self, thresholds: Array) -> Array:
-        """The share of scores above each threshold: [resample, threshold]."""
-        return np.asarray(self.weights @ (self.pooled[:, None] > thresholds))
-
-    def improvement(self, other: "Resampled") -> Array:
-        """The chance of beating a member of `other` in the same environment. A tie is half."""
-        chances = []
-        for env, (own, theirs) in enumerate(zip(self.scores, other.scores, strict=True)):
-            order = np.argsort(theirs)
-            below = np.pad(other.members[env][:, order].cumsum(axis=1), ((0, 0), (1, 0)))
-            beaten = below[:, np.searchsorted(theirs[order], own, "left")]
-            matched = below[:, np.searchsorted(theirs[order], own, "right")]
-            chances.append((self.members[env] * (beaten + matched)).sum(axis=1) / 2)
-        return np.asarray(self._drawn(chances).mean(axis=1))
-
-    def _drawn(self, by_env: list[Array]) -> Array:
+    def by_env(self, values: list[Array]) -> Array:
         """A value for each draw of each environment, as [resample, environment]."""
         table = np.empty(self._shape)
-        for place, values in zip(self._places, by_env, strict=True):
-            table[place] = values
+        for place, own in zip(self._places, values, strict=True):
+            table[place] = own
         return table
+
+
+_draws = functools.lru_cache(maxsize=8)(_Draws)
 
 
 def _draw(generator: np.random.Generator, count: int, resamples: int) -> Array:
@@ -103,6 +139,14 @@ def _shares(drawn: Array, rows: Array, height: int) -> Array:
     return np.asarray(np.bincount(cells, minlength=height * count).reshape(height, count) / count)
 
 
-def _tidy(value: float) -> float:
-    """Without the rounding noise of the weights, so that equal scores give that very score."""
-    return round(float(f"{value:.12g}"), 14) + 0.0
+def _interquartile(weights: Array) -> Array:
+    """What is left of the weights of sorted scores without the outer quarters."""
+    cut = weights.shape[1] // 4 / weights.shape[1]
+    reached = weights.cumsum(axis=1).clip(cut, 1 - cut)
+    return np.asarray(np.diff(reached, axis=1, prepend=cut) / (1 - 2 * cut))
+
+
+def _weighted(weights: Array, scores: Array) -> Array:
+    lost = np.isneginf(scores)
+    sums = weights @ np.where(lost, 0, scores)
+    return np.where(weights @ lost > 1e-9, -np.inf, sums) if lost.any() else np.asarray(sums)

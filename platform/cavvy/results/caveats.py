@@ -1,33 +1,32 @@
 """What a reader should know before trusting a comparison."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 
-from cavvy.results.contenders import (
-    SEARCHES,
-    SOURCES,
-    Entry,
-    differing,
-    failures,
-    has_score,
-    shared_envs,
-)
+from cavvy.results.contenders import SOURCES, Entry, differing, grouped, shared_envs
+from cavvy.results.intervals import FEWEST, FEWEST_IN_EACH, are_enough
+from cavvy.results.result import SEARCHES, standing
 
-_MOST_KEYS = 6
+_MOST_LISTED = 6
 _OWN_TO_AN_ENV = (*SOURCES, "files", "policy", "trained_in")
 _SAME_BUDGET = 1.05
 """Agents overshoot a budget by up to a rollout."""
 
 
-def caveats(entries: Sequence[Entry]) -> list[str]:
+def caveats(entries: Sequence[Entry], resample_envs: bool) -> list[str]:
     return [
         *_coverage(entries),
         *_budgets(entries),
         *(note for entry in entries for note in _losses(entry)),
         *(note for entry in entries for note in _pooling(entry)),
         *_recipes(entries),
-        *_sizes(entries),
+        *_sizes(entries, resample_envs),
     ]
+
+
+def listed(names: Collection[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(list(names)[:_MOST_LISTED]) + more
 
 
 def _coverage(entries: Sequence[Entry]) -> Iterator[str]:
@@ -38,19 +37,19 @@ def _coverage(entries: Sequence[Entry]) -> Iterator[str]:
             yield f"{contender} has no score at all, so it is in no statistic."
     for env in dict.fromkeys(entry.env for entry in entries):
         if missing := [own for own in contenders if (own, env) not in scored]:
-            yield f"{env} is left out of the aggregates: no score for {', '.join(missing)}."
+            yield f"{env} is left out of the aggregates: no score for {listed(missing)}."
     if not shared_envs(entries):
         yield "The contenders share no environment, so there are no aggregates."
 
 
 def _budgets(entries: Sequence[Entry]) -> Iterator[str]:
-    by_env = defaultdict(list)
-    for entry in entries:
-        if entry.steps:
-            by_env[entry.env].append(entry)
-    for env, own in by_env.items():
+    trained = [own for own in entries if own.steps and own.score.failed < own.score.members]
+    for env, own in grouped(trained, lambda entry: entry.env).items():
         if max(entry.steps for entry in own) > _SAME_BUDGET * min(entry.steps for entry in own):
-            budgets = "; ".join(f"{entry.contender} took {entry.steps:,}" for entry in own)
+            budgets = "; ".join(
+                f"{listed([entry.contender for entry in alike])} took {steps:,}"
+                for steps, alike in grouped(own, lambda entry: entry.steps).items()
+            )
             yield f"Unequal budgets on {env}, in steps for each member: {budgets}."
     for run in (run for entry in entries for run in entry.runs):
         if run.job in SEARCHES and run.status == "completed":
@@ -60,17 +59,22 @@ def _budgets(entries: Sequence[Entry]) -> Iterator[str]:
 
 def _losses(entry: Entry) -> Iterator[str]:
     for run in entry.runs:
-        if count := failures(run):
-            reason = next((m.reason for m in run.members if m.status == "failed"), None)
+        if failed := [member for own, member in entry.counted if own is run and member.failed]:
+            scored = sum(math.isfinite(standing(member)) for member in failed)
+            fates = {"scored by the last good policy": scored, "ranked last": len(failed) - scored}
+            reason = (failed[0].reason or run.error or "its return is no number").rstrip(".")
             yield (
-                f"'{run.name}' has {count} failed {'member' if count == 1 else 'members'} "
-                f"({reason or 'no reason given'}). Leaving failures out flatters {entry.contender}."
+                f"'{run.name}' has {len(failed)} failed member{'s' * (len(failed) > 1)}: "
+                f"{', '.join(f'{count} {fate}' for fate, count in fates.items() if count)}. "
+                f"Member {failed[0].index}: {reason}."
             )
-        if run.status != "completed":
-            state = "failed" if run.status == "failed" else f"is unfinished ({run.status})"
-            yield f"'{run.name}' {state} at step {run.steps:,}, so it is not counted."
-        elif blank := [m for m in run.reported if m.status != "failed" and not has_score(m)]:
-            yield f"'{run.name}' has no score for members {', '.join(str(m.index) for m in blank)}."
+        if run.status not in ("completed", "failed"):
+            yield (
+                f"'{run.name}' is unfinished ({run.status}) at step {run.steps:,}, so it is not "
+                "counted."
+            )
+        elif blank := [m for m in run.reported if m.score is None and not m.failed]:
+            yield f"'{run.name}' has no score for members {listed([str(m.index) for m in blank])}."
         if seeds := [str(member.seed) for own, member in entry.repeated if own is run]:
             yield (
                 f"'{run.name}' repeats seeds of a newer run of {entry.contender}, which count "
@@ -93,25 +97,25 @@ def _pooling(entry: Entry) -> Iterator[str]:
 
 
 def _recipes(entries: Sequence[Entry]) -> Iterator[str]:
-    by_contender = defaultdict(list)
-    by_env = defaultdict(list)
-    for entry in entries:
-        by_contender[entry.contender].append(entry.recipe)
-        by_env[entry.env].append(entry.recipe)
-    for contender, recipes in by_contender.items():
-        keys = [key for key in differing(recipes) if key not in _OWN_TO_AN_ENV]
-        if keys:
-            more = f" and {len(keys) - _MOST_KEYS} more" if len(keys) > _MOST_KEYS else ""
-            listed = ", ".join(keys[:_MOST_KEYS])
-            yield f"{contender} differs between environments in: {listed}{more}."
-    for env, recipes in by_env.items():
-        if keys := [key for key in differing(recipes) if key.startswith(("env_args.", "wrappers"))]:
+    for contender, own in grouped(entries, lambda entry: entry.contender).items():
+        if keys := [k for k in differing(one.recipe for one in own) if k not in _OWN_TO_AN_ENV]:
+            yield f"{contender} differs between environments in: {listed(keys)}."
+    for env, own in grouped(entries, lambda entry: entry.env).items():
+        keys = differing(entry.recipe for entry in own)
+        if keys := [key for key in keys if key.startswith(("env_args.", "wrappers"))]:
             yield f"{env} is not set up alike for all contenders: {', '.join(keys)}."
 
 
-def _sizes(entries: Sequence[Entry]) -> Iterator[str]:
-    if alone := dict.fromkeys(entry.contender for entry in entries if len(entry.counted) == 1):
-        yield (
-            "One member in an environment shows no spread, so intervals are missing or too narrow "
-            f"for: {', '.join(alone)}."
-        )
+def _sizes(entries: Sequence[Entry], resample_envs: bool) -> Iterator[str]:
+    envs = shared_envs(entries)
+    shared = [entry for entry in entries if entry.counted and entry.env in envs]
+    if resample_envs and envs:
+        if not are_enough([len(envs)]):
+            yield f"Intervals over environments take at least {FEWEST} environments."
+    elif few := [
+        contender
+        for contender, own in grouped(shared, lambda entry: entry.contender).items()
+        if not are_enough([len(entry.counted) for entry in own])
+    ]:
+        need = f"{FEWEST} members" if len(envs) == 1 else f"{FEWEST_IN_EACH} in each environment"
+        yield f"Too few members for an interval, which takes {need}: {listed(few)}."

@@ -2,35 +2,26 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from cavvy.errors import InputError, suggest
-from cavvy.inputs import spelled, with_keys_spelled
-from cavvy.results.bootstrap import Resampled
-from cavvy.results.caveats import caveats
+from cavvy.errors import InputError
+from cavvy.results.bootstrap import Sample, resamples_for
+from cavvy.results.caveats import caveats, listed
 from cavvy.results.comparison import Comparison
-from cavvy.results.contenders import Entry, differing, group, shared_envs
+from cavvy.results.contenders import Entry, differing, group, grouped, shared_envs
+from cavvy.results.intervals import Array
+from cavvy.results.labels import Labels, labelled
 from cavvy.results.learning_curves import choose_metric, curve_rows
 from cavvy.results.result import Result
+from cavvy.results.scales import Scale, describe, scales_of
 from cavvy.results.selection import select
-from cavvy.results.statistics import estimate, number
+from cavvy.results.statistics import number
 
-_RESAMPLES = 5_000
-_FEWEST_RESAMPLES = 1_000
-_MOST_WEIGHTS = 5_000_000
 _THRESHOLDS = 101
 Rows = Iterator[tuple[Any, ...]]
-
-
-@dataclass(frozen=True)
-class _Reference:
-    low: float
-    high: float
-    source: str
 
 
 def compare(
@@ -38,179 +29,158 @@ def compare(
     *,
     tags: str | Sequence[str] = (),
     references: Mapping[str, str | Sequence[float]] | None = None,
+    labels: Labels | None = None,
     metric: str | None = None,
     resample_envs: bool = False,
+    all_pairs: bool = False,
 ) -> Comparison:
     """Compare runs, which are results, names or globs, or have all of `tags`.
 
     `references` maps an environment to the returns that score 0 and 1, as a pair or `LOW:HIGH`.
+    `labels` maps a contender, or one of its runs, to the name that it is to go by.
     `metric` is what the curves show. `resample_envs` draws environments too in the bootstrap.
+    `all_pairs` sets every contender against every other, and not only against the first in rank.
     """
     wanted = [runs] if isinstance(runs, str | Result) else runs
     entries = group(select(wanted, [tags] if isinstance(tags, str) else tags))
-    notes, envs = caveats(entries), shared_envs(entries)
-    if not any(entry.counted for entry in entries):
+    entries = labelled(entries, labels or {})
+    notes, envs = caveats(entries, resample_envs), shared_envs(entries)
+    if not any(math.isfinite(own) for entry in entries for own in entry.returns):
         reasons = [note for note in notes if note.startswith("'")]
         raise InputError(" ".join(["None of these runs has a score.", *reasons]), "runs")
-    scales = _references(entries, references or {})
+    scales = scales_of(entries, references or {})
+    shared = [entry for entry in entries if entry.counted and entry.env in envs]
+    # A ranking needs every IQM, and only on a scale is there a value for a member with no return.
     normalised = len(envs) != 1 or scales[envs[0]].source == "given"
+    normalised |= any(entry.score.iqm is None for entry in shared)
     scores = {
-        (entry.contender, entry.env): _scores(entry, scales[entry.env] if normalised else None)
-        for entry in entries
-        if entry.counted
+        (own.contender, own.env): scales[own.env].scores(own.returns)
+        if normalised
+        else np.array(own.returns)
+        for own in entries
     }
-    contenders = list(dict.fromkeys(entry.contender for entry in entries))
-    largest = max(sum(len(scores.get((own, env), ())) for env in envs) for own in contenders)
-    resamples = max(_FEWEST_RESAMPLES, min(_RESAMPLES, _MOST_WEIGHTS // max(largest, 1)))
+    by_contender = grouped(shared, lambda entry: entry.contender)
+    counts = {
+        name: (sum(entry.score.members for entry in own), sum(entry.score.failed for entry in own))
+        for name, own in by_contender.items()
+    }
+    resamples = resamples_for(max((members for members, _ in counts.values()), default=0))
     samples = {
-        own: Resampled([scores[own, env] for env in sorted(envs)], own, resamples, resample_envs)
-        for own in contenders
-        if envs and (own, envs[0]) in scores
+        name: Sample([scores[name, env] for env in sorted(envs)], resample_envs, resamples)
+        for name in by_contender
     }
+    samples = {name: samples[name] for name in _ranking(samples, counts)}
     target = 1.0 if normalised else scales[envs[0]].high
     metric, lacking = choose_metric(entries, metric)
     curves = [row for entry in entries for row in curve_rows(entry, metric, lacking)]
     if curves and lacking:
-        notes.append(f"The curves lack the runs that logged no {metric}: {', '.join(lacking)}.")
+        notes.append(f"The curves lack the runs that logged no {metric}: {listed(lacking)}.")
+    scales = {env: scales[env] for env in envs}
     return Comparison.from_json(
         {
-            "contenders": contenders,
+            "contenders": list(dict.fromkeys(entry.contender for entry in entries)),
             "envs": envs,
             "normalised": normalised,
             "metric": metric,
-            "method": _method(envs, scales, normalised, resamples, resample_envs),
+            "method": _method(shared, scales, normalised, resamples, resample_envs),
             "notes": notes,
-            "aggregates": list(_aggregates(samples, target)),
-            "improvement": list(_improvement(samples)),
+            "aggregates": [(*row, *counts[row[0]]) for row in _aggregates(samples, target)],
+            "improvement": list(_improvement(samples, all_pairs)),
             "profiles": list(_profiles(samples)),
             "returns": list(_returns(entries)),
             "curves": curves,
             "members": list(_members(entries, scores)),
-            "references": [(env, *astuple(scales[env])) for env in envs if normalised],
+            "references": [
+                (env, own.low, own.high, own.source) for env, own in scales.items() if normalised
+            ],
             "differences": list(_differences(entries)),
         }
     )
 
 
-def read_reference(env: str, given: Any) -> tuple[float, float]:
-    """The two returns in a pair or in `LOW:HIGH`."""
-    try:
-        low, high = map(float, given.split(":") if isinstance(given, str) else given)
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if not (math.isfinite(high - low) and low < high):
-        raise InputError(
-            f"The reference of {env} should be LOW:HIGH, two numbers with the lower first, not "
-            f"'{given}'.",
-            f"references.{env}",
-        )
-    return low, high
-
-
-def require_known(referenced: Iterable[str], envs: set[str]) -> None:
-    for env in referenced:
-        if spelled(env, envs) not in envs:
-            message = f"There is a reference for '{env}', where none of these runs is scored."
-            raise InputError(message + suggest(env, envs), f"references.{env}")
-
-
-def _references(entries: Sequence[Entry], given: Mapping[str, Any]) -> dict[str, _Reference]:
-    """A reference for an environment's bare name serves it under any arguments."""
-    known = {name for own in entries for name in (own.env, own.env.partition(" ")[0])}
-    require_known(given, known)
-    given = with_keys_spelled(given, lambda env: spelled(env, known))
-    stated = {env: _Reference(*read_reference(env, own), "given") for env, own in given.items()}
-    found = {}
-    for env in dict.fromkeys(entry.env for entry in entries if entry.counted):
-        seen = [score for entry in entries if entry.env == env for score in entry.scores]
-        low, high = min(seen), max(seen)
-        observed = _Reference(low if low < high else high - 1, high, "observed")
-        found[env] = stated.get(env) or stated.get(env.partition(" ")[0]) or observed
-    return found
-
-
-def _scores(entry: Entry, scale: _Reference | None) -> Any:
-    returns = np.array(entry.scores)
-    return (returns - scale.low) / (scale.high - scale.low) if scale else returns
+def _ranking(samples: Mapping[str, Sample], counts: Mapping[str, tuple[int, int]]) -> list[str]:
+    """By IQM. Of equals, the one that failed less often comes first."""
+    return sorted(
+        samples, key=lambda own: (-(samples[own].iqm()[0] or 0), counts[own][1] / counts[own][0])
+    )
 
 
 def _method(
-    envs: Sequence[str],
-    scales: Mapping[str, _Reference],
+    shared: Sequence[Entry],
+    scales: Mapping[str, Scale],
     normalised: bool,
     resamples: int,
     resample_envs: bool,
 ) -> str:
-    if not envs:
-        return "Brackets hold 95% bootstrap intervals over members."
+    if not scales:
+        return "Brackets hold 95% intervals over members."
+    with_losses = list(dict.fromkeys(own.env for own in shared if -math.inf in own.returns))
     if normalised:
-        ranges = "; ".join(
-            f"{env} {scales[env].low:.6g} to {scales[env].high:.6g} ({scales[env].source})"
-            for env in envs
-        )
-        text = f"Scores are returns, scaled to run from 0 to 1 over: {ranges}."
-        if any(scales[env].source == "observed" for env in envs):
-            text += (
-                " An observed range runs from the worst member here to the best, so it changes "
-                "with the runs compared."
-            )
+        text = describe(scales, with_losses)
     else:
-        best = number(scales[envs[0]].high)
-        text = f"Scores are returns on {envs[0]}. The optimality gap is to the best member, {best}."
+        [(env, scale)] = scales.items()
+        best = number(scale.high)
+        text = f"Scores are returns on {env}. The optimality gap is to the best member, {best}."
+        if with_losses:
+            text += " A member that could not be scored ranks last, and leaves no mean or gap."
     drawn = "environments and their members" if resample_envs else "each environment's members"
-    return f"{text} Intervals are 95%, from {resamples:,} bootstrap resamples of {drawn}."
+    return (
+        f"{text} Intervals are 95%, from {resamples:,} bootstrap resamples of {drawn}, and are "
+        "widened where those are few."
+    )
 
 
-def _aggregates(samples: Mapping[str, Resampled], target: float) -> Rows:
+def _aggregates(samples: Mapping[str, Sample], target: float) -> Rows:
     for contender, own in samples.items():
-        yield contender, "iqm", *own.interval(own.iqm())
-        yield contender, "mean", *own.interval(own.mean())
-        yield contender, "median", *own.interval(own.median())
-        yield contender, "optimality_gap", *own.interval(own.optimality_gap(target))
+        yield contender, "iqm", *own.iqm()
+        yield contender, "mean", *own.mean()
+        yield contender, "median", *own.median()
+        yield contender, "optimality_gap", *own.optimality_gap(target)
 
 
-def _improvement(samples: Mapping[str, Resampled]) -> Rows:
-    for (name, one), (rival, other) in itertools.combinations(samples.items(), 2):
-        chances, judge = one.improvement(other), other if one.varies else one
-        yield name, rival, *judge.interval(chances)
-        yield rival, name, *judge.interval(1 - chances)
+def _improvement(samples: Mapping[str, Sample], all_pairs: bool) -> Rows:
+    pairs = itertools.combinations(samples, 2)  # Those with the first in rank come first.
+    for name, rival in pairs if all_pairs else itertools.islice(pairs, max(len(samples) - 1, 0)):
+        value, low, high = samples[name].improvement(samples[rival])
+        yield name, rival, value, low, high
+        mirrored = (own if own is None else round(1 - own, 12) for own in (value, high, low))
+        yield rival, name, *mirrored
 
 
-def _profiles(samples: Mapping[str, Resampled]) -> Rows:
+def _profiles(samples: Mapping[str, Sample]) -> Rows:
     if not samples:
         return
-    pooled = np.concatenate([own.pooled for own in samples.values()])
+    pooled = np.concatenate([own.pooled[np.isfinite(own.pooled)] for own in samples.values()])
     margin = (np.ptp(pooled) or 1) / 50
     thresholds = np.linspace(pooled.min() - margin, pooled.max() + margin, _THRESHOLDS)
     for contender, own in samples.items():
-        for threshold, shares in zip(thresholds, own.profile(thresholds).T, strict=True):
-            yield contender, threshold, *own.interval(shares)
+        for threshold, interval in zip(thresholds, own.profile(thresholds), strict=True):
+            yield contender, threshold, *interval
 
 
 def _returns(entries: Sequence[Entry]) -> Rows:
     for entry in entries:
-        own, names = estimate(entry.scores), [run.name for run in entry.runs]
-        sizes = (len(entry.counted), entry.failed, entry.steps)
+        own, names = entry.score, [run.name for run in entry.runs]
+        sizes = (own.members, own.failed, entry.steps)
         yield entry.contender, entry.env, own.iqm, own.low, own.high, own.mean, *sizes, names
 
 
-def _members(entries: Sequence[Entry], scores: Mapping[tuple[str, str], Any]) -> Rows:
+def _members(entries: Sequence[Entry], scores: Mapping[tuple[str, str], Array]) -> Rows:
     for entry in entries:
         cell = (entry.contender, entry.env)
-        for (run, member), score in zip(entry.counted, scores.get(cell, ()), strict=True):
-            yield *cell, run.name, member.index, member.seed, member.steps, member.score, score
+        for (run, member), *both in zip(entry.counted, entry.returns, scores[cell], strict=True):
+            known = [own if math.isfinite(own) else None for own in both]
+            yield *cell, run.name, member.index, member.seed, member.steps, *known, member.failed
 
 
 def _differences(entries: Sequence[Entry]) -> Rows:
     """Between two agents, only the settings that both have can differ."""
-    for env in dict.fromkeys(entry.env for entry in entries):
-        here = [entry for entry in entries if entry.env == env]
-        within = {
-            entry.contender: differing(own.recipe for own in here if own.kind == entry.kind)
-            for entry in here
-        }
+    for env, here in grouped(entries, lambda entry: entry.env).items():
+        kinds = grouped(here, lambda entry: entry.kind)
+        within = {kind: differing(entry.recipe for entry in own) for kind, own in kinds.items()}
         for key in differing(entry.recipe for entry in here):
-            values = {entry.contender: entry.recipe[key] for entry in here if key in entry.recipe}
-            for contender, value in values.items():
-                if key in within[contender] or len(set(values.values())) > 1:
-                    yield env, key, contender, value, key in within[contender]
+            having = [entry for entry in here if key in entry.recipe]
+            varies = len({entry.recipe[key] for entry in having}) > 1
+            for entry in having:
+                if (same_agent := key in within[entry.kind]) or varies:
+                    yield env, key, entry.contender, entry.recipe[key], same_agent

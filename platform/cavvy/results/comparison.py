@@ -12,13 +12,14 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _INTERVAL = ("value", "low", "high")
+_COUNTS = ("members", "failed")
 _COLUMNS = {
-    "aggregates": ("contender", "statistic", *_INTERVAL),
+    "aggregates": ("contender", "statistic", *_INTERVAL, *_COUNTS),
     "improvement": ("contender", "against", *_INTERVAL),
     "profiles": ("contender", "threshold", *_INTERVAL),
-    "returns": ("contender", "env", *_INTERVAL, "mean", "members", "failed", "steps", "runs"),
-    "curves": ("contender", "env", "step", *_INTERVAL),
-    "members": ("contender", "env", "run", "member", "seed", "steps", "return", "score"),
+    "returns": ("contender", "env", *_INTERVAL, "mean", *_COUNTS, "steps", "runs"),
+    "curves": ("contender", "env", "step", *_INTERVAL, *_COUNTS),
+    "members": ("contender", "env", "run", "member", "seed", "steps", "return", "score", "failed"),
     "references": ("env", "low", "high", "source"),
     "differences": ("env", "setting", "contender", "value", "same_agent"),
 }
@@ -27,13 +28,16 @@ _FLOATS = ("low", "high", "mean", "return", "score")
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Comparison:
-    """`low` and `high` bound the 95% interval of a `value`, and are NaN where there is none."""
+    """`low` and `high` bound the 95% interval of a `value`. What is not known is NaN.
+
+    `members` counts all that a value stands on, and `failed` those of them that failed.
+    """
 
     contenders: list[str]
     envs: list[str]
     """The environments that the aggregates, the improvement and the profiles cover."""
     normalised: bool
-    """False for one environment with no reference, whose scores are its returns."""
+    """False if the scores are the returns of one environment."""
     metric: str
     """What `curves` shows."""
     method: str
@@ -41,23 +45,33 @@ class Comparison:
     notes: list[str]
     """Unequal budgets, failed members, unfinished runs, missing environments and the like."""
     aggregates: "pd.DataFrame"
-    """`contender`, `statistic` (iqm, mean, median or optimality_gap), `value`, `low`, `high`."""
+    """`contender`, `statistic` (iqm, mean, median or optimality_gap), `value`, `low`, `high`,
+    `members`, `failed`."""
     improvement: "pd.DataFrame"
-    """The probability that `contender` beats `against`: `value`, `low`, `high`."""
+    """The probability that `contender` beats `against`: `value`, `low`, `high`. One of the two is
+    the first in the ranking, unless all pairs were asked for."""
     profiles: "pd.DataFrame"
     """The share of a `contender`'s scores above `threshold`: `value`, `low`, `high`."""
     returns: "pd.DataFrame"
     """The IQM return of a `contender` in an `env`: `value`, `low`, `high`, and also `mean`,
     `members`, `failed`, `steps` and the list of `runs`."""
     curves: "pd.DataFrame"
-    """The IQM of `metric` for a `contender` in an `env` at a `step`: `value`, `low`, `high`."""
+    """The IQM of `metric` for a `contender` in an `env` at a `step`: `value`, `low`, `high`,
+    `members`, `failed`."""
     members: "pd.DataFrame"
-    """All that counted: `contender`, `env`, `run`, `member`, `seed`, `steps`, `return`, `score`."""
+    """All that counted: `contender`, `env`, `run`, `member`, `seed`, `steps`, `return`, `score`,
+    and whether it `failed`."""
     references: "pd.DataFrame"
     """The returns of an `env` that score 0 and 1: `low`, `high`, `source` (given or observed)."""
     differences: "pd.DataFrame"
     """The settings that differ: `env`, `setting`, `contender`, `value` as text, and `same_agent`,
     which says whether it also differs from a contender with the same agent, job and method."""
+
+    @property
+    def ranking(self) -> list[str]:
+        """The contenders in the aggregates, from the highest IQM down."""
+        iqms = self.aggregates[self.aggregates["statistic"] == "iqm"]
+        return list(iqms.sort_values("value", ascending=False, kind="stable")["contender"])
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Comparison":

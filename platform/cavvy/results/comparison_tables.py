@@ -3,23 +3,23 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from cavvy.results.display import Table, tagged
+from cavvy.results import latex
+from cavvy.results.contenders import grouped
+from cavvy.results.display import Table, shortened, tagged
 from cavvy.results.spreadsheets import to_csv
 from cavvy.results.statistics import number
 
 if TYPE_CHECKING:
+    import pandas as pd
     from rich.console import RenderableType
 
     from cavvy.results.comparison import Comparison
 
 STATISTICS = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
-_MOST_COLUMNS = 4
-_LATEX = str.maketrans(
-    {mark: rf"\{mark}" for mark in "&%$#_{}"}
-    | {mark: f"{{{mark}}}" for mark in "[]*"}  # After \\ or a rule they would be its arguments.
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
-)
+Counts = dict[str, tuple[int, int]]
+"""How many of each contender's members failed, and how many there are."""
+_DIFFERENCES = "Settings that differ"
+_NOTES_IN_A_CAPTION = 4
 
 
 def for_terminal(comparison: "Comparison") -> "RenderableType":
@@ -53,31 +53,25 @@ def as_csv(comparison: "Comparison") -> str:
 
 
 def as_latex(comparison: "Comparison") -> str:
-    """A `table` for the aggregates, the returns and the improvement, ready for `\\input`."""
-    lines = [r"% Needs \usepackage{booktabs}."]
-    tables = [_aggregates(comparison), _returns(comparison), _improvement(comparison)]
-    for place, own in enumerate(table for table in tables if table.rows):
-        remarks = [] if place else [comparison.method, *comparison.notes]
-        caption = " ".join([f"{own.title}.", *remarks]).translate(_LATEX)
-        lines += [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
-        labels = len(own.labels)
-        alignment = "l" * labels + "r" * (len(own.header) - labels)
-        lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
-        lines += [" & ".join(name.translate(_LATEX) for name in own.header) + r" \\", r"\midrule"]
-        for row in own.rows:
-            names = [name.translate(_LATEX) for name in row[:labels]]
-            lines.append(" & ".join([*names, *map(_latex_number, row[labels:])]) + r" \\")
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
-    return "\n".join(lines)
+    """The ranking, the other aggregates, the returns and all pairs, ready for `\\input`."""
+    tables = [own for own in _tables(comparison) if own.title != _DIFFERENCES]
+    notes, more = comparison.notes[:_NOTES_IN_A_CAPTION], comparison.notes[_NOTES_IN_A_CAPTION:]
+    return latex.document(tables, [comparison.method, *notes], more)
 
 
-def _latex_number(cell: str) -> str:
-    value, bracket, interval = cell.replace("-", "$-$").partition(" [")
-    return rf"{value} {{\scriptsize[{interval}}}" if bracket else value
+def failures(returns: "pd.DataFrame") -> Counts:
+    sums = returns.groupby("contender", sort=False)[["failed", "members"]].sum()
+    return {str(name): (failed, members) for name, failed, members in sums.itertuples()}
+
+
+def shared_returns(comparison: "Comparison") -> "pd.DataFrame":
+    """Of the contenders and environments in the aggregates."""
+    returns = comparison.returns
+    return returns[returns["env"].isin(comparison.envs) & (returns["members"] > 0)]
 
 
 def _tables(comparison: "Comparison") -> list[Table]:
-    makers = (_aggregates, _improvement, _returns, _differences)
+    makers = (_ranking, _others, _pairs, _returns, _differences)
     return [table for make in makers if (table := make(comparison)).rows]
 
 
@@ -90,57 +84,84 @@ def _cell(row: Any, is_unit: bool = False) -> str:
     return value if low == "-" else f"{value} [{low}, {high}]"
 
 
-def _aggregates(comparison: "Comparison") -> Table:
-    rows = [
-        [str(contender), *(_cell(row, comparison.normalised) for row in own.itertuples())]
-        for contender, own in comparison.aggregates.groupby("contender", sort=False)
-    ]
-    envs = comparison.envs
+def _by(frame: "pd.DataFrame", *columns: str) -> dict[Any, Any]:
+    return {tuple(getattr(row, own) for own in columns): row for row in frame.itertuples()}
+
+
+def _ranking(comparison: "Comparison") -> Table:
+    """Contenders with the same IQM share a rank."""
+    names, envs = comparison.ranking, comparison.envs
+    counts = failures(shared_returns(comparison))
+    found = _by(comparison.aggregates, "contender", "statistic")
+    chances = _by(comparison.improvement, "contender", "against")
+    ranks: dict[float, int] = {}
+    rows = []
+    for place, name in enumerate(names, 1):
+        iqm, (failed, members) = found[name, "iqm"], counts[name]
+        row = [str(ranks.setdefault(iqm.value, place)), name, _cell(iqm, comparison.normalised)]
+        chance = _cell(chances[name, names[0]], is_unit=True) if place > 1 else ""
+        rows.append([*row, str(members), str(failed), chance])
     where = f"on {envs[0]}" if len(envs) == 1 else f"over {len(envs)} environments"
-    title = f"{'Normalised score' if comparison.normalised else 'Return'} {where}"
-    return Table(title, ["Contender", *STATISTICS.values()], rows)
+    title = f"Ranking by {'normalised score' if comparison.normalised else 'return'} {where}"
+    header = ["Rank", "Contender", "IQM", "Members", "Failed", "P(beats first)"]
+    width = len(header) - (len(names) == 1)
+    return Table(title, header[:width], [row[:width] for row in rows], [1])
 
 
-def _improvement(comparison: "Comparison") -> Table:
-    """A square for a few contenders, and each pair once for more."""
-    cells: dict[Any, str] = {
-        (row.contender, row.against): _cell(row, is_unit=True)
-        for row in comparison.improvement.itertuples()
-    }
-    names = list(dict.fromkeys(name for name, _ in cells))
-    if len(names) <= _MOST_COLUMNS:
-        rows = [[name, *(cells.get((name, rival), "") for rival in names)] for name in names]
-        return Table("Probability that the row improves on the column", ["", *names], rows)
-    pairs = [[*pair, cell] for pair, cell in cells.items() if pair == _in_order(pair, names)]
-    return Table(
-        "Probability of improvement", ["Contender", "Against", "Probability"], pairs, range(2)
-    )
+def _others(comparison: "Comparison") -> Table:
+    found = _by(comparison.aggregates, "contender", "statistic")
+    others = [own for own in STATISTICS if own != "iqm"]
+    rows = [
+        [name, *(_cell(found[name, own], comparison.normalised) for own in others)]
+        for name in comparison.ranking
+    ]
+    return Table("Other aggregates", ["Contender", *(STATISTICS[own] for own in others)], rows)
 
 
-def _in_order(pair: tuple[str, ...], names: list[str]) -> tuple[str, ...]:
-    return tuple(sorted(pair, key=names.index))
+def _pairs(comparison: "Comparison") -> Table:
+    """Only if there are more than the ranking shows."""
+    pairs = pairs_in_order(comparison)
+    rows = [
+        [str(row.contender), str(row.against), _cell(row, is_unit=True)]
+        for row in pairs.itertuples()
+        if len(pairs) >= len(comparison.aggregates) / len(STATISTICS)
+    ]
+    header = ["Contender", "Against", "Probability"]
+    return Table("Probability of improvement", header, rows, range(2))
+
+
+def pairs_in_order(comparison: "Comparison") -> "pd.DataFrame":
+    """The probability of improvement of each pair once, for the one that ranks higher."""
+    frame, places = comparison.improvement, {n: i for i, n in enumerate(comparison.ranking)}
+    return frame[frame["contender"].map(places) < frame["against"].map(places)]
 
 
 def _returns(comparison: "Comparison") -> Table:
-    rows = []
-    for env, own in comparison.returns.groupby("env", sort=False):
-        found: dict[Any, Any] = {row.contender: row for row in own.itertuples()}
-        for contender in comparison.contenders:
-            cells = ["-", "0", "0", "-"]
-            if row := found.get(contender):
-                steps = f"{row.steps:,}" if row.members else "-"
-                cells = [_cell(row), str(row.members), str(row.failed), steps]
-            rows.append([str(env), contender, *cells])
+    """Left out where it would repeat the ranking."""
+    found, rows = _by(comparison.returns, "env", "contender"), []
+    ranking = comparison.ranking
+    if comparison.normalised or len(found) > len(ranking):
+        names = dict.fromkeys([*ranking, *comparison.contenders])
+        for env in comparison.returns["env"].unique():
+            for row in filter(None, (found.get((env, name)) for name in names)):
+                cells = [_cell(row), str(row.members), str(row.failed)]
+                rows.append([env, row.contender, *cells, f"{row.steps:,}" if row.members else "-"])
     header = ["Environment", "Contender", "IQM return", "Members", "Failed", "Steps"]
     return Table("Return in each environment", header, rows, range(2))
 
 
 def _differences(comparison: "Comparison") -> Table:
-    """Only those between contenders with one agent, and once for all environments that agree."""
+    """Those between contenders with one agent, unless their names show them."""
     frame = comparison.differences
+    found: list[Any] = list(frame[frame["same_agent"].astype(bool)].itertuples())
+    short = {
+        setting: shortened({row.value for row in own})
+        for setting, own in grouped(found, lambda row: row.setting).items()
+    }
     envs: dict[tuple[str, str], list[str]] = {}
-    for _, own in frame[frame["same_agent"].astype(bool)].groupby(["env", "setting"], sort=False):
-        values = "\n".join(own["contender"] + ": " + own["value"])
-        envs.setdefault((own["setting"].iloc[0], values), []).append(own["env"].iloc[0])
-    rows = [[setting, "\n".join(own), values] for (setting, values), own in envs.items()]
-    return Table("Settings that differ", ["Setting", "Environment", "Values"], rows, range(3))
+    for (name, env), own in grouped(found, lambda row: (row.contender, row.env)).items():
+        hidden = [row for row in own if f" {row.setting}=" not in name]
+        if text := " ".join(f"{row.setting}={short[row.setting][row.value]}" for row in hidden):
+            envs.setdefault((name, text), []).append(env)
+    rows = [[name, ", ".join(own), text] for (name, text), own in envs.items()]
+    return Table(_DIFFERENCES, ["Contender", "Environment", "Settings"], rows, range(3))

@@ -1,18 +1,28 @@
 """Which runs are the same contender, and which played the same environment."""
 
-import itertools
 import json
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import methodcaller
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
-from cavvy.results.result import MemberResult, Result
+from cavvy.results.display import shortened
+from cavvy.results.result import (
+    SEARCHES,
+    VARIANT,
+    MemberResult,
+    Result,
+    counted,
+    score_of,
+    standing,
+)
+from cavvy.results.statistics import Estimate
 
-VARIANT = "variant:"
-SEARCHES = ("pbt", "tune")
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 Recipe = dict[str, str]
 """All that decides how a run learns, apart from its agent and seeds, as text."""
 
@@ -42,7 +52,7 @@ class Entry:
     runs: list[Result]
     recipe: Recipe
     counted: list[tuple[Result, MemberResult]]
-    """The members that have a score, one for each seed."""
+    """The members that have a score or failed, one for each seed."""
     repeated: list[tuple[Result, MemberResult]]
     """Those left out because a newer run has their seed."""
 
@@ -50,30 +60,18 @@ class Entry:
     def kind(self) -> tuple[str, str, str | None]:
         return self.runs[0].agent, self.runs[0].job, _method(self.runs[0])
 
-    @property
-    def scores(self) -> list[float]:
-        return [member.score for _, member in self.counted if member.score is not None]
+    @cached_property
+    def returns(self) -> list[float]:
+        """Of each counted member, with -inf for one that has none."""
+        return [standing(member) for _, member in self.counted]
+
+    @cached_property
+    def score(self) -> Estimate:
+        return score_of([member for _, member in self.counted])
 
     @property
     def steps(self) -> int:
         return max((member.steps for _, member in self.counted), default=0)
-
-    @property
-    def failed(self) -> int:
-        return sum(map(failures, self.runs))
-
-
-def has_score(member: MemberResult) -> bool:
-    return member.score is not None and math.isfinite(member.score)
-
-
-def failures(run: Result) -> int:
-    """How many of the scores that a run should report are lost to failed members."""
-    if run.job == "pbt" and run.status == "completed":
-        return int(run.spec["seeds"]) - len(run.reported)
-    if run.job in SEARCHES and run.status != "completed":
-        return 0
-    return sum(member.status == "failed" for member in run.reported)
 
 
 def group(runs: Sequence[Result]) -> list[Entry]:
@@ -86,10 +84,17 @@ def group(runs: Sequence[Result]) -> list[Entry]:
 
 
 def shared_envs(entries: Sequence[Entry]) -> list[str]:
-    """Where every contender has a score, leaving aside those that have none at all."""
-    scored = {(entry.contender, entry.env) for entry in entries if entry.counted}
-    envs = dict.fromkeys(entry.env for entry in entries if entry.counted)
-    return [env for env in envs if all((contender, env) in scored for contender, _ in scored)]
+    """Where every contender has members that count, leaving aside those that have none at all."""
+    present = [entry for entry in entries if entry.counted]
+    everyone = len({entry.contender for entry in present})
+    return [env for env, count in Counter(own.env for own in present).items() if count == everyone]
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
 
 
 def differing(recipes: Iterable[Recipe]) -> list[str]:
@@ -102,19 +107,12 @@ def _group(runs: Sequence[Result], split_envs: bool) -> list[Entry]:
     envs = _env_names(runs) if split_envs else {run.id: _scored_in(run) for run in runs}
     recipes = {run.id: _recipe(run) | ({} if split_envs else _arguments(run)) for run in runs}
     several_jobs = len({run.job for run in runs}) > 1
-    families = defaultdict(list)
-    for run in runs:
-        families[_family(run, several_jobs)].append(run)
     names = {}
-    for family, own in families.items():
+    for family, own in grouped(runs, lambda run: _family(run, several_jobs)).items():
         keys = _telling_keys(own, envs, recipes)
-        for run in own:
-            recipe = recipes[run.id]
-            marks = [f"{key}={recipe[key]}" for key in keys if key in recipe]
-            names[run.id] = " ".join([family, *marks])
-    cells = defaultdict(list)
-    for run in runs:
-        cells[names[run.id], envs[run.id]].append(run)
+        marks = _marks(keys, [recipes[run.id] for run in own])
+        names |= {run.id: " ".join([family, *its]) for run, its in zip(own, marks, strict=True)}
+    cells = grouped(runs, lambda run: (names[run.id], envs[run.id]))
     return [Entry(*cell, own, recipes[own[0].id], *_by_seed(own)) for cell, own in cells.items()]
 
 
@@ -142,41 +140,43 @@ def _telling_keys(
 ) -> list[str]:
     """A few keys that tell apart all the recipes of each environment, at best the user's own."""
     distinct = {(envs[run.id], *sorted(recipes[run.id].items())): run.id for run in runs}.values()
-    pairs = [
-        set(differing([recipes[one], recipes[other]]))
-        for one, other in itertools.combinations(distinct, 2)
-        if envs[one] == envs[other]
-    ]
+    alike = [[recipes[id] for id in own] for own in grouped(distinct, envs.__getitem__).values()]
     given = {key for run in runs for key in run.spec.get("settings", {})}
     keys = []
-    while pairs:
+    while alike := [own for own in alike if len(own) > 1]:
         ranks = {
             key: (
                 key != "preset",
                 key in _LAST_RESORTS and 1 + _LAST_RESORTS.index(key),
                 key not in given,
-                -sum(key in pair for pair in pairs),
+                sum(n * n for own in alike for n in Counter(one.get(key) for one in own).values()),
                 key,
             )
-            for key in set().union(*pairs)
+            for key in {key for own in alike for key in differing(own)}
         }
         keys.append(min(ranks, key=ranks.__getitem__))
-        pairs = [pair for pair in pairs if keys[-1] not in pair]
+        alike = [
+            part for own in alike for part in grouped(own, methodcaller("get", keys[-1])).values()
+        ]
     return keys
+
+
+def _marks(keys: Sequence[str], recipes: Sequence[Recipe]) -> list[list[str]]:
+    """`KEY=VALUE` for each key that each recipe has."""
+    short = {key: shortened({own[key] for own in recipes if key in own}) for key in keys}
+    return [[f"{key}={short[key][own[key]]}" for key in keys if key in own] for own in recipes]
 
 
 def _by_seed(
     runs: Sequence[Result],
 ) -> tuple[list[tuple[Result, MemberResult]], list[tuple[Result, MemberResult]]]:
-    counted: dict[int, tuple[Result, MemberResult]] = {}
+    newest: dict[int, tuple[Result, MemberResult]] = {}
     repeated = []
     for run in sorted(runs, key=lambda run: run.created_at, reverse=True):
-        for member in run.reported if run.status == "completed" else []:
-            if not has_score(member) or member.status == "failed":
-                continue
-            if counted.setdefault(member.seed, (run, member))[1] is not member:
+        for member in counted(run) if run.status in ("completed", "failed") else []:
+            if newest.setdefault(member.seed, (run, member))[1] is not member:
                 repeated.append((run, member))
-    return [counted[seed] for seed in sorted(counted)], repeated
+    return [newest[seed] for seed in sorted(newest)], repeated
 
 
 def _recipe(run: Result) -> Recipe:
@@ -223,16 +223,12 @@ def _arguments(run: Result) -> Recipe:
 
 def _env_names(runs: Sequence[Result]) -> dict[str, str]:
     """Each run's environment, with those of its arguments in which the runs differ."""
-    by_env = defaultdict(list)
-    for run in runs:
-        by_env[_scored_in(run)].append(run)
     names = {}
-    for env, own in by_env.items():
-        keys = sorted(differing(map(_arguments, own)))
-        for run in own:
-            given = _arguments(run)
-            marks = [f"{key.partition('.')[2]}={given[key]}" for key in keys if key in given]
-            names[run.id] = " ".join([env, *marks])
+    for env, own in grouped(runs, _scored_in).items():
+        given = [{k.partition(".")[2]: v for k, v in _arguments(run).items()} for run in own]
+        keys = sorted(differing(given))
+        for run, its in zip(own, given, strict=True):
+            names[run.id] = " ".join([env, *(f"{key}={its[key]}" for key in keys if key in its)])
     return names
 
 

@@ -1,12 +1,16 @@
 """Tables of text, drawn in a terminal or a notebook. No cell is read as markup."""
 
+import functools
 import html
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+_LONG_FLOAT = re.compile(r"(?<![\w./])\d+\.\d{5,}(e[-+]?\d+)?(?![\w./])")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,23 @@ class Table:
         rows = [tagged("th", self.header), *(tagged("td", row) for row in self.rows)]
         body = "".join(f"<tr>{row}</tr>" for row in rows)
         return f"{tagged('b', [self.title])}<table>{body}</table>"
+
+
+def shortened(texts: Collection[str]) -> dict[str, str]:
+    """Each text with its long floats cut to three digits, or to as many as keep the texts apart."""
+    for digits in range(3, 17):
+        cut = functools.partial(_rounded, digits=digits)
+        short = {text: _LONG_FLOAT.sub(cut, text) for text in texts}
+        if len(set(short.values())) == len(short):
+            return short
+    return {text: text for text in texts}
+
+
+def _rounded(found: re.Match[str], digits: int) -> str:
+    """A discount such as 0.99951234 keeps its nines, and so many digits after them."""
+    nines = re.match(r"0\.(9*)", found[0])
+    whole = len(found[0].partition(".")[0])
+    return f"{float(found[0]):.{max(whole, digits + (len(nines[1]) if nines else 0))}g}"
 
 
 def tagged(tag: str, texts: Iterable[str]) -> str:

@@ -3,7 +3,6 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.style
@@ -12,7 +11,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from cavvy.results.comparison_tables import STATISTICS
+from cavvy.results.comparison_tables import (
+    STATISTICS,
+    Counts,
+    failures,
+    pairs_in_order,
+    shared_returns,
+)
+from cavvy.results.statistics import with_failures
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,7 +79,8 @@ def _curves(comparison: "Comparison") -> Figure:
         axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(5))
         if place % columns == 0:
             axes.set_ylabel(f"{_METRICS.get(comparison.metric, comparison.metric)} (IQM)")
-    _legend(figure, comparison, comparison.curves["contender"])
+    drawn = comparison.returns.merge(comparison.curves[["contender", "env"]].drop_duplicates())
+    _legend(figure, comparison, failures(drawn))
     return figure
 
 
@@ -84,13 +91,13 @@ def _profiles(comparison: "Comparison") -> Figure:
     tau = "\N{GREEK SMALL LETTER TAU}"
     axes.set(xlabel=f"{_unit(comparison)} ({tau})", ylabel=f"Share of members above {tau}")
     axes.set_ylim(-0.02, 1.02)
-    _legend(figure, comparison, comparison.profiles["contender"])
+    _legend(figure, comparison, failures(shared_returns(comparison)))
     return figure
 
 
 def _intervals(comparison: "Comparison") -> Figure:
-    frame = comparison.aggregates
-    names = [textwrap.fill(name, 28) for name in frame["contender"].unique()]
+    frame, counts = comparison.aggregates, failures(shared_returns(comparison))
+    names = [_named(name, counts, 28) for name in frame["contender"].unique()]
     figure = Figure((_PAGE_INCHES, _height(names)))
     panels = figure.subplots(1, len(STATISTICS), sharey=True)
     for axes, (statistic, title) in zip(panels, STATISTICS.items(), strict=True):
@@ -102,9 +109,10 @@ def _intervals(comparison: "Comparison") -> Figure:
 
 
 def _improvement(comparison: "Comparison") -> Figure:
-    frame, place = comparison.improvement, comparison.contenders.index
-    frame = frame[frame["contender"].map(place) < frame["against"].map(place)]
-    names = [textwrap.fill(name, 44) for name in frame["contender"] + " > " + frame["against"]]
+    frame, counts = pairs_in_order(comparison), failures(shared_returns(comparison))
+    full = {name: with_failures(name, *own) for name, own in counts.items()}
+    pairs = frame["contender"].map(full) + " > " + frame["against"].map(full)
+    names = [textwrap.fill(pair, 44) for pair in pairs]
     figure = Figure((_PAGE_INCHES * 2 / 3, _height(names)))
     axes = figure.add_subplot()
     _bars(axes, comparison, frame, names)
@@ -115,6 +123,12 @@ def _improvement(comparison: "Comparison") -> Figure:
 
 def _unit(comparison: "Comparison") -> str:
     return "Normalised score" if comparison.normalised else f"Return on {comparison.envs[0]}"
+
+
+def _named(contender: str, counts: Counts, width: int) -> str:
+    """The number that failed is never split between lines."""
+    count = with_failures("", *counts[contender]).strip().replace(" ", "\N{NO-BREAK SPACE}")
+    return textwrap.fill(f"{contender} {count}", width).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _height(names: list[str]) -> float:
@@ -149,12 +163,12 @@ def _bars(axes: Axes, comparison: "Comparison", frame: "pd.DataFrame", names: li
     axes.spines["left"].set_visible(False)
 
 
-def _legend(figure: Figure, comparison: "Comparison", shown: Iterable[str]) -> None:
-    names = list(dict.fromkeys(shown))
+def _legend(figure: Figure, comparison: "Comparison", counts: Counts) -> None:
+    names = list(counts)
     handles = [Line2D([], [], **_look(comparison, name)) for name in names]
     width, height = figure.get_size_inches()
-    labels = [textwrap.fill(name, 44) for name in names]
-    columns = min(len(names), max(1, int(width / (0.6 + 0.065 * max(map(len, names))))))
+    labels = [_named(name, counts, 44) for name in names]
+    columns = min(len(names), max(1, int(width / (0.6 + 0.065 * max(map(len, labels))))))
     figure.set_size_inches(width, height + 0.18 * math.ceil(len(names) / columns))
     legend = figure.legend(handles, ["."] * len(names), loc="outside upper center", ncols=columns)
     # Set afterwards, because some versions of matplotlib drop a label that starts with _.

@@ -1,17 +1,18 @@
 """Each contender's learning curve in each environment: the IQM of its members, with an interval."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from cavvy.errors import InputError, suggest
-from cavvy.results.bootstrap import Array, Resampled
+from cavvy.results.bootstrap import iqm_curve
 from cavvy.results.contenders import Entry
 from cavvy.results.curves import metric_names, metrics
+from cavvy.results.intervals import Array
+from cavvy.results.result import MemberResult, standing
 
 MOST_STEPS = 100
-_RESAMPLES = 1_000
 _USUAL = ("eval/return", "rollout/return")
 
 
@@ -26,30 +27,40 @@ def choose_metric(entries: Sequence[Entry], wanted: str | None) -> tuple[str, li
     return metric, [name for name, own in logged.items() if metric not in own]
 
 
-def curve_rows(entry: Entry, metric: str, lacking: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+def curve_rows(entry: Entry, metric: str, lacking: Collection[str]) -> Iterator[tuple[Any, ...]]:
+    """A failed member stays. From its stop on its return is its score, and with none it is last."""
     series = list(_series(entry, metric, lacking))
-    if not series:
+    logged = [steps for _, steps, _ in series if len(steps)]
+    if not logged:
         return
-    grid = np.unique(np.concatenate([steps for steps, _ in series]))
-    grid = grid[grid >= max(steps[0] for steps, _ in series)]
+    stops = [member.steps for member, _, _ in series if member.failed]
+    grid = np.unique(np.concatenate(logged))
+    grid = np.unique([*grid[grid >= max(steps[0] for steps in logged)], max([grid[-1], *stops])])
     if len(grid) > MOST_STEPS:
         grid = np.unique(np.linspace(grid[0], grid[-1], MOST_STEPS).round().astype(int))
-    table = np.stack([_on_grid(steps, values, grid) for steps, values in series], axis=1)
-    resampled = Resampled([table[0]], entry.contender, _RESAMPLES)
-    for step, values in zip(grid.tolist(), table, strict=True):
-        yield entry.contender, entry.env, step, *resampled.interval(resampled.iqm(values))
+    table = np.full((len(series), len(grid)), -np.inf)
+    for row, (member, steps, values) in zip(table, series, strict=True):
+        if len(steps):
+            row[:] = _on_grid(steps, values, grid)
+        if member.failed and metric in _USUAL:
+            row[grid >= (member.steps if len(steps) else 0)] = standing(member)
+    for step, interval in zip(grid.tolist(), iqm_curve(table), strict=True):
+        yield entry.contender, entry.env, step, *interval, len(series), len(stops)
 
 
-def _series(entry: Entry, metric: str, lacking: Sequence[str]) -> Iterator[tuple[Array, Array]]:
-    """The steps and values of each counted member."""
+def _series(
+    entry: Entry, metric: str, lacking: Collection[str]
+) -> Iterator[tuple[MemberResult, Array, Array]]:
+    """The steps and values of each counted member that logged the metric, or failed."""
     for run in entry.runs:
-        indices = [member.index for own, member in entry.counted if own is run]
-        if not indices or run.name in lacking:
-            continue
-        frame = metrics(run.id, metric)
-        frame = frame[frame["member"].isin(indices) & np.isfinite(frame["value"])]
-        for _, own in frame.groupby("member"):
-            yield own["step"].to_numpy(), own["value"].to_numpy()
+        members = [member for own, member in entry.counted if own is run]
+        points = np.empty((3, 0))
+        if members and run.name not in lacking:
+            points = metrics(run.id, metric)[["member", "step", "value"]].to_numpy(float).T
+        for member in members:
+            _, steps, values = points[:, (points[0] == member.index) & np.isfinite(points[2])]
+            if len(steps) or member.failed:
+                yield member, steps.astype(int), values
 
 
 def _on_grid(steps: Array, values: Array, grid: Array) -> Array:

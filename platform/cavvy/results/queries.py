@@ -1,12 +1,14 @@
 """Runs, read from the workspace."""
 
+from dataclasses import asdict
 from datetime import UTC
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
 from cavvy.errors import InputError
-from cavvy.results.result import MemberResult, Result
+from cavvy.results.result import VARIANT, MemberResult, Result, score_of, standing
+from cavvy.results.statistics import estimate
 from cavvy.store import generations, runs as stored, snapshots
 from cavvy.store.models import Run, RunMember
 from cavvy.store.workspace import Workspace
@@ -63,6 +65,7 @@ def as_result(workspace: Workspace, run: Run, history: bool = True) -> Result:
         outcome = outcome | _history(workspace, run)
     if run.spec.get("reward_from"):
         outcome = outcome | _borrowed_feedback(workspace, run)
+    members = [_member(member, status) for member in run.members]
     return Result(
         id=run.id,
         name=run.name,
@@ -71,14 +74,45 @@ def as_result(workspace: Workspace, run: Run, history: bool = True) -> Result:
         error=run.error,
         agent=run.agent,
         env=run.env,
-        tags=run.spec["tags"],
+        tags=_tags(workspace, run),
         created_at=run.created_at.replace(tzinfo=UTC),
         seconds=run.seconds,
-        members=[_member(member, status) for member in run.members],
+        members=members,
         spec=run.spec,
         provenance=run.provenance | {"cohorts": len(run.layout.get("cohorts", ())) or None},
-        outcome=outcome,
+        outcome=outcome | _estimates(outcome, members),
     )
+
+
+def _estimates(outcome: dict[str, Any], members: list[MemberResult]) -> dict[str, Any]:
+    """Those in an outcome, worked out as the run's own is, whichever version stored them."""
+    found: dict[str, Any] = {}
+    by_index = {member.index: member for member in members}
+    if "confirmed" in outcome:
+        found["confirmed"] = [
+            own | {"return": asdict(score_of([by_index[index] for index in own["members"]]))}
+            for own in outcome["confirmed"]
+        ]
+    if "best" in outcome:
+        trials = {own["trial"]: own for own in found.get("confirmed", ())}
+        found["best"] = trials.get(outcome["best"]["trial"], outcome["best"])
+    if "mixture_return" in outcome:
+        mixed = {own["member"]: own["mixture_return"] for own in outcome["conclusions"]}
+        lost = {own.index: standing(own) for own in members if own.failed}
+        returns = lost | {index: own for index, own in mixed.items() if own is not None}
+        found["mixture_return"] = asdict(estimate(list(returns.values()), failed=len(lost)))
+    return found
+
+
+def _tags(workspace: Workspace, run: Run) -> list[str]:
+    """A run that plays another's policies is of the same variant."""
+    tags: list[str] = run.spec["tags"]
+    if source := run.provenance.get("source_run"):
+        with workspace.reading() as session:
+            spec = session.scalar(sa.select(Run.spec).where(Run.id == source))
+        variants = [tag for tag in (spec["tags"] if spec else ()) if tag.startswith(VARIANT)]
+        return list(dict.fromkeys([*variants, *tags])) if variants else tags
+    return tags
 
 
 def _borrowed_feedback(workspace: Workspace, run: Run) -> dict[str, Any]:

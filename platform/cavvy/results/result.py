@@ -1,7 +1,9 @@
 """A run's result, as an object, as JSON and as a table."""
 
+import math
 import statistics
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,6 +14,9 @@ from cavvy.results.statistics import Estimate, estimate
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+SEARCHES = ("pbt", "tune")
+VARIANT = "variant:"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +31,7 @@ class MemberResult:
     episodes: int
     """How many training episodes it finished."""
     returns: list[float]
-    """The true return of each held-out episode of the final policy."""
+    """The true return of each held-out episode of the final policy, or of the last good one."""
     capped: int
     """How many of those were cut off because the environment would not end them."""
     metrics: dict[str, float | None]
@@ -39,6 +44,45 @@ class MemberResult:
     def score(self) -> float | None:
         """The mean of `returns`. JSON calls it `return`."""
         return statistics.fmean(self.returns) if self.returns else None
+
+    @property
+    def failed(self) -> bool:
+        """Whether it stopped on a fault, or its score is no number."""
+        return self.status == "failed" or not math.isfinite(self.score or 0)
+
+
+def standing(member: MemberResult) -> float:
+    """Its score, or -inf if it has none, so that it ranks below all others."""
+    score = member.score
+    return score if score is not None and math.isfinite(score) else -math.inf
+
+
+def score_of(members: Sequence[MemberResult]) -> Estimate:
+    return estimate(list(map(standing, members)), failed=sum(own.failed for own in members))
+
+
+def counted(run: "Result") -> list[MemberResult]:
+    """The members that a run is judged by: those reported that have a score, or failed.
+
+    Each winner that a search ended without is a failed member with no score.
+    """
+    found = [own for own in run.reported if own.score is not None or own.failed]
+    if run.job not in SEARCHES or (run.job == "tune" and "reported" in run.outcome):
+        return found
+    if "reported" not in run.outcome:
+        found = []
+    if run.status not in ("completed", "failed") or not run.members:
+        return found
+    spec = run.spec
+    if run.job == "pbt":
+        size = len(run.members) // spec["seeds"]
+        won = {own.index // size for own in found}
+        lost = [own for own in run.members[::size] if own.index // size not in won]
+    else:
+        seeds = range(spec["seeds"], spec["seeds"] + spec["confirm_seeds"])
+        lost = [replace(run.members[0], seed=spec["seed"] + seed) for seed in seeds]
+    reason = run.error or "its population has no winner"
+    return found + [replace(own, status="failed", reason=reason, returns=[]) for own in lost]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -81,8 +125,13 @@ class Result:
 
     @cached_property
     def score(self) -> Estimate:
-        """The return across the reported members that have one. JSON calls it `return`."""
-        return estimate([member.score for member in self.reported if member.score is not None])
+        """The return across the reported members, failed ones included. JSON calls it `return`."""
+        members = counted(self)
+        is_under_way = self.status not in ("completed", "failed")
+        if is_under_way and len(members) < len(self.reported):
+            failed = sum(member.failed for member in members)
+            return Estimate(members=len(self.reported), failed=failed)
+        return score_of(members)
 
     @property
     def steps(self) -> int:

@@ -17,7 +17,7 @@ class Imitation:
 
     returns: "pd.DataFrame"
     """The return of each `policy` that has one, of expert, student, mixture and random: `value`,
-    and the `low` and `high` of its 95% interval across members."""
+    and the `low` and `high` of its 95% interval across members, of which `failed` failed."""
     share: float | None
     """How much of the way from random actions to the expert the student has come."""
     iterations: "pd.DataFrame"
@@ -63,13 +63,13 @@ def _returns(result: Result) -> "pd.DataFrame":
     outcome, score = result.outcome, result.score
     mixture = outcome.get("mixture_return") or {}
     rows = [
-        ("expert", outcome.get("expert_return"), None, None),
-        ("student", score.iqm, score.low, score.high),
-        ("mixture", *map(mixture.get, ("iqm", "low", "high"))),
-        ("random", outcome.get("random_return"), None, None),
+        ("expert", outcome.get("expert_return"), None, None, 0),
+        ("student", score.iqm, score.low, score.high, score.failed),
+        ("mixture", *map(mixture.get, ("iqm", "low", "high", "failed"))),
+        ("random", outcome.get("random_return"), None, None, 0),
     ]
     known = [row for row in rows if row[1] is not None]
-    frame = pd.DataFrame(known, columns=["policy", "value", "low", "high"])
+    frame = pd.DataFrame(known, columns=["policy", "value", "low", "high", "failed"])
     return frame.astype(dict.fromkeys(["value", "low", "high"], float))
 
 

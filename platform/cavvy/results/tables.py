@@ -1,5 +1,6 @@
 """A result as a table, for a terminal and for a notebook."""
 
+import math
 import statistics
 from typing import TYPE_CHECKING, Any
 
@@ -56,12 +57,14 @@ def _table(result: "Result") -> Table:
 
 
 def _member(result: "Result", member: "MemberResult") -> dict[str, str]:
-    spread = f" ± {number(statistics.pstdev(member.returns))}" if len(member.returns) > 1 else ""
+    has_spread = len(member.returns) > 1 and all(map(math.isfinite, member.returns))
+    spread = f" ± {number(statistics.pstdev(member.returns))}" if has_spread else ""
     notes = [
         "winner"
         if result.job == "pbt" and member.index in result.outcome.get("reported", ())
         else None,
         member.reason,
+        "scored by its last good policy" if member.status == "failed" and member.returns else None,
         f"{member.capped} episodes capped" if member.capped else None,
     ]
     record = {"member": str(member.index), "seed": str(member.seed), "status": member.status}
@@ -81,6 +84,7 @@ def _trial(result: "Result", trial: dict[str, Any]) -> dict[str, str]:
         "trial": str(trial["trial"]),
         "searched": number(trial["searched"]),
         "confirmed": number(trial["confirmed"]),
+        "failed": str(trial["return"]["failed"] or ""),
     } | _settings(trial["settings"], result.spec["search"] or varied)
 
 
@@ -121,8 +125,8 @@ def _summary(result: "Result") -> list[str]:
 
 
 def _return(score: Estimate, result: "Result") -> list[str]:
-    count = sum(member.score is not None for member in result.reported)
     what = {"pbt": "winners", "tune": "fresh seeds"}.get(result.job, "members")
-    if count > 1:
-        return [f"return: {score} (IQM of {count} {what}, with its 95% interval)"]
-    return [f"return: {score}"] if count else []
+    if score.iqm is None or score.members == 1:
+        return [f"return: {score}"] if score.iqm is not None or score.failed else []
+    interval = "no interval" if score.low is None else "its 95% interval"
+    return [f"return: {score}, the IQM of {score.members} {what}, with {interval}"]
