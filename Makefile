@@ -4,7 +4,14 @@ SOURCE := platform plugins flows dashboards
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	--constraint constraints.txt --editable
 
-.PHONY: demo test lint install constraints reference
+LOWEST := .venv-lowest
+EXTRAS = $(shell $(BIN)/python -c "import tomllib; \
+	extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
+	print(*(f'--extra {name}' for name in extras if name != 'dev'))")
+TORCH ?= $(shell sed -n 's/^torch==//p' constraints.txt)
+QUICK ?= tests/core tests/plugins tests/flows tests/promises tests/dashboards/test_pages.py
+
+.PHONY: demo test test-lowest lint install constraints reference
 
 demo: install
 	$(BIN)/cavvy run examples/quickstart.yaml
@@ -14,6 +21,18 @@ demo: install
 test: lint
 	$(BIN)/python -c "from cavvy.stacked.kernels.native import kernel; kernel('step')"
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# The quick tests, on the lowest versions that pyproject.toml admits. torch stays as pinned, since
+# another may bring several GB of CUDA: give TORCH=2.11.0 to lower it too.
+test-lowest: install
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --no-deps torch==$(TORCH)
+	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --compile-bytecode \
+		--resolution lowest-direct --requirement pyproject.toml $(EXTRAS) torch==$(TORCH)
+	$(BIN)/uv pip freeze --quiet --python $(LOWEST)/bin/python > $(LOWEST)/lowest.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --compile-bytecode \
+		--constraint $(LOWEST)/lowest.txt --editable ".[dev]"
+	$(LOWEST)/bin/pytest $(QUICK)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

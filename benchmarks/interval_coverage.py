@@ -21,6 +21,8 @@ from cavvy.results.intervals import Array, Interval
 
 MEMBERS = (2, 3, 4, 8, 16)
 EVERYONE = 400_000
+RESAMPLES = 1_000
+"""The fewest that Cavvy draws."""
 Returns = Callable[[np.random.Generator, int], Array]
 
 
@@ -61,14 +63,14 @@ def truths(scores: Array, rival: Array, target: float, threshold: float) -> dict
 def found(
     scores: Array, rival: Array, target: float, threshold: float, resample_envs: bool
 ) -> Iterator[tuple[str, Interval]]:
-    sample = Sample(list(scores), resample_envs)
+    sample = Sample(list(scores), resample_envs, RESAMPLES)
     yield "IQM", sample.iqm()
     if len(scores) == 1:
         yield "Curve", iqm_curve(scores.T)[0]
     yield "Mean", sample.mean()
     yield "Median", sample.median()
     yield "Optimality gap", sample.optimality_gap(target)
-    yield "Improvement", sample.improvement(Sample(list(rival), resample_envs))
+    yield "Improvement", sample.improvement(Sample(list(rival), resample_envs, RESAMPLES))
     yield "Profile", sample.profile(np.array([threshold]))[0]
 
 

@@ -61,6 +61,8 @@ def test_the_latex_compiles_with_awkward_labels_and_failed_members(engine, tmp_p
     ]
     for place in range(12):
         store_run(f"r_{place}", f"a{place}", "$_x^$", [-place, None, 3, 4], stopped={0: 10})
+    for place in range(60):  # A note for each, which is more than a caption can hold.
+        store_run(f"elsewhere{place}", "a0", f"An environment with a long name {place}", [1])
     store_run("lost", "lost", "$_x^$", [None] * 4, status="failed")
     named = {f"a{place}": label for place, label in enumerate(labels)}
     compare("*", labels=named, all_pairs=True).write(f"latex:{tmp_path}/results.tex")

@@ -143,9 +143,9 @@ def test_nobody_is_replaced_during_the_warm_up():
 
 
 def test_separate_populations_never_mix_and_their_winners_give_the_interval():
-    run = pbt(seeds=3, population=4, strategy="cso")
+    run = pbt(seeds=4, population=4, strategy="cso")
     assert all(move["member"] // 4 == move["source"] // 4 for move in run.outcome["lineage"])
-    best = [max(member.score for member in run.members[g * 4 : g * 4 + 4]) for g in range(3)]
+    best = [max(member.score for member in run.members[g * 4 : g * 4 + 4]) for g in range(4)]
     assert run.score.mean == pytest.approx(np.mean(best)) and run.score.low < run.score.high
     assert cavvy.evaluate(f"run:{run.name}/best").score.mean == pytest.approx(max(best))
 

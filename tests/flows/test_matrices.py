@@ -163,7 +163,7 @@ def test_cells_are_skipped_and_redone_one_by_one_and_the_report_follows(read, pr
     assert [own["return"] for own in comparison["members"]] == [
         member.score for run in cells for member in run.members
     ]
-    assert "Probability that the row improves" in cavvy("show", report.name).out
+    assert "P(beats first)" in cavvy("show", report.name).out
 
     written = table.read_text()
     table.unlink()

@@ -26,6 +26,7 @@ _FIGURES = {
 }
 """Each with the field of the comparison that it draws."""
 _SUFFIXES = (".pdf", ".svg", ".png", ".csv")
+_MOST_PAIRS = 1_000
 _WHY_EMPTY = {
     "curves": "none of these runs logged a return while training",
     "improvement": "it takes two contenders that share an environment",
@@ -59,6 +60,9 @@ def render(comparison: "Comparison", kind: str, suffix: str) -> bytes:
         raise InputError(f"There is nothing to put in '{kind}': {reason}.", "to")
     if suffix == ".csv":
         return to_csv(data).encode()
+    if kind == "improvement" and len(data) > 2 * _MOST_PAIRS:
+        message = f"{len(data) // 2:,} pairs are too many to draw. Write them to a .csv file."
+        raise InputError(message, "to")
     from cavvy.results import figures
 
     return figures.draw(comparison, kind, suffix.removeprefix("."))

@@ -19,7 +19,6 @@ STATISTICS = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap"
 Counts = dict[str, tuple[int, int]]
 """How many of each contender's members failed, and how many there are."""
 _DIFFERENCES = "Settings that differ"
-_NOTES_IN_A_CAPTION = 4
 
 
 def for_terminal(comparison: "Comparison") -> "RenderableType":
@@ -55,8 +54,7 @@ def as_csv(comparison: "Comparison") -> str:
 def as_latex(comparison: "Comparison") -> str:
     """The ranking, the other aggregates, the returns and all pairs, ready for `\\input`."""
     tables = [own for own in _tables(comparison) if own.title != _DIFFERENCES]
-    notes, more = comparison.notes[:_NOTES_IN_A_CAPTION], comparison.notes[_NOTES_IN_A_CAPTION:]
-    return latex.document(tables, [comparison.method, *notes], more)
+    return latex.document(tables, [comparison.method, *comparison.notes])
 
 
 def failures(returns: "pd.DataFrame") -> Counts:
@@ -89,16 +87,17 @@ def _by(frame: "pd.DataFrame", *columns: str) -> dict[Any, Any]:
 
 
 def _ranking(comparison: "Comparison") -> Table:
-    """Contenders with the same IQM share a rank."""
+    """Contenders share a rank if they have the same IQM, and failed as often."""
     names, envs = comparison.ranking, comparison.envs
     counts = failures(shared_returns(comparison))
     found = _by(comparison.aggregates, "contender", "statistic")
     chances = _by(comparison.improvement, "contender", "against")
-    ranks: dict[float, int] = {}
+    ranks: dict[tuple[float, float], int] = {}
     rows = []
     for place, name in enumerate(names, 1):
         iqm, (failed, members) = found[name, "iqm"], counts[name]
-        row = [str(ranks.setdefault(iqm.value, place)), name, _cell(iqm, comparison.normalised)]
+        rank = ranks.setdefault((iqm.value, failed / members), place)
+        row = [str(rank), name, _cell(iqm, comparison.normalised)]
         chance = _cell(chances[name, names[0]], is_unit=True) if place > 1 else ""
         rows.append([*row, str(members), str(failed), chance])
     where = f"on {envs[0]}" if len(envs) == 1 else f"over {len(envs)} environments"

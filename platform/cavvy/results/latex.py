@@ -1,12 +1,15 @@
 """Tables as LaTeX that compiles with booktabs alone, whatever their text."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
 from cavvy.results.display import Table
 
-_ROWS_ON_A_PAGE = 40
+_ROWS_ON_A_PAGE = 32
+_LONGEST_CAPTION = 800
+"""In characters. TeX sets a caption on one line first, and stops if that is too wide."""
 _GREEK = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma "
     "sigma tau upsilon varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega "
@@ -37,17 +40,22 @@ _PREAMBLE = r"""% Needs \usepackage{booktabs}.
 """
 
 
-def document(tables: Sequence[Table], remarks: Sequence[str], comments: Sequence[str]) -> str:
-    """A `table` for each page of rows, ready for `\\input`. `remarks` go in the first caption."""
-    lines = [_PREAMBLE, *(f"% {escaped(comment)}" for comment in comments)]
+def document(tables: Sequence[Table], remarks: Sequence[str]) -> str:
+    """A `table` for each page of rows, ready for `\\input`.
+
+    The first caption takes as many of the remarks as it can hold, and the rest follow the tables.
+    """
+    held = sum(end <= _LONGEST_CAPTION for end in itertools.accumulate(map(len, remarks)))
+    lines = [_PREAMBLE]
     for place, own in enumerate(tables):
         for first in range(0, len(own.rows), _ROWS_ON_A_PAGE):
             title = f"{own.title}{', continued' if first else ''}."
-            caption = " ".join([title, *([] if place or first else remarks)])
+            caption = " ".join([title, *([] if place or first else remarks[:held])])
             lines += _float(own, caption, own.rows[first : first + _ROWS_ON_A_PAGE])
             if len(own.rows) > _ROWS_ON_A_PAGE:
                 lines.append(r"\clearpage")  # LaTeX can hold back only so many tables.
-    return "\n".join(lines)
+    lines += [rf"{{\footnotesize\noindent {escaped(own)}\par}}" for own in remarks[held:]]
+    return "\n".join([*lines, ""])
 
 
 def escaped(text: str) -> str:
@@ -67,7 +75,7 @@ def _float(table: Table, caption: str, rows: Sequence[Sequence[str]]) -> Iterato
     columns = range(len(table.header))
     alignment = "".join("l" if place in table.labels else "r" for place in columns)
     yield from [r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
-    yield rf"\caption[{{{escaped(table.title)}}}]{{{escaped(caption)}}}"
+    yield rf"\caption[{{{escaped(table.title)}}}]{{{escaped(caption)}}}\smallskip"
     yield from [rf"\cavvyfit{{\begin{{tabular}}{{{alignment}}}", r"\toprule"]
     yield from [" & ".join(map(escaped, table.header)) + r" \\", r"\midrule"]
     for row in rows:
