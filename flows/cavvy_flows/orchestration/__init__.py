@@ -1,6 +1,7 @@
 """All that imports Prefect. Prefect reads its settings on import, so the defaults are set here."""
 
 import os
+import socket
 from pathlib import Path
 
 from cavvy.jobs import workspace_folder
@@ -24,6 +25,9 @@ def _set_defaults() -> None:
         os.environ.setdefault(name, value)
     if not _has_own_prefect_home():
         home = workspace_folder() / "prefect"
+        if os.environ.get("CAVVY_DATABASE_URL"):
+            # Then machines may share this folder, and they must not share Prefect's SQLite file.
+            home /= socket.gethostname()
         home.mkdir(parents=True, exist_ok=True)
         os.environ["PREFECT_HOME"] = str(home)
 

@@ -5,12 +5,34 @@ import os
 import sqlite3
 from pathlib import Path
 
+from cavvy.store import machines
+
 BUSY_SECONDS = 60
 
 
+class _Connection(sqlite3.Connection):
+    """It keeps other machines away from its file until it is closed."""
+
+    claim: machines.Claim | None = None
+
+    def close(self) -> None:
+        super().close()
+        if self.claim:
+            self.claim.release()
+
+    def __del__(self) -> None:
+        if self.claim:
+            self.close()
+
+
 def connect(file: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(file, timeout=BUSY_SECONDS, check_same_thread=False)
     with contextlib.ExitStack() as stack:
+        claim = machines.Claim(Path(file))
+        stack.callback(claim.release)
+        connection = sqlite3.connect(
+            file, timeout=BUSY_SECONDS, check_same_thread=False, factory=_Connection
+        )
+        connection.claim = claim
         stack.callback(connection.close)
         for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON"):
             connection.execute(f"PRAGMA {pragma}")
@@ -20,6 +42,7 @@ def connect(file: str) -> sqlite3.Connection:
 
 def connect_untouched(file: str) -> sqlite3.Connection:
     """For reading only. Any plainer way would make, repair or remove the files of the log."""
+    machines.require_alone(Path(file))
     has_log, has_index = (Path(f"{file}-{suffix}").exists() for suffix in ("wal", "shm"))
     how = "readonly_shm=1" if has_index else ""
     if not has_log:
