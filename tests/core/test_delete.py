@@ -154,3 +154,11 @@ def test_a_deletion_that_was_cut_short_can_be_finished(monkeypatch, workspace):
     assert contents(workspace)[1]
     cavvy.delete("gone")
     assert names() == [] and contents(workspace)[1] == {}
+
+
+def test_tensorboards_copies_go_with_their_run(workspace):
+    pytest.importorskip("tensorboard")
+    kept, gone = (train(name, track="tensorboard") for name in ("a b", "a*b"))
+    assert len(list(workspace.glob("tensorboard/*/member-0/events.*"))) == 2
+    cavvy.delete(gone)
+    assert [own.name for own in workspace.glob("tensorboard/*")] == [f"a-b-{kept.id[:6]}"]

@@ -2,18 +2,22 @@
 
 import contextlib
 import functools
+import os
 import shlex
+import shutil
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from cavvy.errors import InputError
+from cavvy.errors import InputError, Interrupted
 from cavvy.jobs.signals import deferred_signals
 from cavvy.jobs.sources import named_datasets, named_runs
+from cavvy.registry.hooks import folder_name
 from cavvy.results import Result
 from cavvy.store import datasets, formats, runs
+from cavvy.store.artifacts import explained
 from cavvy.store.datasets import DatasetRecord, EpisodeRecord
 from cavvy.store.experiments import StageRecord
 from cavvy.store.feedback import FeedbackRecord, TargetRecord
@@ -59,7 +63,7 @@ def _delete(workspace: Workspace, names: list[str]) -> Deleted:
             with deferred_signals() as signals:
                 _remove(writer, deleted)
             if signals:
-                raise KeyboardInterrupt
+                raise Interrupted("Interrupted.", signals[0])
     return deleted
 
 
@@ -131,6 +135,9 @@ def _remove(writer: RunWriter, deleted: Deleted) -> None:
     with writer.transaction() as session:  # Its stage runs anew, and the name is free again.
         stages = sa.update(StageRecord).where(StageRecord.run_name == run.name)
         session.execute(stages.values(run_name=None, fingerprint=None))
+    for tracked in workspace.home.glob(f"*/{folder_name(run.id, run.name)}"):
+        with explained(tracked):
+            (os.unlink if tracked.is_symlink() else shutil.rmtree)(tracked)
     writer.folder.remove()
     writer.discard()
     deleted.runs.insert(0, run.name)

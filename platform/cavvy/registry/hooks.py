@@ -1,5 +1,6 @@
 """The hooks that a plugin can implement."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,15 @@ class RunInfo:
     settings: dict[str, Any]
     steps: int
     """Where the run starts. Above 0 it is resumed, and may repeat metrics past this step."""
+
+    def folder(self, tracker: str) -> Path:
+        """A place in the workspace for a tracker's files. It is deleted with the run."""
+        return self.workspace / tracker / folder_name(self.id, self.name)
+
+
+def folder_name(run_id: str, name: str) -> str:
+    """The id keeps two names apart that differ only in what a path cannot hold."""
+    return re.sub(r"[^\w-]+", "-", name)[:50] + f"-{run_id[:6]}"
 
 
 class Point(NamedTuple):

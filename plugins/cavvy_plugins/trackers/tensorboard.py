@@ -1,6 +1,5 @@
 """TensorBoard event files."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,9 +18,7 @@ class TensorBoard:
 
         for point in points:
             if point.member not in self._writers:
-                # The id keeps two names apart that differ only in what a path cannot hold.
-                name = re.sub(r"[^\w-]+", "-", run.name)[:50] + f"-{run.id[:6]}"
-                folder = run.workspace / "tensorboard" / name / f"member-{point.member}"
+                folder = run.folder("tensorboard") / f"member-{point.member}"
                 # A resumed run repeats what came after its checkpoint, so that is hidden.
                 self._writers[point.member] = SummaryWriter(str(folder), purge_step=run.steps + 1)
             self._writers[point.member].add_scalar(point.name, point.value, point.step)
