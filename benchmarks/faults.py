@@ -5,7 +5,9 @@
 Each job is a command that is killed and resumed again and again until it finishes, and is then
 compared with an undisturbed run. A moment is a time during start-up, a numbered write of a chosen
 kind, or a time after such a write. The command is frozen there, to see from its locks and files
-what it was doing, and then its process, and no other, gets SIGKILL. It needs Linux and Chromium.
+what it was doing. Then its process, and no other, gets SIGKILL, or in a third of the cases SIGHUP,
+SIGUSR1 or SIGUSR2. Those go as often to all its processes, as a scheduler's do, and must leave a
+checkpoint of the last step. It needs Linux and Chromium.
 """
 
 import argparse
@@ -28,7 +30,7 @@ import wreckage
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.dashboards import browser
 
-KILLS, WITH_WORKERS, KILLS_OF_A_RUN = 100, 0.25, 7
+KILLS, WITH_WORKERS, WARNED, KILLS_OF_A_RUN = 100, 0.25, 1 / 3, 7
 PPO = "--set n_steps=32 --set batch_size=32 --set n_epochs=1 --eval-episodes 1"
 SEARCH = "--search learning_rate=log:1e-4:1e-1 --search gamma=discount:0.9:0.999"
 TRIALS = "--trials 12 --batch 3 --seeds 1 --confirm 2 --confirm-seeds 1 --checkpoint-every 192"
@@ -41,6 +43,8 @@ JOBS = {
     "collect": "collect {policy} --env CartPole-v1 --episodes 600 --stochastic --metric avg_value",
 }
 PLACES = ("start-up", "computing", "checkpoint", "snapshot", "part", "file", "transaction")
+WARNINGS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+SIGNALS = (signal.SIGKILL, *WARNINGS)
 PARTS = [*JOBS, "sharing"]
 _SET_CHILD_SUBREAPER = 36
 
@@ -48,6 +52,7 @@ _SET_CHILD_SUBREAPER = 36
 @dataclass
 class Tally:
     places: Counter = field(default_factory=Counter)
+    signals: Counter = field(default_factory=Counter)
     runs: int = 0
     problems: list[str] = field(default_factory=list)
 
@@ -91,8 +96,10 @@ def left_over() -> int:
     return len(left)
 
 
-def sitting(words: list[str], home: Path, trip: str, cpu_seconds: float) -> str | int:
-    """Run until a trip or so much work, and say where the kill landed, or else how it exited."""
+def sitting(
+    words: list[str], home: Path, trip: str, cpu_seconds: float, number: int, to_all: bool
+) -> tuple[str | None, int]:
+    """Run until a trip or so much work. Say where the signal landed, if it did, and the status."""
     older, (process, wires) = set(home.rglob("*.partial")), start_wired(words, home, trip)
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -104,12 +111,29 @@ def sitting(words: list[str], home: Path, trip: str, cpu_seconds: float) -> str 
                     time.sleep(0.01)
                 idle = "computing" if any(wires.iterdir()) else "start-up"
                 place = wreckage.being_written(home, older) or idle
-                process.kill()
-                if process.wait() == -signal.SIGKILL:
+                signal_all(family if to_all else [process], number)
+                if number == signal.SIGKILL:
+                    process.wait()
+                while process.poll() is None:  # A trip that was still to come freezes it again.
                     signal_all(family, signal.SIGCONT)
-                    return place
+                    time.sleep(0.05)
+                signal_all(family, signal.SIGCONT)
+                return place, process.wait()
         time.sleep(0.2)
-    return process.wait()
+    return None, process.wait()
+
+
+def judge_warning(home: Path, number: int, place: str, status: int, said: str) -> list[str]:
+    """A run that is nearly over may still complete. Python itself dies while it starts."""
+    name, problems = signal.Signals(number).name, []
+    if status not in (0, 128 + number) and (status, place) != (-number, "start-up"):
+        problems.append(f"{name} gave the status {status}: {said[-400:]}")
+    if "Traceback" in said or "failed" in wreckage.statuses(home):
+        problems.append(f"{name} made it fail: {said[-400:]}")
+    has_worked = "%" in said  # Until it shows progress, the steps may be those of a killed sitting.
+    if has_worked and status and (lost := wreckage.steps_since_checkpoint(home)):
+        problems.append(f"{name} left no checkpoint of the last {lost} steps")
+    return problems
 
 
 def torment(job: str, workers: int, kills: int, folder: Path, luck: random.Random) -> Tally:
@@ -123,9 +147,9 @@ def torment(job: str, workers: int, kills: int, folder: Path, luck: random.Rando
     writes.pop("file", None)
     while tally.places.total() < kills:
         tally.runs += 1
-        home, kept, ending = folder / f"{job}-{workers}-{tally.runs}", set(), ""
-        problems = []
-        while isinstance(ending, str):
+        home, kept = folder / f"{job}-{workers}-{tally.runs}", set()
+        log, problems, place, status = home.with_suffix(".log"), [], "start-up", 1
+        while place and status:
             kind = luck.choice(sorted(writes))
             number = luck.randint(1, -(-2 * writes[kind] // KILLS_OF_A_RUN))
             trip, cpu_seconds, draw = f"{kind}:{number}:0", float("inf"), luck.random()
@@ -136,17 +160,24 @@ def torment(job: str, workers: int, kills: int, folder: Path, luck: random.Rando
             elif draw < 0.4:
                 trip = f"{kind}:{number}:{luck.uniform(0.001, 0.05)}"
             again = ["resume", "run"] if wreckage.statuses(home) else words
-            ending = sitting(again, home, trip, cpu_seconds)
-            if isinstance(ending, str):
-                tally.places[ending] += 1
+            sent = luck.choice(WARNINGS) if luck.random() < WARNED else signal.SIGKILL
+            to_all = sent in WARNINGS and luck.random() < 0.5
+            earlier = log.stat().st_size if log.exists() else 0
+            place, status = sitting(again, home, trip, cpu_seconds, sent, to_all)
+            if place:
+                tally.places[place] += 1
+                tally.signals[sent] += 1
+            if place and sent in WARNINGS:
+                said = log.read_bytes()[earlier:].decode()
+                problems += judge_warning(home, sent, place, status, said)
             if count := left_over():
                 problems.append(f"{count} processes were left after {trip}")
             if lost := kept - (kept := wreckage.committed(home)):
                 problems.append(
                     f"{len(lost)} committed rows were lost by {trip}: {min(lost, key=repr)}"
                 )
-        if ending:
-            problems.append(f"exited with {ending}: {home.with_suffix('.log').read_text()[-400:]}")
+        if status:
+            problems.append(f"exited with {status}: {log.read_text()[-400:]}")
         else:
             found = wreckage.results(home)
             problems += [f"its {name} differ" for name in expected if found[name] != expected[name]]
@@ -162,7 +193,7 @@ def kill_all(folder: Path, jobs: list[str], kills: int, seed: int) -> list[str]:
     ):
         assert start(words, home).wait() == 0, home.with_suffix(".log").read_text()
     measure.header("Job", "Workers", "Runs", "Kills", *PLACES, "Problems")
-    everywhere = Counter()
+    everywhere, signals = Counter(), Counter()
     for place, job in enumerate(JOBS):
         own = len(range(place, kills, len(JOBS)))
         shared = int(own * WITH_WORKERS)
@@ -173,9 +204,11 @@ def kill_all(folder: Path, jobs: list[str], kills: int, seed: int) -> list[str]:
                 cells = [tally.places[name] for name in PLACES]
                 measure.row(job, workers, tally.runs, count, *cells, len(tally.problems))
                 everywhere += tally.places
+                signals += tally.signals
                 problems += tally.problems
     cells = [everywhere[name] for name in PLACES]
     measure.row("All", "", "", everywhere.total(), *cells, len(problems))
+    print(", ".join(f"{own.name}: {signals[own]}" for own in SIGNALS))
     return problems
 
 

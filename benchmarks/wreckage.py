@@ -62,16 +62,29 @@ def committed(home: Path) -> set[tuple]:
         rows = query(_RESULTS["episodes"])
         rows += query("SELECT number, datetime_complete FROM trials WHERE state != 'RUNNING'"
                       " AND datetime_complete IS NOT NULL")  # fmt: skip
-        for (number,) in query("SELECT checkpoint FROM leases WHERE checkpoint"):
-            [manifest] = home.glob(f"artifacts/runs/*/checkpoints/{number}/manifest.json")
-            members = json.loads(manifest.read_text())["checkpoint"]["members"]
-            steps = {member["index"]: member["steps"] for member in members}
+        if steps := _checkpointed(home, query):
             rows += [
                 (name, member, step, value, seconds)
                 for _, name, member, step, value, seconds in query("SELECT * FROM metrics")
                 if member < min(steps) or step <= steps.get(member, -1)
             ]
     return set(rows)
+
+
+def steps_since_checkpoint(home: Path) -> int:
+    """The most that a member has taken and would have to take again."""
+    with _copy(home) as query:
+        saved, taken = _checkpointed(home, query), query('SELECT "index", steps FROM members')
+    return max([0, *(steps - saved[index] for index, steps in taken if index in saved)])
+
+
+def _checkpointed(home: Path, query: Callable[[str], list[tuple]]) -> dict[int, int]:
+    """Each member's steps in the last checkpoint."""
+    for (number,) in query("SELECT checkpoint FROM leases WHERE checkpoint"):
+        [manifest] = home.glob(f"artifacts/runs/*/checkpoints/{number}/manifest.json")
+        members = json.loads(manifest.read_text())["checkpoint"]["members"]
+        return {member["index"]: member["steps"] for member in members}
+    return {}
 
 
 @contextlib.contextmanager

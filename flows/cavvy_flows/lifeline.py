@@ -1,8 +1,10 @@
 """A tether for children that somebody else starts, so that no pipe can be handed to them.
 
-The parent holds a lock on a file, and each child waits for that lock.
+The parent holds a lock on a file, and each child waits for that lock. Signals to stop are held
+back in a child until it is ready for them, so that one at any moment ends it in good order.
 """
 
+import contextlib
 import fcntl
 import os
 import runpy
@@ -10,8 +12,13 @@ import signal
 import sys
 import tempfile
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
+
+from cavvy.jobs import STOPS, deferred_signals
+
+_HELD = {signal.SIGINT, *STOPS}
 
 
 class Lifeline:
@@ -36,6 +43,17 @@ class Lifeline:
         fcntl.flock(self._file, fcntl.LOCK_UN)
 
 
+@contextlib.contextmanager
+def heeded_signals() -> Iterator[list[int]]:
+    """`deferred_signals`, with any that were held back. Start processes only within it."""
+    with deferred_signals() as signals:
+        mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD)
+        try:
+            yield signals
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _follow(path: Path) -> None:
     try:
         with path.open() as file:
@@ -47,6 +65,7 @@ def _follow(path: Path) -> None:
 
 
 if __name__ == "__main__":
+    signal.pthread_sigmask(signal.SIG_BLOCK, _HELD)
     threading.Thread(target=_follow, args=(Path(sys.argv[1]),), daemon=True).start()
     del sys.argv[:2]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

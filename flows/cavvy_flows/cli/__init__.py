@@ -7,12 +7,11 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
-from types import FrameType
-from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from cavvy import CavvyError, InputError, Interrupted
+from cavvy import CavvyError, InputError, Interrupted, jobs
+from cavvy_flows.cli.output import Output
 from cavvy_flows.cli.supervisor import supervise
 
 _COMMANDS = {
@@ -49,13 +48,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0, 1 for a failed run, 2 for bad input, or 128 + a signal."""
     gc.set_threshold(100_000)  # Python's 700 would sweep the heap all through the imports.
     atexit.register(gc.freeze)  # And the last one would hold up the exit.
-    previous = signal.signal(signal.SIGTERM, _interrupt)
     try:
-        words = _with_values(sys.argv[1:] if arguments is None else arguments)
-        if arguments is None:
-            supervise(words)
-        _app(words[0] if words else None)(words)
-        sys.stdout.flush()
+        with jobs.interruptible():
+            words = _with_values(sys.argv[1:] if arguments is None else arguments)
+            if arguments is None:
+                Output.shield = jobs.shield_process()
+                supervise(words)
+            _app(words[0] if words else None)(words)
     except (CycloptsError, InputError) as error:
         return _report(f"Error: {error}", 2)
     except CavvyError as error:
@@ -64,17 +63,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _report(str(stop), 128 + stop.signal)
     except KeyboardInterrupt:
         return _report("Interrupted.", 128 + signal.SIGINT)
-    except BrokenPipeError:
-        # Python flushes standard output again at exit, and would complain a second time.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
     except Exception as error:
         if os.environ.get("CAVVY_TRACEBACK"):
             raise
         hint = "Set CAVVY_TRACEBACK=1 to see where."
         return _report(f"Error: {type(error).__name__}: {error}\n{hint}", 1)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     return 0
 
 
@@ -102,9 +95,7 @@ def _app(command: str | None) -> App:
     )
     commands = dict(_COMMANDS)
     if command not in commands and command != "--version":
-        from cavvy.jobs import JOBS, job_names
-
-        added = [name for name in job_names() if name not in commands | JOBS]
+        added = [name for name in jobs.job_names() if name not in commands | jobs.JOBS]
         if command and not command.startswith("-") and command not in added:
             from cavvy.contracts import suggest
 
@@ -114,10 +105,6 @@ def _app(command: str | None) -> App:
     for place, (name, (module, summary)) in enumerate(commands.items()):
         app.command(f"{__name__}.{module}:{name}", name=name, help=summary, sort_key=place)
     return app
-
-
-def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
-    raise Interrupted("Interrupted.", number)
 
 
 def _report(message: str, status: int) -> int:

@@ -26,6 +26,9 @@ def deploy(
     cron: Annotated[str | None, Parameter(help="When to fire, as in '0 3 * * *'.")] = None,
     timezone: Annotated[str | None, Parameter(help="The time zone of --cron: UTC.")] = None,
     interval: Annotated[str | None, Parameter(help="How often to fire: 90s, 30m, 6h, 7d.")] = None,
+    concurrency: Annotated[
+        int, Parameter(help="How many firings may run at once: 1. One more waits.")
+    ] = 1,
     pool: Pool = "cavvy",
     overrides: Overrides = None,
     json: Json = False,
@@ -34,13 +37,17 @@ def deploy(
     experiment = read_experiment(file, read_assignments("--set", overrides or ()))
     from cavvy_flows.orchestration import deployments
 
-    made = deployments.deploy(experiment, pool, cron=cron, interval=interval, timezone=timezone)
+    made = deployments.deploy(
+        experiment, pool, cron=cron, interval=interval, timezone=timezone, concurrency=concurrency
+    )
     for stage, reason in made.unmet.items():
         print(f"Warning: Stage '{stage}' could not start now. {reason}", file=sys.stderr)
     lines = [
         f"Deployed {made.name}: {made.schedule or 'no schedule'}.",
         f"Fire it now with: prefect deployment run {shlex.quote(made.name)}",
     ]
+    if made.skipped:
+        lines.insert(1, f"Firings of the earlier deployment that were skipped: {made.skipped:,}.")
     output.print(asdict(made), *lines)
 
 

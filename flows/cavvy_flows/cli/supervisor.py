@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cavvy import RunError, jobs
+from cavvy_flows.cli.output import Output
 
 _WATCHED = {"train", "pbt", "tune", "imitate", "evaluate", "collect", "resume"}
 _WATCHED |= {"import", "feedback", "check", "env"}
@@ -15,7 +16,5 @@ def supervise(words: Sequence[str]) -> None:
     try:
         jobs.supervise()
     except RunError as error:
-        from cavvy_flows.cli.output import Output
-
         Output("--json" in words).print_failed(error)
         raise

@@ -1,20 +1,20 @@
 """A stage as a Prefect task, which is tried again after an outage and after nothing else."""
 
 import sys
-import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.runtime import task_run
 
 from cavvy import RunError
-from cavvy.jobs import Cluster, Ending
+from cavvy.jobs import Cluster, Ending, Submission
 
 RETRIES = 5
 _PAUSES = (0, 0, 1, 4, 16, 64)
-"""Polling intervals before each attempt. A server may take minutes to come back."""
+"""Polling intervals to wait after so many deaths. A server may take minutes to come back."""
+_AS_OFTEN_AS_DEATHS_ALLOW = 10**6
 
 
 class Lost(RunError):
@@ -25,20 +25,43 @@ class Stopped(RunError):
     """The stage was told to stop, so its task must not show as completed."""
 
 
-def stage_task(attempt: Callable[[], Ending]) -> Task[[str, str], Ending]:
+@dataclass
+class Deaths:
+    """How many attempts have died since the work last got further than ever before."""
+
+    count: int = 0
+    progress: int = 0
+
+    def add(self, progress: int) -> None:
+        """`progress` is as `Submission.progress` gives it now."""
+        if progress > self.progress:
+            self.count, self.progress = 0, progress
+        self.count += 1
+
+    @property
+    def are_too_many(self) -> bool:
+        return self.count > RETRIES
+
+
+def stage_task(attempt: Callable[[float], Ending]) -> Task[[str, str], Ending]:
+    """`attempt` is told how many seconds to wait first."""
+    deaths, poll_seconds = Deaths(), Cluster().poll_seconds
+
     @task(
         name="stage",
         task_run_name="{stage}",
-        retries=RETRIES,
+        retries=_AS_OFTEN_AS_DEATHS_ALLOW,
         retry_condition_fn=_was_lost,
         cache_policy=NO_CACHE,
         persist_result=False,
     )
     def run(experiment_id: str, stage: str) -> Ending:
-        ending = attempt()
+        ending = attempt(_PAUSES[deaths.count] * poll_seconds)
         if ending.status == "outage":
-            if task_run.run_count > RETRIES:
-                raise RunError(f"{ending.message}\nGave up after {RETRIES + 1} attempts.")
+            deaths.add(Submission(experiment_id).progress(stage))
+            if deaths.are_too_many:
+                verdict = f"Gave up after {deaths.count} attempts with no progress between."
+                raise RunError(f"{ending.message}\n{verdict}")
             cause = ending.message.partition("\n")[0]  # The rest says how to resume by hand.
             warn(f"Stage '{stage}' will be tried again from its checkpoint. {cause}")
             raise Lost(cause)
@@ -49,12 +72,6 @@ def stage_task(attempt: Callable[[], Ending]) -> Task[[str, str], Ending]:
         return ending
 
     return run
-
-
-def back_off(stopping: threading.Event) -> bool:
-    """Wait before a retry, and say whether to go on."""
-    pause = _PAUSES[min(max(task_run.run_count, 1), len(_PAUSES)) - 1]
-    return not stopping.wait(pause * Cluster().poll_seconds)
 
 
 def warn(message: str) -> None:

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from pydantic import ValidationError
 
 from cavvy import InputError
 from cavvy.jobs import Cluster, Experiment, Submission, save_experiment
 from cavvy_flows.orchestration.experiments import prefect_ui
+from cavvy_flows.orchestration.firings import skip_waiting
 from cavvy_flows.orchestration.on_workers import unmet
 from cavvy_flows.orchestration.pools import EXPERIMENTS, configured_server, flow_name, prepare_pool
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_MOST_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class Deployment:
     schedule: str | None
     unmet: dict[str, str]
     """The stages that no worker could run at present, each with the reason."""
+    concurrency: int
+    skipped: int
+    """The firings of the earlier deployment that were still waiting."""
 
 
 def deploy(
@@ -35,8 +41,11 @@ def deploy(
     cron: str | None = None,
     interval: str | None = None,
     timezone: str | None = None,
+    concurrency: int = 1,
 ) -> Deployment:
     """It replaces the experiment's earlier deployment in that pool, and its schedule."""
+    if not 1 <= concurrency <= _MOST_AT_ONCE:
+        raise InputError(f"--concurrency must be from 1 to {_MOST_AT_ONCE:,}, not {concurrency}.")
     schedule, in_words = _schedule(cron, interval, timezone)
     name = f"{flow_name(experiment)}/{pool}"
     with configured_server() as client:
@@ -50,12 +59,17 @@ def deploy(
             schedules=[DeploymentScheduleCreate(schedule=schedule)] if schedule else [],
             work_pool_name=pool,
             work_queue_name=EXPERIMENTS,
+            concurrency_limit=concurrency,
+            concurrency_options=ConcurrencyOptions(
+                collision_strategy=ConcurrencyLimitStrategy.ENQUEUE
+            ),
         )
+        skipped = skip_waiting(client, deployment_id, pattern.id)
     pattern.note(deployment=name, schedule=in_words, prefect_ui=prefect_ui())
     workers = Cluster().workers(pool)
     reasons = {stage: unmet(own, pool, workers) for stage, own in pattern.demands().items()}
     lacking = {stage: reason for stage, reason in reasons.items() if reason}
-    return Deployment(name, str(deployment_id), pool, in_words, lacking)
+    return Deployment(name, str(deployment_id), pool, in_words, lacking, concurrency, skipped)
 
 
 def _schedule(

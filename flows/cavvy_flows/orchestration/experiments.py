@@ -21,11 +21,13 @@ from cavvy.jobs import (
     Experiment,
     Submission,
     save_experiment,
+    shielded,
 )
 from cavvy_flows.experiment_file import read_experiment
 from cavvy_flows.experiment_result import ExperimentResult
+from cavvy_flows.lifeline import heeded_signals
 from cavvy_flows.orchestration import on_ray, reports
-from cavvy_flows.orchestration.on_workers import WAITING, OnWorkers, is_cancelled
+from cavvy_flows.orchestration.on_workers import WAITING, OnWorkers, is_cancelled, step_aside
 from cavvy_flows.orchestration.places import Here, Place, require_room
 from cavvy_flows.orchestration.pools import (
     configured_server,
@@ -62,7 +64,7 @@ def deployed_flow(experiment_id: str, pool: str) -> State[Any]:
 def _conduct(place: Place, is_deployed: bool = False) -> State[Any]:
     progress, cluster = Progress(place), Cluster()
     cancelled, asked = False, time.monotonic()
-    with cluster.deferred_signals() as signals:
+    with heeded_signals() as signals:
         try:
             while not (progress.is_over or signals or cancelled):
                 progress.start()
@@ -79,6 +81,8 @@ def _conduct(place: Place, is_deployed: bool = False) -> State[Any]:
         finally:
             place.close()
     reports.report_experiment(place.submission.id)
+    if was_stopped and is_deployed:
+        step_aside(progress.messages("interrupted"))
     if was_stopped and cancelled:
         return Cancelled(message=progress.messages("interrupted") or None)
     if was_stopped:
@@ -89,6 +93,7 @@ def _conduct(place: Place, is_deployed: bool = False) -> State[Any]:
     return Completed(name=WAITING) if "waiting" in statuses else Completed()
 
 
+@shielded()
 def run_experiment(
     experiment: Experiment | str | Path,
     *,

@@ -9,7 +9,7 @@ from typing import Any
 
 from cavvy import InputError, RunError
 from cavvy.jobs import Cluster, Demand, Ending, Grant, Machine, Submission
-from cavvy_flows.orchestration.attempts import RETRIES, back_off, stage_task
+from cavvy_flows.orchestration.attempts import RETRIES, stage_task
 from cavvy_flows.orchestration.places import Future, Place, Shortage
 
 
@@ -106,7 +106,13 @@ class _Secrets:
 
 
 def _attempt(
-    submission: Submission, stage: str, demand: Demand, cores: int, quiet: bool, secrets: _Secrets
+    submission: Submission,
+    stage: str,
+    demand: Demand,
+    cores: int,
+    quiet: bool,
+    secrets: _Secrets,
+    pause: float,
 ) -> Ending:
     """In a Ray worker, on any node."""
     import ray
@@ -116,7 +122,7 @@ def _attempt(
     Cluster().expect_database()
     processes = submission.processes(quiet)
     signal.signal(signal.SIGINT, lambda *_: processes.stopping.set())  # That is how Ray cancels.
-    if not back_off(processes.stopping):
+    if processes.stopping.wait(pause):
         return Ending("interrupted")
     gpus = tuple(os.environ["CUDA_VISIBLE_DEVICES"].split(",")) if ray.get_gpu_ids() else ()
     address = ray.get_runtime_context().gcs_address if spreads(demand) else None

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, NoReturn
 from uuid import UUID
 
 import httpx
@@ -14,12 +14,12 @@ from prefect import flow
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.deployments import run_deployment
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import Abort, ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Cancelling, Completed, Crashed, Failed
 
 from cavvy.jobs import Cluster, Demand, Ending, Enlisted, Grant, Machine, Submission
-from cavvy_flows.orchestration.attempts import back_off
+from cavvy_flows.lifeline import heeded_signals
 from cavvy_flows.orchestration.places import Future, Shortage, Threaded
 from cavvy_flows.orchestration.pools import (
     CPU,
@@ -27,6 +27,7 @@ from cavvy_flows.orchestration.pools import (
     REVIVED_AS,
     is_orphan,
     prepare_pool,
+    requeue,
     unreachable,
 )
 
@@ -59,8 +60,8 @@ class OnWorkers(Threaded):
         self._leaving.set()
         self._stopping.set()
 
-    def _attempt(self, stage: str) -> Ending:
-        if not back_off(self._stopping):
+    def _attempt(self, stage: str, pause: float) -> Ending:
+        if self._stopping.wait(pause):
             return Ending("interrupted")
         with get_client(sync_client=True) as client:
             try:
@@ -72,7 +73,7 @@ class OnWorkers(Threaded):
                 with unreachable():
                     if ending := self._look(client, child, stage, shortage):
                         return ending
-        return Ending("interrupted")
+        return Ending("interrupted", "Its own flow run goes on.")
 
     def _child(self, client: SyncPrefectClient, stage: str) -> UUID:
         """The flow run that the stage has from before this one was restarted, or a new one."""
@@ -109,7 +110,7 @@ class OnWorkers(Threaded):
         elif is_orphan(run, workers):
             ended = Cancelled if state.is_cancelling() else Crashed
             client.set_flow_run_state(child, ended(message="Its worker died."), force=True)
-        elif self._stopping.is_set() and not state.is_cancelling():
+        elif self._stopping.is_set() and not (self._leaving.is_set() or state.is_cancelling()):
             client.set_flow_run_state(child, Cancelling())
         return None
 
@@ -126,13 +127,15 @@ class OnWorkers(Threaded):
 @flow(name="cavvy-stage", persist_result=False)
 def stage_flow(experiment_id: str, stage: str) -> State[Any]:
     """One attempt, on the cores and GPUs that `cavvy worker` has set aside for it."""
-    cluster, submission = Cluster(), Submission(experiment_id)
-    cluster.expect_database()
+    Cluster().expect_database()
+    submission = Submission(experiment_id)
     demand, machine = submission.demands()[stage], Machine()
     grant = Grant(int(os.environ.get(GRANTED_CORES, machine.cores)), machine.gpus)
     address = None if demand.gpus else os.environ.get("CAVVY_RAY_ADDRESS")
     processes = submission.processes(quiet=False)
-    with cluster.deferred_signals() as signals, ThreadPoolExecutor(1) as thread:
+    with heeded_signals() as signals, ThreadPoolExecutor(1) as thread:
+        if signals:
+            step_aside()
         try:
             attempt = thread.submit(processes.run, stage, demand, grant, ray=address)
             while not wait([attempt], timeout=0.1).done:
@@ -145,8 +148,23 @@ def stage_flow(experiment_id: str, stage: str) -> State[Any]:
         return Completed(name=WAITING) if ending.status == "waiting" else Completed()
     if ending.status == "failed":
         return Failed(message=ending.message)
-    ended = Cancelled if is_cancelled() else Crashed
-    return ended(message=ending.message or "It was stopped.")
+    if ending.status == "interrupted" or is_cancelled():
+        step_aside(ending.message)
+    return Crashed(message=ending.message)
+
+
+def step_aside(message: str = "") -> NoReturn:
+    """End the process of a flow run that was told to stop.
+
+    Unless it was cancelled, the flow run goes back to its queue, which costs it no retry.
+    """
+    with unreachable(), get_client(sync_client=True) as client:
+        run = client.read_flow_run(UUID(flow_run.id))
+        if _state(run).is_cancelling():
+            client.set_flow_run_state(run.id, Cancelled(message=message or None), force=True)
+        elif _state(run).is_running():
+            requeue(client, run, "Its worker was stopped.")
+    raise Abort  # For any other ending Prefect would set a state, or log a traceback.
 
 
 def is_cancelled() -> bool:

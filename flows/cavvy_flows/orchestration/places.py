@@ -7,7 +7,7 @@ from prefect.futures import PrefectFuture
 
 from cavvy import InputError
 from cavvy.jobs import Cluster, Demand, Ending, Grant, Machine, Submission
-from cavvy_flows.orchestration.attempts import back_off, stage_task, warn
+from cavvy_flows.orchestration.attempts import stage_task, warn
 
 Future = PrefectFuture[Ending]
 _LEASES_FOR_A_RETURN = 10
@@ -56,8 +56,8 @@ class Here(Threaded):
         if (grant := self._machine.take(demand, among)) is None:
             return None
 
-        def attempt() -> Ending:
-            if not back_off(self._processes.stopping):
+        def attempt(pause: float) -> Ending:
+            if self._processes.stopping.wait(pause):
                 return Ending("interrupted")
             return self._processes.run(stage, demand, grant, alone=among is None)
 

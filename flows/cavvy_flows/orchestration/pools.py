@@ -1,17 +1,21 @@
-"""A work pool as Cavvy lays it out, and the flow runs in it whose worker has died."""
+"""A work pool as Cavvy lays it out, and the flow runs in it."""
 
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Any
 from uuid import UUID
 
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas import filters
 from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectAlreadyExists
 from prefect.settings import get_current_settings
+from prefect.states import Scheduled
 from prefect.workers.process import ProcessWorker
 
 from cavvy import InputError
@@ -21,6 +25,10 @@ EXPERIMENTS, CPU, GPU = "experiments", "cpu", "gpu"
 """The queues. An experiment's own flow run only waits, so it takes no core."""
 REVIVED_AS = "cavvy.revived-as"
 """A label with the count of the attempt that a worker, and no person, asked for."""
+WORKER = "prefect.worker.name"
+"""The label with the worker that took a flow run last."""
+UNDER_WAY = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING, StateType.CRASHED]
+"""The states of a firing that has begun and not ended. One that has crashed is started again."""
 _LABELLING_SECONDS = 120
 
 
@@ -74,9 +82,38 @@ def prepare_pool(client: SyncPrefectClient, pool: str) -> UUID:
     )
 
 
+def flow_runs(
+    client: SyncPrefectClient,
+    states: list[StateType],
+    pool: str | None = None,
+    queue: str | None = None,
+    **conditions: Any,
+) -> list[FlowRun]:
+    """All that match, page by page. `conditions` are the fields of a `FlowRunFilter`."""
+    state = filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=states))
+    query: dict[str, Any] = {"flow_run_filter": filters.FlowRunFilter(state=state, **conditions)}
+    if pool:
+        pools = filters.WorkPoolFilterName(any_=[pool])
+        query["work_pool_filter"] = filters.WorkPoolFilter(name=pools)
+    if queue:
+        queues = filters.WorkQueueFilterName(any_=[queue])
+        query["work_queue_filter"] = filters.WorkQueueFilter(name=queues)
+    found: list[FlowRun] = []
+    while page := client.read_flow_runs(**query, sort=FlowRunSort.ID_DESC, offset=len(found)):
+        found += page
+    return list({run.id: run for run in found}.values())  # A new one may have shifted the pages.
+
+
+def requeue(client: SyncPrefectClient, run: FlowRun, reason: str) -> None:
+    """Put a flow run back where it was in its queue."""
+    client.update_flow_run_labels(run.id, {REVIVED_AS: run.run_count + 1})
+    state = Scheduled(scheduled_time=run.expected_start_time, name="Requeued", message=reason)
+    client.set_flow_run_state(run.id, state, force=True)
+
+
 def is_orphan(run: FlowRun, workers: Sequence[Enlisted]) -> bool:
     """Prefect would show it as running for ever. Read `workers` after the flow run."""
-    state, label = run.state, run.labels.get("prefect.worker.name")
+    state, label = run.state, run.labels.get(WORKER)
     if state is None or state.is_final() or state.is_scheduled() or state.is_paused():
         return False
     has_died = any(worker.name == label and not worker.is_alive for worker in workers)

@@ -4,18 +4,23 @@ import logging
 from collections.abc import Collection
 from uuid import UUID
 
-from prefect import State
 from prefect.client.orchestration import SyncPrefectClient, get_client
-from prefect.client.schemas import filters
 from prefect.client.schemas.objects import FlowRun, StateType
-from prefect.states import Cancelled, Crashed, Failed, Scheduled
+from prefect.states import Cancelled, Crashed, Failed
 
-from cavvy.jobs import Cluster
-from cavvy_flows.orchestration.attempts import RETRIES
-from cavvy_flows.orchestration.pools import EXPERIMENTS, REVIVED_AS, is_orphan, without_passwords
+from cavvy.jobs import Cluster, Submission
+from cavvy_flows.orchestration.attempts import Deaths
+from cavvy_flows.orchestration.pools import (
+    EXPERIMENTS,
+    UNDER_WAY,
+    WORKER,
+    flow_runs,
+    is_orphan,
+    requeue,
+    without_passwords,
+)
 
-_REVIVALS = "cavvy.revivals"
-_STATES = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING, StateType.CRASHED]
+_DEATHS, _PROGRESS = "cavvy.revivals", "cavvy.progress"
 
 
 def revive(pool: str, worker: str, taken: Collection[UUID]) -> None:
@@ -37,35 +42,27 @@ def _report_ended(
 ) -> None:
     """A process that ended while Prefect's server was away could not say so."""
     before = set(taken)
-    running = filters.FlowRunFilterStateType(any_=[StateType.RUNNING])
-    for run in client.read_flow_runs(
-        work_pool_filter=filters.WorkPoolFilter(name=filters.WorkPoolFilterName(any_=[pool])),
-        flow_run_filter=filters.FlowRunFilter(state=filters.FlowRunFilterState(type=running)),
-    ):
-        if run.labels.get("prefect.worker.name") == worker and run.id not in {*before, *taken}:
+    for run in flow_runs(client, [StateType.RUNNING], pool):
+        if run.labels.get(WORKER) == worker and run.id not in {*before, *taken}:
             client.set_flow_run_state(run.id, Crashed(message="Its process ended."), force=True)
 
 
 def _dead(client: SyncPrefectClient, pool: str) -> list[FlowRun]:
-    runs = client.read_flow_runs(
-        work_pool_filter=filters.WorkPoolFilter(name=filters.WorkPoolFilterName(any_=[pool])),
-        work_queue_filter=filters.WorkQueueFilter(
-            name=filters.WorkQueueFilterName(any_=[EXPERIMENTS])
-        ),
-        flow_run_filter=filters.FlowRunFilter(
-            state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_STATES))
-        ),
-    )
+    runs = flow_runs(client, UNDER_WAY, pool, EXPERIMENTS)
     workers = Cluster().workers(pool) if runs else []
     return [run for run in runs if run.state_type == StateType.CRASHED or is_orphan(run, workers)]
 
 
 def _restart(client: SyncPrefectClient, run: FlowRun) -> None:
-    count = int(run.labels.get(_REVIVALS, 0)) + 1
-    state: State[None] = Scheduled(message="Its process or its worker died.")
     if run.state_type == StateType.CANCELLING:
-        state = Cancelled(message="Its worker died.")
-    elif count > RETRIES:
-        state, count = Failed(message=f"Its process or its worker died {count} times."), 0
-    client.update_flow_run_labels(run.id, {_REVIVALS: count, REVIVED_AS: run.run_count + 1})
-    client.set_flow_run_state(run.id, state, force=True)
+        client.set_flow_run_state(run.id, Cancelled(message="Its worker died."), force=True)
+        return
+    deaths = Deaths(int(run.labels.get(_DEATHS, 0)), int(run.labels.get(_PROGRESS, 0)))
+    deaths.add(Submission.of_firing(str(run.id)).progress())
+    count = 0 if deaths.are_too_many else deaths.count  # A person's retry starts afresh.
+    client.update_flow_run_labels(run.id, {_DEATHS: count, _PROGRESS: deaths.progress})
+    if deaths.are_too_many:
+        message = f"Its process or its worker died {deaths.count} times with no progress between."
+        client.set_flow_run_state(run.id, Failed(message=message), force=True)
+    else:
+        requeue(client, run, "Its process or its worker died.")

@@ -5,6 +5,7 @@ import fcntl
 import functools
 import http.client
 import os
+import signal
 import socket
 import subprocess
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ def _start(home: Path) -> str:
                 stdout=log,
                 stderr=subprocess.STDOUT,
             )
-            _SERVERS.enter_context(server)
+            _SERVERS.callback(_SERVERS.enter_context(server).send_signal, signal.SIGINT)
         if not _answers(port):
             raise CavvyError(f"The temporary Prefect server did not start. See {log_path}.")
     bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")

@@ -8,7 +8,7 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run, task_run
 
-from cavvy.jobs import JOBS, Experiment, Stage, run_stage, save_experiment
+from cavvy.jobs import JOBS, Experiment, Stage, run_stage, save_experiment, shielded
 from cavvy.results import Result
 
 
@@ -42,6 +42,7 @@ def imitate_task(method: Any, env: Any, *, quiet: bool = False, **options: Any) 
     return _run_once("imitate", {"method": method, "env": env, **options}, quiet)
 
 
+@shielded()
 def _run_once(job: str, given: dict[str, Any], quiet: bool) -> Result:
     """An experiment of one stage, which shares its run with the same call in the same flow run."""
     spec = JOBS[job].parse(given).model_dump(mode="json", exclude_unset=True)

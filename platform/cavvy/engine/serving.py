@@ -3,11 +3,13 @@
 import contextlib
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
 import threading
 from multiprocessing.connection import Connection
+from typing import cast
 
 import cloudpickle
 
@@ -16,6 +18,7 @@ from cavvy.engine.pulse import Pulse, kill_when_closed
 from cavvy.engine.workers import Host
 from cavvy.errors import CavvyError, RunError, describe
 from cavvy.registry.objects import Luggage
+from cavvy.stops import handle_stops
 
 
 def answer_to(payload: bytes, host: Host, luggage: list[Luggage]) -> bytes | None:
@@ -41,7 +44,8 @@ def _exit_with_parent() -> None:
 
 def _serve(connection: Connection, pulse: Pulse, preload: str) -> None:
     # A scheduler may signal every process of a job. The driver decides when to stop.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    handle_stops(lambda *_: None)
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     kill_when_closed(0, -os.getpgrp())
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Or a program that an environment starts would keep it open, and hide this process's death.

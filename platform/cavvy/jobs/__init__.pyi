@@ -32,6 +32,12 @@ from .exporting import export as export
 from .kinds import JOBS as JOBS, find_job as find_job, job_names as job_names
 from .listing import find_pages as find_pages
 from .schema import experiment_schema as experiment_schema
+from .shielding import Shield as Shield, shield_process as shield_process, shielded as shielded
+from .signals import (
+    STOPS as STOPS,
+    deferred_signals as deferred_signals,
+    interruptible as interruptible,
+)
 from .specs import (
     EvaluateSpec as EvaluateSpec,
     Spec as Spec,

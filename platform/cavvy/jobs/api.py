@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from cavvy.errors import InputError
 from cavvy.jobs.kinds import JOBS, workers_for
 from cavvy.jobs.reporter import Reporter
+from cavvy.jobs.shielding import shielded
 from cavvy.jobs.specs import (
     CollectSpec,
     EvaluateSpec,
@@ -118,7 +119,7 @@ def resume(
     stored = runs.find(here, name)
     here.require_writable()
     formats.require_known(here, stored)
-    with runs.RunWriter.reopen(here, name) as writer:
+    with shielded(), runs.RunWriter.reopen(here, name) as writer:
         job = JOBS.get(writer.run.job)
         take_up = getattr(job and job.work, "resume", None)
         if resuming.is_done(writer.run, changes) or (not take_up and writer.run.status == "failed"):

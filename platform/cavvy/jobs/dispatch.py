@@ -4,14 +4,19 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
+
+import sqlalchemy as sa
 
 from cavvy.engine import actors
+from cavvy.errors import CavvyError
 from cavvy.jobs.demands import Demand, Machine
 from cavvy.jobs.experiments import skip_stage
-from cavvy.jobs.signals import deferred_signals
 from cavvy.jobs.stage_processes import StageProcesses
 from cavvy.results import Result, show
 from cavvy.store import experiments, leases, postgres
+from cavvy.store.datasets import EpisodeRecord
+from cavvy.store.models import Run, RunMember
 from cavvy.store.workspace import Workspace
 
 
@@ -20,6 +25,28 @@ class Submission:
     """A saved experiment, as those who run its stages see it."""
 
     id: str
+
+    @classmethod
+    def of_firing(cls, flow_run: str) -> "Submission":
+        """What `fire` makes for a flow run, if it has come so far."""
+        return cls(UUID(flow_run).hex)
+
+    def progress(self, stage: str | None = None) -> int:
+        """A number that grows with the work of one stage, or of all. 0 if it cannot be read."""
+        record, workspace = experiments.StageRecord, Workspace.current()
+        names = sa.select(record.run_name).where(record.experiment == self.id)
+        is_own = Run.name.in_(names.where(record.name == stage) if stage else names)
+        queries = [
+            sa.select(sa.func.count()).where(is_own, Run.status == "completed"),
+            sa.select(sa.func.sum(RunMember.steps)).where(is_own, RunMember.run == Run.number),
+            sa.select(sa.func.count()).where(is_own, EpisodeRecord.run == Run.id),
+        ]
+        with (
+            contextlib.suppress(CavvyError, sa.exc.SQLAlchemyError),
+            workspace.reading() as session,
+        ):
+            return sum(int(session.scalar(query) or 0) for query in queries)
+        return 0
 
     def demands(self) -> dict[str, Demand]:
         stages = experiments.find(Workspace.current(), self.id).stages
@@ -68,7 +95,6 @@ class Enlisted:
 class Cluster:
     """The machines that share the current workspace."""
 
-    deferred_signals = staticmethod(deferred_signals)
     ray_nodes = staticmethod(actors.nodes)
 
     def __init__(self) -> None:

@@ -14,6 +14,7 @@ from cavvy.jobs import specs
 from cavvy.jobs.compare_spec import CompareSpec
 from cavvy.jobs.feedback_specs import FitSpec, LoopSpec
 from cavvy.jobs.reporter import Reporter
+from cavvy.jobs.shielding import shielded
 from cavvy.jobs.specs import EngineSpec, LearningSpec, Spec
 from cavvy.jobs.spelling import respelled
 from cavvy.registry.catalog import Catalog
@@ -43,7 +44,7 @@ class Job:
         self.work.check(respelled(spec))
 
     def run(self, spec: Spec, quiet: bool = False) -> "Result":
-        with workers_for(spec) as start:
+        with shielded(), workers_for(spec) as start:
             if isinstance(spec, LearningSpec):
                 start(spec.members)
             from cavvy.store import runs, workspace

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, held back until the run can stop cleanly."""
+"""Ctrl-C and the other signals to stop, held back until the run can stop cleanly."""
 
 import contextlib
 import math
@@ -8,6 +8,9 @@ import threading
 import time
 from collections.abc import Iterator
 from typing import Any
+
+from cavvy.errors import Interrupted
+from cavvy.stops import STOPS as STOPS, handle_stops
 
 ECHO_SECONDS = 0.3
 """A signal to a process group comes twice in this time, if a parent passes its own on."""
@@ -32,11 +35,33 @@ def deferred_signals(notice: str = "") -> Iterator[list[int]]:
         first = min(first, time.monotonic())
         received.append(number)
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-    previous = {number: signal.signal(number, defer) for number in numbers}
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        previous = handle_stops(defer) | {signal.SIGINT: signal.signal(signal.SIGINT, defer)}
     try:
         yield received
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+        _restore(previous)
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """A block in which a signal to stop raises `Interrupted`, as Ctrl-C would."""
+    latest = -math.inf
+
+    def interrupt(number: int, frame: Any) -> None:
+        nonlocal latest
+        if time.monotonic() > latest + ECHO_SECONDS:
+            latest = time.monotonic()
+            raise Interrupted("Interrupted.", number)
+
+    previous = handle_stops(interrupt)
+    try:
+        yield
+    finally:
+        _restore(previous)
+
+
+def _restore(handlers: dict[int, Any]) -> None:
+    for number, handler in handlers.items():
+        signal.signal(number, handler or signal.SIG_DFL)

@@ -14,6 +14,7 @@ from cavvy.jobs.demands import Demand, Grant
 from cavvy.jobs.experiments import load_experiment, run_stage
 from cavvy.jobs.reporter import Reporter
 from cavvy.outages import is_outage
+from cavvy.stops import handle_stops
 from cavvy.store import postgres
 from cavvy.store.workspace import Workspace
 
@@ -93,7 +94,7 @@ class _Attempt:
 
     def __init__(self) -> None:
         self._is_running = self._is_stopped = False
-        signal.signal(signal.SIGTERM, self._stop)
+        handle_stops(self._stop)
 
     def run(
         self, experiment_id: str, name: str, allowance: Allowance, quiet: bool, alone: bool

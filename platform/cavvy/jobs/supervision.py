@@ -12,8 +12,9 @@ from cavvy.engine import watchdog
 from cavvy.engine.pulse import FINISHED, Pulse, Watch, kill_when_closed
 from cavvy.errors import CavvyError, RunError
 from cavvy.jobs.signals import ECHO_SECONDS
+from cavvy.stops import STOPS
 
-_HEARD = {signal.SIGINT, signal.SIGTERM, signal.SIGCHLD}
+_HEARD = {signal.SIGINT, signal.SIGCHLD, *STOPS}
 _WINDING_DOWN_SECONDS = 5
 
 
@@ -41,7 +42,7 @@ def supervise() -> None:
         code = _wait(child, watch)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    if pulse.words[FINISHED]:
+    if pulse.words[FINISHED] or (-code in STOPS and not pulse.run):
         sys.exit(code if code >= 0 else 128 - code)
     cause = watch.complaint() if watch.is_overdue else f"The process {pulse.ending(code)}."
     raise _failure(pulse.run, cause)
@@ -60,7 +61,8 @@ def _wait(child: int, watch: Watch) -> int:
             if watch.look():
                 os.kill(child, signal.SIGKILL)
         elif heard.si_signo != signal.SIGCHLD:
-            if heard.si_code <= 0:  # From a process. The terminal signals the child itself.
+            # The terminal sends Ctrl-C to the child too, but may send a hang-up only here.
+            if heard.si_signo != signal.SIGINT or heard.si_code <= 0:
                 os.kill(child, heard.si_signo)
             if heard.si_signo == signal.SIGINT:
                 if now > interrupted + ECHO_SECONDS:
