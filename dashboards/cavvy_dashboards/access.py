@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import ipaddress
 import os
+import secrets
 import threading
 import time
 from collections.abc import Mapping
@@ -23,10 +24,12 @@ COOKIE = "cavvy_browser"
 _SHORTEST_PASSWORD = 8
 _LARGEST_FILE = 2**20
 _STAY_SECONDS = 12 * 3600
+_TICKET_SECONDS = 60
 _GUESS_SECONDS = 0.5
 _LONGEST_WAIT = 300
 
 _admitted: dict[str, tuple[str, float]] = {}
+_tickets: dict[str, tuple[str, float, float]] = {}
 _failures: dict[str | None, tuple[int, float]] = {}
 _guessing = threading.Lock()
 
@@ -39,12 +42,18 @@ class Login:
     providers: list[str | None]
     """The OIDC providers in Streamlit's secrets. None is the one without a name."""
     users: list[str]
-    """Globs for the e-mail addresses that OIDC may admit. With none, it admits all."""
+    """Globs for the e-mail addresses that OIDC may admit. `*` admits every account."""
 
     @classmethod
     def current(cls) -> "Login":
         users = os.environ.get(USERS, "").lower().replace(",", " ").split()
-        return cls(_password(), _providers(), users)
+        login = cls(_password(), _providers(), users)
+        if login.providers and not users:
+            raise InputError(
+                f"OIDC needs {USERS}, or every account of the provider could sign in. List who "
+                "may, as in 'ada@example.org,*@lab.example', or set it to '*' to admit them all."
+            )
+        return login
 
     @property
     def is_required(self) -> bool:
@@ -53,7 +62,8 @@ class Login:
     def allows(self, claims: Mapping[str, Any]) -> bool:
         email = str(claims.get("email") or "").lower()
         is_theirs = bool(email) and claims.get("email_verified") not in (False, "false")
-        return not self.users or (is_theirs and any(fnmatchcase(email, own) for own in self.users))
+        is_listed = is_theirs and any(fnmatchcase(email, own) for own in self.users)
+        return is_listed or "*" in self.users
 
 
 def is_loopback(host: str | None) -> bool:
@@ -91,18 +101,34 @@ def check_password(given: str, password: str, client: str | None) -> None:
     raise InputError("That is not the password.")
 
 
-def admit(browser: str, name: str) -> None:
-    _admitted[browser] = (name, time.monotonic() + _STAY_SECONDS)
+def issue_ticket(name: str, since: float | None = None) -> str | None:
+    """What a browser exchanges for its cookie, unless a sign-in made `since` then has run out."""
+    now, ticket = time.time(), secrets.token_urlsafe(32)
+    until = min(now, since or now) + _STAY_SECONDS
+    if until <= now:
+        return None
+    _tickets[ticket] = (name, until, now + _TICKET_SECONDS)
+    return ticket
 
 
-def dismiss(browser: str) -> None:
-    _admitted.pop(browser, None)
+def admit(ticket: str) -> str | None:
+    """A new cookie, once for each ticket. One that somebody knew before a sign-in is worthless."""
+    name, until, expiry = _tickets.pop(ticket, ("", 0.0, 0.0))
+    if time.time() >= expiry:
+        return None
+    browser = secrets.token_urlsafe(32)
+    _admitted[browser] = (name, until)
+    return browser
+
+
+def dismiss(browser: str | None) -> None:
+    _admitted.pop(browser or "", None)
 
 
 def name_of(browser: str | None) -> str | None:
     """Who has signed in with this browser, if anybody has."""
     name, until = _admitted.get(browser or "", (None, 0.0))
-    return name if time.monotonic() < until else None
+    return name if time.time() < until else None
 
 
 def _digest(text: str) -> bytes:

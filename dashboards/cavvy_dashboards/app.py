@@ -3,11 +3,13 @@
 import streamlit as st
 from starlette.middleware import Middleware
 
+from cavvy_dashboards import login, playing
 from cavvy_dashboards.guard import Guard
 from cavvy_dashboards.pages import draw
-from cavvy_dashboards.playing import ROUTES
+from cavvy_dashboards.shell import Shell
 
-app = st.App(draw, routes=ROUTES, middleware=[Middleware(Guard)])
+routes = [*login.ROUTES, *playing.ROUTES]
+app = st.App(draw, routes=routes, middleware=[Middleware(Guard), Middleware(Shell)])
 
 if __name__ == "__main__":
     draw()

@@ -1,11 +1,13 @@
 """Charts, as Vega-Lite specifications. A user's text is data or a title, never a field's name."""
 
+import colorsys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
+from cavvy_dashboards import address
 from cavvy_dashboards.elements import download
 
 Spec = dict[str, Any]
@@ -40,15 +42,21 @@ def show(spec: Spec, data: pd.DataFrame, name: str, height: int = 300, csv: bool
         "axisY": {"titlePadding": 8},
         "text": {"color": GREY},
     }
+    whole = spec | {"config": config, "padding": {"right": 8, "bottom": 12}}
+    options: Spec = {"height": height, "alt": f"Chart: {name}"}
     with st.container(gap=None):
-        st.vega_lite_chart(
-            data,
-            spec | {"config": config, "padding": {"right": 8, "bottom": 12}},
-            height=height,
-            alt=f"Chart: {name}",
-        )
+        if any("params" in own for own in spec.get("layer", ())):
+            _zoomable(data, whole, f"chart-{name}-{address.digest()}", options)
+        else:
+            st.vega_lite_chart(data, whole, **options)
         if csv:
             download(name, lambda: data)
+
+
+@st.fragment
+def _zoomable(data: pd.DataFrame, spec: Spec, key: str, options: Spec) -> None:
+    """Streamlit keeps a zoom through new data only if it is told of it as a selection."""
+    st.vega_lite_chart(data, spec, key=key, on_select="rerun", selection_mode="zoom", **options)
 
 
 def colours(numbers: Mapping[str, int]) -> dict[str, str]:
@@ -62,8 +70,16 @@ def colours(numbers: Mapping[str, int]) -> dict[str, str]:
     return {name: PALETTE[place] for name, place in places.items()}
 
 
+def nth_colour(place: int) -> str:
+    """Past the palette, each hue is a golden angle from the last, so that none comes twice."""
+    if place < len(PALETTE):
+        return PALETTE[place]
+    shade = colorsys.hls_to_rgb(place * 0.381966 % 1, (0.38, 0.5, 0.64)[place % 3], 0.62)
+    return "#" + bytes(round(255 * part) for part in shade).hex()
+
+
 def in_turn(names: Iterable[Any]) -> dict[Any, str]:
-    return {name: PALETTE[place % len(PALETTE)] for place, name in enumerate(names)}
+    return {name: nth_colour(place) for place, name in enumerate(names)}
 
 
 def colour(field: str, scheme: Mapping[Any, str], legend: Spec | None = None) -> Spec:
@@ -104,13 +120,20 @@ def layer(mark: str, encoding: Spec, where: str | None = None, **style: Any) -> 
 
 
 def lines(x: Spec, y: Spec, group: Spec, *, band: bool, dots: bool, **style: Any) -> Spec:
-    """A line for each of a `group`, perhaps in a band from `low` to `high`. Shift-wheel zooms."""
+    """A line for each of a `group`, perhaps in a band from `low` to `high`.
+
+    Shift and the wheel zoom. Without bands, a click in the legend brings one line forward.
+    """
     base = {"x": x, "color": group}
     values = [x["field"], y["field"], *(["low", "high"] if band else [])]
     line = layer("line", base | {"y": y}, strokeWidth=2, clip=True, point=dots, **style)
     line["encoding"]["tooltip"] = tips(group["field"], numbers=values)
     zoom = {"type": "interval", "encodings": ["x", "y"], "zoom": "wheel![event.shiftKey]"}
     line["params"] = [{"name": "zoom", "select": zoom, "bind": "scales"}]
+    if not band:
+        picked = {"type": "point", "fields": [group["field"]]}
+        line["params"].append({"name": "picked", "select": picked, "bind": "legend"})
+        line["encoding"]["opacity"] = {"condition": {"param": "picked", "value": 1}, "value": 0.08}
     edges = base | {"y": y | {"field": "low"}, "y2": {"field": "high"}}
     return {"layer": [layer("area", edges, opacity=0.18, clip=True, **style)] * band + [line]}
 

@@ -13,7 +13,7 @@ from cavvy_dashboards import address, charts
 
 _FIRST = ("eval/return", "rollout/return")
 _SMOOTHINGS = (0.0, 0.3, 0.6, 0.8, 0.9, 0.95, 0.99, 0.999)
-_MOST_IN_LEGEND = 10
+_LEGEND_COLUMNS = 11
 
 
 @dataclass(frozen=True)
@@ -60,18 +60,27 @@ def each_member(run: str, metric: str, look: Look, members: Collection[int]) -> 
     data = results.member_curves(
         run, metric, against=look.against, smoothing=look.smoothing, members=members
     )
-    _draw(data, "value", by_member(members), metric, look, 280)
+    _draw(data, "value", by_member(members), metric, look, 280 + legend_height(members))
 
 
 def by_member(members: Collection[int]) -> charts.Spec:
-    scheme = {member: charts.PALETTE[member % len(charts.PALETTE)] for member in members}
-    legend = {"columns": 10, "title": "member", "titleOrient": "left"}
-    return charts.colour("member", scheme, legend if len(scheme) <= _MOST_IN_LEGEND else {})
+    legend = {"columns": _LEGEND_COLUMNS, "columnPadding": 4, "labelOffset": 2, "symbolSize": 70}
+    legend |= {"symbolLimit": 0, "labelFontSize": 12}
+    scheme = {member: charts.nth_colour(member) for member in members}
+    return charts.colour("member", scheme, legend | {"title": "member", "titleOrient": "left"})
+
+
+def legend_height(members: Collection[int]) -> int:
+    """What the rows after the first take."""
+    return 21 * ((len(members) - 1) // _LEGEND_COLUMNS)
 
 
 def _draw(
     data: pd.DataFrame, field: str, group: charts.Spec, metric: str, look: Look, height: int
 ) -> None:
+    if data.empty:
+        st.text(f"No {metric} has been logged by these members.")
+        return
     band = field == "mean"
     low, high = data["low" if band else field].min(), data["high" if band else field].max()
     kind = "linear" if not look.logarithmic else "log" if low > 0 else "symlog"

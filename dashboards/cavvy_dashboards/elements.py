@@ -1,6 +1,7 @@
 """What pages are made of. A user's text goes only where Streamlit reads no Markdown."""
 
 import contextlib
+import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -10,9 +11,7 @@ import pandas as pd
 import streamlit as st
 
 from cavvy import CavvyError, results
-from cavvy_dashboards import address, login
 
-REFRESH_SECONDS = 5
 STATUSES: dict[str, Any] = {
     "running": "blue",
     "waiting": "violet",
@@ -46,49 +45,11 @@ def suggest(message: str, command: str) -> None:
     st.code(command, language="bash", wrap_lines=True)
 
 
-def live(
-    draw: Callable[[], None], state: Callable[[], object] | None, refresh: bool = True
-) -> None:
-    """Draw again every few seconds, and draw the whole page again once `state` has changed."""
-    first, is_first = state and state(), [True]
-
-    @st.fragment(run_every=REFRESH_SECONDS if refresh else None)
-    def part() -> None:
-        with contained():
-            if is_first:
-                is_first.clear()
-            elif login.user() is None or (state and state() != first):
-                st.rerun()
-            draw()
-
-    part()
-
-
-def follow(run: results.Result, draw: Callable[[results.Result], None]) -> None:
-    """Draw a run, and keep doing so while it is running."""
-    if run.status != "running":
-        draw(run)
-        return
-
-    def state() -> object:
-        return results.show(run.id).status, results.metric_names(run.id)
-
-    live(lambda: draw(results.show(run.id)), state)
-
-
-def choose_run(job: str | None, missing: str, command: str) -> results.Result | None:
-    """The run of this job that the page is about. If there is none, say how to make one."""
-    runs = results.overview()
-    names = list(runs["name"] if job is None else runs["name"][runs["job"] == job])
-    if not names:
-        suggest(missing, command)
-        await_runs(job)
-        return None
-    return results.show(address.subject("Run", "run", names, width=520))
-
-
-def await_runs(job: str | None) -> None:
-    live(lambda: None, lambda: list(results.overview(job or "")["number"]))
+def left_out(text: str) -> None:
+    """Say that something which was asked for is not shown."""
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.badge("Left out", icon=":material/warning:", color="orange")
+        st.text(text, width="stretch")
 
 
 def facts(status: str, values: Mapping[str, object]) -> None:
@@ -129,6 +90,16 @@ def table(
             height="content" if len(frame) <= most_rows else _ROW_HEIGHT * (most_rows + 1) + 16,
         )
         download(name, lambda: frame)
+
+
+def pairs(values: Mapping[str, Any], key: str, name: str) -> None:
+    """A table of names, in the column `key`, and their values in full."""
+    rows = pd.DataFrame({key: list(values), "value": list(map(as_text, values.values()))})
+    table(rows, name, most_rows=40)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def download(name: str, frame: Callable[[], pd.DataFrame], label: str = "CSV") -> None:

@@ -1,6 +1,5 @@
 """Checks every request before Streamlit sees it, including those for videos and downloads."""
 
-import secrets
 from urllib.parse import urlsplit
 
 import streamlit as st
@@ -11,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from cavvy import InputError
-from cavvy_dashboards import access
+from cavvy_dashboards import access, shell
 
 _OPEN_ENDPOINTS = ("_stcore/stream", "_stcore/health", "_stcore/host-config")
 _PRIVATE_FOLDERS = ("media", "_stcore", "component", "app")
@@ -62,8 +61,7 @@ def _check(request: HTTPConnection) -> None:
 
 
 def _is_private(path: str) -> bool:
-    base = st.get_option("server.baseUrlPath").strip("/")
-    inside = path.strip("/").removeprefix(f"{base}/" if base else "")
+    inside = shell.inside(path)
     folders = inside.split("/")[:-1]
     is_open = inside in _OPEN_ENDPOINTS or folders[:1] == ["static"]
     return not is_open and any(folder in _PRIVATE_FOLDERS for folder in folders)
@@ -73,8 +71,3 @@ def _mark(request: HTTPConnection, headers: MutableHeaders) -> None:
     headers["X-Frame-Options"] = "SAMEORIGIN"
     if _is_private(request.scope["path"]):
         headers["Cache-Control"] = "private, no-cache"
-    is_asset = "/static/" in request.scope["path"]  # A proxy may share these between browsers.
-    if not (is_asset or request.cookies.get(access.COOKIE)):
-        secure = "; Secure" if request.scope["scheme"] == "https" else ""
-        cookie = f"{access.COOKIE}={secrets.token_urlsafe(32)}; Path=/; HttpOnly; SameSite=Lax"
-        headers.append("Set-Cookie", cookie + secure)

@@ -1,13 +1,20 @@
-"""Signing in and out."""
+"""Signing in and out.
+
+A page's connection cannot set a cookie. So the page is given a ticket, and exchanges it at a route.
+"""
 
 import getpass
-import secrets
+import json
 
 import streamlit as st
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
 
-from cavvy import InputError
-from cavvy_dashboards import access
+from cavvy import InputError, feedback
+from cavvy_dashboards import access, shell
 from cavvy_dashboards.access import Login
+
+PATH = "/sign-in"
 
 
 def user() -> str | None:
@@ -24,13 +31,16 @@ def user() -> str | None:
     return access.name_of(_browser())
 
 
-def recognise() -> None:
-    """Admit the browser if it has come back from an OIDC provider with an account that may."""
+def recognise() -> str | None:
+    """The user. A browser that is back from an OIDC provider is signed in, if its account may."""
     login, claims = Login.current(), st.user.to_dict()
     is_new = not st.session_state.get("recognised")
+    st.session_state["recognised"] = True  # A tab left open must not undo signing out.
     if is_new and login.providers and claims.get("is_logged_in") and login.allows(claims):
-        access.admit(_browser(), str(claims.get("email") or claims.get("sub")))
-        st.session_state["recognised"] = True  # A tab left open must not undo signing out.
+        name, since = str(claims.get("email") or claims.get("sub")), claims.get("iat")
+        if name != user():
+            _enter(name, since if isinstance(since, int | float) else None)
+    return user()
 
 
 def ask() -> None:
@@ -38,6 +48,8 @@ def ask() -> None:
     login = Login.current()
     with st.container(horizontal_alignment="center"), st.container(width=380):
         st.header("Sign in to Cavvy", anchor=False)
+        if _browser() and not st.session_state.get("signed_out"):
+            st.info("Your sign-in has ended. An answer given after that was not saved.")
         if st.user.get("is_logged_in"):
             if not login.allows(st.user.to_dict()):
                 st.error("This account is not among the dashboard's users.")
@@ -60,29 +72,54 @@ def show_account() -> None:
 
 def _ask_password(password: str) -> None:
     with st.form("sign_in", border=False):
-        name = st.text_input("Your name", key="name", max_chars=100, autocomplete="username")
+        typed = st.text_input("Your name", key="name", max_chars=100, autocomplete="username")
         given = st.text_input(
             "Password", key="password", type="password", autocomplete="current-password"
         )
         if not st.form_submit_button("Sign in", type="primary", width="stretch"):
             return
     try:
+        name = feedback.rater_name(typed)
+    except InputError:
+        st.error("Give your name. Your answers and demonstrations are stored under it.")
+        return
+    try:
         access.check_password(given, password, st.context.ip_address)
     except InputError as error:
         st.error(str(error))
         return
-    access.admit(_browser(), name.strip() or "guest")
-    st.rerun()
+    _enter(name)
+
+
+def _enter(name: str, since: float | None = None) -> None:
+    if ticket := access.issue_ticket(name, since):
+        call = f"cavvySignIn({json.dumps(shell.url(PATH))}, {json.dumps(ticket)})"
+        st.html(f"<script>{call}</script>", unsafe_allow_javascript=True)
+        st.caption("Signing in…")
+        st.stop()
+
+
+async def _exchange(request: Request) -> Response:
+    browser = access.admit(request.headers.get("x-ticket", ""))
+    if browser is None:
+        return PlainTextResponse("Sign in again.", 403)
+    access.dismiss(request.cookies.get(access.COOKIE))
+    response = Response(status_code=204)
+    # Behind a TLS proxy, only the browser knows that the connection is secure.
+    is_secure = request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(access.COOKIE, browser, httponly=True, secure=is_secure)
+    return response
 
 
 def _sign_out() -> None:
     access.dismiss(_browser())
+    st.session_state["signed_out"] = True
     if st.user.get("is_logged_in"):
         st.logout()
 
 
-def _browser() -> str:
-    """Without cookies, signing in lasts as long as the tab's connection."""
-    cookie = st.context.cookies.get(access.COOKIE)
-    fallback: str = st.session_state.setdefault("browser", secrets.token_urlsafe(32))
-    return cookie if cookie and isinstance(cookie, str) else fallback
+def _browser() -> str | None:
+    return st.context.cookies.get(access.COOKIE)
+
+
+ROUTES = shell.routes(PATH, _exchange)

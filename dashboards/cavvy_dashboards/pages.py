@@ -11,7 +11,7 @@ import streamlit as st
 from streamlit.navigation.page import Page
 
 from cavvy import CavvyError, jobs
-from cavvy_dashboards import login
+from cavvy_dashboards import address, live, login
 from cavvy_dashboards.elements import contained
 
 BUILT_IN = (
@@ -32,10 +32,8 @@ BUILT_IN = (
 
 def draw() -> None:
     st.set_page_config(layout="wide", page_icon=Path(__file__).with_name("icon.svg"))
-    st.html(Path(__file__).with_name("style.css"))
     with contained():
-        login.recognise()
-        is_signed_in = login.user() is not None
+        is_signed_in = login.recognise() is not None
         pages = [*map(built_in, BUILT_IN), *_added()]
         chosen = st.navigation(pages, position="top" if is_signed_in else "hidden")
         if is_signed_in:
@@ -51,7 +49,7 @@ def built_in(name: str) -> Page:
     return _page(name, name, load)
 
 
-def link(name: str, label: str, **selection: str | list[str]) -> None:
+def link(name: str, label: str, **selection: Any) -> None:
     """A link to a built-in page with a selection. The label is Markdown."""
     icon = ":material/arrow_forward:"
     st.page_link(built_in(name), label=label, icon=icon, query_params=selection)
@@ -80,13 +78,17 @@ def _added() -> list[Page]:
 
 def _page(name: str, path: str, load: Callable[[], Any]) -> Page:
     title = name[0].upper() + name[1:]
-    show = functools.partial(_show, title, load)
+    # Another package's page may not expect to be drawn again unasked.
+    show = functools.partial(_show, title, load, follows=path in BUILT_IN)
     return st.Page(show, title=title, url_path=path, default=path == BUILT_IN[0])
 
 
-def _show(title: str, load: Callable[[], Any]) -> None:
+def _show(title: str, load: Callable[[], Any], follows: bool) -> None:
     st.set_page_config(page_title=f"{title} · Cavvy")
     with st.container(horizontal=True, vertical_alignment="center"):
         st.header(title, anchor=False)
         login.show_account()
+        if follows:
+            live.follow()
+    address.begin()
     load()()

@@ -15,10 +15,9 @@ from PIL import Image
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.routing import Route
 
 from cavvy import CavvyError, InputError
-from cavvy_dashboards import access, controls
+from cavvy_dashboards import access, controls, shell
 
 if TYPE_CHECKING:
     from cavvy.feedback import Session
@@ -128,4 +127,4 @@ def _as_png(pixels: Any) -> str:
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-ROUTES = [Route(base + PATH, _play, methods=["POST"]) for base in ("", "/{base:path}")]
+ROUTES = shell.routes(PATH, _play)

@@ -2,18 +2,25 @@
 
 import streamlit as st
 
-from cavvy_dashboards import address, login
+from cavvy_dashboards import login
 from cavvy_dashboards.access import Login
 
 
-def name() -> str:
-    """The signed-in user's. Without a login it can be typed, and is this account's by default."""
-    user = login.user() or ""
-    if Login.current().is_required:
-        return user
-    before, was_cleared = st.session_state.get("rater_before"), st.session_state.get("rater") == ""
-    if before and not was_cleared:  # Another page has another address.
-        st.query_params.setdefault("rater", before)
-    typed = address.text("Your name", "rater", placeholder=user, width=180).strip()
-    st.session_state["rater_before"] = typed
-    return typed or user
+def ask() -> str:
+    """Without a login a name can be typed. It stays from page to page."""
+    if not Login.current().is_required:
+        st.text_input(
+            "Your name",
+            key="rater",
+            placeholder=login.user(),
+            width=160,
+            bind="query-params",
+            persist_state="session",
+        )
+    return present() or ""
+
+
+def present() -> str | None:
+    """Whoever is there now, which at a click need not be who was there when the page was drawn."""
+    typed = "" if Login.current().is_required else st.session_state.get("rater", "").strip()
+    return typed or login.user()

@@ -21,8 +21,6 @@ def serve(host: str, port: str) -> None:
         print(error)
         sys.exit(2)
     os.dup2(2, 1)
-    if login.providers and not login.users:
-        print(f"Warning: any account of the provider can sign in. {access.USERS} limits them.")
     shown = {"0.0.0.0": "localhost", "::": "localhost"}.get(host, host)
     shown = f"[{shown}]" if ":" in shown else shown
     print(f"The dashboard is at http://{shown}:{port}. Stop it with Ctrl-C.", flush=True)

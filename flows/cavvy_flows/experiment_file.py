@@ -1,6 +1,8 @@
 """An experiment file, checked whole, with errors that say where the fault was written."""
 
+import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +20,17 @@ def read_experiment(path: str | Path, overrides: Mapping[str, Any] | None = None
     try:
         unnamed = {} if "name" in map(folded, document.data) else {"name": path.stem}
         data = unnamed | document.data
-        return plan_experiment(data, path.resolve().parent, overrides, document.anchors)
+        experiment = plan_experiment(data, path.resolve().parent, overrides, document.anchors)
     except InputError as error:
         place = _place(error.key, path, document, overrides or {})
         raise InputError(f"{place}: {error}", error.key) from error
+    return replace(experiment, command=None if overrides else run_command(path))
+
+
+def run_command(path: Path, *flags: str) -> str:
+    """From this folder, to which the workspace and the files in `--set` are relative."""
+    file = f"./{path}" if str(path).startswith("-") else str(path)
+    return f"cd {shlex.quote(str(Path.cwd()))} && {shlex.join(['cavvy', 'run', file, *flags])}"
 
 
 def _place(key: str | None, path: Path, document: Document, overrides: Mapping[str, Any]) -> str:

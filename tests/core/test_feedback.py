@@ -31,7 +31,7 @@ def test_each_kind_becomes_a_standard_record():
         "rating": ("dials", {"value": 4}),
         "comparison": (["dials/0@0:2", "dials/1@1:3"], {"ranks": [2, 1]}),
         "ranking": ([A, B, C], {"ranks": [5, 2, 5]}),
-        "correction": ("dials/0@4", {"action": 1}),
+        "correction": ("dials/0@4", {"action": 0}),
         "demonstration": (C, {}),
         "feature_selection": ("dials/1@0", {"features": ["dial"]}),
         "feature_preference": ("dials", {"features": ["speed", "safety"]}),
@@ -97,6 +97,18 @@ def test_a_against_b_then_a_against_c_keeps_both():
     give("comparison", [A, B], rater="ann", ranks=[1, 2])
     give("comparison", [A, C], rater="ann", ranks=[2, 1])
     assert shown(records()) == [[A, B], [A, C]]
+
+
+def test_a_person_cannot_correct_an_action_to_itself():
+    taken = int(cavvy.dataset("dials")[0].actions[4])
+    with pytest.raises(InputError, match="the action that was taken"):
+        give("correction", "dials/0@4", rater="ann", action=taken)
+    swing = {"observations": np.zeros((2, 3)), "actions": np.float32([[0.1]]), "rewards": [0]}
+    cavvy.import_dataset([swing], "swings", env="Pendulum-v1")
+    with pytest.raises(InputError, match="the action that was taken"):
+        give("correction", "swings/0@0", rater="ann", action=[0.1])
+    assert records() == []
+    assert give("correction", "dials/0@4", rater="bot", scripted=True, action=taken).scripted
 
 
 def test_a_changed_mind_replaces_an_answer_and_undo_brings_it_back():

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from cavvy import InputError
-from cavvy.feedback import exchange, export_records, give, import_records, records
+from cavvy.feedback import exchange, export_records, give, import_records, records, undo
 from tests.core.rated import dials
 
 TEXTS = ["=1+1", "'=1+1", "''@x", "'plain'", " -1", 'a\r\nb,"c";\td ', "né 猫\u2028\0", "NA", "007"]
@@ -141,6 +141,33 @@ def test_importing_an_undated_row_again_does_not_undo_a_change_of_mind(load):
     load(text)
     changed = give("rating", "dials/0", rater="ann", value=3)
     assert (load(text), records()) == ([], [changed])
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+def test_an_older_download_does_not_bring_back_what_was_undone(suffix, load, tmp_path):
+    kept = give("rating", "dials/0", rater="ann", value=1)
+    give("rating", "dials/0", rater="ann", value=2)
+    give("comparison", ["dials/0", "dials/1"], rater="ann", ranks=[1, 2])
+    export_records(path := tmp_path / f"older.{suffix}")
+    undo(rater="ann"), undo(rater="ann")
+    assert import_records(path) == load(f"{HEADER}ann,comparison,dials/1,dials/0,,2 1\n") == []
+    assert records() == [kept]
+    later = f"time,{HEADER}2999-01-01,ann,rating,dials/0,,2,\n,bob,rating,dials/0,,2,\n"
+    assert len(load(later)) == 2
+    assert give("comparison", ["dials/0", "dials/1"], rater="ann", ranks=[1, 2]) in records()
+
+
+@pytest.mark.parametrize("text", ["", "\ufeff \r\n", "# Nothing yet\n", HEADER, f"{HEADER},,,,,\n"])
+def test_a_file_without_answers_is_refused(load, text):
+    with pytest.raises(InputError, match="has no answers"):
+        load(text)
+
+
+def test_a_correction_that_changes_nothing_comes_back_only_from_a_download(load):
+    row = {"rater": "ann", "kind": "correction", "targets": "dials/0@4", "action": 1}
+    with pytest.raises(InputError, match=r"line 1: .*the action that was taken"):
+        load(json.dumps(row))
+    assert len(load(json.dumps(row | {"id": "stored-before"}))) == 1
 
 
 @pytest.mark.parametrize(

@@ -10,14 +10,17 @@ import sys
 import psutil
 
 from tests.flows.waiting import has_ended, until
+from tests.servers import ROOT, free_port
 
 OFFLINE = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+_COMMAND = ("cavvy_flows", "dashboard", "--port")
 _VIEWPORT = {"width": 1440, "height": 1000}
 _PATIENCE = 120_000
+PATIENT = {"timeout": _PATIENCE}
 _IS_DRAWN = """() => {
   const all = (selector) => [...document.querySelectorAll(selector)];
   const drawn = (box) => box.querySelector("svg.marks, canvas, svg .node");
@@ -33,6 +36,7 @@ def launched():
     from playwright.sync_api import sync_playwright
 
     options = {"executable_path": shutil.which("chromium"), "args": OFFLINE}
+    options["ignore_https_errors"] = True  # The tests' proxy signs its own certificate.
     with sync_playwright() as playwright:
         context = playwright.chromium.launch_persistent_context("", viewport=_VIEWPORT, **options)
         context.set_default_timeout(_PATIENCE)
@@ -40,19 +44,14 @@ def launched():
             yield context
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @contextlib.contextmanager
-def served(home, *words, command=("cavvy_flows", "dashboard", "--port"), cwd=None, **variables):
+def served(home, *words, command=_COMMAND, cwd=None, port=None, **variables):
     """Serve a workspace, and yield the address. The server must end when its parent is killed."""
-    port = free_port()
+    port = port or free_port()
     own = {key: value for key, value in os.environ.items() if not key.startswith("CAVVY_")}
     parent = psutil.Popen(
         [sys.executable, "-m", *command, str(port), *words],
-        env=own | {"CAVVY_HOME": str(home)} | variables,
+        env=own | {"CAVVY_HOME": str(home), "PYTHONPATH": str(ROOT)} | variables,
         cwd=cwd,
         stdout=subprocess.DEVNULL,
     )
@@ -90,6 +89,18 @@ def drawn(tab):
 def visit(tab, address):
     tab.goto(address)
     return drawn(tab)
+
+
+def button(tab, label):
+    return tab.get_by_role("button").filter(has=tab.get_by_text(label, exact=True))
+
+
+def choose(tab, label, option):
+    """Pick from a list, by typing and a click."""
+    tab.get_by_role("combobox", name=label).click()
+    tab.keyboard.press("Control+a")
+    tab.keyboard.type(option)
+    tab.get_by_role("option").first.click()
 
 
 def go_to(tab, title):

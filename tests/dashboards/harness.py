@@ -2,6 +2,7 @@
 
 import json
 from importlib.util import find_spec
+from urllib.parse import parse_qs
 
 import pyarrow
 from streamlit.testing.v1 import AppTest
@@ -35,6 +36,11 @@ def chart(page, name):
     [found] = [own for own in page.get("vega_lite_chart") if own.proto.alt == f"Chart: {name}"]
     data = pyarrow.ipc.open_stream(found.proto.data.data).read_pandas()
     return data, json.loads(found.proto.spec)
+
+
+def links(page):
+    """The selection of each link to another page, by its label."""
+    return {own.label: parse_qs(own.proto.query_string) for own in page.page_link}
 
 
 def texts(page):

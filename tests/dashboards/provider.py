@@ -9,6 +9,13 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from joserfc import jwk, jwt
 
+SECRETS = """[auth]
+redirect_uri = "{site}/oauth2callback"
+cookie_secret = "a secret of this test that is long enough"
+client_id = "cavvy"
+client_secret = "another"
+server_metadata_url = "{provider}/.well-known/openid-configuration"
+"""
 _KEY = jwk.ECKey.generate_key("P-256", {"kid": "test"})
 
 

@@ -14,18 +14,10 @@ from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 from cavvy_dashboards.pages import BUILT_IN
 from tests.dashboards.browser import arrived, drawn, go_to, served, visit
-from tests.dashboards.provider import provider
 from tests.dashboards.sample import ODD
 
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
 UPGRADE["Sec-WebSocket-Key"] = "AAAAAAAAAAAAAAAAAAAAAA=="
-SECRETS = """[auth]
-redirect_uri = "http://127.0.0.1:{{port}}/oauth2callback"
-cookie_secret = "a secret of this test that is long enough"
-client_id = "cavvy"
-client_secret = "another"
-server_metadata_url = "{}/.well-known/openid-configuration"
-"""
 
 
 @pytest.fixture(scope="module")
@@ -123,38 +115,3 @@ def test_a_walk_through_every_page(tab, address, home, monkeypatch):
             assert tab.evaluate("document.querySelector('video').currentTime") > 0
     assert [url for url in requested if not url.startswith((address, "blob:", "data:"))] == []
     assert crashes == []
-
-
-def test_a_password_or_an_account_guards_pages_and_videos(tab, home, tmp_path):
-    def video():
-        source = tab.locator("video").first.evaluate("video => video.src")
-        return tab.request.get(source).status, status(source), source
-
-    def press(label):
-        tab.get_by_role("button", name=label).first.click()
-
-    login = {"CAVVY_DASHBOARD_PASSWORD": "correct horse", "CAVVY_DASHBOARD_USERS": "*@lab.example"}
-    (tmp_path / ".streamlit").mkdir()
-    with provider() as accounts:
-        (tmp_path / ".streamlit" / "secrets.toml").write_text(SECRETS.format(accounts.base))
-        with served(home, cwd=tmp_path, **login) as url:
-            visit(tab, f"{url}/episodes?dataset=films")
-            assert "films" not in tab.locator("body").inner_text()
-            tab.get_by_label("Password", exact=True).fill("correct horse")
-            press("Sign in")
-            signed_in, stranger, source = video()
-            assert (signed_in, stranger) == (200, 403)
-            tab.reload()
-            press("Sign out")
-            tab.get_by_text("Sign in to Cavvy").wait_for()
-            assert tab.request.get(source).status == 403
-
-            accounts.email = "eve@other.example"
-            press("Sign in with your account")
-            tab.get_by_text("not among the dashboard's users").wait_for()
-            assert tab.request.get(source).status == 403
-            accounts.email = "ada@lab.example"
-            press("Sign in with your account")
-            tab.get_by_text("ada@lab.example").wait_for()
-            go_to(tab, "Episodes")
-            assert video()[:2] == (200, 403)

@@ -13,17 +13,19 @@ import cavvy
 from cavvy import feedback, results
 from cavvy.engine.recipe import TRAINING, episode_seed
 from cavvy.video import decode_video
-from tests.dashboards.browser import drawn, new_tab, served, visit
+from tests.dashboards.browser import PATIENT, button, choose, drawn, go_to, new_tab, served, visit
 from tests.dashboards.sample import ODD, QUIET, inside
 from tests.flows.waiting import until
+from tests.servers import free_port
 
-PATIENT = {"timeout": 120_000}
 ARROWS = ["ArrowLeft", "ArrowRight", "ArrowUp"]
+ACTIONS = ["left", "right"]
+LAPTOP = {"width": 1280, "height": 800}
 BETWEEN_ANSWERS = 650
 NOTE_INPUTS = """["click", "keydown"].forEach((kind) =>
   addEventListener(kind, () => (window.lastInput = performance.now()), true))"""
 KEY_THEN_CLICK = """button => {
-  document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "1", bubbles: true }));
+  document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "s", bubbles: true }));
   button.click();
 }"""
 
@@ -48,10 +50,6 @@ def address(server, workspace, monkeypatch):
 
 def shows(tab, name, value):
     expect(tab.locator(f"[data-shows={name}]")).to_have_text(str(value), **PATIENT)
-
-
-def button(tab, label):
-    return tab.get_by_role("button").filter(has=tab.get_by_text(label, exact=True))
 
 
 def shown(tab):
@@ -163,16 +161,23 @@ def test_sliders_play_and_only_known_environments_and_own_moves_count(tab, addre
     shows(tab, "kept", 1)
     [episode] = cavvy.dataset("dataset:swings")
     assert episode.actions.ravel().tolist() == pytest.approx([0.8, -2]) and episode.truncated
-    button(tab, "End session").click()
+
+    for steps, decision in enumerate(["Play on", "Keep it and end"], start=1):
+        button(tab, "Step").click()
+        shows(tab, "steps", steps)
+        button(tab, "End session").click()
+        button(tab, decision).click()
+        button(tab, decision).wait_for(state="detached")
     button(tab, "Start playing").wait_for()
+    assert list(map(len, cavvy.dataset("dataset:swings"))) == [2, 2]
+    rating = feedback.give("rating", "swings/0", rater="gus", value=1)
+    assert rating.to_json()["targets"] == [{"target": "swings/0", "origin": "generated"}]
 
 
 def test_each_kind_of_feedback_is_given_and_found_in_the_store(tab, address):
-    def choose(label, *options):
+    def pick(label, *options):
         for option in options:
-            tab.get_by_role("combobox", name=label).click()
-            tab.keyboard.type(option)
-            tab.get_by_role("option").first.click()
+            choose(tab, label, option)
             drawn(tab).locator("h5").click()
 
     def rank():
@@ -182,24 +187,30 @@ def test_each_kind_of_feedback_is_given_and_found_in_the_store(tab, address):
     def correct():
         tab.get_by_role("slider", name="Step").press("ArrowRight")
         tab.get_by_text("Before step 1").wait_for()
-        choose("It should have chosen", "right")
+        [target] = shown(tab)
+        other = 1 - int(cavvy.dataset("poles")[target.episode].actions[1])
+        tab.get_by_role("combobox", name="It should have chosen").click()
+        expect(tab.get_by_role("option")).to_have_text([ACTIONS[other]], **PATIENT)
+        tab.get_by_role("option").click()
+        forms["correction"][2]["action"] = other
 
     features = ["observation[2]", "speed"]
     forms = {
         "comparison": (None, "B is better", {"ranks": [2, 1]}),
         "ranking": (rank, "Save", {"ranks": [2, 1, 2]}),
         "rating": (None, "Good", {"value": 4}),
-        "correction": (correct, "Save", {"action": 1}),
+        "correction": (correct, "Save", {}),
         "demonstration": (None, "Save as a demonstration", {}),
-        "feature_selection": (lambda: choose("Features", "speed"), "Save", {"features": ["speed"]}),
+        "feature_selection": (lambda: pick("Features", "speed"), "Save", {"features": ["speed"]}),
         "feature_preference": (
-            lambda: choose("Features", *features),
+            lambda: pick("Features", *features),
             "Save",
             {"features": features},
         ),
         "text": (lambda: tab.get_by_label("Comment").fill(ODD), "Save", {"text": ODD}),
     }
     assert set(forms) == set(feedback.KINDS)
+    tab.set_viewport_size(LAPTOP)
     start_giving(tab, f"{address}/feedback?datasets=poles&rater=cy")
     for count, (kind, (fill, label, payload)) in enumerate(forms.items(), start=1):
         if count > 1:
@@ -209,6 +220,9 @@ def test_each_kind_of_feedback_is_given_and_found_in_the_store(tab, address):
             expect(tab.locator("h5")).not_to_have_text(before, **PATIENT)
         targets = shown(tab)
         assert "return" not in tab.locator("body").inner_text()
+        tab.get_by_test_id("stMain").evaluate("page => page.scrollTo(0, 0)")
+        for own in tab.locator('[class*="st-key-answers-"] button, .stButtonGroup').all():
+            expect(own).to_be_in_viewport(ratio=1)
         if fill:
             fill()
         button(tab, label).click()
@@ -217,6 +231,8 @@ def test_each_kind_of_feedback_is_given_and_found_in_the_store(tab, address):
             targets = (feedback.Target("poles", targets[0].episode, 1),)
         assert (record.kind, record.payload, record.targets) == (kind, payload, targets)
         settled(tab, record)
+        if kind == "correction":
+            assert tab.get_by_text(f"should be {ACTIONS[payload['action']]}").count() == 1
     assert tab.get_by_text(ODD).count() == 1 and not tab.locator("b, a[href='b']").count()
     tab.get_by_text("Show the true reward").click()
     tab.get_by_text("6 steps, true return 6").wait_for()
@@ -246,14 +262,78 @@ def test_two_raters_lose_nothing_and_a_double_click_gives_one_label(chromium, ta
 
     tab.keyboard.press("a")
     settled(tab, stored("dee", 3)[-1])
-    # The next pair is there, and by the browser's clock this click comes at once after a key.
+    # By the browser's clock this click comes at once after a key.
     following = shown(tab)
     button(tab, "Tie").evaluate(KEY_THEN_CLICK)
-    tab.wait_for_timeout(BETWEEN_ANSWERS)
-    assert shown(tab) == following and len(feedback.records(rater="dee")) == 3
+    settled(tab, record := stored("dee", 4)[-1])
+    assert (record.targets, record.payload) == (following, {"skip": True})
+    assert len(feedback.records(rater="dee")) == 4
+    button(tab, "Undo").click()
+    settled(tab, feedback.records(rater="dee")[2])
     button(tab, "Undo").dblclick()
     settled(tab, feedback.records(rater="dee")[1])
     assert shown(tab) == pairs[2] and len(feedback.records(rater="dee")) == 2
+
+
+def test_a_name_counts_from_the_click_and_wipes_no_comment(tab, address):
+    start_giving(tab, f"{address}/feedback?datasets=poles&rater=hal")
+    targets = shown(tab)
+    tab.get_by_label("Your name").fill("ida")
+    button(tab, "A is better").click()
+    [record] = stored("ida", 1)
+    assert record.targets == targets and not feedback.records(rater="hal")
+    settled(tab, record)
+    choose(tab, "Kind", "text")
+    tab.get_by_label("Comment").fill("It wobbles.")
+    targets = shown(tab)
+    tab.get_by_label("Your name").fill("jo")
+    tab.keyboard.press("Enter")
+    button(tab, "Undo").wait_for(state="detached")
+    button(drawn(tab), "Save").click()
+    [record] = stored("jo", 1)
+    assert (record.targets, record.payload) == (targets, {"text": "It wobbles."})
+    expect(go_to(tab, "Demonstrate").get_by_label("Your name")).to_have_value("jo")
+
+
+def test_keys_answer_after_any_control_and_never_while_typing(tab, address):
+    def name():
+        tab.get_by_label("Your name").press_sequentially("kat1")
+        tab.keyboard.press("Enter")
+
+    def segments():
+        button(tab, "Sampling").click()
+        choose(tab, "Show", "segments of 10")
+
+    def datasets():
+        tab.get_by_role("combobox", name="Datasets").click()
+        tab.keyboard.press("Escape")
+
+    controls = [name, tab.get_by_text("Show the true reward").click, datasets]
+    controls += [lambda: choose(tab, "Kind", "rating"), segments]
+    start_giving(tab, f"{address}/feedback?datasets=poles")
+    for count, (use, key) in enumerate(zip(controls, "abt12", strict=True), start=1):
+        use()
+        tab.wait_for_timeout(BETWEEN_ANSWERS)
+        drawn(tab).keyboard.press(key)
+        settled(tab, stored("kat1", count)[-1])
+    said = [[*own.payload.values()] for own in feedback.records(rater="kat1")]
+    assert said == [[[1, 2]], [[2, 1]], [[1, 1]], [1], [2]]
+
+
+def test_the_first_answer_after_a_restart_is_saved_for_what_was_on_screen(tab, address, server):
+    port = free_port()
+    with served(server[0], port=port) as url:
+        start_giving(tab, f"{url}/feedback?datasets=poles&kind=text&rater=lee")
+        first = shown(tab)
+        button(tab, "Skip").click()
+        until(lambda: shown(tab) != first)
+        targets = shown(tab)
+        tab.get_by_label("Comment").fill("Typed before.")
+    expect(button(tab, "Save")).to_be_disabled(**PATIENT)
+    with served(server[0], port=port):
+        button(tab, "Save").click()
+        [record] = stored("lee", 1)
+    assert (record.targets, record.payload) == (targets, {"text": "Typed before."})
 
 
 def test_stored_feedback_is_downloaded_and_uploaded_whole_or_not_at_all(tab, address):

@@ -11,6 +11,7 @@ from cavvy import feedback
 from cavvy.spaces import Spaces
 from cavvy.video import decode_video, encode_video
 from cavvy_dashboards import access, controls, playing
+from tests.core.rated import dials
 from tests.core.stored_runs import store_run
 from tests.dashboards.harness import load_page, markdown, open_page, switch, texts
 from tests.dashboards.sample import ODD, QUIET, SMALL
@@ -39,7 +40,7 @@ def test_a_waiting_loop_is_answered_until_it_has_enough():
     press(press(page, "Tie"), "B is better")
     given = [(own.targets, own.payload["ranks"]) for own in feedback.records(rater="ada")]
     assert given == [(asked[0].targets, [1, 1]), (asked[1].targets, [2, 1])]
-    assert page.success and page.code[0].value == """cavvy resume 'run:it'"'"'s'"""
+    assert page.success and page.code[0].value == """cavvy resume 'it'"'"'s'"""
 
 
 def test_a_segment_of_a_list_is_corrected_with_a_slider_and_others_can_be_skipped():
@@ -53,6 +54,44 @@ def test_a_segment_of_a_list_is_corrected_with_a_slider_and_others_can_be_skippe
     [record] = press(page, "Save") and feedback.records()
     assert (str(record.targets[0]), record.payload) == (f"{name}/1@8", {"action": [-1.5]})
     assert f"{name}/1@5:15" in texts(page) and f"{name}/0" in texts(press(page, "Next"))
+
+
+def test_the_page_says_truly_why_there_is_no_query():
+    swings("swings")
+    assert "too few episodes" in open_page("feedback", kind="ranking").info[0].value
+    page = press(press(open_page("feedback", kind="rating"), "Skip"), "Good")
+    assert "what you skipped: 1" in page.info[0].value and not page.success
+    assert "answered all" in press(press(page, "Ask those again"), "Good").success[0].value
+
+
+def test_every_sampler_opens_without_an_error_whatever_else_is_stored():
+    dials()
+    feedback.give("comparison", ["dials/0", "dials/1"], rater="ann", ranks=[1, 2])
+    feedback.fit(["dials"], name="taste", settings={"reward.updates": 1}, quiet=True)
+    swings("swings")
+    for sampler in feedback.sampler_names():
+        page = open_page("feedback", sampler=sampler)
+        assert "swings/0" in texts(page) or "List the queries" in page.info[0].value
+    page = open_page("feedback", sampler="disagreement", datasets="dials")
+    assert page.selectbox("model").value == "taste"
+    assert "Choose a dataset" in page.multiselect("datasets").set_value([]).run().info[0].value
+
+
+def test_sliders_that_were_not_moved_are_no_correction():
+    swings("swings")
+    page = open_page("feedback", kind="correction")
+    [save] = [own for own in page.button if own.label == "Save"]
+    assert "the action that was taken" in save.click().run().code[0].value
+    assert feedback.records() == []
+
+
+def test_undo_takes_back_only_the_answer_of_whoever_is_there():
+    swings("swings")
+    page = press(open_page("feedback", kind="rating", rater="ada"), "Good")
+    page.text_input("rater").set_value("bob")
+    [undo] = [own for own in page.button if own.label == "Undo"]
+    assert "by 'bob' to undo" in undo.click().run().code[0].value
+    assert [own.rater for own in feedback.records()] == ["ada"]
 
 
 def test_the_address_names_no_code_and_no_file(tmp_path):
@@ -80,8 +119,7 @@ def test_a_session_is_played_only_by_the_user_who_opened_it(monkeypatch):
     monkeypatch.setenv(access.PASSWORD, "correct horse")
     monkeypatch.setattr(access, "_admitted", {})
     monkeypatch.setattr(playing, "_seats", {})
-    for name in ("ada", "bob"):
-        access.admit(f"browser-of-{name}", name)
+    ada, bob = (access.admit(access.issue_ticket(name)) for name in ("ada", "bob"))
     with feedback.open_session("tests.core.playable:Path", "walks") as session:
         move = {
             "session": playing.seat(session, "ada").token,
@@ -93,7 +131,7 @@ def test_a_session_is_played_only_by_the_user_who_opened_it(monkeypatch):
             TestClient(Starlette(routes=playing.ROUTES), cookies={access.COOKIE: browser}).post(
                 f"/under/a/base{playing.PATH}", json=move
             )
-            for browser in ("stranger", "browser-of-bob", "browser-of-ada", "browser-of-ada")
+            for browser in ("stranger", bob, ada, ada)
         ]
     assert [own.status_code for own in answers] == [403, 403, 200, 200] and session.steps == 1
     view = answers[2].json()

@@ -228,7 +228,7 @@ def test_an_experiment_is_a_graph_with_states_a_schedule_and_links(filled):
     experiments.note(workspace, id, "floor", run_name=None, error="No GPU is free.")
     page = load_page("experiments")
     assert page.link_button[0].proto.url == "http://127.0.0.1:4200/runs/flow-run/f-1"
-    assert "0 3 * * *" in texts(page) and page.code[0].value == "floor: No GPU is free."
+    assert "0 3 * * *" in texts(page) and page.code[-1].value == "floor: No GPU is free."
     states = [own for [own] in page.dataframe[0].value["status"]]
     assert states == ["failed", "completed", "completed", "blocked"]
     experiments.note(workspace, id, None, prefect_ui="javascript:alert(1)//")

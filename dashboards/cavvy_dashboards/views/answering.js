@@ -15,14 +15,28 @@ if (!window.cavvyAnswering) {
     }
   };
 
-  const isShortcut = (event) =>
-    /^[abts1-5]$/i.test(event.key) &&
-    !(event.ctrlKey || event.metaKey || event.altKey) &&
-    !event.target.matches?.("input, textarea") &&
-    document.querySelector(BUTTONS);
-
   addEventListener("click", (event) => event.target.closest?.(BUTTONS) && admit(event), true);
-  addEventListener("keydown", (event) => isShortcut(event) && admit(event), true);
+
+  // Streamlit gives up its keys in any input, even a switch or a slider. So they are pressed here.
+  const TYPING = "textarea, input:not([type=checkbox], [type=radio], [type=range])";
+  const onKey = (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches?.(TYPING)) return;
+    const keys = [...document.querySelectorAll(`${BUTTONS} kbd`)];
+    const key = keys.find((own) => own.textContent === event.key.toUpperCase());
+    if (!key) return;
+    event.stopImmediatePropagation();
+    if (!event.repeat) key.closest("button").click();
+  };
+  addEventListener("keydown", onKey, true);
+
+  // A field that has had its say gives the keys back: a list that has closed, a name after Enter.
+  const release = () => {
+    const field = document.activeElement;
+    const isDone = field.matches('input:not([aria-expanded="true"])') && field.matches(TYPING);
+    if (isDone && document.querySelector(BUTTONS)) field.blur();
+  };
+  addEventListener("keyup", ({ key }) => /^(Enter|Escape)$/.test(key) && setTimeout(release), true);
+  addEventListener("click", () => setTimeout(() => document.activeElement.role && release()), true);
 
   // A query's videos start together, and again a moment after the last has ended.
   const VIDEOS = '[class*="st-key-target-"] video';

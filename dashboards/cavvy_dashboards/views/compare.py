@@ -2,6 +2,7 @@
 
 import functools
 from importlib.util import find_spec
+from typing import Any
 
 import pandas as pd
 import streamlit as st
@@ -40,44 +41,70 @@ def page() -> None:
 
 
 def _choose(everything: pd.DataFrame, scored: pd.DataFrame) -> results.Comparison | None:
-    stored = list(everything["name"][everything["job"] == "compare"])
     if st.query_params.get("saved"):
+        stored = list(everything["name"][everything["job"] == "compare"])
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            name = address.subject("Saved comparison", "saved", stored, width=520)
+            name = address.exactly("Saved comparison", "saved", stored, width=520)
             st.button("Choose runs instead", on_click=st.query_params.clear)
         return results.Comparison.from_json(results.show(name).outcome["comparison"])
-    if not {"runs", "tags"} & set(st.query_params):
+    everything = everything[everything["members"] > 0]
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        names = list(everything["name"])
+        runs = address.several("Runs", "runs", names, _preselected(scored, names))
+        known = {*everything["tags"].explode().dropna(), *st.query_params.get_all("tags")}
+        tags = address.several(
+            "And runs with all these tags", "tags", sorted(known), width=220, placeholder="Tags"
+        )
+        is_tagged = everything["tags"].map(set(tags).issubset) & bool(tags)
+        chosen = everything[everything["name"].isin(runs) | is_tagged]
+        logged = [own for run in chosen["name"][:20] for own in results.metric_names(run)]
+        metric = logged and address.one("Curves of", "metric", curves.in_order(logged), width=180)
+        scoring = st.popover("Scoring", icon=":material/tune:")
+    if tags and not is_tagged.any():
+        elements.left_out(f"No run has all of these tags: {', '.join(tags)}")
+    if chosen.empty:
+        return None
+    with scoring:
+        hint = "Ask about environments like these, and not only about these. Intervals widen."
+        resample = address.flag("Resample environments", "resample", help=hint)
+        references = _ask_references(chosen)
+    options: dict[str, Any] = {"resample_envs": resample, "references": references}
+    options |= {"metric": metric} if st.query_params.get("metric") == metric else {}
+    state = chosen[["number", "status", "steps", "created_at"]].to_numpy().tolist()
+    return _compare(runs, tags if is_tagged.any() else [], options, state)
+
+
+def _preselected(scored: pd.DataFrame, names: list[str]) -> list[str]:
+    """The latest runs, until any run or tag is chosen. They stay put while others finish."""
+    if {"runs", "tags"} & set(st.query_params):
+        st.query_params.pop("preselected", None)
+        return []
+    kept = [own for own in st.query_params.get_all("preselected") if own in names]
+    if not kept:
         trained = scored[scored["job"] == "train"]
         pool = scored if trained.empty else trained
-        st.query_params["runs"] = list(pool["name"][pool["env"] == pool["env"].iloc[0]][:3])
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        options = list(everything["name"][everything["members"] > 0])
-        runs = address.several(
-            "Runs", "runs", options, options[:1] * ("tags" not in st.query_params)
-        )
-        known = sorted(set(scored["tags"].explode().dropna()))
-        tags = address.several("And all runs tagged", "tags", known, width=260, placeholder="Tags")
-        sample = runs or list(scored["name"][scored["tags"].map(set(tags).issubset)][:1])
-        logged = curves.in_order(own for run in sample[:20] for own in results.metric_names(run))
-        metric = address.one("Curves of", "metric", logged, width=200) if logged else None
-        resample = address.flag(
-            "Resample environments",
-            "resample",
-            help="Ask about environments like these, and not only about these. Intervals widen.",
-        )
-    if not (runs or tags):
-        return None
-    is_tagged = everything["tags"].map(set(tags).issubset) & bool(tags)
-    versions = everything[everything["name"].isin(runs) | is_tagged]
-    state = versions[["number", "status", "steps", "created_at"]].to_numpy().tolist()
-    return _compare(runs, tags, metric if "metric" in st.query_params else None, resample, state)
+        kept = list(pool["name"][pool["env"] == pool["env"].iloc[0]][:3])
+        st.query_params["preselected"] = kept
+    return kept
+
+
+def _ask_references(chosen: pd.DataFrame) -> dict[str, str]:
+    caption = "The returns that score 0 and 1, as LOW:HIGH. By default, the worst and best here."
+    elements.section("Reference ranges", caption)
+    given = {}
+    for env in dict.fromkeys(chosen["env"][chosen["iqm"].notna()]):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.text(env, width="stretch")
+            style: dict[str, Any] = {"label_visibility": "collapsed", "width": 140}
+            given[env] = address.text("Range", f"range.{env}", placeholder="LOW:HIGH", **style)
+    return {env: own.strip() for env, own in given.items() if own.strip()}
 
 
 @st.cache_resource(max_entries=32, show_spinner="Resampling")
 def _compare(
-    runs: list[str], tags: list[str], metric: str | None, resample: bool, state: object
+    runs: list[str], tags: list[str], options: dict[str, Any], state: object
 ) -> results.Comparison:
-    return results.compare(runs, tags=tags, metric=metric, resample_envs=resample)
+    return results.compare(runs, tags=tags, **options)
 
 
 def _statistics(comparison: results.Comparison, scheme: dict[str, str]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import streamlit as st
 
 from cavvy import CavvyError, feedback
-from cavvy_dashboards import address, controls, elements, login, playing, raters
+from cavvy_dashboards import address, controls, elements, login, playing, raters, shell
 
 _PLAYER = st.components.v2.component(
     "cavvy_player",
@@ -33,8 +33,9 @@ def page() -> None:
     for seat in waiting:
         with st.container(horizontal=True, vertical_alignment="center"):
             st.button("Resume", key=f"resume-{seat.token}", on_click=_show, args=[seat.token])
-            st.button("End", key=f"end-{seat.token}", on_click=_end, args=[seat.token])
+            st.button("End", key=f"end-{seat.token}", on_click=_ask_to_end, args=[seat])
             st.text(_about(seat.session))
+        _confirm_end(seat)
 
 
 def _start() -> None:
@@ -48,7 +49,7 @@ def _start() -> None:
         usual = re.sub(r"[^\w.]+", "-", env.name)[:180].strip("-") + "-demos"
         dataset = address.text("Dataset to add to", "into", placeholder=usual, width=300)
         seed = st.number_input("Seed", 0, 2**31, None, placeholder="Any", key="seed", width=140)
-        rater = raters.name()
+        rater = raters.ask()
     st.caption("The list has the environments of runs, and those from `cavvy env add`.")
     # A second click would otherwise open a second session.
     if st.button("Start playing", type="primary", key=f"start-{st.session_state.get('started')}"):
@@ -69,11 +70,11 @@ def _play(seat: playing.Seat) -> None:
     session = seat.session
     with st.container(horizontal=True, vertical_alignment="center"):
         st.text(_about(session), width="stretch")
-        st.button("End session", on_click=_end, args=[seat.token], icon=":material/close:")
+        st.button("End session", on_click=_ask_to_end, args=[seat], icon=":material/close:")
+    _confirm_end(seat)
     buttons = controls.buttons(session.spaces)
-    base = st.get_option("server.baseUrlPath").strip("/")
     data = {
-        "url": f"/{base}".rstrip("/") + playing.PATH,
+        "url": shell.url(playing.PATH),
         "session": seat.token,
         "buttons": [asdict(own) for own in buttons],
         "sliders": [] if buttons else [asdict(own) for own in controls.sliders(session.spaces)],
@@ -100,6 +101,34 @@ def _show(token: str) -> None:
     st.query_params["session"] = token
 
 
-def _end(token: str) -> None:
-    playing.leave(token)
+def _ask_to_end(seat: playing.Seat) -> None:
+    if seat.session.can_keep:
+        st.session_state["ending"] = seat.token
+    else:
+        _end(seat, keep=False)
+
+
+def _confirm_end(seat: playing.Seat) -> None:
+    with st.container():  # Always there, so that the player below it is not made anew.
+        if st.session_state.get("ending") != seat.token:
+            return
+        st.warning("This episode has not been kept.")
+        with st.container(horizontal=True):
+            st.button("Keep it and end", on_click=_end, args=[seat, True], type="primary")
+            st.button("Discard it and end", on_click=_end, args=[seat, False])
+            st.button("Play on", on_click=st.session_state.pop, args=["ending", None])
+        if refusal := st.session_state.pop("not_kept", None):
+            elements.problem("The episode could not be kept.", refusal)
+
+
+def _end(seat: playing.Seat, keep: bool) -> None:
+    if login.user() != seat.user:  # A callback runs before the page asks who is there.
+        return
+    try:
+        if keep and seat.session.can_keep:
+            seat.session.keep()
+    except CavvyError as error:
+        st.session_state["not_kept"] = str(error)
+        return
+    playing.leave(seat.token)
     st.query_params.pop("session", None)

@@ -1,17 +1,18 @@
 """An episode's video beside what the policy earned, expected and chose. Two go side by side."""
 
+import html
+import json
 from pathlib import Path
 
 import pandas as pd
 import streamlit as st
 
-import cavvy
-from cavvy import results
-from cavvy_dashboards import address, charts, elements
+from cavvy import feedback, results
+from cavvy_dashboards import address, elements
+from cavvy_dashboards.views import episode_charts
+from cavvy_dashboards.views.episode_charts import Traced
 
 _COMMAND = "cavvy collect run:NAME/best --episodes 2 --video --each-checkpoint"
-_ORDER = ("probability", "action", "value", "reward", "entropy")
-_MOST_STEPS = 1_000
 _MOST_LISTED = 5_000
 
 
@@ -21,28 +22,32 @@ def page() -> None:
         elements.suggest("No episodes have been recorded yet. Record a run's with:", _COMMAND)
         return
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        dataset = address.subject("Dataset", "dataset", names, width=360)
+        follows = ["episode"] + ["other_episode"] * ("other_dataset" not in st.query_params)
+        dataset = address.subject("Dataset", "dataset", names, resets=follows, width=360)
         listed = results.episodes(dataset)
         layouts = ["one episode", "side by side"]
         has_checkpoints = listed["step"].nunique() > 1
         layout = address.switch("Show", "show", layouts[::-1] if has_checkpoints else layouts)
     if layout == "one episode":
-        _episode(dataset, _choose(listed, "episode", 0), "left", wide=True)
+        shown = _choose(dataset, listed, "episode", 0)
+        _episode(shown, [shown], "left")
     else:
         left, right = st.columns(2, gap="medium")
         with left, st.container(horizontal=True):
-            first = _choose(listed, "episode", 0)
+            first = _choose(dataset, listed, "episode", 0)
         with right, st.container(horizontal=True):
-            other = address.one("Dataset", "other_dataset", names, dataset, width=200)
+            other = address.exactly(
+                "Dataset", "other_dataset", names, dataset, resets=["other_episode"], width=200
+            )
             theirs = listed if other == dataset else results.episodes(other)
-            second = _choose(theirs, "other_episode", _latest(theirs))
+            second = _choose(other, theirs, "other_episode", _latest(theirs))
         with left:
-            _episode(dataset, first, "left", wide=False)
+            _episode(first, [first, second], "left")
         with right:
-            _episode(other, second, "right", wide=False)
+            _episode(second, [first, second], "right")
     elements.section("Episodes of this dataset")
-    shown = listed.dropna(axis="columns", how="all").rename(columns={"step": "trained for"})
-    elements.table(shown, "episodes")
+    table = listed.dropna(axis="columns", how="all").rename(columns={"step": "trained for"})
+    elements.table(table, "episodes")
     elements.run_script(Path(__file__).with_name("playhead.js"))
 
 
@@ -54,7 +59,7 @@ def _latest(listed: pd.DataFrame) -> int:
     return min(1, len(listed) - 1)
 
 
-def _choose(listed: pd.DataFrame, key: str, default: int) -> int:
+def _choose(dataset: str, listed: pd.DataFrame, key: str, default: int) -> Traced:
     """The list is cut short, but the address can name any episode."""
     given = st.query_params.get(key, "")
     asked = [int(given)] if given.isdecimal() and len(given) < 10 else []
@@ -67,57 +72,34 @@ def _choose(listed: pd.DataFrame, key: str, default: int) -> int:
         parts += [row["agent"]] if pd.notna(row["agent"]) else []
         parts += [f"return {row['return']:,.5g}"] if pd.notna(row["return"]) else []
         labels[int(row["episode"])] = " · ".join(parts)
-    return address.one("Episode", key, list(labels), default, format_func=labels.get)
+    index = address.exactly("Episode", key, list(labels), default, format_func=labels.get)
+    return Traced(f"{dataset}-{index}", feedback.clip(feedback.Target(dataset, index)))
 
 
-def _episode(dataset: str, index: int, side: str, wide: bool) -> None:
-    opened = cavvy.dataset(f"dataset:{dataset}")
-    episode = opened[index]
-    data = results.trace(episode, opened.action_names, most=_MOST_STEPS)
+def _episode(shown: Traced, together: list[Traced], side: str) -> None:
+    episode, is_alone = shown.clip.episode, len(together) == 1
     with st.container(key=f"episode-{side}"):
-        screen, plots = st.columns([2, 3], gap="medium") if wide else (st.container(),) * 2
-        with screen:
+        screen, plots = st.columns([2, 3], gap="medium") if is_alone else (st.container(),) * 2
+        with screen, st.container(gap="xsmall"):
             if episode.video:
                 st.video(episode.video, muted=True, width="stretch")
+            if shown.clip.mission:
+                st.text(f"Mission: {shown.clip.mission}")
+            _present_step(shown, max(len(own.clip.episode) for own in together))
             ending = "terminated" if episode.terminated else "was cut short"
-            hint = "Click a chart to move the video there."
-            hint = hint if episode.video else "For a video, collect with `--video`."
-            st.caption(f"It {ending} after {len(episode):,} steps. {hint}")
-        found = set(data["quantity"])
-        quantities = [own for own in _ORDER if own in found]
-        if "probability" in found and "action" in found:
-            quantities.remove("action")
+            hint = "" if episode.video else " For a video, collect with `--video`."
+            st.caption(
+                f"It {ending} after {len(episode):,} steps. Click a chart to go there.{hint}"
+            )
         with plots, st.container(gap=None):
-            for quantity in quantities:
-                own = data[data["quantity"] == quantity]
-                _plot(own, quantity, side, len(episode), quantity == quantities[-1])
-            name = f"{dataset}-{index}-{side}"
-            elements.download(name, lambda: results.trace(episode, opened.action_names))
+            episode_charts.show(shown, together, side)
+            names = shown.clip.spaces.action_names
+            elements.download(f"{shown.name}-{side}", lambda: results.trace(episode, names))
 
 
-def _plot(data: pd.DataFrame, quantity: str, side: str, length: int, is_last: bool) -> None:
-    scheme = charts.in_turn(dict.fromkeys(data["series"]))
-    has_legend = quantity not in ("reward", "entropy")
-    steps, symbol = {"tickMinStep": 1}, "square" if quantity == "probability" else "stroke"
-    x = charts.number("step", "step" if is_last else None, steps, domain=[0, length], nice=False)
-    margin = {"minExtent": 44, "maxExtent": 44, "tickCount": 3}
-    y = charts.number("value", quantity, margin)
-    encoding = {
-        "x": x,
-        "y": y,
-        "color": charts.colour(
-            "series", scheme, {"columns": 5, "symbolType": symbol} if has_legend else {}
-        ),
-        "tooltip": charts.tips("series", numbers=["step", "value"]),
-    }
-    # A step's value lasts until the next, and so the last one to the episode's end.
-    data = pd.concat([data, data.groupby("series").tail(1).assign(step=length)])
-    if quantity == "probability":
-        encoding["y"] = y | {"stack": "zero", "scale": {"nice": False}}
-        spec = charts.layer("area", encoding, interpolate="step-after", opacity=0.85)
-    else:
-        spec = charts.layer("line", encoding, interpolate="step-after", strokeWidth=1.6)
-    spec["usermeta"] = {"embedOptions": {"renderer": "svg"}}  # The playhead measures its frame.
-    rows = -(-len(scheme) // 5) * has_legend
-    height = 125 + 15 * has_legend + 24 * rows + 20 * is_last
-    charts.show(spec, data, f"{quantity}-{side}", height, csv=False)
+def _present_step(shown: Traced, span: int) -> None:
+    """playhead.js keeps it up to date. The charts are `span` steps wide."""
+    steps, actions = len(shown.clip.episode), shown.actions
+    facts = html.escape(json.dumps({"steps": steps, "span": span, "actions": actions}))
+    first = html.escape(f"Step 0 of {steps}" + (f": {actions[0]}" if actions else ""))
+    st.html(f'<p class="present-step" data-episode="{facts}">{first}</p>')

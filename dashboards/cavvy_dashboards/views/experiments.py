@@ -1,10 +1,12 @@
 """An experiment's stages as a graph, with their states, their runs and its schedule."""
 
+from urllib.parse import urlencode
+
 import pandas as pd
 import streamlit as st
 
 from cavvy import results
-from cavvy_dashboards import address, charts, elements, run_table
+from cavvy_dashboards import address, charts, elements, live, run_choice, run_table
 
 _COLOURS = {
     "completed": "#23794a",
@@ -14,13 +16,20 @@ _COLOURS = {
     "waiting": "#7a4fb8",
 }
 _IDLE = "#687080"
+_NOTES = {"deleted": "it finished, and its run has been deleted"}
+_GOING_ON = {
+    "interrupted": "It stopped early. To continue it:",
+    "failed": "Mend what failed, and then continue it:",
+    "waiting": "It is waiting for people's answers. Once they are given, continue it:",
+    "pending": "No stage is running. If the experiment has been stopped, continue it:",
+}
 
 
 def page() -> None:
     listed = results.experiments()
     if listed.empty:
-        message = "No experiment has been run yet. Write one, and run it as a flow:"
-        elements.suggest(message, "cavvy run experiment.yaml")
+        message = "No experiment has been run yet. Start from an example, and run it as a flow:"
+        elements.suggest(message, "cavvy init\ncavvy run experiment.yaml")
         return
     labels = {
         own["id"]: f"{own['name']}, submitted {own['created_at']:%Y-%m-%d %H:%M:%S} UTC"
@@ -29,12 +38,15 @@ def page() -> None:
     chosen = address.subject(
         "Experiment", "experiment", list(labels), format_func=labels.get, width=520
     )
-    elements.live(lambda: _draw(results.experiment(chosen)), lambda: len(results.experiments()))
+    experiment = results.experiment(chosen)
+    if experiment.status in ("running", "pending"):
+        live.watch_progress()
+    _draw(experiment)
 
 
 def _draw(experiment: results.SubmissionResult) -> None:
     stages = experiment.stages
-    done = sum(stage.status == "completed" for stage in stages)
+    done = sum(stage.status in ("completed", "deleted") for stage in stages)
     with st.container(horizontal=True, vertical_alignment="center"):
         elements.facts(
             experiment.status,
@@ -46,6 +58,7 @@ def _draw(experiment: results.SubmissionResult) -> None:
         )
         if experiment.prefect_url:
             st.link_button("Open in Prefect", experiment.prefect_url, icon=":material/open_in_new:")
+    _say_what_next(experiment)
     graph = _graph(experiment)
     with st.container(gap=None):
         st.graphviz_chart(graph)
@@ -62,7 +75,7 @@ def _draw(experiment: results.SubmissionResult) -> None:
             "needs": ", ".join(own.needs) or None,
             "resources": own.resources,
             "in Prefect": own.prefect_url,
-            "note": "kept from an earlier submission" if own.reused else None,
+            "note": "kept from an earlier submission" if own.reused else _NOTES.get(own.status),
         }
         for own in stages
     ).dropna(axis="columns", how="all")
@@ -78,6 +91,14 @@ def _draw(experiment: results.SubmissionResult) -> None:
             elements.problem("A stage did not finish:", f"{stage.name}: {stage.error}")
 
 
+def _say_what_next(experiment: results.SubmissionResult) -> None:
+    if message := _GOING_ON.get(experiment.status):
+        elements.suggest(message, experiment.command or "cavvy run FILE  # The experiment's file")
+    for stage in experiment.stages:
+        if stage.run and stage.status == "waiting":
+            run_choice.link_to_feedback(stage.run)
+
+
 def _graph(experiment: results.SubmissionResult) -> str:
     lines = [
         "digraph {",
@@ -89,7 +110,10 @@ def _graph(experiment: results.SubmissionResult) -> str:
     numbers = {stage.name: number for number, stage in enumerate(experiment.stages)}
     for number, stage in enumerate(experiment.stages):
         label = f"{_literal(stage.name)}\\n{_literal(stage.job)} · {stage.status}"
-        lines.append(f'{number} [label="{label}" fillcolor="{_COLOURS.get(stage.status, _IDLE)}"]')
+        looks = f'label="{label}" fillcolor="{_COLOURS.get(stage.status, _IDLE)}"'
+        if stage.run:
+            looks += f' href="run?{urlencode({"run": stage.run.name})}" tooltip="Open its run"'
+        lines.append(f"{number} [{looks}]")
         lines += [f"{numbers[need]} -> {number}" for need in stage.needs]
     return "\n".join([*lines, "}"])
 

@@ -1,10 +1,11 @@
 """A query's targets, and the form for each kind of answer.
 
 Every widget's key names its query, and every button is bound to the targets that it was drawn
-with. So a click that arrives late cannot answer the next query.
+with. So a click that arrives late cannot answer the next query. The rater is bound to nothing: it
+is whoever is there at the click.
 """
 
-import contextlib
+import functools
 import hashlib
 import string
 from collections.abc import Callable
@@ -14,8 +15,8 @@ from typing import Any
 import streamlit as st
 
 from cavvy import CavvyError, InputError, feedback
-from cavvy.feedback import Query, Target
-from cavvy_dashboards import controls, elements, login, pages
+from cavvy.feedback import Target
+from cavvy_dashboards import controls, elements, pages, raters
 from cavvy_dashboards.views import feedback_records, feedback_targets
 
 Answer = Callable[[], dict[str, Any]]
@@ -24,44 +25,36 @@ Answer = Callable[[], dict[str, Any]]
 @dataclass(frozen=True)
 class Asked:
     kind: str
-    query: Query
-    rater: str
+    targets: tuple[Target, ...]
 
     def key(self, name: object) -> str:
-        return hashlib.sha256(repr((self, name)).encode()).hexdigest()[:24]
+        named = self.kind, list(map(str, self.targets)), name
+        return hashlib.sha256(repr(named).encode()).hexdigest()[:24]
 
     def value(self, name: object) -> Any:
         return st.session_state.get(self.key(name))
 
     def button(self, label: str, answer: Answer, about: Target | None = None, **style: Any) -> None:
         """With `about`, it is on a part of the query, which then stays."""
-        key = self.key((label, about))
-        st.button(label, key=key, on_click=self._save, args=[answer, about], **style)
+        save = functools.partial(self._save, answer, about)
+        _button(label, self.key((label, str(about))), save, **style)
 
     def next_button(self, label: str = "Skip") -> None:
-        st.button(label, key=self.key("next"), on_click=self._pass, shortcut="S")
+        _button(label, self.key("next"), self._pass, shortcut="S")
 
-    def _save(self, answer: Answer, about: Target | None) -> None:
-        if login.user() is None:  # A callback runs before the page asks who is there.
-            return
-        try:
-            record = feedback.give(
-                self.kind, about or self.query.targets, rater=self.rater, **answer()
-            )
-        except CavvyError as error:
-            st.session_state["refusal"] = str(error)
-            return
-        st.session_state["answered"][record.id] = self.query
+    def _save(self, answer: Answer, about: Target | None, rater: str) -> None:
+        record = feedback.give(self.kind, about or self.targets, rater=rater, **answer())
+        st.session_state["answered"][record.id] = self.targets
         if about is None:
             self._leave()
 
-    def _pass(self) -> None:
-        st.session_state["passed"].append(self.query)
+    def _pass(self, rater: str) -> None:
+        st.session_state["passed"].append(self.targets)
         self._leave()
 
     def _leave(self) -> None:
-        if st.session_state["query"] == self.query:
-            st.session_state["query"] = None
+        if st.session_state["targets"] == self.targets:
+            st.session_state["targets"] = ()
 
 
 def ask(asked: Asked, shows_reward: bool) -> None:
@@ -69,31 +62,47 @@ def ask(asked: Asked, shows_reward: bool) -> None:
     elements.section(question)
     if asked.kind == "correction":
         _correction(asked, shows_reward)
-    else:
-        is_beside = form in (_features, _text)
-        screen, answer = st.columns(2, gap="medium") if is_beside else (st.container(),) * 2
+    elif form in (_features, _text):
+        screen, answer = st.columns(2, gap="medium")
         with screen:
-            feedback_targets.show(asked.query.targets, shows_reward, _rank_of(asked))
+            feedback_targets.show(asked.targets, shows_reward)
         with answer:
             form(asked)
-    if refusal := st.session_state.pop("refusal", None):
-        elements.problem("That answer was not saved.", refusal)
+    else:
+        feedback_targets.show(asked.targets, shows_reward, _rank_of(asked))
+        form(asked)
 
 
 def offer_undo(rater: str) -> None:
     for last in feedback.records(rater=rater, scripted=False, last=1):
         with _bar("undo"):
-            icon = ":material/undo:"
-            st.button("Undo", key=f"undo-{last.id}", on_click=_undo, args=[last.id], icon=icon)
-            st.text(f"Last saved. {feedback_records.summary(last)}", width="stretch")
+            undo = functools.partial(_undo, last.id)
+            _button("Undo", f"undo-{last.id}", undo, icon=":material/undo:")
+            st.text(
+                f"Last saved by {last.rater}. {feedback_records.summary(last)}", width="stretch"
+            )
 
 
-def _undo(answer: str) -> None:
-    if login.user() is None:
-        return
-    with contextlib.suppress(InputError):  # It has been undone already.
-        feedback.undo(answer)
-    st.session_state["query"] = st.session_state["answered"].pop(answer, None)
+def _undo(answer: str, rater: str) -> None:
+    feedback.undo(answer, rater=rater)
+    st.session_state["targets"] = st.session_state["answered"].pop(answer, ())
+
+
+def _button(label: str, key: str, action: Callable[[str], None], **style: Any) -> None:
+    """`action` is given the rater. A server that has restarted has no callback for a button that
+    it has not drawn yet, and learns of the click only here."""
+
+    def act() -> None:
+        try:
+            if rater := raters.present():  # A callback runs before the page asks who is there.
+                action(rater)
+        except CavvyError as error:
+            st.session_state["refusal"] = str(error)
+
+    had_callback = key in st.session_state
+    if st.button(label, key=key, on_click=act, **style) and not had_callback:
+        act()
+        st.rerun()
 
 
 def _bar(name: str = "main", **style: Any) -> Any:
@@ -116,7 +125,7 @@ def _comparison(asked: Asked) -> None:
 
 
 def _rank_of(asked: Asked) -> Callable[[int], object] | None:
-    places = range(1, len(asked.query.targets) + 1)
+    places = range(1, len(asked.targets) + 1)
 
     def draw(place: int) -> object:
         label = f"Rank of {string.ascii_uppercase[place]}"
@@ -127,7 +136,7 @@ def _rank_of(asked: Asked) -> Callable[[int], object] | None:
 
 def _ranking(asked: Asked) -> None:
     def ranks() -> dict[str, Any]:
-        given = [asked.value(place) for place in range(len(asked.query.targets))]
+        given = [asked.value(place) for place in range(len(asked.targets))]
         if None in given:
             raise InputError("Give each of them a rank.")
         return {"ranks": given}
@@ -152,7 +161,7 @@ def _demonstration(asked: Asked) -> None:
 
 
 def _features(asked: Asked) -> None:
-    names = controls.features(feedback_targets.clip(asked.query.targets[0]).spaces)
+    names = controls.features(feedback_targets.clip(asked.targets[0]).spaces)
     hint = "Choose parts of the observation, or type your own"
     key = asked.key("features")
     st.multiselect("Features", names, key=key, accept_new_options=True, placeholder=hint)
@@ -171,7 +180,7 @@ def _save_or_skip(asked: Asked, name: str) -> None:
 
 
 def _correction(asked: Asked, shows_reward: bool) -> None:
-    [target] = asked.query.targets
+    [target] = asked.targets
     clip = feedback_targets.clip(target)
     left, middle, right = st.columns(3, gap="medium")
     with left:
@@ -186,18 +195,17 @@ def _correction(asked: Asked, shows_reward: bool) -> None:
         if taken is not None:
             st.text(f"It chose: {controls.action_text(clip.spaces, taken)}")
         action = _action(asked, clip, step, taken)
-        with _bar():
-            state = Target(target.dataset, target.episode, step)
-            asked.button("Save", action, state, type="primary")
-            asked.next_button("Next")
+    with _bar(horizontal_alignment="center"):
+        asked.button("Save", action, Target(target.dataset, target.episode, step), type="primary")
+        asked.next_button("Next")
 
 
 def _action(asked: Asked, clip: "feedback.Clip", step: int, taken: Any) -> Answer:
-    """Widgets for one legal action, and a way to read them."""
+    """Widgets for one legal action other than the one `taken`, and a way to read them."""
     if buttons := controls.buttons(clip.spaces):
         masks = clip.episode.masks
         legal = [own for n, own in enumerate(buttons) if masks is None or masks[step, n]]
-        labels = {own.action: own.label for own in legal}
+        labels = {own.action: own.label for own in legal if own.action != taken}
         key = asked.key(("action", step))
         st.selectbox("It should have chosen", list(labels), None, labels.__getitem__, key)
         return lambda: {"action": asked.value(("action", step))}

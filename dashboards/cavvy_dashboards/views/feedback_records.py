@@ -41,7 +41,8 @@ def show() -> None:
 
 def summary(record: Feedback) -> str:
     targets = ", ".join(map(str, record.targets))
-    said = _answer(record) if record.payload.get("ranks") else f"{targets}, {_answer(record)}"
+    answer = _answer(record, _action_names())
+    said = answer if record.payload.get("ranks") else f"{targets}, {answer}"
     text = " ".join(f"{worded(record.kind).capitalize()}: {said}".split()).rstrip(",")
     return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}…"
 
@@ -50,7 +51,19 @@ def worded(kind: str) -> str:
     return kind.replace("_", " ")
 
 
-def _answer(record: Feedback) -> str:
+def _action_names() -> dict[tuple[str, str], str]:
+    """By dataset and action, as JSON."""
+    return {
+        (own["name"], str(action)): name
+        for own in results.datasets()
+        for action, name in enumerate(
+            own["spaces"].get("action_names") or (),
+            int(own["spaces"]["action"].get("start", [0])[0]),
+        )
+    }
+
+
+def _answer(record: Feedback, action_names: dict[tuple[str, str], str]) -> str:
     match record.payload:
         case {"ranks": ranks}:
             each = list(zip(record.targets, ranks, strict=True))
@@ -61,7 +74,10 @@ def _answer(record: Feedback) -> str:
         case {"value": value}:
             return f"rated {value:g}"
         case {"action": action}:
-            return f"should be action {json.dumps(action)}"
+            text = json.dumps(action)
+            return (
+                f"should be {action_names.get((record.targets[0].dataset, text), f'action {text}')}"
+            )
         case {"features": names}:
             return (" > " if record.relation == "relative" else ", ").join(names)
     return str(record.payload.get("text", ""))
@@ -74,13 +90,14 @@ def _table(found: list[Feedback]) -> None:
         f"{which}{len(found) - scripted:,} from people and {scripted:,} scripted. Features and "
         "text are stored, and do not train the reward model."
     )
+    action_names = _action_names()
     rows = [
         {
             "time (UTC)": own.time.strftime("%Y-%m-%d %H:%M:%S"),
             "rater": own.rater,
             "source": "scripted" if own.scripted else "person",
             "kind": worded(own.kind),
-            "answer": _answer(own),
+            "answer": _answer(own, action_names),
             "targets": ", ".join(map(str, own.targets)),
             "origin": ", ".join(dict.fromkeys(str(target.origin) for target in own.targets)),
         }
@@ -100,12 +117,26 @@ def _upload() -> None:
     label, types = "A JSON Lines or CSV file", ["jsonl", "csv"]
     with st.container(horizontal=True):
         file = st.file_uploader(label, types, max_upload_size=64, width=520)
-        rater = raters.name()
-    if not st.button("Import", disabled=file is None) or file is None:
-        return
+        rater = raters.ask()
+    if st.button("Import", disabled=file is None) and file is not None:
+        st.session_state["imported"] = file.file_id, _import(file.getvalue(), rater)
+    match st.session_state.get("imported"):  # Kept, since the page follows what it has stored.
+        case (file_id, outcome) if file and file.file_id == file_id:
+            _report(outcome)
+
+
+def _import(contents: bytes, rater: str) -> int | str:
+    """How many answers are new, or why none was stored."""
     try:
-        added = feedback.import_records(file.getvalue(), rater=rater)
+        return len(feedback.import_records(contents, rater=rater))
     except CavvyError as error:
-        elements.problem("The file was refused.", str(error))
-        return
-    st.success(f"Imported {len(added):,} new answer{'s' * (len(added) != 1)}.")
+        return str(error)
+
+
+def _report(outcome: int | str) -> None:
+    if isinstance(outcome, str):
+        elements.problem("The file was refused.", outcome)
+    elif outcome:
+        st.success(f"Imported {outcome:,} new answer{'s' * (outcome != 1)}.")
+    else:
+        st.info("Nothing in it is new: each answer is stored, or has been changed or undone since.")

@@ -17,10 +17,10 @@ _MOST_SERIES, _MOST_STEPS = 10, 500
 
 def clip(target: Target) -> "feedback.Clip":
     """Those of the present query are kept, since cutting a video takes a while."""
-    query, held = st.session_state.get("clips", (None, {}))
-    if query != st.session_state["query"]:
+    targets, held = st.session_state.get("clips", (None, {}))
+    if targets != st.session_state["targets"]:
         held = {}
-        st.session_state["clips"] = st.session_state["query"], held
+        st.session_state["clips"] = st.session_state["targets"], held
     if target not in held:
         held[target] = feedback.clip(target)
     found: feedback.Clip = held[target]
@@ -66,22 +66,24 @@ def _show(target: Target, letter: str, shows_reward: bool) -> None:
     if shown.video:
         st.video(shown.video, muted=True, width="stretch")
     else:
-        _plot(shown, letter)
+        _plot(shown, str(target))
     st.text(str(target))
 
 
-def _plot(shown: "feedback.Clip", letter: str) -> None:
+def _plot(shown: "feedback.Clip", name: str) -> None:
     """The first few numbers of the observation, over time."""
     steps = np.array(shown.steps)[:: -(-len(shown.steps) // _MOST_STEPS)]
     columns = {}
     for key, leaf in (shown.episode.observations or {}).items():
         for place, column in enumerate(leaf[steps].reshape(len(steps), -1).T[:_MOST_SERIES]):
-            columns[f"{key}[{place}]" if leaf.ndim > 1 else key] = column.astype(float)
+            label = f"{key.removeprefix('observation')}[{place}]" if leaf.ndim > 1 else key
+            columns[label] = column.astype(float)
     names = list(columns)[:_MOST_SERIES]
     data = pd.DataFrame({name: columns[name] for name in names} | {"step": steps})
     axes = charts.number("step", "step", {"tickMinStep": 1}), charts.number("value", None)
-    spec = charts.lines(
-        *axes, charts.colour("series", charts.in_turn(names)), band=False, dots=len(steps) < 3
+    series = charts.colour("series", charts.in_turn(names), {"columns": 5})
+    spec = charts.lines(*axes, series, band=False, dots=len(steps) < 3)
+    charts.show(
+        spec, data.melt("step", var_name="series"), f"observations of {name}", 240, csv=False
     )
-    charts.show(spec, data.melt("step", var_name="series"), f"observations {letter}", csv=False)
     st.caption("It was not filmed. For a video, collect with `--video`.")

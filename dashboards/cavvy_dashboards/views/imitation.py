@@ -1,12 +1,10 @@
 """Student against expert, the margin by iteration, and the reward's weights."""
 
-import functools
-
 import pandas as pd
 import streamlit as st
 
 from cavvy import results
-from cavvy_dashboards import address, charts, curves, elements
+from cavvy_dashboards import address, charts, curves, elements, run_choice
 
 _COMMAND = "cavvy imitate apprenticeship CartPole-v1 --expert run:NAME"
 _POLICIES = {
@@ -24,24 +22,24 @@ _MOST_FEATURES = 40
 
 def page() -> None:
     missing = "No imitation run has been made yet. Let one learn from a trained run:"
-    run = elements.choose_run("imitate", missing, _COMMAND)
+    run = run_choice.choose("imitate", missing, _COMMAND)
     if run is None:
         return
-    elements.follow(run, _against_expert)
+    found = results.imitation(run.id)
+    _against_expert(run, found)
     if "iterations" not in run.outcome:
-        elements.follow(run, _fit)
+        _fit(run)
         return
-    elements.follow(run, _iterations)
+    _iterations(run, found)
     elements.section(
         "Reward weights",
         "What each iteration's learner was rewarded for. Blue is sought, and orange is avoided.",
     )
-    member = address.one("Member", "member", [own.index for own in run.members], width=160)
-    elements.follow(run, functools.partial(_weights, member))
+    member = address.exactly("Member", "member", [own.index for own in run.members], width=160)
+    _weights(found.weights[found.weights["member"] == member])
 
 
-def _against_expert(run: results.Result) -> None:
-    found = results.imitation(run.id)
+def _against_expert(run: results.Result, found: results.Imitation) -> None:
     share = None if found.share is None else f"{found.share:.0%}"
     elements.facts(
         run.status,
@@ -55,6 +53,7 @@ def _against_expert(run: results.Result) -> None:
             "Of the way from random to expert": share,
         },
     )
+    run_choice.show_state(run)
     left, right = st.columns([2, 3], gap="medium")
     with left:
         elements.section("Student against expert", "On the true reward, with 95% intervals.")
@@ -95,10 +94,10 @@ def _fit(run: results.Result) -> None:
             curves.each_member(run.id, metric, look, members)
 
 
-def _iterations(run: results.Result) -> None:
-    found = results.imitation(run.id)
+def _iterations(run: results.Result, found: results.Imitation) -> None:
     x = charts.number("iteration", "iteration", {"tickMinStep": 1}, padding=8, nice=False)
-    group = curves.by_member([own.index for own in run.members])
+    members = [own.index for own in run.members]
+    group = curves.by_member(members)
     captions = {
         "margin": "How far the mixture's feature expectations are from the expert's.",
         "return": "Each iteration trains a fresh learner. Iteration 0 acts at random.",
@@ -108,16 +107,14 @@ def _iterations(run: results.Result) -> None:
             elements.section(f"{field.title()} by iteration", caption)
             y = charts.number(field, field, zero=field == "margin", padding=6)
             spec = charts.lines(x, y, group, band=False, dots=True)
-            charts.show(spec, found.iterations, field)
+            charts.show(spec, found.iterations, field, 300 + curves.legend_height(members))
     if len(found.conclusions):
         names = {"iteration": "iteration nearest the expert", "reason": "why it stopped"}
         names["mixture_return"] = "return of its mixture"
         elements.table(found.conclusions.sort_values("member").rename(columns=names), "conclusions")
 
 
-def _weights(member: int, run: results.Result) -> None:
-    every = results.imitation(run.id).weights
-    every = every[every["member"] == member]
+def _weights(every: pd.DataFrame) -> None:
     if every.empty:
         st.info("The first iteration has not ended.")
         return

@@ -7,21 +7,21 @@ import streamlit as st
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from cavvy import results
-from cavvy_dashboards import address, charts, elements
+from cavvy_dashboards import address, charts, elements, run_choice
 
 _COMMAND = "cavvy pbt ppo CartPole-v1 --steps 50000 --population 8"
 _WINNING, _OTHERS = "datum.winning", "!datum.winning"
 
 
 def page() -> None:
-    run = elements.choose_run("pbt", "No population has been trained yet. Try:", _COMMAND)
+    run = run_choice.choose("pbt", "No population has been trained yet. Try:", _COMMAND)
     if run is None:
         return
     group = 0
     if run.spec["seeds"] > 1:
         groups = range(run.spec["seeds"])
-        group = address.one("Population", "population", groups, run.winner.group, width=200)
-    elements.follow(run, lambda latest: _draw(latest, group))
+        group = address.exactly("Population", "population", groups, run.winner.group, width=200)
+    _draw(run, group)
 
 
 def _draw(run: results.Result, group: int) -> None:
@@ -30,6 +30,8 @@ def _draw(run: results.Result, group: int) -> None:
     best = "Winner" if run.status == "completed" else "Leader so far"
     path = family[family["winning"]]
     objective = run.spec["objective"]
+    winners = run.reported if run.status == "completed" else []
+    winner = next((own for own in winners if own.group == group), None)
     elements.facts(
         run.status,
         {
@@ -41,9 +43,11 @@ def _draw(run: results.Result, group: int) -> None:
             "Generations": family["generation"].nunique(),
             "Copies": int((family["parent"] != family["member"]).sum()),
             best: f"member {path['member'].iloc[-1]}" if len(path) else None,
-            "Return of the winners" if run.spec["seeds"] > 1 else "Its return": str(run.score),
+            "Its return": winner and str(results.Estimate(winner.score)),
+            "Return of all winners": str(run.score) if run.spec["seeds"] > 1 else None,
         },
     )
+    run_choice.show_state(run)
     if family.empty:
         st.info("The first generation has not ended.")
         return
@@ -66,12 +70,20 @@ def _draw(run: results.Result, group: int) -> None:
             with place:
                 _schedule(family, key, str(run.spec["search"][key]))
     elements.section(f"The {whose}'s path")
-    shown = path.drop(columns=["population", "winning", "parent"]).astype(dict.fromkeys(keys, str))
-    shown[keys] = path[keys].map(lambda own: f"{own:.4g}" if isinstance(own, float) else str(own))
-    elements.table(shown.rename(columns={"start": "from step", "step": "to step"}), "path")
-    if run.status == "completed":
-        schedule = json.dumps(results.schedule(run.id), indent=2)
-        elements.download_file("schedule.json", lambda: schedule, "For `cavvy train --schedule`")
+    _path(path, keys)
+    if winner:
+        schedule = json.dumps(results.schedule(run.id, group), indent=2)
+        file = f"schedule-population-{group}.json" if run.spec["seeds"] > 1 else "schedule.json"
+        elements.download_file(file, lambda: schedule, "For `cavvy train --schedule`")
+
+
+def _path(path: pd.DataFrame, keys: list[str]) -> None:
+    sources = path["parent"].astype("Int64").where(path["parent"] != path["member"])
+    names = {"start": "from step", "step": "to step", "parent": "copied from"}
+    saved = path.assign(parent=sources).drop(columns=["population", "winning"])
+    saved = saved.rename(columns=names)
+    short = path[keys].map(lambda own: f"{own:.4g}" if isinstance(own, float) else str(own))
+    elements.table(saved, "path", shown=saved.assign(**{key: short[key] for key in keys}))
 
 
 def _tree(family: pd.DataFrame, objective: str, direction: str, height: int) -> None:

@@ -7,7 +7,7 @@ import streamlit as st
 from streamlit import column_config as column
 
 from cavvy import results
-from cavvy_dashboards import charts, elements
+from cavvy_dashboards import charts, elements, pages, run_choice
 
 _COMMAND = "cavvy tune ppo CartPole-v1 --steps 20000 --trials 16"
 _DOTS = {"symbolType": "circle"}
@@ -16,12 +16,14 @@ _STATES = {
     "pruned": charts.GREY,
     "running": charts.PALETTE[2],
     "diverged": charts.PALETTE[3],
+    "interrupted": charts.PALETTE[7],
+    "failed": charts.PALETTE[8],
 }
 
 
 def page() -> None:
-    if run := elements.choose_run("tune", "No settings have been tuned yet. Try:", _COMMAND):
-        elements.follow(run, _draw)
+    if run := run_choice.choose("tune", "No settings have been tuned yet. Try:", _COMMAND):
+        _draw(run)
 
 
 def _draw(run: results.Result) -> None:
@@ -36,11 +38,12 @@ def _draw(run: results.Result) -> None:
             "Reward's labels": run.labels,
             "Seeks": f"{run.spec['direction']} {objective}",
             "Trials": ", ".join(f"{count} {state}" for state, count in counts),
-            "Best": best and f"trial {best['trial']}",
-            "Its return on fresh seeds": best and str(run.score),
+            "Winner": best and f"trial {best['trial']}",
+            "Confirmed on fresh seeds": best and str(results.Estimate(best["confirmed"])),
             "Use it with": best and shlex.join(["--preset", f"run:{run.name}"]),
         },
     )
+    run_choice.show_state(run)
     if study.trials.empty:
         st.info("No trial has started.")
         return
@@ -66,11 +69,19 @@ def _draw(run: results.Result) -> None:
         caption = "The best of many is partly luck, so the best trials train again on fresh seeds."
         elements.section("Searched against confirmed", caption)
         _confirmed(study, objective)
-    elements.section("Trials")
-    trials = study.trials.drop(columns="best")
-    trials = trials.sort_values("value", ascending=run.spec["direction"] == "min")
-    floats = trials.select_dtypes(float).columns
-    elements.table(trials, "trials", {key: column.NumberColumn(format="%.4g") for key in floats})
+    elements.section("Trials", "The confirmed come first, then the complete, each best first.")
+    _trials(study.ranking)
+    if best:
+        elements.section("The winner's settings")
+        elements.pairs(best["settings"], "setting", "winner")
+        label = "Its curves, and its final return on held-out episodes"
+        pages.link("run", label, run=run.name, trial=str(best["trial"]))
+
+
+def _trials(ranking: pd.DataFrame) -> None:
+    columns = {key: column.NumberColumn(format="%.4g") for key in ranking.select_dtypes(float)}
+    marks = ranking["winner"].map({True: "★ winner", False: ""})
+    elements.table(ranking, "trials", columns, shown=ranking.assign(winner=marks))
 
 
 def _history(study: results.Study, objective: str, states: charts.Spec) -> None:

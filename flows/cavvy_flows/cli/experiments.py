@@ -2,15 +2,17 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from cavvy import RunError
+from cavvy.contracts import user_path
 from cavvy_flows.assignments import read_assignments
 from cavvy_flows.cli.output import Json, Output, Quiet
-from cavvy_flows.experiment_file import read_experiment
+from cavvy_flows.experiment_file import read_experiment, run_command
 from cavvy_flows.tables import table
 
 File = Annotated[Path, Parameter(help="A YAML file of stages.")]
@@ -67,6 +69,9 @@ def run(
 
     if "PREFECT_LOGGING_LEVEL" not in os.environ:
         _keep_prefect_off_the_terminal()
+    flags = [*(("--set", own) for own in overrides or ()), ("--pool", pool), ("--ray", ray)]
+    words = [f"{flag}={value}" for flag, value in flags if value]
+    experiment = replace(experiment, command=run_command(user_path(file), *words))
     result = run_experiment(experiment, redo=redo or (), quiet=quiet, pool=pool, ray=ray)
     output.print(result.to_json(), result)
     if result.error:

@@ -46,15 +46,22 @@ def waiting_loops() -> list[dict[str, Any]]:
     return found
 
 
-def reward_runs() -> list[str]:
-    """The runs that have a reward model for a sampler to consult, newest first."""
-    workspace = Workspace.current()
-    if not workspace.exists:
+def reward_runs(datasets: Sequence[str]) -> list[str]:
+    """The runs whose reward model a sampler can consult about these datasets, newest first."""
+    from cavvy.spaces import Spaces
+
+    shelf = Shelf()
+    if not shelf.workspace.exists:
         return []
-    query = sa.select(Run.name, Run.layout).where(Run.job.in_(["feedback_fit", "feedback_loop"]))
-    with workspace.reading() as session:
-        rows = session.execute(query.order_by(Run.number.desc()))
-        return [row.name for row in rows if "reward" in row.layout]
+    query = sa.select(Run.name, Run.layout, Run.spaces).order_by(Run.number.desc())
+    with shelf.workspace.reading() as session:
+        rows = session.execute(query.where(Run.job.in_(["feedback_fit", "feedback_loop"]))).all()
+    spaces = [shelf.open(name).spaces for name in datasets]
+    return [
+        row.name
+        for row in rows
+        if "reward" in row.layout and not any(map(Spaces.from_json(row.spaces).mismatch, spaces))
+    ]
 
 
 def open_queries(rater: str, loop: str | None = None) -> list[Query]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cavvy.contracts import Episode
+from cavvy.contracts import Episode, Origin
 from cavvy.errors import InputError
 from cavvy.feedback.shelf import Shelf
 from cavvy.feedback.targets import Target
@@ -42,7 +42,15 @@ def clip(target: Target | str) -> Clip:
     if video and len(steps) < len(episode):
         frames = itertools.islice(decode_video(video), steps.start, steps.stop + 1)
         video = encode_video(frames, frame_rate(video))
+    return Clip(episode, steps, dataset.spaces, video, _mission(dataset.origin, episode))
+
+
+def _mission(origin: Origin | None, episode: Episode) -> str | None:
     catalog = Catalog()
-    named = catalog.connector(dataset.origin.env) if dataset.origin else None
+    try:
+        named = catalog.connector(origin.env) if origin else None
+    except InputError:  # An episode can be watched without its environment's package.
+        named = None
     connector = named[0] if named else catalog.load("connector", "gymnasium")()
-    return Clip(episode, steps, dataset.spaces, video, connector.mission(episode))
+    mission: str | None = connector.mission(episode)
+    return mission

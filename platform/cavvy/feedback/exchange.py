@@ -45,7 +45,7 @@ def export_records(path: str | Path, datasets: str | Sequence[str] = (), **filte
 def import_records(source: str | Path | bytes, *, rater: str | None = None) -> list[Feedback]:
     """Store all answers of a file, or of its contents, or none. Returns those that are new.
 
-    `rater` is for rows that name none.
+    `rater` is for rows that name none. An answer that has since been changed or undone is not new.
     """
     shelf = Shelf()
     if isinstance(source, bytes):
@@ -59,12 +59,12 @@ def import_records(source: str | Path | bytes, *, rater: str | None = None) -> l
                 found[line] = _record(row, rater, shelf)
             if row.get("time") is None:
                 undated.add(line)
-        said_before = _check_against_store(found, shelf)
+        outdated = _check_against_store(found, undated, shelf)
     except InputError as error:
         raise InputError(f"{path}, {error} Nothing was imported.") from None
-    # A row without a time would count as the latest, and undo a later change of mind.
-    old = undated & said_before
-    given = [record for line, record in found.items() if line not in old]
+    if not found:
+        raise InputError(f"{path} has no answers. Nothing was imported.")
+    given = [record for line, record in found.items() if line not in outdated]
     saved = ledger.save(shelf, given, keep_later=True) if given else []
     return [own for own, stored in zip(given, saved, strict=True) if own is stored]
 
@@ -85,6 +85,8 @@ def _record(row: Mapping[str, Any], rater: str | None, shelf: Shelf) -> Feedback
     stated = {key: folded(str(row.pop(key))) for key in DIMENSIONS if key in row}
     texts = [own.get("target", "") for own in targets]
     record = shelf.checked(translate(kind, texts, name, scripted, _answer(row)))
+    if not given_id:  # What was once stored and exported can always come back.
+        shelf.require_a_change(record)
     for key, value in stated.items():
         if value != getattr(record, key):
             raise InputError(f"The {key} of this {kind} is {getattr(record, key)}, not '{value}'.")
@@ -94,7 +96,10 @@ def _record(row: Mapping[str, Any], rater: str | None, shelf: Shelf) -> Feedback
         record,
         id=_id(given_id, scripted) if given_id else record.id,
         time=record.time if time is None else _time(time),
-        targets=tuple(replace(own, origin=origin or own.origin) for own, origin in each),
+        targets=tuple(
+            own if own.origin == "generated" else replace(own, origin=origin or own.origin)
+            for own, origin in each
+        ),
     )
 
 
@@ -117,18 +122,22 @@ def _answer(row: dict[str, Any]) -> dict[str, Any]:
     return answer
 
 
-def _check_against_store(found: Mapping[int, Feedback], shelf: Shelf) -> set[int]:
+def _check_against_store(
+    found: Mapping[int, Feedback], undated: set[int], shelf: Shelf
+) -> set[int]:
     """No row may contradict another, alter a stored answer, or be a scripted one in disguise.
 
-    Returns the lines whose answers their raters have given at some time.
+    Returns the lines whose answers have been undone since, and the `undated` ones whose answers
+    were given at some time: those would count as the latest, and undo a change of mind.
     """
     if not found:
         return set()
     questions = {n: shelf.question(own.kind, own.targets, own.payload) for n, own in found.items()}
     with shelf.workspace.reading() as session:
         earlier = ledger.answers_to(session, list(questions.values()))
-        taken = ledger.ids_in_use(session)
+        taken, undone = ledger.ids_in_use(session), ledger.undone(session)
     first: dict[Any, int] = {}
+    outdated = set()
     for line, record in found.items():
         with at_line(line):
             stored = earlier[questions[line]]
@@ -143,7 +152,11 @@ def _check_against_store(found: Mapping[int, Feedback], shelf: Shelf) -> set[int
                 if (questions[other], _says(found[other])) != (questions[line], _says(record)):
                     same = "id" if key == record.id else "rater and question"
                     raise InputError(f"Line {other} has the same {same}, and another answer.")
-    return {n for n, own in found.items() if _says(own) in map(_says, earlier[questions[n]])}
+        undone_at = undone.get(ledger.digest(record, questions[line]))
+        was_undone = undone_at is not None and (line in undated or record.time <= undone_at)
+        if was_undone or (line in undated and _says(record) in map(_says, stored)):
+            outdated.add(line)
+    return outdated
 
 
 def _says(record: Feedback) -> Any:

@@ -1,9 +1,11 @@
 """Saving, listing and undoing answers."""
 
+import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,7 +17,8 @@ from cavvy.feedback.targets import Target
 from cavvy.feedback.translators import Feedback, rater_name, translate, translator
 from cavvy.store.database import persistent
 from cavvy.store.datasets import DatasetRecord
-from cavvy.store.feedback import FeedbackRecord, TargetRecord, is_standing
+from cavvy.store.feedback import FeedbackRecord, TargetRecord, UndoneRecord, is_standing
+from cavvy.store.models import now
 from cavvy.store.workspace import Workspace
 
 _COPIED = [field.name for field in fields(Feedback) if field.name not in ("time", "targets")]
@@ -31,6 +34,7 @@ def give(kind: str, targets: Any, *, rater: str, scripted: bool = False, **answe
     """
     shelf = Shelf()
     record = shelf.checked(translate(kind, targets, rater, scripted, answer))
+    shelf.require_a_change(record)
     return save(shelf, [record])[0]
 
 
@@ -79,6 +83,19 @@ def ids_in_use(session: Session) -> set[str]:
     return set(session.scalars(sa.select(FeedbackRecord.id)))
 
 
+def undone(session: Session) -> dict[str, datetime]:
+    """When each answer was last undone, by its `digest`."""
+    rows = session.scalars(sa.select(UndoneRecord))
+    return {row.answer: row.time.replace(tzinfo=UTC) for row in rows}
+
+
+def digest(record: Feedback, question: str) -> str:
+    """The same whenever one rater gives one answer to a question."""
+    said = {str(key): own for key, own in meaning(record).items()}
+    text = json.dumps([question, *_by(record), said], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
 def meaning(record: Feedback) -> Any:
     """What an answer says, whatever the order of its targets."""
     if ranks := record.payload.get("ranks"):
@@ -125,6 +142,8 @@ def undo(id: str | None = None, *, rater: str | None = None) -> Feedback:
         with workspace.writing() as session:
             if row := session.scalar(query):
                 record = _record(row, _names(session))
+                time = max(now(), row.time)
+                session.merge(UndoneRecord(answer=digest(record, row.question), time=time))
                 session.delete(row)
                 return record
     which = (f" '{id}'" if id else "") + (f" by '{rater}'" if rater else "")

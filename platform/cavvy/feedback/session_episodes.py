@@ -10,6 +10,7 @@ import numpy as np
 from cavvy.contracts import Episode, Origin
 from cavvy.errors import InputError
 from cavvy.feedback.session_process import Moment
+from cavvy.feedback.shelf import DEMONSTRATED
 from cavvy.feedback.targets import Target
 from cavvy.jobs.specs import Spec
 from cavvy.spaces import Spaces
@@ -19,8 +20,6 @@ from cavvy.store.formats import require_known_episodes
 from cavvy.store.parts import PartWriter
 from cavvy.store.workspace import Workspace
 from cavvy.video import VideoWriter
-
-SOURCE = "demonstrations"
 
 
 class Take:
@@ -82,7 +81,7 @@ class Keeper:
         found = datasets.lookup(self.workspace, self.name)
         if found is None:
             return None
-        if found.source != SOURCE:
+        if found.source != DEMONSTRATED:
             reason: str | None = "it was not made by demonstrating"
         elif found.origin != self._origin:
             reason = "it is of another environment, or has other arguments or wrappers"
@@ -100,7 +99,7 @@ class Keeper:
         new = DatasetRecord(
             id=datasets.new_id(),
             name=self.name,
-            source=SOURCE,
+            source=DEMONSTRATED,
             origin=self._origin,
             spaces=spaces.to_json(),
             marks_truncation=True,

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from cavvy.jobs.reading import OpenDataset
     from cavvy.spaces import Spaces
 
+DEMONSTRATED = "demonstrations"
+"""The source of a dataset that people have played."""
+
 
 def question(kind: str, places: Iterable[Sequence[Any]], payload: Mapping[str, Any]) -> str:
     """A digest of what is asked. A rater has one answer to each question.
@@ -82,6 +85,17 @@ class Shelf:
             payload = {"action": self._action(targets[0], payload["action"])}
         return replace(record, targets=targets, payload=payload)
 
+    def require_a_change(self, record: Feedback) -> None:
+        """A person's correction is not the action taken. A program may label every step."""
+        if record.kind != "correction" or record.scripted:
+            return
+        [target] = record.targets
+        actions = self.episode(target).actions
+        if actions is not None:
+            taken = np.ravel(actions[target.start])
+            if np.array_equal(np.ravel(record.payload["action"]).astype(taken.dtype), taken):
+                raise InputError(f"At '{target}', that is the action that was taken. Give another.")
+
     def require_alike(self, names: Sequence[str]) -> None:
         """No reward model could learn from a comparison across different spaces."""
         for name in names:
@@ -117,6 +131,8 @@ class Shelf:
         return OpenDataset.stored(self.workspace, self.record(name))
 
     def _origin_of(self, name: str) -> Provenance:
+        if self.record(name).source == DEMONSTRATED:
+            return "generated"
         asked = sa.select(QueryRecord.run).where(QueryRecord.dataset == self.record(name).id)
         with self.workspace.reading() as session:
             return "offline" if session.scalar(asked.limit(1)) is None else "online"

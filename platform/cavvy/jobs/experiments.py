@@ -60,6 +60,7 @@ def save_experiment(
         name=experiment.name,
         series=series or experiment.name,
         folder=str(experiment.folder),
+        command=experiment.command,
         files=travel.send(workspace, experiment) if travels else None,
         stages=stages,
     )
@@ -82,7 +83,14 @@ def stage_results(experiment_id: str) -> dict[str, Result | None]:
 
 def run_stage(experiment_id: str, name: str, *, quiet: bool = False) -> Result:
     """Return a stage's finished run, resume its unfinished one, or make a new one."""
-    workspace, reporter = Workspace.current(), Reporter(quiet)
+    workspace = Workspace.current()
+    result = _run_stage(workspace, experiment_id, name, quiet)
+    experiments.note(workspace, experiment_id, name, finished=result.status == "completed")
+    return result
+
+
+def _run_stage(workspace: Workspace, experiment_id: str, name: str, quiet: bool) -> Result:
+    reporter = Reporter(quiet)
     experiment = experiments.find(workspace, experiment_id)
     if experiment.files is not None:
         travel.receive(workspace, experiment.files)
@@ -115,6 +123,7 @@ def skip_stage(experiment_id: str, name: str, quiet: bool) -> bool:
         with contextlib.suppress(InputError):  # Running it will report that.
             claim = _claim(workspace, experiment, name)
             if claim.exists and show(claim.run).status == "completed":
+                experiments.note(workspace, experiment_id, name, finished=True)
                 _say_skipped(Reporter(quiet), claim)
                 return True
     return False

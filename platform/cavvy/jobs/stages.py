@@ -31,6 +31,8 @@ class Experiment:
     stages: tuple[Stage, ...]
     matrices: Mapping[str, list[str]] = field(default_factory=dict)
     """The stages that each matrix became. A saved experiment has only those."""
+    command: str | None = None
+    """The shell command that runs it, if it came from a file."""
 
 
 def plan_experiment(

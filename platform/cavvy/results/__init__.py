@@ -4,14 +4,14 @@ from cavvy.results.commands import reproduction
 from cavvy.results.comparing import compare
 from cavvy.results.comparison import Comparison
 from cavvy.results.curves import curve, member_curves, metric_names, metrics
-from cavvy.results.overviews import overview
+from cavvy.results.overviews import overview, revision
 from cavvy.results.queries import checkpoints, runs, show
 from cavvy.results.recordings import datasets, episodes
 from cavvy.results.result import MemberResult, Result
 from cavvy.results.searches import ancestry, schedule, trials
 from cavvy.results.spreadsheets import to_csv
 from cavvy.results.statistics import Estimate, estimate
-from cavvy.results.students import imitation
+from cavvy.results.students import Imitation, imitation
 from cavvy.results.studies import Study, study
 from cavvy.results.submissions import SubmissionResult, experiment, experiments
 from cavvy.results.traces import trace
@@ -19,6 +19,7 @@ from cavvy.results.traces import trace
 __all__ = [
     "Comparison",
     "Estimate",
+    "Imitation",
     "MemberResult",
     "Result",
     "Study",
@@ -38,6 +39,7 @@ __all__ = [
     "metrics",
     "overview",
     "reproduction",
+    "revision",
     "runs",
     "schedule",
     "show",

@@ -7,6 +7,10 @@ import sqlalchemy as sa
 
 from cavvy.results.queries import as_result
 from cavvy.results.result import Result
+from cavvy.store import runs
+from cavvy.store.datasets import EpisodeRecord
+from cavvy.store.experiments import ExperimentRecord, StageRecord
+from cavvy.store.feedback import FeedbackRecord
 from cavvy.store.models import Run
 from cavvy.store.workspace import Workspace
 
@@ -54,6 +58,26 @@ def overview(search: str = "") -> "pd.DataFrame":
     rows = [row for row in (_rows(workspace) if workspace.exists else []) if _has(row, words)]
     frame = pd.DataFrame(rows, columns=list(_Row._fields))
     return frame.astype(dict.fromkeys(["progress", "iqm", "low", "high"], float))
+
+
+def revision() -> object:
+    """A value that changes when a run, an episode, an answer or a stage comes, goes or changes its
+    state. The progress of a running run leaves it as it is."""
+    workspace, count, latest = Workspace.current(), sa.func.count, sa.func.max
+    if not workspace.exists:
+        return None
+    stage, is_running = StageRecord, Run.status == "running"
+    sums = [
+        sa.select(count(), latest(Run.updated_at)).where(~is_running),
+        sa.select(count(EpisodeRecord.index)),
+        sa.select(count(), latest(FeedbackRecord.time)),
+        sa.select(count(), count(ExperimentRecord.flow_run), count(ExperimentRecord.prefect_ui)),
+        sa.select(count(stage.run_name), count(stage.flow_run), count(stage.error)),
+    ]
+    with workspace.reading() as session:
+        found = [tuple(session.execute(query).one()) for query in sums]
+        running = session.scalars(sa.select(Run).where(is_running)).all()
+    return found, {run.id: runs.status(workspace, run) for run in running}
 
 
 def _rows(workspace: Workspace) -> list[_Row]:

@@ -12,18 +12,22 @@ if TYPE_CHECKING:
     from optuna.trial import FrozenTrial
 
 
-def schedule(run: str) -> list[dict[str, Any]]:
+def schedule(run: str, population: int | None = None) -> list[dict[str, Any]]:
     """The settings under which a PBT winner's weights were trained, as `step` and `settings`.
 
-    The first entry has every setting, and each later one the searched ones from its step on.
+    The first entry has every setting, and each later one the searched ones from its step on. It is
+    the best winner's, or that of one `population`.
     """
     result = of_job(run, "pbt")
     if result.status != "completed":
         raise InputError(f"The run '{result.name}' has not finished, so it has no winner.")
-    generations = result.outcome["generations"]
-    forebears = _line_of(result, result.winner.index)
+    winners = {own.group: own for own in result.reported} | {None: result.winner}
+    if population not in winners:
+        raise InputError(f"'{result.name}' has no winner in population {population}.", "population")
+    generations, winner = result.outcome["generations"], winners[population]
+    forebears = _line_of(result, winner.index)
     path = [own["members"][forebears[own["generation"]]]["settings"] for own in generations]
-    entries = [{"step": 0, "settings": result.winner.settings | path[0]}]
+    entries = [{"step": 0, "settings": winner.settings | path[0]}]
     for ended, before, after in zip(generations, path, path[1:], strict=False):
         if after != before:
             entries.append({"step": ended["step"], "settings": after})

@@ -26,7 +26,11 @@ class Study:
     """Those that differ between trials."""
     trials: "pd.DataFrame"
     """`trial`, `state`, `value`, the `best` complete value so far, and each of `settings`. The
-    state is running, complete, pruned, diverged or failed. A pruned trial has its last value."""
+    state is running, interrupted, complete, pruned, diverged or failed. A pruned trial has its last
+    value."""
+    ranking: "pd.DataFrame"
+    """The trials as the search ranks them: `trial`, `winner`, `state`, `searched`, `confirmed` and
+    each of `settings`. The confirmed come first, and then the others that are complete."""
     rungs: "pd.DataFrame"
     """What the pruner saw: `trial`, `state`, `step` and `value`."""
     importances: "pd.DataFrame"
@@ -54,7 +58,8 @@ def study(run: str) -> Study:
         for own, values in zip(found, each, strict=True)
     ]
     trials = pd.DataFrame(rows, columns=["trial", "state", "value", *settings])
-    trials = trials.astype({"value": float})
+    states = {} if result.status == "running" else {"running": "interrupted"}
+    trials = trials.astype({"value": float}).replace({"state": states})
     merits = (sign * trials["value"]).where(trials["state"] == "complete")
     trials.insert(3, "best", sign * merits.cummax().ffill())
     ranges = {key: str(own).partition(":")[0] for key, own in spec["search"].items()}
@@ -66,16 +71,32 @@ def study(run: str) -> Study:
         for number, position in zip(trials["trial"], positions, strict=True)
     ]
     ticks = [(key, *tick) for key, (_, own) in axes.items() for tick in own]
-    confirmed = result.outcome.get("confirmed", [])
+    confirmed = pd.DataFrame(
+        result.outcome.get("confirmed", []), columns=["trial", "searched", "confirmed"]
+    )
+    rungs = pd.DataFrame(_rungs(found, spec), columns=["trial", "state", "step", "value"])
     return Study(
         settings=settings,
         trials=trials,
-        rungs=pd.DataFrame(_rungs(found, spec), columns=["trial", "state", "step", "value"]),
+        ranking=_ranking(trials, confirmed, sign),
+        rungs=rungs.replace({"state": states}),
         importances=pd.DataFrame(_importances(found, sign), columns=["setting", "importance"]),
-        confirmed=pd.DataFrame(confirmed, columns=["trial", "searched", "confirmed"]),
+        confirmed=confirmed,
         coordinates=pd.DataFrame(places, columns=["trial", "axis", "position"]),
         ticks=pd.DataFrame(ticks, columns=["axis", "position", "label"]),
     )
+
+
+def _ranking(trials: "pd.DataFrame", confirmed: "pd.DataFrame", sign: int) -> "pd.DataFrame":
+    ranked = trials.sort_values("value", ascending=sign < 0, kind="stable")
+    ranked = ranked.sort_values("state", key=lambda own: own != "complete", kind="stable")
+    places = {trial: place for place, trial in enumerate(confirmed["trial"])}
+    ranked = ranked.sort_values("trial", key=lambda own: own.map(places), kind="stable")
+    scores = ranked["trial"].map(confirmed.set_index("trial")["confirmed"]).astype(float)
+    ranked = ranked.drop(columns="best").rename(columns={"value": "searched"})
+    ranked.insert(1, "winner", ranked["trial"].map(places) == 0)
+    ranked.insert(4, "confirmed", scores)
+    return ranked.reset_index(drop=True)
 
 
 def _state(trial: "FrozenTrial") -> str:

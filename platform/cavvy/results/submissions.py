@@ -26,7 +26,8 @@ class StageResult:
     job: str
     needs: list[str]
     status: str
-    """Its run's, or `pending`, or `blocked` behind a stage that failed."""
+    """Its run's, or `pending`, or `blocked` behind a stage that failed, or `deleted` if it had
+    finished and its run is gone."""
     run: Result | None
     reused: bool
     """Whether an earlier submission made the run."""
@@ -46,6 +47,8 @@ class SubmissionResult:
     schedule: str | None
     prefect_url: str | None
     """The page of its flow run in Prefect's UI."""
+    command: str | None
+    """What goes on with it: the command that started it, or a retry of a deployment's firing."""
     is_pattern: bool
     """Whether it is a deployment's original, which never runs itself: each firing copies it."""
 
@@ -76,6 +79,7 @@ def experiment(id: str) -> SubmissionResult:
     stages: dict[str, StageResult] = {}
     for own in record.stages:
         stages[own.name] = _stage(own, stages, record)
+    is_firing = record.deployment and record.flow_run
     return SubmissionResult(
         id=record.id,
         name=record.name,
@@ -84,6 +88,7 @@ def experiment(id: str) -> SubmissionResult:
         deployment=record.deployment,
         schedule=record.schedule,
         prefect_url=_prefect_url(record.prefect_ui, record.flow_run),
+        command=f"prefect flow-run retry {record.flow_run}" if is_firing else record.command,
         is_pattern=bool(record.deployment and not record.flow_run),
     )
 
@@ -101,6 +106,8 @@ def _stage(
     error = record.error or (run.error if run else None)
     if run and (run.status in ("running", "completed") or error == run.error):
         status = run.status
+    elif record.finished and run is None:
+        status = "deleted"
     elif any(earlier[need].status in ("failed", "blocked") for need in needs):
         status = "blocked"
     else:

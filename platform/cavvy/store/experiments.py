@@ -27,6 +27,8 @@ class ExperimentRecord(Base):
     series: Mapped[str]
     folder: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(default=now)
+    command: Mapped[str | None]
+    """What runs it again, if a command line can."""
     flow_run: Mapped[str | None]
     prefect_ui: Mapped[str | None]
     """The address of Prefect's pages, unless the server was a temporary one."""
@@ -58,6 +60,8 @@ class StageRecord(Base):
     fingerprint: Mapped[str | None] = mapped_column(index=True)
     run_name: Mapped[str | None]
     """Stored before the run is made, so that a kill between the two loses no run."""
+    finished: Mapped[bool] = mapped_column(server_default=sa.false())
+    """Whether it has had a completed run, which may since have been deleted."""
     error: Mapped[str | None]
     """Why it failed or cannot start, which may be before it has a run."""
     resources: Mapped[str | None]

@@ -50,6 +50,16 @@ class FeedbackRecord(Base):
     )
 
 
+class UndoneRecord(Base):
+    """All that stays of an answer that was undone, so that an older file cannot bring it back."""
+
+    __tablename__ = "feedback_undone"
+
+    answer: Mapped[str] = mapped_column(primary_key=True)
+    """A digest of the question, the rater and what they said."""
+    time: Mapped[datetime]
+
+
 class QueryRecord(Base):
     """A pair that a loop has asked about. It is committed together with its episodes."""
 
