@@ -1,4 +1,4 @@
-"""Kill five jobs at 100 seeded moments, and let eight jobs and a dashboard share a workspace.
+"""Kill six jobs at 300 seeded moments, and let eight jobs and a dashboard share a workspace.
 
     python benchmarks/faults.py [--fraction 0.1] [--seed 0] [--only tune sharing]
 
@@ -30,19 +30,24 @@ import wreckage
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.dashboards import browser
 
-KILLS, WITH_WORKERS, WARNED, KILLS_OF_A_RUN = 100, 0.25, 1 / 3, 7
+KILLS, WITH_WORKERS, WARNED, KILLS_OF_A_RUN = 300, 0.25, 1 / 3, 7
 PPO = "--set n_steps=32 --set batch_size=32 --set n_epochs=1 --eval-episodes 1"
+DQN = (
+    "--set frame_stack=4 --set buffer_size=4000 --set buffer=prioritized --set n_envs=8 "
+    "--set train_freq=25 --set network=mlp --set network.hidden=[4] --eval-episodes 1"
+)
 SEARCH = "--search learning_rate=log:1e-4:1e-1 --search gamma=discount:0.9:0.999"
 TRIALS = "--trials 12 --batch 3 --seeds 1 --confirm 2 --confirm-seeds 1 --checkpoint-every 192"
 JOBS = {
     "train": f"train ppo CartPole-v1 --steps 1600 --seeds 3 {PPO} --set learning_rate=lin_0.01",
+    "replay": f"train dqn {Path(__file__).with_name('catch.py')}:Catch --steps 6000 --seeds 2 {DQN}",
     "pbt": f"pbt ppo CartPole-v1 --steps 960 --population 4 --interval 128 {PPO} {SEARCH}",
     "tune": f"tune ppo CartPole-v1 --steps 320 {TRIALS} {PPO} {SEARCH}",
     "imitate": f"imitate apprenticeship CartPole-v1 --expert {{policy}} --seeds 2 {PPO} "
     "--set iterations=4 --set iteration_steps=256 --set episodes=4 --set epsilon=0",
     "collect": "collect {policy} --env CartPole-v1 --episodes 600 --stochastic --metric avg_value",
 }
-PLACES = ("start-up", "computing", "checkpoint", "snapshot", "part", "file", "transaction")
+PLACES = ("start-up", "computing", "checkpoint", "piece", "snapshot", "part", "file", "transaction")
 WARNINGS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 SIGNALS = (signal.SIGKILL, *WARNINGS)
 PARTS = [*JOBS, "sharing"]
@@ -214,7 +219,7 @@ def kill_all(folder: Path, jobs: list[str], kills: int, seed: int) -> list[str]:
 
 def share(folder: Path) -> list[str]:
     """The jobs start together where there is no workspace, while a browser turns the pages."""
-    home, names = folder / "shared", [*JOBS, "train", "tune", "collect"]
+    home, names = folder / "shared", [*JOBS, "tune", "collect"]
     pages, problems, visits = ("", "run", "population", "tuning", "imitation", "episodes"), [], 0
     with browser.served(home) as url, browser.launched() as chromium:
         tab = browser.visit(chromium.pages[0], url)

@@ -42,7 +42,9 @@ def instrument():
     def counted_write(self, data):
         if "/cohort-" in self.path:
             COUNTS["checkpoints"] += 1
-            COUNTS["last checkpoint"] = len(data)
+            COUNTS["last checkpoint"] = len(data) + COUNTS.pop("pieces", 0)
+        elif "/pieces/" in self.path:
+            COUNTS["pieces"] += len(data)
         elif "/policies/" in self.path:
             COUNTS["snapshots"] += 1
             COUNTS["last snapshot"] = len(data)

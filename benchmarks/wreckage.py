@@ -11,7 +11,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _WRITE_LOCK = 120  # The byte of the -shm file that SQLite locks for a write transaction.
-_KINDS = {"checkpoints": "checkpoint", "policies": "snapshot", "datasets": "part"}
+_KINDS = {
+    "checkpoints": "checkpoint",
+    "pieces": "piece",
+    "policies": "snapshot",
+    "datasets": "part",
+}
 _RESULTS = {
     "status": "SELECT status, error FROM runs",
     "members": "SELECT * FROM members",
@@ -41,6 +46,12 @@ def statuses(home: Path) -> list[str]:
         return [status for (status,) in query("SELECT status FROM runs")]
 
 
+def has_metrics(home: Path) -> bool:
+    with contextlib.suppress(OSError, sqlite3.DatabaseError), _copy(home) as query:
+        return bool(query("SELECT 1 FROM metrics LIMIT 1"))
+    return False
+
+
 def results(home: Path) -> dict[str, list]:
     """All that does not depend on time or chance. A part's name is the digest of its episodes."""
     with _copy(home) as query:
@@ -49,7 +60,8 @@ def results(home: Path) -> dict[str, list]:
     for part in {row[1] for row in found["episodes"]}:
         [file] = home.glob(f"artifacts/datasets/*/{part}")
         assert hashlib.sha256(file.read_bytes()).hexdigest() == file.stem, f"{file} is damaged"
-    return found | {"outcome": [outcome]}
+    pieces = sorted(file.name.partition("-")[2] for file in home.glob("artifacts/runs/*/pieces/*"))
+    return found | {"outcome": [outcome], "pieces": sorted(set(pieces))}
 
 
 def committed(home: Path) -> set[tuple]:

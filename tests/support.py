@@ -35,13 +35,13 @@ def lent(made, spaces, seeds, processes=1):
         yield batch
 
 
-def learner(agent, env, settings=None, seeds=(0,), total=None, device="cpu"):
+def learner(agent, env, settings=None, seeds=(0,), total=None, device="cpu", **options):
     """A stacked learner for an environment's spaces. `settings` may be a list, one a seed."""
     catalog = Catalog()
     each = settings if isinstance(settings, list) else [settings or {}] * len(seeds)
     choices = [resolve(catalog, name_object(agent), own) for own in each]
     spaces = recipe(env).spaces(catalog)
-    return Learner(choices, Members(seeds, device), spaces, Progress(total=total))
+    return Learner(choices, Members(seeds, device), spaces, Progress(total=total), **options)
 
 
 @contextlib.contextmanager

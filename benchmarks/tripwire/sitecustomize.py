@@ -10,6 +10,7 @@ import sqlite3
 import threading
 
 _FOLDERS = {"/checkpoints/": "checkpoint", "/policies/": "snapshot", "/datasets/": "part"}
+_FOLDERS["/pieces/"] = "piece"
 _KIND, _NUMBER, _DELAY = os.environ.get("TRIP", ":0:0").split(":")
 _connect, _replace = sqlite3.connect, os.replace
 

@@ -28,6 +28,7 @@ from cavvy.store.checkpoints import Checkpoints
 from cavvy.store.database import VERSION_TABLE
 from cavvy.store.leases import Superseded
 from cavvy.store.models import Base, LeaseRecord, Run, RunMember
+from cavvy.store.pieces import Written
 from cavvy.store.runs import RunWriter
 from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
@@ -183,7 +184,7 @@ def renewed():
 def test_a_stale_writer_changes_no_row_file_or_trial_of_its_successor(either):
     def checkpoint(writer, text):
         contents = {"steps": 1, "seconds": 0, "members": [], "cohorts": [[0]], "job": {}}
-        Checkpoints(writer).write(lambda files: [files[0].write(text)], contents)
+        Checkpoints(writer).write(lambda files: [Written(files[0].file.write(text), [])], contents)
 
     def snapshot(writer, value):
         weights = {0: {"w": torch.tensor([value])}}
@@ -196,7 +197,7 @@ def test_a_stale_writer_changes_no_row_file_or_trial_of_its_successor(either):
         with RunWriter.reopen(Workspace.current(), "fought") as heir:
             with pytest.raises(Superseded):
                 checkpoint(stale, b"stale")
-            assert Checkpoints(heir).latest(pytest.fail).file(0).read() == b"first"
+            assert Checkpoints(heir).latest(pytest.fail).file(0).file.read() == b"first"
             checkpoint(heir, b"heir")
             snapshot(heir, 1.0)
             snapshots = Snapshots(heir.workspace, heir.run)
@@ -211,7 +212,7 @@ def test_a_stale_writer_changes_no_row_file_or_trial_of_its_successor(either):
             ):
                 with pytest.raises(Superseded):
                     attempt()
-            assert Checkpoints(heir).latest(pytest.fail).file(0).read() == b"heir"
+            assert Checkpoints(heir).latest(pytest.fail).file(0).file.read() == b"heir"
             assert snapshots.read(snapshots.by_member()[0][0])["w"] == 1
             assert results.show("fought").status == "running"
             assert results.metrics("fought").empty and trials.get_all_studies() == []

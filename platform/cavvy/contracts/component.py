@@ -1,6 +1,6 @@
 """What agents, explorers, buffers, networks and reward sources have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -117,6 +117,10 @@ class Context(Shared):
     """For a replay buffer: whether to draw all the agents of an environment together."""
     neighbours: int = 1
     """How many cohorts share the device's memory, this one included."""
+    stacks: Sequence[str] = ()
+    """The observation's leaves that looked like stacks of the latest frames, oldest first."""
+    episode_steps: int = 1000
+    """How long to expect an episode to be."""
     policy: Policy | None = None
     """For the part of an imitation method, as are the next two."""
     demonstrations: Demonstrations | None = None

@@ -1,21 +1,31 @@
 """An expert's episodes as tensors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cavvy.contracts.episode import Episode
 from cavvy.contracts.steps import Steps
 from cavvy.spaces import Spaces
+from cavvy.stacked import forget, tree_map
+from cavvy.stacked.spools import Spool, by_name
+
+_PIECE_FEATURES = 2**21
 
 
 @dataclass(frozen=True)
 class Demonstrations:
-    """Raw steps, `[1, time, 1]`, with the episodes end to end. Every reward is 0."""
+    """Raw steps, `[1, time, 1]`, with the episodes end to end. Every reward is 0.
+
+    A large field is mapped from a file, so that only what is read takes memory.
+    """
 
     steps: Steps
     has_actions: bool
@@ -23,52 +33,42 @@ class Demonstrations:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
+    def nearby(self) -> Self:
+        """What to send to a process on this machine, which can open the same files."""
+        return replace(self, steps=tree_map(by_name, self.steps))
+
     @classmethod
-    def of(cls, episodes: Sequence[Episode], spaces: Spaces) -> Self:
-        def column(arrays: Any, dtype: Any = None) -> Tensor:
-            joined = np.concatenate(arrays).astype(dtype or arrays[0].dtype)
-            return torch.from_numpy(joined)[None, :, None]
+    def of(
+        cls,
+        episodes: Iterable[Episode],
+        spaces: Spaces,
+        folder: Path | None = None,
+        with_next: bool = True,
+    ) -> Self:
+        """Takes one episode at a time. Large fields go to nameless files in `folder`."""
+        spools: defaultdict[tuple[str, ...], Spool] = defaultdict(lambda: Spool(folder))
+        has_actions = has_critic = True
+        for episode in episodes:
+            has_actions &= episode.actions is not None
+            has_critic &= bool(episode.critic_observations)
+            for path, rows in _fields(episode, spaces, with_next).items():
+                spools[path].append(torch.tensor(rows)[None, :, None])
+        given: dict[str, Any] = {"next_observation": {}}
+        for (name, *key), spool in spools.items():
+            if has_critic or "critic" not in name:
+                whole = spool.joined()
+                given[name] = given.get(name, {}) | {key[0]: whole} if key else whole
+        if not has_actions:
+            given["action"].zero_()
+        return cls(Steps(**given), has_actions)
 
-        def leaves(rows: slice) -> dict[str, Tensor]:
-            return {
-                leaf.key: column(
-                    [(e.observations or {})[leaf.key][rows] for e in episodes], leaf.dtype
-                )
-                for leaf in spaces.observations.leaves
-            }
-
-        def for_critic(rows: slice) -> dict[str, Tensor] | None:
-            each = [e.critic_observations for e in episodes if e.critic_observations]
-            if len(each) < len(episodes):
-                return None
-            return {key: column([own[key][rows] for own in each]) for key in each[0]}
-
-        times = [np.arange(len(episode)) for episode in episodes]
-        first, last = column([t == 0 for t in times]), column([t == t[-1] for t in times])
-        terminated = last & column([np.full(len(e), e.terminated) for e in episodes])
-        actions, has_actions = spaces.actions, all(e.actions is not None for e in episodes)
-        action = torch.zeros(*first.shape, actions.size, dtype=actions.dtype)
-        if has_actions:
-            action = column([actions.from_env(episode.actions) for episode in episodes])
-        mask = None
-        if spaces.masked:
-            options = sum(actions.choices)
-            each = [np.ones((len(e), options)) if e.masks is None else e.masks for e in episodes]
-            mask = column(each, bool)
-        steps = Steps(
-            observation=leaves(slice(-1)),
-            first=first,
-            mask=mask,
-            action=action,
-            reward=torch.zeros(first.shape),
-            next_observation=leaves(slice(1, None)),
-            terminated=terminated,
-            truncated=last & ~terminated,
-            valid=torch.ones_like(first),
-            critic_observation=for_critic(slice(-1)),
-            next_critic_observation=for_critic(slice(1, None)),
-        )
-        return cls(steps, has_actions)
+    def pieces(self, device: torch.device) -> Iterator[Steps]:
+        """The steps in turn, few enough at a time to be encoded."""
+        leaves = [*self.steps.observation.values(), *(self.steps.critic_observation or {}).values()]
+        count = max(1, _PIECE_FEATURES // sum(leaf[0, 0].numel() for leaf in leaves))
+        for start in range(0, len(self), count):
+            yield tree_map(lambda own, at=start: own[:, at : at + count].to(device), self.steps)
+            tree_map(forget, self.steps)
 
     def __len__(self) -> int:
         """How many steps there are."""
@@ -82,3 +82,38 @@ class Demonstrations:
     @property
     def lengths(self) -> Tensor:
         return self.starts.diff(append=torch.tensor([len(self)]))
+
+
+def _fields(
+    episode: Episode, spaces: Spaces, with_next: bool
+) -> dict[tuple[str, ...], NDArray[Any]]:
+    """One episode's rows, under the names that `Steps` has for them and the keys of leaves."""
+    times, actions = np.arange(len(episode)), spaces.actions
+    last = times == times[-1]
+    fields: dict[tuple[str, ...], NDArray[Any]] = {
+        ("first",): times == 0,
+        ("reward",): np.zeros(len(times), np.float32),
+        ("terminated",): last & episode.terminated,
+        ("truncated",): last & (not episode.terminated),
+        ("valid",): times >= 0,
+        ("action",): torch.zeros(len(times), actions.size, dtype=actions.dtype).numpy(),
+    }
+    if episode.actions is not None:
+        fields["action",] = actions.from_env(episode.actions)
+    if spaces.masked:
+        masks = episode.masks
+        every = np.ones((len(times), sum(actions.choices)), bool)
+        fields["mask",] = every if masks is None else masks.astype(bool)
+    seen = {
+        leaf.key: np.asarray((episode.observations or {})[leaf.key], leaf.dtype)
+        for leaf in spaces.observations.leaves
+    }
+    for name, leaves in (
+        ("observation", seen),
+        ("critic_observation", episode.critic_observations),
+    ):
+        for key, rows in (leaves or {}).items():
+            fields[name, key] = rows[:-1]
+            if with_next:
+                fields[f"next_{name}", key] = rows[1:]
+    return fields

@@ -61,6 +61,8 @@ class ImitationMethod:
     part: ClassVar[type[RewardSource] | type[Tutor]]
     """Built in every cohort, with the method's settings in its context."""
     needs_demonstrations: ClassVar[bool] = True
+    needs_next_observations: ClassVar[bool] = True
+    """False leaves them out of the demonstrations, which halves their size."""
     needs_expert: ClassVar[bool] = False
     agent_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
     """For an agent's name, settings that suit the method better than its own defaults."""

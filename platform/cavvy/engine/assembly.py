@@ -49,6 +49,7 @@ def assemble(
         progress,
         shared_buffer=plan.shared_buffer,
         neighbours=plan.neighbours,
+        traits=plan.env.traits,
         demonstrations=imitating.demonstrations if imitating else None,
         expert=expert,
     )

@@ -21,12 +21,12 @@ from cavvy.engine.learner import Learner
 from cavvy.engine.plan import Plan
 from cavvy.engine.practice import Practice
 from cavvy.engine.recipe import TRAINING, episode_seed
-from cavvy.engine.states import join, nest, section, take, with_row
+from cavvy.engine.states import join, nest, section, take, take_over, with_row
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.hooks import Point
 from cavvy.stacked import Members, State, pack, tree_map, unpack
-from cavvy.store.artifacts import Artifact
+from cavvy.store.pieces import StateFile, Written
 
 
 class Cohort:
@@ -42,7 +42,7 @@ class Cohort:
         plan: Plan,
         members: Sequence[Member],
         device: str,
-        checkpoint: Artifact | None = None,
+        checkpoint: StateFile | None = None,
         weights: Mapping[int, State] | None = None,
         spares: Spares | None = None,
     ) -> None:
@@ -57,7 +57,7 @@ class Cohort:
         self._recording: Iterator[list[Recorded]] = iter(())
         self._origin = 0
         """The steps that the members had taken when their present learners were made."""
-        state = checkpoint.read_tensors() if checkpoint else None
+        state = checkpoint.read() if checkpoint else None
         self._stopped = {
             index: section(f"stopped.{index}.", state) if state else (weights or {}).get(index, {})
             for index, member in self._members.items()
@@ -92,7 +92,7 @@ class Cohort:
                 taken = collection.steps
             self._journal.add(collection, learner.learn(taken), started)
             self._take_stock(collection, before)
-            if self._progress.crossed(self._plan.log_every):
+            if self._progress.crossed(self._plan.window(self._steps)):
                 self.flush()
             self._drop_stopped()
 
@@ -216,8 +216,8 @@ class Cohort:
         if final is not None:
             self._stopped |= {index: final for index in indices if index in self._stopped}
 
-    def save(self, file: Artifact) -> str:
-        """Write everything that resuming needs, and return the file's digest."""
+    def save(self, file: StateFile) -> Written:
+        """Write everything that resuming needs."""
         state: State = {}
         for index, weights in self._stopped.items():
             state |= nest(f"stopped.{index}.", weights)
@@ -228,7 +228,7 @@ class Cohort:
             state |= nest("learner.", self._learner.state())
             state |= self._practice.state()
             state["generators"] = pack([self._generators.state()])
-        return file.write_tensors(state)
+        return file.write(state)
 
     def flush(self) -> None:
         """Close the window of metrics that is open."""
@@ -306,7 +306,7 @@ class Cohort:
         self.flush()
         self._stopped |= self.weights([m.index for m in self._stacked if m.status == "completed"])
         self._stacked = [self._stacked[row] for row in rows]
-        state = take(self._learner.state(), rows)
+        state = take_over(self._learner.state(), rows) if rows else {}
         del self._learner
         if self._stacked:
             self._learner = self._new_learner(self._stacked)

@@ -24,6 +24,7 @@ from cavvy.engine.member_values import MemberValues
 from cavvy.engine.modules import ModuleNetwork
 from cavvy.engine.solo import SoloAgentAdapter, SoloExplorerAdapter
 from cavvy.engine.states import nest, section
+from cavvy.engine.traits import Traits
 from cavvy.engine.view import MemberView
 from cavvy.errors import InputError
 from cavvy.registry.choices import Choice
@@ -47,11 +48,13 @@ class Learner:
         n_envs: int | None = None,
         shared_buffer: bool = False,
         neighbours: int = 1,
+        traits: Traits | None = None,
         demonstrations: Demonstrations | None = None,
         expert: Stateful | None = None,
     ) -> None:
         self._demonstrations, self._expert = demonstrations, expert
         self._shared_buffer, self._neighbours = shared_buffer, neighbours
+        self._traits = traits or Traits()
         self.members, self.spaces, self.progress = members, spaces, progress
         self.choices = list(choices)
         settings: Any = choices[0].settings
@@ -209,8 +212,9 @@ class Learner:
             self._parts["reward"] = part
             return
         self.tutor = self._parts["tutor"] = part
-        if self._demonstrations is not None:
-            self.view.observe_observations(self._demonstrations.steps)
+        if self._demonstrations is not None and self.view.normalizes:
+            for steps in self._demonstrations.pieces(self.members.device):
+                self.view.observe_observations(steps)
 
     def _build(self, prefix: str, outputs: Outputs | None = None) -> Any:
         choice = dict(self.choices[0].walk())[prefix]
@@ -228,6 +232,8 @@ class Learner:
             shared_buffer=self._shared_buffer,
             whole_teams=self._whole_teams,
             neighbours=self._neighbours,
+            stacks=self._traits.stacks,
+            episode_steps=max(1, self._traits.episode_steps),
         )
         plugin = choice.plugin
         if choice.kind == "method":

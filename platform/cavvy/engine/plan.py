@@ -1,7 +1,7 @@
 """What every cohort of a run is told."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from cavvy.contracts import Demonstrations
 from cavvy.engine.recipe import Recipe
@@ -45,14 +45,26 @@ class Plan:
     spare_cores: int = 1
     imitating: Imitating | None = None
 
-    @property
-    def log_every(self) -> int:
-        return max(1, self.steps // 200) if self.steps else 1000
+    def window(self, steps: int) -> int:
+        """How many steps the metrics are averaged over, once the members have taken `steps`.
+
+        Windows begin short, so that a long run shows its first metrics at once.
+        """
+        octave = 2 ** steps.bit_length()
+        longest = self.steps // 200 if self.steps else max(1000, octave // 256)
+        return max(1, min(longest, octave // 8))
 
     @property
     def is_unique(self) -> bool:
         """Whether there is only one environment to have, so that all must take turns."""
         return self.env.traits.is_unique or self.eval_env.traits.is_unique
+
+    def nearby(self) -> Self:
+        """What to send to a worker on this machine."""
+        own = self.imitating
+        if own is None or own.demonstrations is None:
+            return self
+        return replace(self, imitating=replace(own, demonstrations=own.demonstrations.nearby()))
 
     def names(self) -> list[Any]:
         """Plain data that holds every reference which a worker must be able to load."""

@@ -12,14 +12,14 @@ from cavvy.engine.environments import Spares
 from cavvy.engine.evaluator import Match, Recorded
 from cavvy.engine.meter import with_defaults
 from cavvy.engine.plan import Plan
-from cavvy.engine.workers import Host, Kept, call_all
+from cavvy.engine.workers import Host, Kept, Worker, call_all
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
 from cavvy.registry.hooks import Point
 from cavvy.stacked import State
-from cavvy.store.artifacts import Artifact
 from cavvy.store.checkpoints import Checkpoint
+from cavvy.store.pieces import StateFile, Written
 
 
 def deal(indices: Sequence[int], cohorts: int) -> list[list[int]]:
@@ -63,7 +63,7 @@ class Population:
                     host,
                     number,
                     Cohort,
-                    plan,
+                    plan.nearby() if isinstance(host, Worker) else plan,
                     [self._by_index[index] for index in cohort],
                     devices[number % len(hosts) % len(devices)],
                     checkpoint.file(number) if checkpoint else None,
@@ -183,8 +183,8 @@ class Population:
         if any(self._by_index[index].status == "running" for index in members):
             self._everywhere("retire", list(members), reason, final)
 
-    def save(self, files: Sequence[Artifact]) -> list[str]:
-        """Have each cohort write its file, and return their digests."""
+    def save(self, files: Sequence[StateFile]) -> list[Written]:
+        """Have each cohort write its file."""
         return self._call({number: ("save", file) for number, file in enumerate(files)})
 
     def losses(self) -> tuple[int, list[str]]:

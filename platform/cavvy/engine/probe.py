@@ -141,6 +141,7 @@ class Examination:
             carries_state=carries,
             carried=carried if carries else [],
             generators=sorted(facts.generators),
+            stacks=facts.stacks,
             time_limit=facts.spaces.time_limit,
             episode_steps=facts.spaces.time_limit or longest,
             slow_to_build=facts.build_seconds > _SLOW_BUILD_SECONDS,

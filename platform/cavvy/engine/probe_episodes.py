@@ -37,6 +37,7 @@ class Facts(NamedTuple):
     """Attributes that differed between two resets with one seed."""
     changes_shared: bool
     """Whether playing changed a class or a module."""
+    stacks: list[str]
 
 
 class _Timed:
@@ -80,6 +81,9 @@ class ProbeCopy:
         self._changed: set[str] = set()
         self._first: Marks | None = None
         self._is_strict = True
+        self._latest: dict[str, Any] = {}
+        leaves = self._spaces.observations.allocate(1)
+        self._stacks = [key for key, own in leaves.items() if own.ndim > 2 and own.shape[1] > 1]
 
     def reset(self, number: int) -> Seen:
         seed = episode_seed(SEARCHING, -2, number)
@@ -94,7 +98,13 @@ class ProbeCopy:
         return seen
 
     def step(self) -> Seen:
-        return self._see(self._looped.step, self._action())
+        before, seen = self._latest, self._see(self._looped.step, self._action())
+        self._stacks = [
+            key
+            for key in self._stacks
+            if key in before and np.array_equal(before[key][:, 1:], self._latest[key][:, :-1])
+        ]
+        return seen
 
     def tolerate(self) -> None:
         """From now on another copy may be to blame for what this one returns."""
@@ -109,6 +119,7 @@ class ProbeCopy:
             self._used | self._generators.used(),
             sorted(self._carried),
             any(map(is_shared, self._carried | self._changed)),
+            self._stacks,
         )
 
     def note_changes(self) -> None:
@@ -139,6 +150,7 @@ class ProbeCopy:
                 raise
             return Seen("error", True)
         self._mask = outcome.mask
+        self._latest = {key: outcome.observation[key].copy() for key in self._stacks}
         bare = replace(outcome, observation={}, infos=[], score=None)
         arrays = [*outcome.observation.values(), *vars(bare).values()]
         data = b"".join(own.tobytes() for own in arrays if isinstance(own, np.ndarray))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from cavvy.stacked import State
+from cavvy.stacked import State, give_up, move, pages, reserve
 
 
 def nest(prefix: str, state: State) -> State:
@@ -19,6 +19,16 @@ def section(prefix: str, state: State) -> State:
 def take(state: State, rows: Sequence[int]) -> State:
     """A copy of some members, on the CPU."""
     return {key: value.detach()[list(rows)].cpu() for key, value in state.items()}
+
+
+def take_over(state: State, rows: Sequence[int]) -> State:
+    """`take`, from an owner that is about to go. A replay buffer is never there twice."""
+    taken = {}
+    for key, own in state.items():
+        if own.dim() > 1 and own.nbytes > pages.PIECE_BYTES:
+            room = reserve((len(rows), *own.shape[1:]), own.dtype)
+            taken[key] = give_up(move(give_up(own.detach()), room, rows))
+    return take({key: own for key, own in state.items() if key not in taken}, rows) | taken
 
 
 def join(states: Sequence[State]) -> State:

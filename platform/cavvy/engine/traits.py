@@ -30,6 +30,8 @@ class Traits:
     reward_normalizers: list[str] = field(default_factory=list)
     generators: list[str] = field(default_factory=list)
     """The global generators that it draws from."""
+    stacks: list[str] = field(default_factory=list)
+    """The observation's leaves that dropped their first frame, and kept the rest, at each step."""
     time_limit: int | None = None
     episode_steps: int = 1000
     """How long to expect an episode to be."""

@@ -71,7 +71,7 @@ class MemberView(Stateful):
 
     def __init__(self, members: Members, spaces: Spaces, settings: AgentSettings) -> None:
         super().__init__()
-        normalizes = settings.normalize_observations
+        self.normalizes = normalizes = settings.normalize_observations
         self.moments = Encoder(members, spaces.observations, normalizes)
         self.critic_moments = None
         if spaces.critic is not None:

@@ -2,8 +2,12 @@
 
 import contextlib
 import statistics
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, Self
+
+from torch import Tensor
 
 from cavvy.contracts import Demonstrations, Episode, Origin, Steps
 from cavvy.contracts.population import Member
@@ -19,11 +23,13 @@ from cavvy.jobs.planning import OF_THE_ENVIRONMENT
 from cavvy.jobs.policies import Policies, find_policies
 from cavvy.jobs.specs import EvaluateSpec, ImitateSpec
 from cavvy.stacked import State
-from cavvy.store.artifacts import Artifact
+from cavvy.stacked.spools import Spool
+from cavvy.store.artifacts import Artifact, explained
+from cavvy.store.pieces import StateFile
+from cavvy.store.workspace import Workspace
 
 _RECORDED = 20
 """How many episodes of an expert serve where there are no demonstrations."""
-_FILE = "examples.safetensors"
 
 
 @dataclass(frozen=True)
@@ -39,19 +45,25 @@ class Examples:
 
     @classmethod
     def gather(cls, spec: ImitateSpec, setup: Setup, method: Any) -> Self:
-        episodes, expert = _read(spec, setup) if spec.demos else [], None
+        expert = None
         if spec.expert:
             expert = find_policies(spec.expert, spec, "expert", only_best=True)
             expert = replace(expert, members=expert.members[:1])
             expert.require_fit(setup.plan.spaces, "expert")
-        played = _play(spec, setup, expert, method) if expert and not episodes else []
-        if method.needs_demonstrations:
-            episodes = episodes or played
-        episodes = _filtered(spec, episodes)
-        returns = [own.total_reward for own in episodes or played if own.total_reward is not None]
+        played = _play(spec, setup, expert, method) if expert and not spec.demos else []
+        returns, shown = [own.total_reward for own in played], None
+        if spec.demos or method.needs_demonstrations:
+            returns.clear()
+            episodes = _noting(
+                _read(spec, setup) if spec.demos else _filtered(spec, played), returns
+            )
+            spaces, with_next = setup.plan.spaces, method.needs_next_observations
+            with explained(_scratch() or "the folder for temporary files"):
+                shown = Demonstrations.of(episodes, spaces, _scratch(), with_next)
+        known = [own for own in returns if own is not None]
         made = cls(
-            Demonstrations.of(episodes, setup.plan.spaces) if episodes else None,
-            expert_return=statistics.fmean(returns) if returns else None,
+            shown,
+            expert_return=statistics.fmean(known) if known else None,
             starts=setup.starting_weights([Member(i, 0, {}) for i in range(spec.seeds)]) or {},
         )
         if expert is None:
@@ -76,7 +88,7 @@ class Examples:
             state |= nest(f"start.{index}.", weights)
         return {
             "starts": list(self.starts),
-            "sha256": (folder / _FILE).write_tensors(state),
+            "sha256": _copy(folder).write(state).digest,
             "has_actions": shown.has_actions if shown else None,
             "expert": self.expert,
             "expert_return": self.expert_return,
@@ -84,36 +96,59 @@ class Examples:
 
     @classmethod
     def restore(cls, folder: Artifact, kept: dict[str, Any]) -> Self:
-        if (folder / _FILE).digest() != kept["sha256"]:
-            raise damaged("examples", folder / _FILE)
-        state, shown = (folder / _FILE).read_tensors(), None
+        if (copy := _copy(folder)).file.digest() != kept["sha256"]:
+            raise damaged("examples", copy.file)
+        with explained(_scratch()):
+            state, shown = copy.read(_spooled), None
         if kept["has_actions"] is not None:
-            given: dict[str, Any] = {
-                f.name: state[f.name] for f in fields(Steps) if f.name in state
-            }
+            given: dict[str, Any] = {"next_observation": {}}
+            given |= {f.name: state[f.name] for f in fields(Steps) if f.name in state}
             given |= {f.name: own for f in fields(Steps) if (own := section(f"{f.name}.", state))}
             shown = Demonstrations(Steps(**given), kept["has_actions"])
         starts = {index: section(f"start.{index}.", state) for index in kept["starts"]}
         return cls(shown, kept["expert"], section("expert.", state), kept["expert_return"], starts)
 
 
-def _read(spec: ImitateSpec, setup: Setup) -> list[Episode]:
+def _copy(folder: Artifact) -> StateFile:
+    return StateFile(folder / "examples.safetensors", folder / "examples")
+
+
+def _scratch() -> Path | None:
+    """Where large demonstrations lie while they are used. The system's folder may be in memory."""
+    home = Workspace.current().home
+    return home if home.is_dir() else None
+
+
+def _spooled(pieces: Iterator[Tensor], shape: Sequence[int]) -> Tensor:
+    spool = Spool(_scratch())
+    for piece in pieces:
+        spool.append(piece)
+    return spool.joined()
+
+
+def _noting(episodes: Iterable[Episode], returns: list[float | None]) -> Iterator[Episode]:
+    for episode in episodes:
+        returns.append(episode.total_reward)
+        yield episode
+
+
+def _read(spec: ImitateSpec, setup: Setup) -> Iterator[Episode]:
+    count = 0
     try:
         opened = open_reference(spec.demos or "", spec)
         opened.read_as(setup.plan.spaces, Origin(spec.env))
-        episodes: list[Episode] = []
         for episode in opened:
             if spec.min_return is not None and episode.rewards is None:
                 raise InputError(f"'{opened.name}' has no rewards, so min_return cannot choose.")
             if _is_good(spec, episode):
-                episodes.append(replace(episode, video=None, infos=[], features=None))
-            if len(episodes) == spec.max_demos:
+                count += 1
+                yield episode
+            if count == spec.max_demos:
                 break
     except InputError as error:
         raise InputError(str(error), "demos") from error
-    if not episodes:
+    if not count:
         raise _none_left(spec)
-    return episodes
 
 
 def _play(spec: ImitateSpec, setup: Setup, expert: Policies, method: Any) -> list[Episode]:

@@ -24,7 +24,7 @@ from cavvy.registry.objects import Imports, strings_in
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST, _DIGEST = "cavvy.policy", "cavvy.sha256"
 
 

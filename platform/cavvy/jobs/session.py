@@ -10,10 +10,11 @@ from cavvy.engine.watchdog import own_pulse
 from cavvy.errors import CavvyError, Interrupted, RunError, describe
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.signals import deferred_signals
-from cavvy.outages import Unwritable
+from cavvy.outages import Misfit, Unwritable
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.hooks import RunInfo
 from cavvy.results import Result, show
+from cavvy.store.checkpoints import Checkpoints
 from cavvy.store.leases import Superseded
 from cavvy.store.runs import RunWriter
 
@@ -71,6 +72,7 @@ class Session:
                 self.reporter.bar(name) as self.show_progress,
             ):
                 work()
+                Checkpoints(self.writer).keep_one_copy()
             self.writer.write(status="completed", seconds=self.seconds)
         except Waiting as need:
             self._end("waiting")
@@ -92,6 +94,8 @@ class Session:
         except Exception as error:
             cause = str(error) if isinstance(error, CavvyError) else describe(error)
             self._end("failed", cause)
+            if isinstance(error, Misfit):  # A resume would meet it again.
+                raise RunError(f"The run '{name}' failed. {cause}", run=name) from error
             raise failure(name, cause) from error
         finally:
             own_pulse().run = ""

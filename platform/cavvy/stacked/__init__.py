@@ -5,7 +5,9 @@ from cavvy.stacked.layers import MLP, Activation
 from cavvy.stacked.members import Members
 from cavvy.stacked.moments import RunningMoments, masked_mean, standardize
 from cavvy.stacked.optimizers import Adam, Optimizer, RMSprop
+from cavvy.stacked.pages import give_up, move, reserve
 from cavvy.stacked.plain import is_plain, pack, unpack
+from cavvy.stacked.spools import forget, is_spooled
 from cavvy.stacked.state import Counter, State, Stateful, Target, TrainingOnly
 from cavvy.stacked.trees import pick, tree_map
 
@@ -22,11 +24,16 @@ __all__ = [
     "Stateful",
     "Target",
     "TrainingOnly",
+    "forget",
+    "give_up",
     "graphed",
     "is_plain",
+    "is_spooled",
     "masked_mean",
+    "move",
     "pack",
     "pick",
+    "reserve",
     "standardize",
     "tree_map",
     "unpack",

@@ -3,26 +3,30 @@
 The manifest is written last and holds every digest, so a folder without one was never finished,
 and one that does not match was damaged later. A checkpoint counts once its number is in the run's
 lease. Each holder of that lease has numbers of its own, so none touches a successor's files.
+
+Large tensors are pieces in a folder that a run's checkpoints share, so that each writes only what
+has changed. A piece's name begins with the number of the checkpoint that wrote it.
 """
 
 import hashlib
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from cavvy.errors import RunError, damaged, newer_version
-from cavvy.outages import Unwritable
+from cavvy.outages import Outage, Unwritable
 from cavvy.store.artifacts import Artifact
+from cavvy.store.pieces import StateFile, Written, require_sound
 
 if TYPE_CHECKING:
     from cavvy.store.runs import RunWriter
 
-FORMAT = 1
+FORMAT = 2
 _IN_A_SITTING = 10**9
 _KEPT = 2
-_MANIFEST = "manifest.json"
+_MANIFEST, _PIECES = "manifest.json", "pieces"
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,8 @@ class Checkpoint:
     def number(self) -> int:
         return int(self.folder.path.rpartition("/")[2])
 
-    def file(self, cohort: int) -> Artifact:
-        return _cohort_file(self.folder, cohort)
+    def file(self, cohort: int) -> StateFile:
+        return StateFile(_cohort_file(self.folder, cohort), _pieces(self.folder))
 
 
 class Checkpoints:
@@ -48,10 +52,11 @@ class Checkpoints:
 
     def __init__(self, writer: "RunWriter") -> None:
         self._root, self._writer = writer.folder / "checkpoints", writer
+        self._pieces = writer.folder / _PIECES
 
     def write(
         self,
-        save: Callable[[Sequence[Artifact]], list[str]],
+        save: Callable[[Sequence[StateFile]], list[Written]],
         contents: dict[str, Any],
         keep: int | None = None,
     ) -> None:
@@ -59,25 +64,43 @@ class Checkpoints:
 
         Old checkpoints are then dropped, but not the one with the number `keep`.
         """
-        first = self._writer.sitting * _IN_A_SITTING
+        first, before = self._writer.sitting * _IN_A_SITTING, self._writer.last_checkpoint()
         numbers = self._numbers(up_to=first + _IN_A_SITTING)
         newest = max([first, *numbers]) + 1
+        whole = [n for n in numbers if n <= before and _MANIFEST in (self._root / str(n)).names()]
+        # Read while the lease is still known to be ours. Later, a successor may have dropped them.
+        kept = {n: _body(self._root / str(n)) for n in [*whole[: _KEPT - 1], keep] if n}
+        present = set(self._pieces.names())
+        stored = dict(enumerate((kept[whole[0]] or {}).get(_PIECES, []))) if whole else {}
         folder = self._root / str(newest)
-        files = [_cohort_file(folder, cohort) for cohort in range(len(contents["cohorts"]))]
+        files = [
+            StateFile(
+                _cohort_file(folder, n), self._pieces, newest, [*present & {*stored.get(n, ())}]
+            )
+            for n in range(len(contents["cohorts"]))
+        ]
         try:
-            body = contents | {"files": save(files)}
+            written = save(files)
+            body = contents | {"files": [own.digest for own in written], "keep": keep}
+            body[_PIECES] = [own.pieces for own in written]
             manifest = {"format": FORMAT, "sha256": _digest(body), "checkpoint": body}
             (folder / _MANIFEST).write(json.dumps(manifest, indent=1).encode())
         except Unwritable:
             # The room that it took may let the run record its failure.
             with suppress(OSError, Unwritable):
                 folder.remove()
+                for name in self._pieces.names():
+                    if name.startswith(f"{newest}-"):
+                        (self._pieces / name).remove()
             raise
-        before = self._writer.last_checkpoint()
-        self._writer.count_checkpoint(newest)
-        whole = [n for n in numbers if n <= before and _MANIFEST in (self._root / str(n)).names()]
-        for number in set(numbers) - {*whole[: _KEPT - 1], keep}:
-            (self._root / str(number)).remove()
+        self._keep_only(kept | {newest: body}, newest, numbers, present)
+
+    def keep_one_copy(self) -> None:
+        """For a run that is over: if its state is large, drop the checkpoint before the last."""
+        last = self._writer.last_checkpoint()
+        if last and (body := _body(self._root / str(last))) and _used(body):
+            kept = {n: _body(self._root / str(n)) for n in (last, body["keep"]) if n}
+            self._keep_only(kept, last, self._numbers(up_to=last), set(self._pieces.names()))
 
     def latest(self, warn: Callable[[str], None]) -> Checkpoint | None:
         """The newest sound checkpoint, or None if none was ever finished."""
@@ -104,6 +127,19 @@ class Checkpoints:
             warn(found)
             return None
         return found
+
+    def _keep_only(
+        self, kept: dict[int, Any], newest: int, numbers: list[int], pieces: set[str]
+    ) -> None:
+        """Make `newest` count, and drop those of the `numbers` and `pieces` that are not needed.
+
+        They were listed before it counted, so none of them can be a successor's.
+        """
+        self._writer.count_checkpoint(newest)
+        for number in set(numbers) - kept.keys():
+            (self._root / str(number)).remove()
+        for name in pieces.difference(*map(_used, kept.values())):
+            (self._pieces / name).remove()
 
     def _numbers(self, up_to: int) -> list[int]:
         numbers = (int(name) for name in self._root.names() if name.isdigit())
@@ -136,7 +172,22 @@ def _read(folder: Artifact) -> Checkpoint | str:
     for cohort, digest in enumerate(body["files"]):
         if (file := _cohort_file(folder, cohort)).digest() != digest:
             return str(damaged("checkpoint", file))
-    return Checkpoint(folder, **{key: value for key, value in body.items() if key != "files"})
+    try:
+        require_sound(_pieces(folder), _used(body))
+    except RunError as damage:
+        if isinstance(damage, Outage):
+            raise
+        return str(damage)
+    return Checkpoint(folder, **{own.name: body[own.name] for own in fields(Checkpoint)[1:]})
+
+
+def _used(body: dict[str, Any] | None) -> set[str]:
+    """The pieces that a checkpoint needs."""
+    return set().union(*(body or {}).get(_PIECES, []))
+
+
+def _pieces(folder: Artifact) -> Artifact:
+    return Artifact(folder.root, folder.path.rsplit("/", 2)[0]) / _PIECES
 
 
 def _cohort_file(folder: Artifact, cohort: int) -> Artifact:

@@ -19,7 +19,7 @@ from cavvy.store.workspace import Workspace
 if TYPE_CHECKING:
     from cavvy.stacked import State
 
-FORMAT = 1
+FORMAT = 2
 
 
 def best(snapshots: Sequence[Snapshot]) -> Snapshot | None:

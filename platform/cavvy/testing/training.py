@@ -17,6 +17,7 @@ from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import marked, resolve
 from cavvy.stacked import State
 from cavvy.store.artifacts import Artifact
+from cavvy.store.pieces import StateFile
 from cavvy.testing.subject import SEEDS, Subject, subjects
 
 DISCRETE = Recipe("cavvy.testing:Recall")
@@ -67,7 +68,9 @@ class _Trials:
         name, env, spaces = subject.choice.name, subject.env, subject.spaces
         self._plan = Plan(name, env, env, spaces, steps=steps, imitating=subject.imitating)
         self._settings = subject.choice.flat()
-        self._file = Artifact(f"{folder}/state.safetensors")
+        self._file = StateFile(
+            Artifact(f"{folder}/state.safetensors"), Artifact(f"{folder}/pieces")
+        )
 
     def members_come_first(self) -> State:
         for seeds in (SEEDS[:1], SEEDS):
@@ -164,7 +167,7 @@ class _Trials:
         return [Member(index, seed, settings or self._settings) for index, seed in enumerate(seeds)]
 
     @contextlib.contextmanager
-    def _cohort(self, members: list[Member], saved: Artifact | None = None) -> Iterator[Cohort]:
+    def _cohort(self, members: list[Member], saved: StateFile | None = None) -> Iterator[Cohort]:
         with contextlib.closing(Cohort(self._plan, members, "cpu", saved)) as cohort:
             yield cohort
 
@@ -181,7 +184,7 @@ class _Trials:
 
     def _state(self, cohort: Cohort) -> State:
         cohort.save(self._file)
-        return section("learner.", self._file.read_tensors())
+        return section("learner.", self._file.read())
 
 
 def _difference(first: State, second: State, rows: Sequence[int] | None = None) -> str | None:

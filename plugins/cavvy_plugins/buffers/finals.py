@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from cavvy.stacked import State
+from cavvy.stacked import State, give_up, move, reserve
 from cavvy_plugins.buffers.sights import Columns, gather, under
+from cavvy_plugins.buffers.stacks import rest_of
 
 
 class Finals:
@@ -23,8 +24,12 @@ class Finals:
         self._room = 1
 
     def read(self, numbers: Tensor) -> Columns:
-        places = (numbers % self._room).add_(self._member, alpha=self._room)
+        places = self._places(numbers)
         return {name: gather(column, places) for name, column in self._columns.items()}
+
+    def rest_of(self, name: str, numbers: Tensor, first: Tensor) -> Tensor:
+        """`stacks.rest_of` for one column. The numbers have a last axis of one."""
+        return rest_of(self._columns[name], self._places(numbers[..., 0]).unsqueeze(-1), first)
 
     def keep(self, ended: Tensor, sights: Columns, first_needed: Tensor) -> Tensor:
         """Store the sights that are final. Every step gets the count of those before it."""
@@ -47,13 +52,22 @@ class Finals:
     def restore(self, state: State) -> None:
         self.count.copy_(state["final_count"])
         for name, column in under("finals.", state).items():
-            self._columns[name] = column.to(self.count.device, copy=True)
             self._room = column.shape[1]
+            self._columns[name] = move(column, self._room_for(column, self._room))
+
+    def _places(self, numbers: Tensor) -> Tensor:
+        return (numbers % self._room).add_(self._member, alpha=self._room)
+
+    def _room_for(self, like: Tensor, room: int) -> Tensor:
+        return reserve((len(like), room, *like.shape[2:]), like.dtype, self.count.device)
 
     def _grow(self, room: int) -> None:
         numbers = self.count - 1 - torch.arange(self._room, device=self.count.device)
         member = self._member[:, 0]
         for name, old in self._columns.items():
-            self._columns[name] = old.new_zeros(len(old), room, *old.shape[2:])
-            self._columns[name][member, numbers % room] = old[member, numbers % self._room]
+            self._columns[name] = new = self._room_for(old, room)
+            if self.count.max() <= self._room:
+                move(give_up(old), new)
+            else:
+                new[member, numbers % room] = old[member, numbers % self._room]
         self._room = room

@@ -12,7 +12,7 @@ Columns = dict[str, Tensor]
 
 _MASK = "mask"
 _ACTIVE = "active"
-_LEAF = "observation."
+LEAF = "observation."
 _CRITIC = "critic."
 
 
@@ -20,7 +20,7 @@ def join(
     observation: Columns, mask: Tensor | None, critic: Columns | None, active: Tensor | None
 ) -> Columns:
     """A sight from the fields of steps, `[member, time, environment, ...]`."""
-    sight = {_LEAF + key: leaf.flatten(1, 2) for key, leaf in observation.items()}
+    sight = {LEAF + key: leaf.flatten(1, 2) for key, leaf in observation.items()}
     if active is not None:
         sight[_ACTIVE] = active.flatten(1, 2)
         sight |= {_CRITIC + key: leaf.flatten(1, 2) for key, leaf in (critic or {}).items()}
@@ -29,7 +29,7 @@ def join(
 
 def split(sight: Columns) -> dict[str, Any]:
     """A sight as the fields of a situation."""
-    fields: dict[str, Any] = {"observation": under(_LEAF, sight), "mask": sight.get(_MASK)}
+    fields: dict[str, Any] = {"observation": under(LEAF, sight), "mask": sight.get(_MASK)}
     if _ACTIVE in sight:
         fields |= {"active": sight[_ACTIVE], "critic_observation": under(_CRITIC, sight) or None}
     return fields

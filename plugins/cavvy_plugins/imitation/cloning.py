@@ -8,10 +8,11 @@ from torch import Tensor
 from cavvy import InputError
 from cavvy.contracts import Context, Demonstrations, ImitationMethod, Steps, structural
 from cavvy.spaces import Spaces
-from cavvy.stacked import masked_mean, tree_map
+from cavvy.stacked import is_spooled, tree_map
 from cavvy_plugins.imitation.supervised import Labelled, Supervised, SupervisedSettings
 
 _MOST_VALIDATED = 2048
+_FEATURES_AT_ONCE = 2**21
 _EPOCHS = 20
 
 
@@ -41,7 +42,8 @@ class Cloning(Supervised):
         super().__init__(context)
         shown, members, device = context.demonstrations, len(self.members), self.members.device
         assert shown is not None
-        self._store = tree_map(lambda field: field.to(device), Labelled.of(shown.steps))
+        whole = Labelled.of(shown.steps)
+        self._store = tree_map(lambda own: own if is_spooled(own) else own.to(device), whole)
         self._starts, self._lengths = shown.starts.to(device), shown.lengths.to(device)
         count = len(self._starts)
         held = min(count - 1, max(1, round(self.settings.validation * count)))
@@ -67,10 +69,10 @@ class Cloning(Supervised):
             each = max(1, round(size / self._mean_length))
             count = max(1, round(count * size / (each * self._mean_length)))
             chosen = self.members.integers("episodes", self._kept.shape[1], count, each)
-            batches = [self._episodes(self._kept.gather(1, own)) for own in chosen.unbind(1)]
+            batches = map(self._episodes, (self._kept.gather(1, own) for own in chosen.unbind(1)))
         else:
             index = self._steps(self._kept, self.members.uniform("steps", count * size))
-            batches = [self._store.at(own) for own in index.view(-1, count, 1, size).unbind(1)]
+            batches = map(self._store.at, index.view(-1, count, 1, size).unbind(1))
         metrics = self.fit(batches)
         return metrics | self._validate() if self._held.shape[1] else metrics
 
@@ -80,16 +82,18 @@ class Cloning(Supervised):
 
     @torch.no_grad()
     def _validate(self) -> dict[str, Tensor]:
+        at_once = _FEATURES_AT_ONCE // self.spaces.observations.features
+        at_once = max(at_once, self.settings.batch_size)
         if self._is_recurrent:
-            batch = self._episodes(
-                self._held[:, : max(1, int(_MOST_VALIDATED / self._mean_length))]
-            )
+            held = self._held[:, : max(1, int(_MOST_VALIDATED / self._mean_length))]
+            batches = map(self._episodes, held.split(max(1, int(at_once / self._mean_length)), 1))
         else:
             count = min(_MOST_VALIDATED, round(self._held.shape[1] * self._mean_length))
             evenly = (torch.arange(count, device=self._held.device) + 0.5) / count
             index = self._steps(self._held, evenly.expand(len(self._held), -1))
-            batch = self._store.at(index.unsqueeze(1))
-        loss = masked_mean(self.loss(batch)[0], batch.valid).flatten()
+            batches = map(self._store.at, index.unsqueeze(1).split(at_once, 2))
+        total, steps = torch.stack([self._summed(batch) for batch in batches]).sum(0)
+        loss = total / steps
         better = loss < self.lowest
         self.lowest.copy_(loss.where(better, self.lowest))
         self.waited.copy_((self.waited + 1) * ~better)
@@ -99,6 +103,11 @@ class Cloning(Supervised):
         self._swap(is_over)
         self.swapped.copy_(is_over)
         return {"validation_loss": loss}
+
+    def _summed(self, batch: Labelled) -> Tensor:
+        """Each member's total error, and its count of steps."""
+        error = self.loss(batch)[0].where(batch.valid, 0.0)
+        return torch.stack([error.sum((1, 2)), batch.valid.sum((1, 2))])
 
     @torch.no_grad()
     def _swap(self, rows: Tensor) -> None:
@@ -133,6 +142,7 @@ class BehaviourCloning(ImitationMethod):
 
     Settings = CloningSettings
     part = Cloning
+    needs_next_observations = False
 
     def __init__(
         self, settings: Any, spaces: Spaces, demonstrations: Demonstrations | None, gamma: float

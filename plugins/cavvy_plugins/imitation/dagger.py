@@ -128,7 +128,7 @@ class DAgger(ImitationMethod):
 
     Settings = DAggerSettings
     part = Aggregation
-    needs_demonstrations = False
+    needs_demonstrations = needs_next_observations = False
     needs_expert = True
     agent_defaults: ClassVar = {"ppo": {"n_envs": 8}}
 

@@ -1,5 +1,6 @@
 """What behaviour cloning and DAgger share: fitting any agent's policy to labelled steps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -16,7 +17,7 @@ from cavvy.contracts import (
     per_member,
     structural,
 )
-from cavvy.stacked import Adam, masked_mean, pick, tree_map
+from cavvy.stacked import Adam, forget, masked_mean, pick, tree_map
 
 
 class SupervisedSettings(Settings):
@@ -45,7 +46,7 @@ class Labelled:
     def at(self, index: Tensor) -> "Labelled":
         """Each member's own steps, for an index `[member, time, batch]`."""
         if len(self.valid) == 1:
-            return tree_map(lambda field: field[0][index], self)
+            return tree_map(lambda field: _rows(field, index), self)
         return pick(self, index)
 
     def sequences(self, starts: Tensor, lengths: Tensor) -> "Labelled":
@@ -84,7 +85,7 @@ class Supervised(Tutor):
         error = (actions.to_unit(decision.action) - actions.to_unit(batch.action)).square().sum(-1)
         return error, torch.zeros_like(error)
 
-    def fit(self, batches: list[Labelled]) -> dict[str, Tensor]:
+    def fit(self, batches: Iterable[Labelled]) -> dict[str, Tensor]:
         errors = []
         for batch in batches:
             error, entropy = self.loss(batch)
@@ -94,6 +95,12 @@ class Supervised(Tutor):
             self.optimizer.step(self.values.learning_rate, self.values.max_grad_norm)
             errors.append(masked_mean(error.detach(), batch.valid))
         return {"loss": torch.stack(errors).mean(0)}
+
+
+def _rows(field: Tensor, index: Tensor) -> Tensor:
+    rows = field[0][index.to(field.device)].to(index.device)
+    forget(field)
+    return rows
 
 
 def _untrainable() -> InputError:
