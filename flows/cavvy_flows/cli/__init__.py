@@ -10,7 +10,8 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from cavvy import CavvyError, InputError, Interrupted, jobs
+import cavvy.jobs  # Not as `jobs`, which the import of this package's own module would replace.
+from cavvy import CavvyError, InputError, Interrupted
 from cavvy_flows.cli.output import Output
 from cavvy_flows.cli.supervisor import supervise
 
@@ -49,10 +50,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)  # Python's 700 would sweep the heap all through the imports.
     atexit.register(gc.freeze)  # And the last one would hold up the exit.
     try:
-        with jobs.interruptible():
+        with cavvy.jobs.interruptible():
             words = _with_values(sys.argv[1:] if arguments is None else arguments)
             if arguments is None:
-                Output.shield = jobs.shield_process()
+                Output.shield = cavvy.jobs.shield_process()
                 supervise(words)
             _app(words[0] if words else None)(words)
     except (CycloptsError, InputError) as error:
@@ -95,7 +96,7 @@ def _app(command: str | None) -> App:
     )
     commands = dict(_COMMANDS)
     if command not in commands and command != "--version":
-        added = [name for name in jobs.job_names() if name not in commands | jobs.JOBS]
+        added = [name for name in cavvy.jobs.job_names() if name not in commands | cavvy.jobs.JOBS]
         if command and not command.startswith("-") and command not in added:
             from cavvy.contracts import suggest
 
