@@ -134,7 +134,7 @@ def test_a_nan_stops_its_member_and_no_other(field):
     run = cavvy.train("ppo", Poisoned, env_args={"field": field, "seed": seed}, **options)
     assert [member.status for member in run.members] == ["completed", "failed", "completed"]
     assert run.members[1].reason == f"the {field} was NaN or infinite at step 20, in environment 0"
-    assert (run.members[1].score, run.score.mean) == (None, 50)
+    assert (run.members[1].score, run.score.mean, run.score.failed) == (50, 50, 1)
     last_good = cavvy.evaluate(f"run:{run.name}/1", episodes=1).members[0]
     assert (last_good.steps, last_good.weights_sha256) == (16, run.members[1].weights_sha256)
 

@@ -20,7 +20,7 @@ def test_ppo_learns_cartpole_and_reports_what_it_did():
     settings |= {"gae_lambda": 0.8, "learning_rate": 1e-3}
     run = train(env="CartPole-v1", steps=10_000, seed=7, settings=settings, eval_every=5000)
     document = run.to_json()
-    assert document["return"]["low"] > 60  # A random policy earns 22.
+    assert min(own["return"] for own in document["members"]) > 60  # A random policy earns 22.
     member = document["members"][1]
     assert (member["seed"], member["steps"], member["settings"]["gamma"]) == (8, 10_240, 0.98)
     assert len(member["weights_sha256"]) == 64

@@ -1,4 +1,3 @@
-import itertools
 import math
 import time
 
@@ -101,9 +100,15 @@ def test_a_trial_that_raises_fails_alone(batch, capsys):
 
 
 def test_a_fault_that_every_trial_meets_costs_no_trial(monkeypatch):
-    whole, step, calls = tune(batch=2, steps=20), Echo.step, itertools.count()
+    whole, complete = tune(batch=2, steps=20), Study.complete
+
+    def complete_and_break(study, values):
+        complete(study, values)
+        if values:
+            patch.setattr(Echo, "step", lambda env, action: 1 / 0)
+
     with monkeypatch.context() as patch, pytest.raises(cavvy.RunError, match="step failed"):
-        patch.setattr(Echo, "step", lambda env, a: step(env, a) if next(calls) < 130 else 1 / 0)
+        patch.setattr(Study, "complete", complete_and_break)
         tune(batch=2, steps=20, name="hurt")
     assert results.trials("hurt").state.tolist() == ["complete"] * 2 + ["running"] * 2
     assert cavvy.resume("hurt", quiet=True).members == whole.members

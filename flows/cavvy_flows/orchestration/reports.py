@@ -17,7 +17,7 @@ def report_stage(experiment: str, stage: str, run: Result) -> None:
         for own in run.reported
     ]
     if rows:
-        _report(f"{experiment}-{stage}", rows, "The members of one stage.")
+        _report(f"{experiment}-{stage}", rows, f"The members of one stage. Return: {run.score}.")
 
 
 def report_experiment(experiment_id: str) -> None:

@@ -37,6 +37,8 @@ class Score:
     agent_returns: dict[str, float] = field(default_factory=dict)
     """In a multi-agent environment: each agent's mean over the episodes that it took part in.
     There, each of `returns` is the mean over the agents that took part."""
+    lost: int = 0
+    """In a search: how many episodes met a fault of the environment, and were replaced."""
 
     @property
     def mean(self) -> float | None:

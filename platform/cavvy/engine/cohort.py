@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from cavvy.contracts import Progress, ReplayBuffer, RewardSource, Steps
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.assembly import assemble, choose
-from cavvy.engine.collection import Collection
+from cavvy.engine.collection import LOST_EPISODES, Collection
 from cavvy.engine.environments import Spares
 from cavvy.engine.evaluator import Evaluator, Match, Recorded
 from cavvy.engine.generators import GlobalGenerators
@@ -103,8 +103,13 @@ class Cohort:
         points, self._points = self._points, []
         return answer, copy.deepcopy(list(self._members.values())), points
 
-    def evaluate(self, match: Match, indices: Sequence[int]) -> dict[int, Score]:
+    def evaluate(
+        self, match: Match, indices: Sequence[int], given: Mapping[int, State] | None = None
+    ) -> dict[int, Score]:
+        """Members play their own weights, or else those `given`."""
         weights = self.weights(indices)
+        if given:
+            weights = {index: given[index] for index in indices if index in self._members}
         members = [self._members[index] for index in weights]
         if not members:
             return {}
@@ -151,7 +156,7 @@ class Cohort:
         member = self._members[index]
         if member.status == "failed":
             member.status, member.reason = "running", None
-            self._practice.episodes.restart_member(row)
+            self._practice.revive(row)
 
     def newest(self, since: int) -> Steps:
         """What the members have added to their shared buffer since they had taken `since` steps."""
@@ -269,13 +274,20 @@ class Cohort:
     def _take_stock(self, collection: Collection, before: int) -> None:
         """Bring each member's standing up to date with an update that began at step `before`."""
         learner, steps, failures = self._learner, self._steps, {}
+        for ending in collection.endings:
+            self._stacked[ending.member].episodes += 1
+        for row, fault in collection.lost:
+            member = self._stacked[row]
+            if not self._practice.outlast(row, fault, member.episodes):
+                collection.faults.setdefault(row, fault)
+        for row in {row for row, _ in collection.lost}:
+            count = self._practice.lost[row]
+            self._points.append(Point(self._stacked[row].index, steps, LOST_EPISODES, count))
         for row, fault in collection.faults.items():
             step = before + fault.time * learner.n_envs + fault.env + 1
             failures[row] = f"{fault.problem} at step {step}, in environment {fault.env}"
         for row in learner.diverged():
             failures.setdefault(row, f"its weights became NaN or infinite by step {steps}")
-        for ending in collection.endings:
-            self._stacked[ending.member].episodes += 1
         finished = {} if learner.tutor is None else learner.tutor.finished()
         for row, member in enumerate(self._stacked):
             member.steps = steps

@@ -8,6 +8,9 @@ from torch import Tensor
 from cavvy.contracts import Steps
 
 _OF_ENVIRONMENTS = ("the reward", "the observation", "the critic's", "the action mask")
+_ALWAYS_RARE = 3
+NO_SCORE = "No score: "
+LOST_EPISODES = "rollout/lost_episodes"
 
 
 class Ending(NamedTuple):
@@ -40,6 +43,8 @@ class Collection:
     steps: Steps = field(init=False)
     endings: list[Ending] = field(default_factory=list)
     faults: dict[int, Fault] = field(default_factory=dict)
+    lost: list[tuple[int, Fault]] = field(default_factory=list)
+    """The members and faults that cost only an episode. Its environment idles until restarted."""
     infos: list[tuple[int, str, Any]] = field(default_factory=list)
     """The member, key and value of each chosen `info` entry."""
     all_infos: list[list[dict[str, Any]]] = field(default_factory=list)
@@ -50,4 +55,9 @@ class Collection:
 
 def blames_environment(reason: str | None) -> bool:
     """Whether a member failed for what an environment gave it, in training or in evaluation."""
-    return (reason or "").removeprefix("No score: ").startswith(_OF_ENVIRONMENTS)
+    return (reason or "").removeprefix(NO_SCORE).startswith(_OF_ENVIRONMENTS)
+
+
+def is_rare(lost: int, episodes: int) -> bool:
+    """Whether a member may lose so many episodes to faults, beside so many others."""
+    return lost <= _ALWAYS_RARE + episodes

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cavvy.contracts import Decision, Outcome, Situation, Steps
-from cavvy.engine.collection import Collection, Ending, Fault
+from cavvy.engine.collection import Collection, Ending, Fault, blames_environment
 from cavvy.engine.episodes import Episodes
 
 
@@ -18,7 +18,8 @@ class Collector:
     """Turns a policy and running episodes into step records.
 
     A member that meets a NaN, or has no legal action, gets a fault. Its environments then idle, as
-    do those that have played all their episodes, and an idle step is not `valid`.
+    do those that have played all their episodes, and an idle step is not `valid`. With
+    `outlasts_faults`, a fault of an environment stops only that one.
     """
 
     def __init__(
@@ -29,11 +30,12 @@ class Collector:
         cap: int | None = None,
         info_keys: Sequence[str] = (),
         keeps_infos: bool = False,
+        outlasts_faults: bool = False,
     ) -> None:
         self.episodes = episodes
         self._device = device
         self._on_cpu = device.type == "cpu"
-        self._cap = cap
+        self._cap, self._outlasts_faults = cap, outlasts_faults
         self._info_keys, self._keeps_infos = info_keys, keeps_infos
         self._actions = episodes.spaces.actions
         leaves = episodes.spaces.observations.leaves
@@ -169,8 +171,12 @@ class Collector:
     def _fail(self, collection: Collection, time: int, bad: NDArray[Any], problem: str) -> None:
         for row in (bad & self.episodes.live).nonzero()[0].tolist():
             member, env = divmod(row, self.episodes.shape[1])
-            collection.faults.setdefault(member, Fault(env, time, problem))
-            self.episodes.stop_member(member)
+            if self._outlasts_faults and blames_environment(problem):
+                collection.lost.append((member, Fault(env, time, problem)))
+                self.episodes.stop(slice(row, row + 1))
+            else:
+                collection.faults.setdefault(member, Fault(env, time, problem))
+                self.episodes.stop_member(member)
 
     def _as_array(self, action: Tensor) -> NDArray[Any]:
         members, envs = self.episodes.shape[0], self._width

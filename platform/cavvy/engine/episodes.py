@@ -74,7 +74,7 @@ class Episodes:
             self.returns[row] = self.lengths[row] = 0
             seed = self._seed_of(self.slots[row], int(self._numbers[row]))
             if seed is None:
-                self._stop(slice(row, row + 1))
+                self.stop(slice(row, row + 1))
             else:
                 starting.append(row)
                 seeds.append(seed)
@@ -82,12 +82,16 @@ class Episodes:
             slots = [self.slots[row] for row in starting]
             self._take(starting, self.environments.reset(slots, seeds))
 
-    def stop_member(self, member: int) -> None:
-        self._stop(slice(member * self.shape[1], (member + 1) * self.shape[1]))
+    def stop(self, rows: slice) -> None:
+        live = self.live.copy()
+        live[rows] = False
+        self._set_live(live)
 
-    def restart_member(self, member: int) -> None:
-        """Give a stopped member new episodes."""
-        rows = range(member * self.shape[1], (member + 1) * self.shape[1])
+    def stop_member(self, member: int) -> None:
+        self.stop(slice(member * self.shape[1], (member + 1) * self.shape[1]))
+
+    def restart(self, rows: Sequence[int]) -> None:
+        """Give stopped environments new episodes."""
         self._set_live(self.live | np.isin(range(len(self.live)), rows))
         self.begin_next(rows)
 
@@ -169,11 +173,6 @@ class Episodes:
         if self.mask is not None:
             self.mask = self.mask.copy()
             self.mask[rows] = outcome.mask
-
-    def _stop(self, rows: slice) -> None:
-        live = self.live.copy()
-        live[rows] = False
-        self._set_live(live)
 
     def _set_live(self, live: NDArray[Any]) -> None:
         self.live, self._ticks = live, live.astype(np.int64)

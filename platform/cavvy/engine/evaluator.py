@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import torch
 
 from cavvy.contracts import Decision, Episode, Insight, Progress, Situation
 from cavvy.contracts.population import Member, Score
-from cavvy.engine.collection import Ending
+from cavvy.engine.collection import Ending, is_rare
 from cavvy.engine.copies import Use
 from cavvy.engine.env_statistics import statistics_in
 from cavvy.engine.environments import Spares
@@ -76,8 +77,14 @@ class Recorded(NamedTuple):
     """Whether it takes the recording back, which has to be made again `in_order`."""
 
 
-Played = tuple[list[tuple[int, Ending, list[Episode]]], dict[int, str]]
-"""After a collection: the numbered episodes that ended, and the rows that failed."""
+class Played(NamedTuple):
+    """After a collection. Members are named by their row."""
+
+    ended: list[tuple[int, Ending, list[Episode]]]
+    """The episodes that ended, with their numbers."""
+    problems: dict[int, str]
+    lost: list[int]
+    """How many episodes each member has lost so far."""
 
 
 class Evaluator:
@@ -102,17 +109,18 @@ class Evaluator:
             recorder = Recorder(self._plan.spaces, meters[0].needs_observations)
         endings: list[dict[int, Ending]] = [{} for _ in members]
         problems: dict[int, str] = {}
+        lost = [0] * len(members)
         for played in self._seeded(match, members, weights, recorder):
             if played is None:
                 self._has_drifted = True
                 return self.evaluate(match, members, weights)
-            problems |= played[1]
-            for number, ending, episodes in played[0]:
+            problems, lost = problems | played.problems, played.lost
+            for number, ending, episodes in played.ended:
                 endings[ending.member][number] = ending
                 for episode in episodes:
                     meters[ending.member].add(episode)
         return [
-            score_of(endings[row], meter, problems.get(row), self._plan.spaces.agents)
+            score_of(endings[row], meter, problems.get(row), self._plan.spaces.agents, lost[row])
             for row, meter in enumerate(meters)
         ]
 
@@ -128,7 +136,7 @@ class Evaluator:
             if played is None:
                 yield [Recorded(members[0].index, -1, None, is_recall=True)]
                 return
-            ended, faults = played
+            ended, faults, _ = played
             found = [
                 Recorded(members[row].index, -1, None, problem=why) for row, why in faults.items()
             ]
@@ -161,11 +169,17 @@ class Evaluator:
         """Ends with None if the copies turn out to carry state, and all has to be redone."""
         plan, recipe = self._plan, match.env or self._plan.eval_env
         width = self._width(match, recipe.traits)
+        lost = [[0] * width for _ in members]
+        attempts: Counter[tuple[int, int]] = Counter()
+
+        def seed_for(row: int, number: int) -> int:
+            """An episode that was lost is played again from another start."""
+            return self._seed(match, members[row], number + attempts[row, number] * match.episodes)
 
         def seed_of(slot: int, turn: int) -> int | None:
-            number = turn * width + slot % width
-            member = members[slot // width]
-            return self._seed(match, member, number) if number < match.episodes else None
+            row, env = divmod(slot, width)
+            number = (turn - lost[row][env]) * width + env
+            return seed_for(row, number) if number < match.episodes else None
 
         choices = [resolve(self._catalog, plan.agent, member.settings) for member in members]
         noise = [self._seed(replace(match, same_start=False), member, None) for member in members]
@@ -193,7 +207,12 @@ class Evaluator:
         with self._spares.lend(recipe, plan.plugins, plan.spaces, seeds, uses) as batch:
             episodes = Episodes(batch, plan.spaces, (len(members), width), seed_of)
             collector = make_collector(
-                episodes, self._device, player.memory_size, recipe.cap, keeps_infos=bool(recorder)
+                episodes,
+                self._device,
+                player.memory_size,
+                recipe.cap,
+                keeps_infos=bool(recorder),
+                outlasts_faults=plan.outlasts_faults,
             )
             while not episodes.all_idle:
                 insights.clear()
@@ -209,7 +228,7 @@ class Evaluator:
                     stamped = [
                         replace(
                             episode,
-                            seed=self._seed(match, member, number),
+                            seed=seed_for(row, number),
                             member=_identity(member),
                             step=member.steps,
                             gamma=_gamma(choices[row].settings) if true_values else None,
@@ -217,7 +236,16 @@ class Evaluator:
                         for episode in played
                     ]
                     ended.append((number, ending, stamped))
-                yield ended, {row: fault.problem for row, fault in collection.faults.items()}
+                problems = {row: fault.problem for row, fault in collection.faults.items()}
+                for row, (env, _, problem) in collection.lost:
+                    lost[row][env] += 1
+                    attempts[row, turns[row][env] * width + env] += 1
+                    if row not in problems and is_rare(sum(lost[row]), match.episodes):
+                        episodes.restart([row * width + env])
+                    else:
+                        problems.setdefault(row, problem)
+                        episodes.stop_member(row)
+                yield Played(ended, problems, list(map(sum, lost)))
             is_safe = recipe.traits.carries_state or match.in_order
             is_safe |= width == 1 and match.recorded_from is None  # A recording may come in parts.
             has_drifted = not is_safe and any(batch.each("has_drifted", episodes.slots))

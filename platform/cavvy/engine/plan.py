@@ -36,6 +36,8 @@ class Plan:
     metrics: list[str] = field(default_factory=list)
     revivable: bool = False
     """Whether a failed member stays stacked, idle, until it is given another's state."""
+    outlasts_faults: bool = False
+    """Whether a rare fault of an environment costs only its episode, and not the member."""
     shared_buffer: bool = False
     neighbours: int = 1
     """How many cohorts share each device's memory."""

@@ -98,9 +98,14 @@ class Population:
     ) -> dict[int, Score]:
         return self.play(Match(episodes, held_out), members)
 
-    def play(self, match: Match, members: Sequence[int] | None = None) -> dict[int, Score]:
-        """`evaluate`, with every option."""
-        scores = _merged(self._everywhere("evaluate", match, self._indices(members)))
+    def play(
+        self,
+        match: Match,
+        members: Sequence[int] | None = None,
+        weights: Mapping[int, State] | None = None,
+    ) -> dict[int, Score]:
+        """`evaluate`, with every option. With `weights`, even members that have failed can play."""
+        scores = _merged(self._everywhere("evaluate", match, self._indices(members), weights))
         with_defaults(self._catalog, [own.metrics for own in scores.values() if own.returns])
         return scores
 

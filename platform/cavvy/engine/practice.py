@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from cavvy.engine.collection import Fault, is_rare
 from cavvy.engine.copies import Use
 from cavvy.engine.env_statistics import as_weights, statistics_in
 from cavvy.engine.environments import Spares
@@ -63,8 +64,16 @@ class Practice:
                 self._restore(state)
             self._lease = self._lease.pop_all()
         self.collector = make_collector(
-            self.episodes, device, learner.memory_size, info_keys=plan.log_info
+            self.episodes,
+            device,
+            learner.memory_size,
+            info_keys=plan.log_info,
+            outlasts_faults=plan.outlasts_faults,
         )
+        self.lost: list[int] = [0] * len(seeds)
+        """How many episodes each member has lost to faults."""
+        if state and "lost" in state:
+            self.lost = state["lost"].tolist()
         if state and "memory" in state:
             self.collector.memory = state["memory"].to(device)
 
@@ -75,6 +84,8 @@ class Practice:
             state["environments"] = pack([copies[start : start + self._width] for start in starts])
         if self._has_statistics:
             state["has_statistics"] = torch.ones(self.episodes.shape[0], dtype=torch.bool)
+        if any(self.lost):
+            state["lost"] = torch.tensor(self.lost)
         return state | ({} if self.collector.memory is None else {"memory": self.collector.memory})
 
     def weights(self, row: int) -> State:
@@ -86,6 +97,17 @@ class Practice:
     def load_weights(self, row: int, weights: State) -> None:
         if statistics := statistics_in(weights):
             self._batch.each("adopt", self._slots(row), [statistics] * self._width)
+
+    def outlast(self, row: int, fault: Fault, finished: int) -> bool:
+        """Go on after a lost episode, unless a member that has `finished` so few loses too many."""
+        self.lost[row] += 1
+        if goes_on := is_rare(self.lost[row], finished + self._width):
+            self.episodes.restart([row * self._width + fault.env])
+        return goes_on
+
+    def revive(self, row: int) -> None:
+        self.lost[row] = 0
+        self.episodes.restart(range(row * self._width, (row + 1) * self._width))
 
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
@@ -100,6 +122,7 @@ class Practice:
     def keep(self, rows: list[int]) -> None:
         """Forget every other member."""
         self.episodes.keep(rows)
+        self.lost = [self.lost[row] for row in rows]
         if self.collector.memory is not None:
             self.collector.memory = self.collector.memory[rows]
 

@@ -51,6 +51,10 @@ class Recorder:
         playing = collection.steps.valid[:, -1].unflatten(-1, (-1, self._n_agents)).any(-1)
         for member, env in playing.nonzero().tolist():
             self._cut(collection, columns, (member, env), slice(starts[member, env], None))
+        for member, fault in collection.lost:
+            for row in range(fault.env * self._n_agents, (fault.env + 1) * self._n_agents):
+                self._pieces.pop((member, row), None)
+                self._infos.pop((member, row), None)
 
     def _columns(
         self, collection: Collection, insights: Sequence[Insight]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cavvy.contracts.population import Score
-from cavvy.engine.collection import Ending
+from cavvy.engine.collection import NO_SCORE, Ending
 from cavvy.engine.meter import Meter
 
 
@@ -16,10 +16,10 @@ def agent_means(agents: Sequence[str], episodes: Sequence[Mapping[Any, float]]) 
 
 
 def score_of(
-    endings: dict[int, Ending], meter: Meter, problem: str | None, agents: Sequence[str]
+    endings: dict[int, Ending], meter: Meter, problem: str | None, agents: Sequence[str], lost: int
 ) -> Score:
     if problem:
-        notes = [*meter.notes, f"No score: {problem} during evaluation."]
+        notes = [*meter.notes, f"{NO_SCORE}{problem} during evaluation."]
         return Score([], [], metrics=dict.fromkeys(meter.means()), notes=notes)
     ordered = [endings[number] for number in sorted(endings)]
     each = [{agents[n]: own for n, own in ending.agent_returns.items()} for ending in ordered]
@@ -30,4 +30,5 @@ def score_of(
         meter.means(),
         meter.notes,
         agent_means(agents, each),
+        lost,
     )

@@ -17,7 +17,6 @@ class Batch(Driver):
     """`span` is the part of the progress bar that it fills, and `deadline` when it must pause."""
 
     spec: TuneSpec
-    retries_faults = False  # The trial gets the worst value instead.
 
     def __init__(
         self,
@@ -46,7 +45,8 @@ class Batch(Driver):
     def measure(self) -> dict[int, float | None]:
         """Each trial's mean objective over its seeds, or None if any of them has none."""
         since = max(0, self.steps - self.spec.rung)
-        found = self.objective.measure(self, self.steps // self.spec.rung, since)
+        round = self.steps // self.spec.rung
+        found = self.objective.measure(self, round, since, with_failed=self.keeps_policies)
         self.state["logged"] = sorted({name for own in found.values() for name in own["metrics"]})
         means = {}
         for number, members in self.trials.items():

@@ -6,18 +6,35 @@ from cavvy.engine.players import mixture_of
 from cavvy.errors import InputError
 from cavvy.jobs.references import PolicyReference
 from cavvy.stacked import State
-from cavvy.store.models import Run, Snapshot
+from cavvy.store.models import Run, RunMember, Snapshot
 from cavvy.store.snapshots import Snapshots, best
 
 _ByMember = dict[int, list[Snapshot]]
 
 
 def choose(
-    run: Run, snapshots: Snapshots, wanted: PolicyReference, notes: list[str]
+    run: Run, snapshots: Snapshots, wanted: PolicyReference, notes: list[str], with_failed: bool
 ) -> list[tuple[Snapshot, State]]:
-    """A snapshot of each member that is wanted, with the weights that stand for it."""
-    available = _members(run, snapshots.by_member(), wanted, notes)
-    chosen = [found for own in available.values() if (found := _at(run, own, wanted.when))]
+    """A snapshot of each member that is wanted, with the weights that stand for it.
+
+    With `with_failed`, a failed member that has no such policy stays, with its last good one.
+    """
+    available = _members(run, snapshots.by_member(), wanted)
+    failed = {own.index: own for own in run.members if own.status == "failed"}
+    failed = {index: own for index, own in failed.items() if index in available}
+    with_failed &= wanted.member != "best"
+    is_at_end = wanted.when in ("last", "mixture")
+    if is_at_end and not with_failed and 0 < len(failed) < len(available):
+        notes.append(f"Left out failed members: {', '.join(map(str, failed))}.")
+        available = {index: own for index, own in available.items() if index not in failed}
+    found = {index: _at(run, own, wanted.when) for index, own in available.items()}
+    for index in failed.keys() & available.keys():
+        good = _last_good(run, failed[index], available[index])
+        has_stopped = not isinstance(wanted.when, int) or wanted.when > good.step
+        stands_in = with_failed and has_stopped and any(found.values())
+        if wanted.when == "last" or (stands_in and not found[index]):
+            found[index] = good
+    chosen = list(filter(None, found.values()))
     if not chosen:
         steps = sorted({snapshot.step for own in available.values() for snapshot in own})
         raise InputError(
@@ -26,9 +43,12 @@ def choose(
         )
     if wanted.member == "best":
         chosen = [_best_member(run, chosen, available)]
-    if wanted.when == "mixture":
-        return [(own, _mixture(run, snapshots, available[own.member])) for own in chosen]
-    return [(own, snapshots.read(own)) for own in chosen]
+    return [
+        (own, _mixture(run, snapshots, available[own.member]))
+        if wanted.when == "mixture" and _conclusion(run, own.member).get("mixture")
+        else (own, snapshots.read(own))
+        for own in chosen
+    ]
 
 
 def final(run: Run, snapshots: list[Snapshot]) -> Snapshot:
@@ -37,9 +57,13 @@ def final(run: Run, snapshots: list[Snapshot]) -> Snapshot:
     return next((snapshot for snapshot in snapshots if snapshot.step == step), snapshots[-1])
 
 
-def _members(
-    run: Run, available: _ByMember, wanted: PolicyReference, notes: list[str]
-) -> _ByMember:
+def _last_good(run: Run, member: RunMember, snapshots: list[Snapshot]) -> Snapshot:
+    """The policy by which its run scored a failed member."""
+    scored = [own for own in snapshots if own.weights_sha256 == member.weights_sha256]
+    return scored[-1] if scored else final(run, snapshots)
+
+
+def _members(run: Run, available: _ByMember, wanted: PolicyReference) -> _ByMember:
     if not available:
         raise InputError(f"The run '{run.name}' has no saved policy.")
     if isinstance(who := wanted.member, int):
@@ -48,12 +72,10 @@ def _members(
             raise InputError(f"The run '{run.name}' has no member {who}. It has {known}.")
         return {who: available[who]}
     if "reported" in run.outcome and (who or run.job == "tune"):
+        if not run.outcome["reported"]:
+            raise InputError(f"The search '{run.name}' ended without a winner. Name a member.")
         by_search = [run.outcome["winner"]] if run.job == "pbt" else run.outcome["reported"]
         available = {index: available[index] for index in by_search}
-    failed = {member.index for member in run.members if member.status == "failed"}
-    if wanted.when in ("last", "mixture") and failed and available.keys() - failed:
-        notes.append(f"Left out failed members: {', '.join(map(str, sorted(failed)))}.")
-        return {index: own for index, own in available.items() if index not in failed}
     return available
 
 

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from cavvy.engine.collection import blames_environment
+from cavvy.contracts.population import Score
+from cavvy.engine.collection import LOST_EPISODES, blames_environment
+from cavvy.engine.evaluator import Match
 from cavvy.engine.population import Population
 from cavvy.errors import RunError
 from cavvy.jobs.chosen_snapshots import final
@@ -17,6 +19,7 @@ from cavvy.registry.hooks import Point
 from cavvy.results import metric_names
 from cavvy.results.statistics import number
 from cavvy.store.checkpoints import Checkpoints
+from cavvy.store.models import Snapshot
 from cavvy.store.snapshots import Snapshots
 
 CHOOSING_EPISODES, HELD_OUT_EPISODES = 5, 10
@@ -34,7 +37,6 @@ class Driver:
     """
 
     keeps_policies = True
-    retries_faults = True
 
     def __init__(
         self,
@@ -56,6 +58,7 @@ class Driver:
         self._checkpointed = (self.steps if population.restored else None, time.monotonic())
         self.snapshots_kept = spec.keep_snapshots
         self._returns: dict[int, float] = {}
+        self._has_lost_episodes = False
         self._failed = {member.index for member in population.members if member.status == "failed"}
 
     @property
@@ -79,6 +82,7 @@ class Driver:
         """Called after each advance, which began at `before`, and ahead of any checkpoint."""
         if not any(member.status != "failed" for member in self.population.members):
             first = self.population.members[0]
+            self._score()
             raise RunError(f"Every member failed. Member {first.index}: {first.reason}.")
         if self.eval_every and self.crossed(self.eval_every, before):
             self.evaluate()
@@ -121,25 +125,25 @@ class Driver:
         """Keep the final policies, and score them on the held-out episodes."""
         self.evaluate()
         self.checkpoint()
-        episodes = self.spec.eval_episodes or HELD_OUT_EPISODES
-        scores = self.population.evaluate(episodes, held_out=True)
-        snapshots, run = self.snapshots.by_member(), self.session.writer.run
-        rows = []
-        for member in self.population.members:
-            score = scores.get(member.index)
-            row: dict[str, Any] = {
-                "index": member.index,
-                "weights_sha256": final(run, snapshots[member.index]).weights_sha256,
-            }
-            if score and score.returns:
-                row |= {"status": "completed", "score": stored_score(score)}
-            elif score:
-                row |= {"status": "failed", "reason": score.notes[-1]}
-                self.session.reporter.warn(f"Member {member.index}: {score.notes[-1]}")
-            rows.append(row)
-        self.session.writer.write(rows)
-        if scores and not any(score.returns for score in scores.values()):
-            raise RunError(f"No member could be evaluated. {next(iter(scores.values())).notes[-1]}")
+        scores = list(self._score().values())
+        if not (self.population.plan.outlasts_faults or any(own.returns for own in scores)):
+            raise RunError(f"No member could be evaluated. {scores[0].notes[-1]}")
+
+    def play_last_good(self, match: Match) -> tuple[dict[int, Score], dict[int, Snapshot]]:
+        """Each failed member's score by the latest of its saved policies that can be scored.
+
+        With it comes that policy, if there is one.
+        """
+        saved = self.snapshots.by_member()
+        scores: dict[int, Score] = {}
+        good: dict[int, Snapshot] = {}
+        left = [member.index for member in self.population.members if member.status == "failed"]
+        while tried := {index: saved[index].pop() for index in left if saved.get(index)}:
+            weights = {index: self.snapshots.read(own) for index, own in tried.items()}
+            scores |= self.population.play(match, list(tried), weights)
+            good |= {index: own for index, own in tried.items() if scores[index].returns}
+            left = [index for index in tried if index not in good]
+        return scores, good
 
     def evaluate(self) -> dict[int, float | None]:
         """Score the members that have moved on, and keep their policies."""
@@ -165,7 +169,8 @@ class Driver:
         self._snapshot(self._moved_since(self._saved_at), {})
         if self._checkpointed[0] == self.steps:
             return
-        if self.retries_faults and any(blames_environment(m.reason) for m in population.members):
+        is_hurt = any(blames_environment(member.reason) for member in population.members)
+        if is_hurt and not population.plan.outlasts_faults:
             self.state.setdefault(BEFORE_FAULT, session.writer.last_checkpoint())
         self.store(population.take_points())  # A resume must find these already stored.
         contents = {
@@ -185,6 +190,12 @@ class Driver:
         self._returns |= {p.member: p.value for p in points if p.name == "rollout/return"}
         if points:
             session.hook("cavvy_metrics_logged", points=points)
+        if not self._has_lost_episodes and any(point.name == LOST_EPISODES for point in points):
+            self._has_lost_episodes = True
+            session.reporter.warn(
+                "The environment gave a NaN, or no legal action. Such episodes are dropped, and "
+                f"counted in {LOST_EPISODES}."
+            )
         failed = {member.index: member for member in members if member.status == "failed"}
         for index in sorted(failed.keys() - self._failed):
             session.reporter.warn(f"Member {index} stopped: {failed[index].reason}.")
@@ -200,6 +211,27 @@ class Driver:
         if self._returns:
             remark += f", training return {number(statistics.fmean(self._returns.values()))}"
         return min(1.0, max(fractions)) if running else 1.0, remark
+
+    def _score(self) -> dict[int, Score]:
+        """Store each member's score on the held-out episodes, and the policy that earned it."""
+        match = Match(self.spec.eval_episodes or HELD_OUT_EPISODES, held_out=True)
+        scores, good = self.play_last_good(match)
+        scores |= self.population.play(match)
+        saved, run, rows = self.snapshots.by_member(), self.session.writer.run, []
+        for member in self.population.members:
+            index, score = member.index, scores[member.index]
+            policy = good.get(index) or final(run, saved[index])
+            row: dict[str, Any] = {"index": index, "weights_sha256": policy.weights_sha256}
+            if score.returns:
+                row["score"] = stored_score(score)
+            else:
+                self.session.reporter.warn(f"Member {index}: {score.notes[-1]}")
+            if member.status != "failed":
+                row["status"] = "completed" if score.returns else "failed"
+                row["reason"] = member.reason if score.returns else score.notes[-1]
+            rows.append(row)
+        self.session.writer.write(rows)
+        return scores
 
     def _name_missing_infos(self) -> None:
         logged = metric_names(self.session.writer.run.id) if self.spec.log_info else []

@@ -108,7 +108,7 @@ def environment(spec: PlayingSpec, policies: Policies, choice: Choice) -> Recipe
 
 
 def prepare(spec: PlayingSpec, policies: Policies | None = None) -> Checked:
-    policies = policies or find_policies(spec.policy, spec)
+    policies = policies or find_policies(spec.policy, spec, with_failed=True)
     catalog = Catalog(policies.plugins)
     choice = settle(spec, policies, catalog)[0]
     env = environment(spec, policies, choice)
@@ -148,10 +148,12 @@ def run(spec: EvaluateSpec, start: planning.StartWorkers, reporter: Reporter) ->
     new.status, new.seconds = "completed", time.monotonic() - started
     for row in new.members:
         row.score = planning.stored_score(scores[row.index])
-        if not scores[row.index].returns:
+        if row.index in checked.policies.failures:
+            row.status, row.reason = "failed", checked.policies.failures[row.index]
+        elif not scores[row.index].returns:
             row.status, row.reason = "failed", scores[row.index].notes[-1]
-    if all(row.status == "failed" for row in new.members):
-        new.status, new.error = "failed", new.members[0].reason
+    if not any(score.returns for score in scores.values()):
+        new.status, new.error = "failed", scores[new.members[0].index].notes[-1]
     with runs.RunWriter.create(Workspace.current(), new, checked.stem("evaluate")):
         if new.error:
             raise RunError(f"The run '{new.name}' failed. {new.error}", run=new.name)

@@ -20,7 +20,7 @@ from cavvy.jobs.specs import STRATEGY, PBTSpec
 from cavvy.registry.choices import resolve_part
 from cavvy.registry.hooks import Point
 from cavvy.registry.objects import display_name
-from cavvy.results import Result
+from cavvy.results import Result, metric_names
 from cavvy.store import generations
 from cavvy.store.models import Generation
 from cavvy.store.runs import RunWriter
@@ -70,7 +70,6 @@ class Evolution(Driver):
 
     spec: PBTSpec
     rules: Rules
-    retries_faults = False  # A failed member is replaced.
 
     def stops(self) -> list[int]:
         return [*super().stops(), self.next_multiple(self.spec.interval or 1)]
@@ -96,16 +95,17 @@ class Evolution(Driver):
         super().finish()
         rankings = [self._ranking(group) for group in range(self.spec.seeds)]
         winners = [ranking[0] for ranking in rankings if ranking[0].score > -math.inf]
-        if not winners:
+        if not (winners or "search/objective" in metric_names(self.session.writer.run.id)):
             logged = [name for entry in self.state["members"] for name in entry["metrics"]]
             raise RunError(self.rules.objective.never_measured(logged))
         self._store_generation([])
         outcome = {
             "reported": [winner.member for winner in winners],
-            "winner": max(winners, key=lambda winner: winner.score).member,
             "total_steps": sum(member.steps for member in self.population.members),
             "shared_buffer_size": self.state.get("buffer_size"),
         }
+        if winners:
+            outcome["winner"] = max(winners, key=lambda winner: winner.score).member
         self.session.writer.write(outcome=outcome)
 
     def progress(self) -> tuple[float, str]:

@@ -137,7 +137,7 @@ def _policies(spec: ExportSpec, only_best: bool) -> tuple["Policies", "Choice"]:
     from cavvy.jobs.policies import find_policies
 
     playing = EvaluateSpec.parse({"policy": spec.reference, **spec.model_dump(include=_SHARED)})
-    policies = find_policies(spec.reference, playing, "reference", only_best)
+    policies = find_policies(spec.reference, playing, "reference", only_best, not only_best)
     choice = evaluation.settle(playing, policies, Catalog(policies.plugins))[0]
     if spec.env:
         checked = evaluation.prepare(playing, policies)

@@ -29,6 +29,7 @@ class Objective:
         self.name, self._sign = spec.objective, 1 if spec.direction == "max" else -1
         self._episodes = spec.eval_episodes or CHOOSING_EPISODES
         self.processors: list[str] = []
+        self._problem: str | None = None
         self.is_logged = self.name.startswith(_LOGGED)
         if self.name in catalog.names("metric") or ":" in self.name:
             catalog.load("metric", self.name, "objective")
@@ -45,18 +46,22 @@ class Objective:
         """Higher is better, and a missing value is the worst."""
         return -math.inf if value is None or math.isnan(value) else self._sign * value
 
-    def measure(self, driver: Driver, round: int, since: int) -> dict[int, dict[str, Any]]:
+    def measure(
+        self, driver: Driver, round: int, since: int, with_failed: bool = False
+    ) -> dict[int, dict[str, Any]]:
         """Evaluate the running members on this round's episodes, and log the objective.
 
         Each gets its `objective`, `return`, `length`, and its mean training `metrics` past `since`.
+        `with_failed` adds the members that failed, by their last good policies.
         """
         population = driver.population
-        running = {member.index: member.steps for member in population.running}
+        steps = {member.index: member.steps for member in population.members}
         driver.store(population.flush())
-        logged = driver.session.writer.means_after(since, list(running))
-        scores = population.play(
-            Match(self._episodes, metrics=self.processors, round=round), list(running)
-        )
+        match = Match(self._episodes, metrics=self.processors, round=round)
+        scores = population.play(match, [member.index for member in population.running])
+        if with_failed:
+            scores |= driver.play_last_good(match)[0]
+        logged = driver.session.writer.means_after(since, list(scores))
         found, points = {}, []
         for index, score in scores.items():
             own = {k: v for k, v in logged[index].items() if k.startswith(_LOGGED)}
@@ -64,20 +69,24 @@ class Objective:
             value = (own | score.metrics | played).get(self.name)
             if value is None and self.is_logged:  # A long episode can outlast a whole window.
                 value = driver.session.writer.latest(self.name, index)
+            if not (score.returns or self.is_logged):
+                self._problem = score.notes[-1]
             found[index] = {"objective": value, **played, "metrics": own}
             if value is not None:
-                points.append(Point(index, running[index], "search/objective", value))
+                points.append(Point(index, steps[index], "search/objective", value))
         driver.store(points)
         return found
 
     def fit(self, setup: Setup) -> Setup:
-        """`setup`, with a plan that supplies this objective."""
+        """`setup`, with a plan that supplies this objective, whatever rare faults it meets."""
         keys = [self.name.removeprefix("info/")] if self.name.startswith("info/") else []
         log_info = list(dict.fromkeys(setup.plan.log_info + keys))
-        return replace(setup, plan=replace(setup.plan, metrics=self.processors, log_info=log_info))
+        plan = replace(setup.plan, metrics=self.processors, log_info=log_info, outlasts_faults=True)
+        return replace(setup, plan=plan)
 
     def never_measured(self, known: Sequence[str]) -> str:
-        return f"No member has a value for '{self.name}'.{suggest(self.name, known)}"
+        hint = f" {self._problem}" if self._problem else suggest(self.name, known)
+        return f"No member has a value for '{self.name}'.{hint}"
 
 
 def searched(spec: SearchSpec, setup: Setup) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from cavvy.contracts import Origin, PolicySource
 from cavvy.contracts.population import Member
+from cavvy.engine.collection import NO_SCORE
 from cavvy.engine.states import nest
 from cavvy.engine.traits import Traits
 from cavvy.errors import InputError, suggest
@@ -43,6 +44,8 @@ class Policies:
     notes: list[str] = field(default_factory=list)
     critic: str = "true"
     """As `Match.critic`."""
+    failures: dict[int, str] = field(default_factory=dict)
+    """Why each of the members that had failed did so."""
 
     @classmethod
     def of_run(cls, run: Run, plugins: list[str], members: list[Member]) -> "Policies":
@@ -91,13 +94,20 @@ def plain_origin(origin: Origin) -> Origin:
 
 
 def find_policies(
-    reference: str, spec: Spec, key: str = "policy", only_best: bool = False
+    reference: str,
+    spec: Spec,
+    key: str = "policy",
+    only_best: bool = False,
+    with_failed: bool = False,
 ) -> Policies:
-    """`spec` says which plugins to use. With `only_best`, a run stands for its best member."""
+    """`spec` says which plugins to use. With `only_best`, a run stands for its best member.
+
+    A run's failed members are for scoring, not for use, so they come only `with_failed`.
+    """
     prefix, colon, name = reference.partition(":")
     try:
         if prefix == "run":
-            return _from_run(PolicyReference.parse(reference), spec.plugins, only_best)
+            return _from_run(PolicyReference.parse(reference), spec.plugins, only_best, with_failed)
         if reference == "random":
             return Policies.of_source("random", PolicySource("random"), spec.plugins)
         if colon and (found := Catalog(spec.plugins).connector(reference, spec.allow_import)):
@@ -106,7 +116,8 @@ def find_policies(
             from cavvy.jobs.policy_files import read_policy_file
 
             path = name if prefix == "cavvy" else reference
-            return read_policy_file(path, spec.plugins, Imports(spec.allow_import), only_best)
+            imports = Imports(spec.allow_import)
+            return read_policy_file(path, spec.plugins, imports, only_best, with_failed)
         hint = suggest(reference, ["random", *_run_references()])
         if Path(reference).suffix == ".zip" or os.path.isdir(reference):  # noqa: PTH112
             hint = f" Did you mean 'zoo:{reference}'?"
@@ -148,13 +159,15 @@ def take_again(run: Run, given: Sequence[str]) -> list[str]:
     ]
 
 
-def _from_run(wanted: PolicyReference, plugins: Sequence[str], only_best: bool) -> Policies:
+def _from_run(
+    wanted: PolicyReference, plugins: Sequence[str], only_best: bool, with_failed: bool
+) -> Policies:
     workspace = Workspace.current()
     run = runs.find(workspace, wanted.run)
     if only_best and wanted.member is None:
         wanted = replace(wanted, member="best")
     notes = provenance.revisit(run.provenance)
-    chosen = choose(run, Snapshots(workspace, run), wanted, notes)
+    chosen = choose(run, Snapshots(workspace, run), wanted, notes, with_failed)
     rows = {member.index: member for member in run.members}
     members = [
         Member(s.member, rows[s.member].seed, rows[s.member].settings, "completed", steps=s.step)
@@ -163,6 +176,11 @@ def _from_run(wanted: PolicyReference, plugins: Sequence[str], only_best: bool) 
     policies = Policies.of_run(run, take_again(run, plugins), members)
     policies.weights = {snapshot.member: weights for snapshot, weights in chosen}
     policies.notes = notes
+    policies.failures = {
+        index: (rows[index].reason or "it failed").removeprefix(NO_SCORE).rstrip(".")
+        for index in policies.weights
+        if rows[index].status == "failed"
+    }
     return policies
 
 

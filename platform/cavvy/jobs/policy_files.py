@@ -49,6 +49,7 @@ class _Manifest(BaseModel):
     origin: dict[str, Any] | None
     instruments: list[dict[str, Any]]
     critic: str
+    failures: dict[str, str] = {}
 
 
 def write_policy_file(policies: Policies, best: int | None, path: Path) -> None:
@@ -65,6 +66,7 @@ def write_policy_file(policies: Policies, best: int | None, path: Path) -> None:
         origin=asdict(policies.origin) if policies.origin else None,
         instruments=policies.instruments,
         critic=policies.critic,
+        failures={str(index): reason for index, reason in policies.failures.items()},
     ).model_dump()
     tensors = {
         key: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
@@ -77,7 +79,11 @@ def write_policy_file(policies: Policies, best: int | None, path: Path) -> None:
 
 
 def read_policy_file(
-    path: str | Path, plugins: Sequence[str], imports: Imports, only_best: bool = False
+    path: str | Path,
+    plugins: Sequence[str],
+    imports: Imports,
+    only_best: bool = False,
+    with_failed: bool = False,
 ) -> Policies:
     file = user_path(path)
     stored, tensors = _read(file)
@@ -90,6 +96,7 @@ def read_policy_file(
             Member(own.index, own.seed, code.setting(own.settings), "completed", steps=own.steps)
             for own in manifest.members
         ]
+        failures = {int(index): reason for index, reason in manifest.failures.items()}
         agent, instruments = code.setting(manifest.agent), code.wrappers(manifest.instruments)
         origin = code.origin(Origin(**manifest.origin), Catalog(used)) if manifest.origin else None
     except InputError:
@@ -97,6 +104,8 @@ def read_policy_file(
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         problem = str(error).partition("\n")[0]
         raise InputError(f"{file} has a malformed manifest: {problem}.") from None
+    if not with_failed:
+        members = [member for member in members if member.index not in failures] or members
     if only_best:
         members = [member for member in members if member.index == manifest.best] or members[:1]
     weights = {m.index: own for m in members if (own := section(f"{m.index}.", tensors))}
@@ -110,6 +119,7 @@ def read_policy_file(
         origin,
         instruments,
         critic=manifest.critic,
+        failures=failures,
     )
 
 

@@ -101,6 +101,8 @@ def _finished(reference: str, agent: str, key: str) -> results.Result:
         raise InputError(str(error), key) from None
     if run.status != "completed":
         raise InputError(f"The run '{run.name}' has not finished.", key)
+    if run.lacks_winner:
+        raise InputError(f"The search '{run.name}' ended without a winner.", key)
     if run.agent != display_name(agent):
         raise InputError(f"'{run.name}' is a run of {run.agent}, not {display_name(agent)}.", key)
     return run

@@ -21,7 +21,7 @@ from cavvy.jobs.trial_populations import TrialPopulations, try_out
 from cavvy.outages import Raised
 from cavvy.registry.choices import Choice, resolve
 from cavvy.registry.objects import load_object
-from cavvy.results import Result
+from cavvy.results import Result, show
 from cavvy.store import studies
 from cavvy.store.checkpoints import Checkpoint, Checkpoints
 from cavvy.store.runs import RunWriter
@@ -76,7 +76,9 @@ class Tuning:
                     break
                 longest = max(longest, time.monotonic() - started)
             if not study.best():
-                raise RunError(self.objective.never_measured(logged))
+                failed = [own for own in show(writer.run.id).members if own.status == "failed"]
+                why = f" Member {failed[0].index} stopped: {failed[0].reason}." if failed else ""
+                raise RunError(self.objective.never_measured(logged) + why)
             self._confirm(study.best())
 
     def _next_batch(self) -> list[str]:

@@ -82,6 +82,8 @@ def _losses(entry: Entry) -> Iterator[str]:
             )
         if capped := sum(member.capped for own, member in entry.counted if own is run):
             yield f"'{run.name}' has {capped} episodes that were cut off at the cap."
+        if lost := sum(member.lost for own, member in entry.counted if own is run):
+            yield f"'{run.name}' replaced held-out episodes that met a fault, {lost} in all."
 
 
 def _pooling(entry: Entry) -> Iterator[str]:

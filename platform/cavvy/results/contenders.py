@@ -107,7 +107,7 @@ def _group(runs: Sequence[Result], split_envs: bool) -> list[Entry]:
     envs = _env_names(runs) if split_envs else {run.id: _scored_in(run) for run in runs}
     recipes = {run.id: _recipe(run) | ({} if split_envs else _arguments(run)) for run in runs}
     several_jobs = len({run.job for run in runs}) > 1
-    names = {}
+    names: dict[str, str] = {}
     for family, own in grouped(runs, lambda run: _family(run, several_jobs)).items():
         keys = _telling_keys(own, envs, recipes)
         marks = _marks(keys, [recipes[run.id] for run in own])

@@ -1,5 +1,6 @@
 """Metrics as tables, and as curves that are small enough to draw."""
 
+import statistics
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_POINTS = 2_000
+RETURNS = ("eval/return", "rollout/return")
 _FEWEST_POINTS = 50
 Against = Literal["step", "seconds"]
 
@@ -73,10 +75,13 @@ def curve(
     The band runs from the lowest member to the highest. A member that logged nothing at a step
     keeps its previous value there, until it stops. `smoothing`, from 0 up to 1, is the weight of
     the past in each member's moving average.
+
+    A member that failed stays in a curve of returns: with its score, or else level with the lowest.
     """
     import pandas as pd
 
-    lines = list(_lines(run, metric, against, smoothing, members).values())
+    by_member = _lines(run, metric, against, smoothing, members)
+    lines = list(by_member.values())
     grid = lines[0].places if lines else np.empty(0)
     if not all(np.array_equal(line.places, grid) for line in lines):
         grid = np.unique(np.concatenate([line.places for line in lines]))
@@ -89,6 +94,13 @@ def curve(
         total[span] += values
         count[span] += 1
         low[span], high[span] = np.minimum(low[span], values), np.maximum(high[span], values)
+    stops = _stops(run, by_member, members) if metric in RETURNS else []
+    for stop, score in stops:
+        after = grid > stop
+        value = low[after] if score is None else score
+        total[after] += value
+        count[after] += 1
+        low[after], high[after] = np.minimum(low[after], value), np.maximum(high[after], value)
     return thin(pd.DataFrame({against: grid, "mean": total / count, "low": low, "high": high}))
 
 
@@ -168,6 +180,19 @@ def _lines(
             last = np.append(np.diff(times) > 0, True)
             lines[member] = _Line(times[last], values[last], times[-1])
     return lines
+
+
+def _stops(
+    run: str, lines: dict[int, _Line], members: Collection[int] | None
+) -> list[tuple[float, float | None]]:
+    """Where each failed member's line ends, and its score. Those that have none come last."""
+    stops = []
+    for member in runs.find(Workspace.current(), run).members:
+        if member.status == "failed" and (members is None or member.index in members):
+            returns = (member.score or {}).get("returns")
+            end = lines[member.index].end if member.index in lines else -np.inf
+            stops.append((end, statistics.fmean(returns) if returns else None))
+    return sorted(stops, key=lambda stop: stop[1] is None)
 
 
 def _times(points: series.Series) -> NDArray[Any]:

@@ -8,12 +8,11 @@ import numpy as np
 from cavvy.errors import InputError, suggest
 from cavvy.results.bootstrap import iqm_curve
 from cavvy.results.contenders import Entry
-from cavvy.results.curves import metric_names, metrics
+from cavvy.results.curves import RETURNS, metric_names, metrics
 from cavvy.results.intervals import Array
 from cavvy.results.result import MemberResult, standing
 
 MOST_STEPS = 100
-_USUAL = ("eval/return", "rollout/return")
 
 
 def choose_metric(entries: Sequence[Entry], wanted: str | None) -> tuple[str, list[str]]:
@@ -23,7 +22,7 @@ def choose_metric(entries: Sequence[Entry], wanted: str | None) -> tuple[str, li
     known = {metric for own in logged.values() for metric in own}
     if wanted and wanted not in known:
         raise InputError(f"None of these runs logged '{wanted}'.{suggest(wanted, known)}", "metric")
-    metric = wanted or max(_USUAL, key=lambda name: sum(name in own for own in logged.values()))
+    metric = wanted or max(RETURNS, key=lambda name: sum(name in own for own in logged.values()))
     return metric, [name for name, own in logged.items() if metric not in own]
 
 
@@ -42,7 +41,7 @@ def curve_rows(entry: Entry, metric: str, lacking: Collection[str]) -> Iterator[
     for row, (member, steps, values) in zip(table, series, strict=True):
         if len(steps):
             row[:] = _on_grid(steps, values, grid)
-        if member.failed and metric in _USUAL:
+        if member.failed and metric in RETURNS:
             row[grid >= (member.steps if len(steps) else 0)] = standing(member)
     for step, interval in zip(grid.tolist(), iqm_curve(table), strict=True):
         yield entry.contender, entry.env, step, *interval, len(series), len(stops)

@@ -153,4 +153,5 @@ def _member(member: RunMember, run_status: str) -> MemberResult:
         settings=member.settings,
         weights_sha256=member.weights_sha256,
         agent_returns=score.get("agent_returns", {}),
+        lost=score.get("lost", 0),
     )

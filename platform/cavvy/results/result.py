@@ -39,6 +39,8 @@ class MemberResult:
     weights_sha256: str | None
     agent_returns: dict[str, float] = field(default_factory=dict)
     """In a multi-agent environment, each agent's mean return."""
+    lost: int = 0
+    """In a search, how many held-out episodes met a fault of the environment and were replaced."""
 
     @property
     def score(self) -> float | None:
@@ -67,7 +69,7 @@ def counted(run: "Result") -> list[MemberResult]:
     Each winner that a search ended without is a failed member with no score.
     """
     found = [own for own in run.reported if own.score is not None or own.failed]
-    if run.job not in SEARCHES or (run.job == "tune" and "reported" in run.outcome):
+    if run.job not in SEARCHES or (run.job == "tune" and run.outcome.get("reported")):
         return found
     if "reported" not in run.outcome:
         found = []
@@ -114,6 +116,11 @@ class Result:
     def winner(self) -> MemberResult:
         """A member with the settings that a search chose. Without a search, all have the same."""
         return next(m for m in self.members if self.outcome.get("winner", m.index) == m.index)
+
+    @property
+    def lacks_winner(self) -> bool:
+        """Whether it is a search that ended with no member or trial that it could measure."""
+        return self.job in SEARCHES and self.outcome.get("reported") == []
 
     @property
     def labels(self) -> str | None:

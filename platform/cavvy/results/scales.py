@@ -44,7 +44,7 @@ def scales_of(entries: Sequence[Entry], given: Mapping[str, Any]) -> dict[str, S
     require_known(given, known)
     given = with_keys_spelled(given, lambda env: spelled(env, known))
     stated = {env: read_reference(env, own) for env, own in given.items()}
-    seen = defaultdict(list)
+    seen: defaultdict[str, list[float]] = defaultdict(list)
     for entry in entries:
         seen[entry.env] += filter(math.isfinite, entry.returns)
     found = {}

@@ -21,6 +21,8 @@ def schedule(run: str, population: int | None = None) -> list[dict[str, Any]]:
     result = of_job(run, "pbt")
     if result.status != "completed":
         raise InputError(f"The run '{result.name}' has not finished, so it has no winner.")
+    if result.lacks_winner:
+        raise InputError(f"The search '{result.name}' ended without a winner.")
     winners = {own.group: own for own in result.reported} | {None: result.winner}
     if population not in winners:
         raise InputError(f"'{result.name}' has no winner in population {population}.", "population")

@@ -107,6 +107,10 @@ def _summary(result: "Result") -> list[str]:
     if "best" in outcome:
         best = f"Trial {outcome['best']['trial']} is the best of {outcome['trials']}."
         lines.append(f"{best} Use its settings with: --preset run:{result.name}")
+    if result.lacks_winner:
+        lines.append("There is no winner: at the end, none could be measured.")
+    if lost := sum(member.lost for member in result.reported):
+        lines.append(f"Held-out episodes that met a fault and were replaced by others: {lost}")
     if "method" in outcome:
         ends = [number(outcome.get(f"{who}_return")) for who in ("random", "expert")]
         lines.append(
