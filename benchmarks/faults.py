@@ -32,6 +32,7 @@ from tests.dashboards import browser
 
 KILLS, WITH_WORKERS, WARNED, KILLS_OF_A_RUN = 300, 0.25, 1 / 3, 7
 PPO = "--set n_steps=32 --set batch_size=32 --set n_epochs=1 --eval-episodes 1"
+CATCH = f"{Path(__file__).with_name('catch.py')}:Catch"
 DQN = (
     "--set frame_stack=4 --set buffer_size=4000 --set buffer=prioritized --set n_envs=8 "
     "--set train_freq=25 --set network=mlp --set network.hidden=[4] --eval-episodes 1"
@@ -40,7 +41,7 @@ SEARCH = "--search learning_rate=log:1e-4:1e-1 --search gamma=discount:0.9:0.999
 TRIALS = "--trials 12 --batch 3 --seeds 1 --confirm 2 --confirm-seeds 1 --checkpoint-every 192"
 JOBS = {
     "train": f"train ppo CartPole-v1 --steps 1600 --seeds 3 {PPO} --set learning_rate=lin_0.01",
-    "replay": f"train dqn {Path(__file__).with_name('catch.py')}:Catch --steps 6000 --seeds 2 {DQN}",
+    "replay": f"train dqn {CATCH} --steps 6000 --seeds 2 {DQN}",
     "pbt": f"pbt ppo CartPole-v1 --steps 960 --population 4 --interval 128 {PPO} {SEARCH}",
     "tune": f"tune ppo CartPole-v1 --steps 320 {TRIALS} {PPO} {SEARCH}",
     "imitate": f"imitate apprenticeship CartPole-v1 --expert {{policy}} --seeds 2 {PPO} "

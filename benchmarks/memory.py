@@ -23,7 +23,7 @@ import wreckage
 FRAME, DEPTH = 84 * 84, 4
 ENV = f"{Path(__file__).resolve()}:Static"
 DQN = (
-    f"--set frame_stack={DEPTH} --set n_envs=8 --set train_freq=50 --set learning_starts=1000000000 "
+    f"--set frame_stack={DEPTH} --set n_envs=8 --set train_freq=50 --set learning_starts=10000000 "
     "--set network=mlp --set network.hidden=[4] --eval-every 0 --eval-episodes 1 --workers 1"
 )
 

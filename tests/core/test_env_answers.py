@@ -113,7 +113,8 @@ def test_an_episode_that_never_sets_the_success_flag_failed():
     assert run.metrics["success_rate"] == run.score.mean
     assert measure_dataset(run)["success_rate"] == run.score.mean
     assert [len(episode.infos) for episode in cavvy.dataset(run)] == [1] * 40
-    members = cavvy.evaluate(train(Silent, seeds=6, steps=20), **HERE).members
+    untrained = train(Silent, seeds=12, steps=20, settings=SHORT | {"learning_rate": 0})
+    members = cavvy.evaluate(untrained, **HERE).members
     assert {member.score for member in members} == {0, 1}
     assert all(member.metrics["success_rate"] == member.score for member in members)
     assert cavvy.evaluate("random", env=Counting, **HERE).metrics["success_rate"] is None
@@ -146,7 +147,7 @@ def test_envpools_largest_limit_is_none_and_its_games_for_two_are_refused():
     pytest.importorskip("envpool")
     policy = "heuristic:tests.core.unruly:always_one"  # It walks off the cliff for ever.
     run = cavvy.evaluate(policy, env="envpool:CliffWalking-v1", episodes=1, **HERE)
-    assert (run.members[0].length, run.members[0].capped) == (10_000, 1)
+    assert (run.metrics["avg_length"], run.members[0].capped) == (10_000, 1)
     with pytest.raises(cavvy.InputError, match="TicTacToe-v1 has several players"):
         check_env("envpool:TicTacToe-v1")
 

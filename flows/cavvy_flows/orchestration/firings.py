@@ -6,6 +6,7 @@ and would give the place of a firing whose worker has stopped to a new one.
 
 import contextlib
 from datetime import UTC, datetime
+from typing import Any
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
@@ -48,11 +49,12 @@ def is_new(run: FlowRun) -> bool:
 
 def _unfinished(client: SyncPrefectClient, deployment_id: UUID) -> list[FlowRun]:
     """Oldest first, without those whose time has not come."""
+    now: Any = datetime.now(UTC)
     runs = flow_runs(
         client,
         [StateType.SCHEDULED, *UNDER_WAY],
         deployment_id=filters.FlowRunFilterDeploymentId(any_=[deployment_id]),
-        expected_start_time=filters.FlowRunFilterExpectedStartTime(before_=datetime.now(UTC)),
+        expected_start_time=filters.FlowRunFilterExpectedStartTime(before_=now),
     )
     return sorted(runs, key=lambda run: (run.expected_start_time, run.id))
 

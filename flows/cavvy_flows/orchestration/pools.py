@@ -107,8 +107,10 @@ def flow_runs(
 def requeue(client: SyncPrefectClient, run: FlowRun, reason: str) -> None:
     """Put a flow run back where it was in its queue."""
     client.update_flow_run_labels(run.id, {REVIVED_AS: run.run_count + 1})
-    state = Scheduled(scheduled_time=run.expected_start_time, name="Requeued", message=reason)
-    client.set_flow_run_state(run.id, state, force=True)
+    due = run.expected_start_time
+    client.set_flow_run_state(
+        run.id, Scheduled(name="Requeued", scheduled_time=due, message=reason), force=True
+    )
 
 
 def is_orphan(run: FlowRun, workers: Sequence[Enlisted]) -> bool:

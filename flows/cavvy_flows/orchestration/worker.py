@@ -14,12 +14,12 @@ from uuid import UUID
 
 import anyio
 from anyio.abc import TaskGroup
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.client.schemas.responses import SetStateStatus
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import temporary_settings
 from prefect.states import Cancelled, Crashed, Pending
-from prefect.workers.process import ProcessWorker
+from prefect.workers.process import ProcessJobConfiguration, ProcessWorker
 
 from cavvy import InputError
 from cavvy.jobs import Cluster, Demand, Grant, Machine, Submission, deferred_signals
@@ -113,14 +113,15 @@ class StageWorker(ProcessWorker):
         command = shlex.join(self._lifeline.command("prefect.engine"))
         run.job_variables = {"command": command, "env": variables}
         try:
-            configuration = await self.job_configuration.resolve_for_flow_run(
+            configuration = await ProcessJobConfiguration.resolve_for_flow_run(
                 run, client=self.client, work_pool=self.work_pool, worker_name=self.name
             )
         except ObjectNotFound:
-            gone = Cancelled(message="Its deployment was deleted.")
+            gone: State[Any] = Cancelled(message="Its deployment was deleted.")
             await self.client.set_flow_run_state(run.id, gone)
             return
-        answer = await self.client.set_flow_run_state(run.id, Pending())
+        pending: State[Any] = Pending()
+        answer = await self.client.set_flow_run_state(run.id, pending)
         if answer.status != SetStateStatus.ACCEPT:  # Another worker has it, or it has to wait.
             return
         try:
@@ -130,7 +131,9 @@ class StageWorker(ProcessWorker):
                 with unreachable():  # Without it, Prefect would cancel the run but not its process.
                     await self.client.update_flow_run(run.id, infrastructure_pid=str(pid))
         except Exception:
-            crashed = Crashed(message="Its worker could not start or follow its process.")
+            crashed: State[Any] = Crashed(
+                message="Its worker could not start or follow its process."
+            )
             await self.client.set_flow_run_state(run.id, crashed)
             raise
 

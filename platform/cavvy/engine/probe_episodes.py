@@ -74,8 +74,9 @@ class ProbeCopy:
         for layer in layers(self._env).values():
             if isinstance(layer, TrueRewards):
                 layer.training = True
-        self._timed: Any = _Timed(self._env)
-        self._looped = (LoopedTeams if self._spaces.agents else Looped)([self._timed], self._spaces)
+        self._timed = _Timed(self._env)
+        looped: Any = LoopedTeams if self._spaces.agents else Looped
+        self._looped = looped([self._timed], self._spaces)
         self._generators.seed(0)
         self._used, self._carried = set[str](), set[str]()
         self._changed: set[str] = set()

@@ -53,7 +53,7 @@ def move(source: Tensor, target: Tensor, rows: Sequence[int] | None = None) -> T
 
 def pieces(tensor: Tensor) -> tuple[Tensor, ...]:
     """Views of a few megabytes, cut along the axis after the members'."""
-    return tensor.split(max(1, PIECE_BYTES // max(1, tensor[:, :1].nbytes)), dim=1)
+    return torch.split(tensor, max(1, PIECE_BYTES // max(1, tensor[:, :1].nbytes)), dim=1)
 
 
 def release(tensor: Tensor) -> None:
