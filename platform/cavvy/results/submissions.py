@@ -106,7 +106,7 @@ def _stage(
     error = record.error or (run.error if run else None)
     if run and (run.status in ("running", "completed") or error == run.error):
         status = run.status
-    elif record.finished and run is None:
+    elif record.finished and run is None and not error:
         status = "deleted"
     elif any(earlier[need].status in ("failed", "blocked") for need in needs):
         status = "blocked"
