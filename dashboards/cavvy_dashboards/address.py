@@ -12,7 +12,6 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from cavvy import InputError
-from cavvy_dashboards import elements
 
 Option = TypeVar("Option")
 _NONE_CHOSEN = [""]
@@ -21,6 +20,13 @@ _top: ContextVar[DeltaGenerator] = ContextVar("top")
 
 def begin() -> None:
     _top.set(st.container())
+
+
+def left_out(text: str) -> None:
+    """Say above the page that something which was asked for is not shown."""
+    with _top.get(), st.container(horizontal=True, vertical_alignment="center"):
+        st.badge("Left out", icon=":material/warning:", color="orange")
+        st.text(text, width="stretch")
 
 
 def digest() -> str:
@@ -91,9 +97,9 @@ def several(
     return value
 
 
-def text(label: str, key: str, **arguments: Any) -> str:
+def text(label: str, key: str, *, resets: Sequence[str] = (), **arguments: Any) -> str:
     value = st.query_params.get(key, "")
-    st.text_input(label, **_tied(key, value), **arguments)
+    st.text_input(label, **_tied(key, value, resets=resets), **arguments)
     return value
 
 
@@ -106,8 +112,7 @@ def flag(label: str, key: str, **arguments: Any) -> bool:
 def _known(label: str, given: Sequence[str], options: Sequence[Option]) -> list[Option]:
     known, asked = {str(option): option for option in options}, dict.fromkeys(given)
     if missing := [f"'{own}'" for own in asked if own not in known]:
-        with _top.get():
-            elements.left_out(f"Not among the choices for {label}: {', '.join(missing)}")
+        left_out(f"Not among the choices for {label}: {', '.join(missing)}")
     return [known[own] for own in asked if own in known]
 
 

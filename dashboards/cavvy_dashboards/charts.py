@@ -18,6 +18,8 @@ PALETTE = (
 """Each stands out on both the light and the dark background."""
 ACCENT, HIGHLIGHT, GREY = PALETTE[0], PALETTE[1], "#7b8290"
 STEPS = "environment steps for each member"
+INTERVALS = "Intervals are 95%, and need four members, or three in each of several environments."
+_FAILURES = "datum.failed + (datum.members ? ' of ' + datum.members : '') + ' failed'"
 _NUMBER = ",.5~r"
 # Vega's formats either write 0.0005 as 500µ, or write 500,000 in full.
 _SHORT = (
@@ -139,12 +141,16 @@ def lines(x: Spec, y: Spec, group: Spec, *, band: bool, dots: bool, **style: Any
 
 
 def intervals(x: Spec, y: Spec, group: Spec) -> Spec:
-    """A bar from `low` to `high` for each row, with a dot at its `value`."""
+    """A bar from `low` to `high` for each row, with a dot at its `value`, and how many `failed`."""
     base = {"y": y, "color": group, "tooltip": tips(y["field"], numbers=["value", "low", "high"])}
     span = {"x": x | {"field": "low"}, "x2": {"field": "high"}}
+    note = {"x": {"value": "width"}, "y": y, "text": {"field": "failures"}}
+    failures = layer("text", note, "datum.failed > 0", align="right", dy=-13, color=PALETTE[3])
+    failures["transform"].append({"calculate": _FAILURES, "as": "failures"})
     return {
         "layer": [
             layer("bar", base | span, size=12, opacity=0.4, cornerRadius=3),
             layer("circle", base | {"x": x}, size=110, opacity=1),
+            failures,
         ]
     }

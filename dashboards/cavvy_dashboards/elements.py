@@ -45,13 +45,6 @@ def suggest(message: str, command: str) -> None:
     st.code(command, language="bash", wrap_lines=True)
 
 
-def left_out(text: str) -> None:
-    """Say that something which was asked for is not shown."""
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.badge("Left out", icon=":material/warning:", color="orange")
-        st.text(text, width="stretch")
-
-
 def facts(status: str, values: Mapping[str, object]) -> None:
     """A status and a row of labelled values. The status and the labels are Markdown."""
     with st.container(horizontal=True, gap="medium", vertical_alignment="center"):

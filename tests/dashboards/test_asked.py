@@ -103,6 +103,39 @@ def test_compare_scales_scores_by_the_ranges_that_are_typed():
     assert "LOW:HIGH" in page.code[0].value and page.text_input("range.Maze").value == "60"
 
 
+def test_a_range_is_asked_for_the_environment_in_which_a_run_is_scored():
+    store_run("moved", "ppo", "Maze", [10, 30], eval_env="Cave")
+    page = open_page("compare", runs="moved", **{"range.Cave": "0:80", "range.Moon": "0:1"})
+    assert chart(page, "scores")[0]["value"].tolist() == [0.25]
+    assert "There is a range for 'Moon', which is not here." in texts(page)
+
+
+def test_a_label_names_a_contender_everywhere_and_whoever_its_rivals_are(downloads):
+    store_run("ours", "ppo", "Maze", [10, 30], curves=[{1: 1}] * 2)
+    store_run("theirs", "a2c", "Maze", [1, 3])
+    store_run("variant", "ppo", "Maze", [5, 7], settings={"gamma": 0.5})
+    page = open_page("compare", runs=["ours", "theirs"], contender="ppo")
+    page.text_input("label.ours").set_value("**Ours**").run()
+    assert chart(page, "scores")[0]["contender"].tolist() == ["**Ours**", "a2c"]
+    assert set(chart(page, "curves")[0]["contender"]) == {"**Ours**"}
+    assert b"Ours" in downloads["comparison.tex"]() and "Ours" not in markdown(page)
+    assert not any("Not among" in own for own in texts(page))
+    page = open_page("compare", runs=["ours", "variant"], **{"label.ours": "Ours"})
+    assert chart(page, "scores")[0]["contender"].tolist() == ["Ours", "ppo gamma=0.5"]
+    page.text_input("label.variant").set_value("Ours").run()
+    assert "both be called 'Ours'" in page.code[0].value
+    page = open_page("compare", runs="theirs", **{"label.a2c": "Theirs", "label.ours": "Ours"})
+    assert chart(page, "scores")[0]["contender"].tolist() == ["Theirs"]
+
+
+def test_any_contender_is_set_against_all_of_its_rivals():
+    for name, scores in {"best": [8, 9], "middle": [4, 5], "worst": [1, 4]}.items():
+        store_run(name, name, "Maze", scores)
+    page = open_page("compare").selectbox("contender").select("middle").run()
+    chances, _ = chart(page, "improvement")
+    assert dict(chances[["against", "value"]].to_numpy()) == {"best": 0, "worst": 0.875}
+
+
 def test_each_population_has_its_own_schedule_and_says_what_was_copied(downloads):
     options = {"settings": SMALL, "search": SEARCH, "eval_episodes": 1, **QUIET}
     run = cavvy.pbt("ppo", "CartPole-v1", steps=192, interval=32, population=2, seeds=2, **options)

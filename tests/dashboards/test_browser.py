@@ -2,6 +2,7 @@
 
 import csv
 import http.client
+import re
 import shutil
 from importlib.util import find_spec
 from urllib.parse import parse_qs, urlsplit
@@ -72,7 +73,7 @@ def test_a_walk_through_every_page(tab, address, home, monkeypatch):
     search = tab.get_by_placeholder("Name, tag")
     search.fill("bold")
     search.press("Enter")
-    tab.get_by_text("1 of ").wait_for()
+    tab.get_by_text(re.compile("^1 of .* runs")).wait_for()
     assert drawn(tab).url == f"{address}/?search=bold"
     # The earlier chart stays up until the browser has drawn the new one.
     tab.locator(".stVegaLiteChart text", has_text="**bold**").first.wait_for()

@@ -131,6 +131,20 @@ def test_one_of_64_members_is_found_in_the_legend_and_picked(tab, address):
     assert selection(tab)[1]["member"] == ["41"]
 
 
+def test_failed_members_are_counted_beside_every_iqm_and_a_label_is_typed(tab, address):
+    curves = [{0: 0, 10: 1}] * 5
+    store_run("shaky", "shaky", "Ice", [None, 2, 3, 4, 5], curves=curves)
+    store_run("pair", "pair", "Ice", [1, 2], curves=curves[:2])
+    visit(tab, f"{address}/?env=Ice").locator("td", has_text="1 of 5").wait_for(state="attached")
+    assert visit(tab, f"{address}/run?run=shaky").get_by_text("(1 of 5 failed)").count() == 1
+    button(visit(tab, f"{address}/compare?runs=shaky&runs=pair"), "Labels").click()
+    tab.get_by_role("textbox", name="Label").first.fill("Ours")
+    tab.keyboard.press("Enter")
+    tab.get_by_text("Ours: 1 of 5 failed").wait_for()
+    expect(tab.locator(".mark-text.role-mark text")).to_have_text(["1 of 5 failed"], **PATIENT)
+    assert selection(tab)[1]["label.shaky"] == ["Ours"]
+
+
 def test_episodes_go_to_the_step_that_was_clicked_and_play_together(tab, address):
     def episode(steps, rate):
         frames = (np.full((16, 16, 3), 10 * n, np.uint8) for n in range(steps + 1))

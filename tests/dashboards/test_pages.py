@@ -135,9 +135,7 @@ def test_names_and_errors_are_never_markdown(filled):
 
 def test_compare_shows_the_platforms_statistics_and_the_settings_that_differ(filled):
     page, expected = open_page("compare", tags="rival"), results.compare(tags="rival")
-    scores = chart(page, "scores")[0].set_index("contender")
-    for row in expected.aggregates.query("statistic == 'iqm'").itertuples():
-        assert scores.loc[row.contender, ["value", "low", "high"]].tolist() == [*row[-3:]]
+    assert chart(page, "scores")[0].equals(expected.aggregates.query("statistic == 'iqm'"))
     assert len(chart(page, "improvement")[0]) == 1
     assert chart(page, "profiles")[0].equals(expected.profiles)
     assert set(page.dataframe[1].value.iloc[0]) == {

@@ -2,26 +2,24 @@
 
 import functools
 from importlib.util import find_spec
-from typing import Any
 
-import pandas as pd
 import streamlit as st
 
 from cavvy import results
-from cavvy_dashboards import address, charts, curves, elements
+from cavvy_dashboards import address, charts, elements
+from cavvy_dashboards.views import compare_choice
 
 _STATISTICS = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
-_ROW = 30
+_ROW = 36
 
 
 def page() -> None:
     everything = results.overview()
-    scored = everything[everything["iqm"].notna()]
-    if scored.empty:
+    if everything["iqm"].isna().all():
         message = "No run has a score yet. Train two agents, and compare them here:"
         elements.suggest(message, "cavvy train ppo CartPole-v1\ncavvy train a2c CartPole-v1")
         return
-    comparison = _choose(everything, scored)
+    comparison = compare_choice.choose(everything)
     if comparison is None:
         st.info("Choose some runs, or a tag.")
         return
@@ -40,78 +38,12 @@ def page() -> None:
     _files(comparison)
 
 
-def _choose(everything: pd.DataFrame, scored: pd.DataFrame) -> results.Comparison | None:
-    if st.query_params.get("saved"):
-        stored = list(everything["name"][everything["job"] == "compare"])
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            name = address.exactly("Saved comparison", "saved", stored, width=520)
-            st.button("Choose runs instead", on_click=st.query_params.clear)
-        return results.Comparison.from_json(results.show(name).outcome["comparison"])
-    everything = everything[everything["members"] > 0]
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        names = list(everything["name"])
-        runs = address.several("Runs", "runs", names, _preselected(scored, names))
-        known = {*everything["tags"].explode().dropna(), *st.query_params.get_all("tags")}
-        tags = address.several(
-            "And runs with all these tags", "tags", sorted(known), width=220, placeholder="Tags"
-        )
-        is_tagged = everything["tags"].map(set(tags).issubset) & bool(tags)
-        chosen = everything[everything["name"].isin(runs) | is_tagged]
-        logged = [own for run in chosen["name"][:20] for own in results.metric_names(run)]
-        metric = logged and address.one("Curves of", "metric", curves.in_order(logged), width=180)
-        scoring = st.popover("Scoring", icon=":material/tune:")
-    if tags and not is_tagged.any():
-        elements.left_out(f"No run has all of these tags: {', '.join(tags)}")
-    if chosen.empty:
-        return None
-    with scoring:
-        hint = "Ask about environments like these, and not only about these. Intervals widen."
-        resample = address.flag("Resample environments", "resample", help=hint)
-        references = _ask_references(chosen)
-    options: dict[str, Any] = {"resample_envs": resample, "references": references}
-    options |= {"metric": metric} if st.query_params.get("metric") == metric else {}
-    state = chosen[["number", "status", "steps", "created_at"]].to_numpy().tolist()
-    return _compare(runs, tags if is_tagged.any() else [], options, state)
-
-
-def _preselected(scored: pd.DataFrame, names: list[str]) -> list[str]:
-    """The latest runs, until any run or tag is chosen. They stay put while others finish."""
-    if {"runs", "tags"} & set(st.query_params):
-        st.query_params.pop("preselected", None)
-        return []
-    kept = [own for own in st.query_params.get_all("preselected") if own in names]
-    if not kept:
-        trained = scored[scored["job"] == "train"]
-        pool = scored if trained.empty else trained
-        kept = list(pool["name"][pool["env"] == pool["env"].iloc[0]][:3])
-        st.query_params["preselected"] = kept
-    return kept
-
-
-def _ask_references(chosen: pd.DataFrame) -> dict[str, str]:
-    caption = "The returns that score 0 and 1, as LOW:HIGH. By default, the worst and best here."
-    elements.section("Reference ranges", caption)
-    given = {}
-    for env in dict.fromkeys(chosen["env"][chosen["iqm"].notna()]):
-        with st.container(horizontal=True, vertical_alignment="center"):
-            st.text(env, width="stretch")
-            style: dict[str, Any] = {"label_visibility": "collapsed", "width": 140}
-            given[env] = address.text("Range", f"range.{env}", placeholder="LOW:HIGH", **style)
-    return {env: own.strip() for env, own in given.items() if own.strip()}
-
-
-@st.cache_resource(max_entries=32, show_spinner="Resampling")
-def _compare(
-    runs: list[str], tags: list[str], options: dict[str, Any], state: object
-) -> results.Comparison:
-    return results.compare(runs, tags=tags, **options)
-
-
 def _statistics(comparison: results.Comparison, scheme: dict[str, str]) -> None:
     score = "normalised score" if comparison.normalised else "return"
     left, right = st.columns(2, gap="medium")
     with left:
-        elements.section("Scores", "With 95% intervals. For the optimality gap, lower is better.")
+        caption = f"{charts.INTERVALS} For the optimality gap, lower is better."
+        elements.section("Scores", caption)
         statistic = address.switch(
             "Statistic",
             "statistic",
@@ -136,12 +68,11 @@ def _improvement(comparison: results.Comparison, scheme: dict[str, str]) -> None
         "Probability of improvement",
         "The chance that a member beats one of each rival. An interval clear of 0.5 is evidence.",
     )
-    iqms = comparison.aggregates[comparison.aggregates["statistic"] == "iqm"]
-    ranked = list(iqms.sort_values("value", ascending=False)["contender"])
+    ranked = comparison.ranking
     own = address.one("Contender", "contender", ranked, label_visibility="collapsed")
     data = comparison.improvement[comparison.improvement["contender"] == own]
     x = charts.number("value", f"probability that {own} is better", {"grid": True}, domain=[0, 1])
-    y = charts.names("against", [rival for rival in ranked if rival != own])
+    y = charts.names("against", [rival for rival in ranked if rival in set(data["against"])])
     spec = charts.intervals(x, y, charts.colour("against", scheme, {}))
     even = charts.layer("rule", {"x": {"datum": 0.5}}, color=charts.GREY, strokeDash=[4, 4])
     charts.show({"layer": [even, *spec["layer"]]}, data, "improvement", 80 + _ROW * len(ranked))
@@ -162,12 +93,14 @@ def _curves(comparison: results.Comparison, scheme: dict[str, str]) -> None:
             charts.show(spec, comparison.profiles, "profiles", height)
     if envs := list(dict.fromkeys(comparison.curves["env"])):
         with right:
-            elements.section("Learning curves", "The IQM of the members, with its 95% interval.")
+            elements.section("Learning curves", f"The IQM of the members. {charts.INTERVALS}")
             env = address.one("Environment", "env", envs) if len(envs) > 1 else envs[0]
             data = comparison.curves[comparison.curves["env"] == env]
             x, y = charts.number("step", charts.STEPS), charts.number("value", comparison.metric)
             dots = bool((data["contender"].value_counts() == 1).any())
             charts.show(charts.lines(x, y, group, band=True, dots=dots), data, "curves", height)
+            for own in data[data["failed"] > 0].drop_duplicates("contender").itertuples():
+                st.text(f"{own.contender}: {own.failed} of {own.members} failed")
 
 
 def _tables(comparison: results.Comparison) -> None:

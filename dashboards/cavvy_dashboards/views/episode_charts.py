@@ -81,8 +81,8 @@ def _values(
     shown: Traced, together: list[Traced], quantity: str, x: charts.Spec
 ) -> tuple[charts.Spec, pd.DataFrame, int]:
     """The axis runs from the lowest value to the highest, and names both."""
-    every = pd.concat(own.of(quantity) for own in together)
-    finite = every["value"][np.isfinite(every["value"])]
+    every = pd.concat(own.of(quantity)["value"].astype(float) for own in together)
+    finite = every[np.isfinite(every)]
     ends = [0, 1] if quantity == "probability" or finite.empty else [finite.min(), finite.max()]
     ticks = {"values": sorted(set(map(float, ends))), "labelExpr": "format(datum.value, '.4~g')"}
     y = charts.number("value", quantity, _MARGIN | ticks, domain=list(map(float, ends)), nice=False)

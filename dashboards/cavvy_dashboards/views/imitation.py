@@ -56,7 +56,8 @@ def _against_expert(run: results.Result, found: results.Imitation) -> None:
     run_choice.show_state(run)
     left, right = st.columns([2, 3], gap="medium")
     with left:
-        elements.section("Student against expert", "On the true reward, with 95% intervals.")
+        caption = "The IQM on the true reward. Its 95% interval needs four members."
+        elements.section("Student against expert", caption)
         y = charts.names("policy", list(found.returns["policy"]))
         x = charts.number("value", "return", padding=12)
         spec = charts.intervals(x, y, charts.colour("policy", _POLICIES, {}))

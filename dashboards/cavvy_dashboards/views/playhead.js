@@ -47,9 +47,11 @@ if (!window.cavvyPlayhead) {
     const [step, { video }] = [stepOf(leader), leader];
     for (const other of episodes().filter((own) => own.root !== leader.root && own.video)) {
       if (video.paused || other.video.paused || video.seeking) goTo(other, step);
-      other.video.playbackRate = (video.playbackRate * leader.rate) / other.rate;
       if (video.paused) other.video.pause();
-      else if (step < other.steps) other.video.play().catch(() => {});
+      else if (step < other.steps) {
+        other.video.playbackRate = (video.playbackRate * leader.rate) / other.rate;
+        other.video.play().catch(() => {});
+      }
     }
   };
 

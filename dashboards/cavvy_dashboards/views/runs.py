@@ -61,7 +61,7 @@ def _table(runs: pd.DataFrame, total: int) -> None:
     counts = ", ".join(f"{count:,} {name}" for name, count in runs["status"].value_counts().items())
     st.caption(
         f"{len(runs):,} of {total:,} runs: {counts}. Click a name to open it. A return is the IQM "
-        "across members, with its 95% interval."
+        "across members, with a 95% interval if there are four or more."
     )
     runs = runs.sort_values("status", key=lambda own: own != "running", kind="stable")
     shown = pd.DataFrame(
@@ -71,6 +71,7 @@ def _table(runs: pd.DataFrame, total: int) -> None:
             "progress": runs["progress"],
             **{key: runs[key] for key in ("job", "agent", "env", "iqm")},
             "interval": list(map(_interval, runs["low"], runs["high"])),
+            "failed": list(map(_failures, runs["failed"], runs["counted"])),
             **{key: runs[key] for key in ("labels", "members", "steps")},
             "time": runs["seconds"].map(elements.duration),
             **{key: runs[key] for key in ("created_at", "tags")},
@@ -80,6 +81,7 @@ def _table(runs: pd.DataFrame, total: int) -> None:
     columns = {
         "problem": column.TextColumn() if runs["note"].any() else None,
         "labels": column.TextColumn("reward's labels") if runs["labels"].any() else None,
+        "failed": column.TextColumn() if runs["failed"].any() else None,
         "env": "environment",
         "iqm": column.NumberColumn("return", format="%.5g"),
         "steps": column.NumberColumn(format="localized"),
@@ -109,6 +111,10 @@ def _offer_comparison(runs: pd.DataFrame) -> None:
 
 def _interval(low: float, high: float) -> str:
     return "" if pd.isna(low) else f"{low:.5g} to {high:.5g}"
+
+
+def _failures(failed: int, counted: int) -> str:
+    return f"{failed} of {counted}" if failed else ""
 
 
 def _curves(runs: pd.DataFrame) -> None:

@@ -1,6 +1,7 @@
 """How a search went, which settings mattered, and whether its best trials held up."""
 
 import shlex
+from typing import Any
 
 import pandas as pd
 import streamlit as st
@@ -39,7 +40,7 @@ def _draw(run: results.Result) -> None:
             "Seeks": f"{run.spec['direction']} {objective}",
             "Trials": ", ".join(f"{count} {state}" for state, count in counts),
             "Winner": best and f"trial {best['trial']}",
-            "Confirmed on fresh seeds": best and str(results.Estimate(best["confirmed"])),
+            "Confirmed on fresh seeds": best and _confirmed_score(best),
             "Use it with": best and shlex.join(["--preset", f"run:{run.name}"]),
         },
     )
@@ -78,8 +79,16 @@ def _draw(run: results.Result) -> None:
         pages.link("run", label, run=run.name, trial=str(best["trial"]))
 
 
+def _confirmed_score(trial: dict[str, Any]) -> str:
+    counts = {key: trial["return"][key] for key in ("members", "failed")}
+    return str(results.Estimate(trial["confirmed"], **counts))
+
+
 def _trials(ranking: pd.DataFrame) -> None:
-    columns = {key: column.NumberColumn(format="%.4g") for key in ranking.select_dtypes(float)}
+    columns: dict[str, Any] = {
+        key: column.NumberColumn(format="%.4g") for key in ranking.select_dtypes(float)
+    }
+    columns["failed"] = "fresh seeds that failed" if ranking["failed"].any() else None
     marks = ranking["winner"].map({True: "★ winner", False: ""})
     elements.table(ranking, "trials", columns, shown=ranking.assign(winner=marks))
 
@@ -157,7 +166,7 @@ def _confirmed(study: results.Study, objective: str) -> None:
     if study.confirmed.empty:
         st.info("The best trials are confirmed when the search ends.")
         return
-    data = study.confirmed.melt("trial", var_name="score")
+    data = study.confirmed.melt("trial", ["searched", "confirmed"], var_name="score")
     x = charts.number("value", objective, padding=12)
     y = charts.names("trial", study.confirmed["trial"].tolist(), "trial")
     kinds = charts.colour(

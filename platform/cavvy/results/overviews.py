@@ -32,6 +32,8 @@ class _Row(NamedTuple):
     iqm: float | None
     low: float | None
     high: float | None
+    counted: int
+    failed: int
     members: int
     steps: int
     seconds: float
@@ -48,8 +50,9 @@ def overview(search: str = "") -> "pd.DataFrame":
     """A row for each run, newest first, or for those in which every word of `search` occurs.
 
     The columns are `number`, `name`, `status`, `job`, `agent`, `env`, `progress` from 0 to 1, the
-    return's `iqm`, `low` and `high`, `members`, `steps`, `seconds`, `created_at`, `tags`, the
-    `labels` that its reward was learned from, if any, and a `note` that says what went wrong.
+    return's `iqm`, `low` and `high`, how many members are `counted` in that and how many of those
+    `failed`, `members`, `steps`, `seconds`, `created_at`, `tags`, the `labels` that its reward was
+    learned from, if any, and a `note` that says what went wrong.
     """
     import pandas as pd
 
@@ -105,8 +108,8 @@ def _row(number: int, run: Result) -> _Row:
     score = run.score
     return _Row(
         *(number, run.name, run.status, run.job, run.agent, run.env, run.progress),
-        *(score.iqm, score.low, score.high, len(run.members), run.steps, run.seconds),
-        *(run.created_at, run.tags, run.labels or "", _note(run)),
+        *(score.iqm, score.low, score.high, score.members, score.failed, len(run.members)),
+        *(run.steps, run.seconds, run.created_at, run.tags, run.labels or "", _note(run)),
     )
 
 

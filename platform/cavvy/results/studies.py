@@ -29,14 +29,16 @@ class Study:
     state is running, interrupted, complete, pruned, diverged or failed. A pruned trial has its last
     value."""
     ranking: "pd.DataFrame"
-    """The trials as the search ranks them: `trial`, `winner`, `state`, `searched`, `confirmed` and
-    each of `settings`. The confirmed come first, and then the others that are complete."""
+    """The trials as the search ranks them: `trial`, `winner`, `state`, `searched`, `confirmed`,
+    `failed` and each of `settings`. The confirmed come first, and then the others that are
+    complete."""
     rungs: "pd.DataFrame"
     """What the pruner saw: `trial`, `state`, `step` and `value`."""
     importances: "pd.DataFrame"
     """Each `setting`'s `importance` by PED-ANOVA, summing to 1. Empty with too few trials."""
     confirmed: "pd.DataFrame"
-    """The best trials, winner first: `trial`, `searched`, and `confirmed` on fresh seeds."""
+    """The best trials, winner first: `trial`, `searched`, `confirmed` on fresh seeds, the
+    `members` that had those seeds, and how many of them `failed`."""
     coordinates: "pd.DataFrame"
     """Each `trial`'s `position` from 0 to 1 on an `axis`, which is a setting or `value`."""
     ticks: "pd.DataFrame"
@@ -72,13 +74,15 @@ def study(run: str) -> Study:
     ]
     ticks = [(key, *tick) for key, (_, own) in axes.items() for tick in own]
     confirmed = pd.DataFrame(
-        result.outcome.get("confirmed", []), columns=["trial", "searched", "confirmed"]
+        [own | own["return"] for own in result.outcome.get("confirmed", [])],
+        columns=["trial", "searched", "confirmed", "members", "failed"],
     )
+    winner = (result.outcome.get("best") or {}).get("trial")
     rungs = pd.DataFrame(_rungs(found, spec), columns=["trial", "state", "step", "value"])
     return Study(
         settings=settings,
         trials=trials,
-        ranking=_ranking(trials, confirmed, sign),
+        ranking=_ranking(trials, confirmed, winner, sign),
         rungs=rungs.replace({"state": states}),
         importances=pd.DataFrame(_importances(found, sign), columns=["setting", "importance"]),
         confirmed=confirmed,
@@ -87,15 +91,18 @@ def study(run: str) -> Study:
     )
 
 
-def _ranking(trials: "pd.DataFrame", confirmed: "pd.DataFrame", sign: int) -> "pd.DataFrame":
+def _ranking(
+    trials: "pd.DataFrame", confirmed: "pd.DataFrame", winner: int | None, sign: int
+) -> "pd.DataFrame":
     ranked = trials.sort_values("value", ascending=sign < 0, kind="stable")
     ranked = ranked.sort_values("state", key=lambda own: own != "complete", kind="stable")
     places = {trial: place for place, trial in enumerate(confirmed["trial"])}
     ranked = ranked.sort_values("trial", key=lambda own: own.map(places), kind="stable")
-    scores = ranked["trial"].map(confirmed.set_index("trial")["confirmed"]).astype(float)
+    again = confirmed.set_index("trial")
     ranked = ranked.drop(columns="best").rename(columns={"value": "searched"})
-    ranked.insert(1, "winner", ranked["trial"].map(places) == 0)
-    ranked.insert(4, "confirmed", scores)
+    ranked.insert(1, "winner", ranked["trial"] == winner)
+    ranked.insert(4, "confirmed", ranked["trial"].map(again["confirmed"]).astype(float))
+    ranked.insert(5, "failed", ranked["trial"].map(again["failed"]).astype("Int64"))
     return ranked.reset_index(drop=True)
 
 
