@@ -103,6 +103,9 @@ def test_several_rewards_are_refused_with_no_advice_to_resume(before):
 class Silent(Counting):
     """Says that it succeeded if the action is 1, and otherwise says nothing."""
 
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0] + 1, {}
+
     def step(self, action):
         return self.seen, float(action), True, False, {"is_success": True} if action else {}
 

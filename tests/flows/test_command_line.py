@@ -22,9 +22,9 @@ def test_flags_reach_the_run_and_every_command_agrees_on_its_result(cavvy, proje
         *["--wrapper", "{TimeLimit: {max_episode_steps: 4}}", "--quiet", "--json"],
     )
     assert (trained.status, trained.err) == (0, "")
-    run = trained.json
+    run, no_interval = trained.json, {"low": None, "high": None}
     assert (run["name"], run["status"], run["tags"]) == ("007", "completed", ["[a]", "b"])
-    assert run["return"] == {"iqm": -8, "mean": -8, "low": -8, "high": -8}
+    assert run["return"] == {"iqm": -8, "mean": -8, "members": 2, "failed": 0} | no_interval
     assert [(own["seed"], own["steps"]) for own in run["members"]] == [(10, 32), (11, 32)]
     settings = run["members"][0]["settings"]
     assert (settings["learning_rate"], settings["network.hidden"]) == (0.0003, [8, 8])

@@ -10,7 +10,7 @@ from cavvy.contracts import Steps
 from cavvy.engine.probe import probe
 from cavvy.engine.traits import Traits
 from cavvy.stacked import tree_map
-from cavvy_plugins.buffers import fit, stacks
+from cavvy_plugins.buffers import fit, stacked_ring
 from tests.plugins.off_policy import between, world
 from tests.plugins.pictures import Snow
 from tests.support import learner, recipe
@@ -108,10 +108,12 @@ def test_training_gives_the_same_weights_either_way(kind, monkeypatch):
         assert results.show(run.name).status == "completed"
         return [member.weights_sha256 for member in run.members]
 
-    rebuilt, rest_of = [], stacks.rest_of
-    monkeypatch.setattr(stacks, "rest_of", lambda *given: rebuilt.append(1) or rest_of(*given))
+    rebuilt, rest_of = [], stacked_ring.rest_of
+    monkeypatch.setattr(
+        stacked_ring, "rest_of", lambda *given: rebuilt.append(1) or rest_of(*given)
+    )
     once, count = weights(), len(rebuilt)
-    monkeypatch.setattr(stacks, "_SMALLEST_FRAME", 10**9)
+    monkeypatch.setattr(stacked_ring, "_SMALLEST_FRAME", 10**9)
     assert weights() == once
     assert len(rebuilt) == count > 0
 

@@ -1,5 +1,6 @@
 """A session's environment, in the process that holds nothing else."""
 
+import contextlib
 import faulthandler
 import os
 import time
@@ -53,11 +54,13 @@ class Played:
         catalog = Catalog(plugins)
         self._spaces = playable_spaces(recipe, catalog)
         drawn = replace(recipe, arguments=recipe.arguments | {"render_mode": "rgb_array"})
-        try:
+        self._renders = False
+        with contextlib.suppress(Exception), contextlib.ExitStack() as unless_kept:
             self._env = drawn.make(catalog)
+            unless_kept.callback(self._env.close)  # It may be the only one that can be open.
             self._renders = self._warm_up()
-        except Exception:
-            self._renders = False
+            if self._renders:
+                unless_kept.pop_all()
         if not self._renders:
             self._env = recipe.make(catalog)
         self._looped = Looped([self._env], self._spaces)

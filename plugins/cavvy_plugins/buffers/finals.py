@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from cavvy.stacked import State, give_up, move, reserve
-from cavvy_plugins.buffers.sights import Columns, gather, under
-from cavvy_plugins.buffers.stacks import rest_of
+from cavvy_plugins.buffers.sights import Columns, gather, rest_of, under
 
 
 class Finals:
@@ -28,7 +27,7 @@ class Finals:
         return {name: gather(column, places) for name, column in self._columns.items()}
 
     def rest_of(self, name: str, numbers: Tensor, first: Tensor) -> Tensor:
-        """`stacks.rest_of` for one column. The numbers have a last axis of one."""
+        """`sights.rest_of` for one column. The numbers have a last axis of one."""
         return rest_of(self._columns[name], self._places(numbers[..., 0]).unsqueeze(-1), first)
 
     def keep(self, ended: Tensor, sights: Columns, first_needed: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from cavvy.contracts import Batch, Context, ReplayBuffer, Settings, Situation, Steps, structural
 from cavvy.stacked import State, tree_map
-from cavvy_plugins.buffers.ring import Ring
 from cavvy_plugins.buffers.sights import Columns, choose, split
+from cavvy_plugins.buffers.stacked_ring import StackedRing
 from cavvy_plugins.buffers.team_ring import TeamRing
 
 _BLOCK_FEATURES = 2**17  # How many observed numbers to draw at once for each member.
@@ -43,7 +43,8 @@ class Replay(ReplayBuffer):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.ring = (TeamRing if self.spaces.agents else Ring)(context, self.settings.buffer_size)
+        kind = TeamRing if self.spaces.agents else StackedRing
+        self.ring = kind(context, self.settings.buffer_size)
         self.together = self.spaces.n_agents if context.whole_teams else 1
         """How many neighbouring rows are drawn as one."""
         self._read = self.ring.read_team if context.whole_teams else self.ring.read

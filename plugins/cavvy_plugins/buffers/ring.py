@@ -7,7 +7,6 @@ from torch import Tensor
 
 from cavvy.contracts import Context, Steps
 from cavvy.stacked import State, give_up, move, reserve, tree_map
-from cavvy_plugins.buffers import stacks
 from cavvy_plugins.buffers.finals import Finals
 from cavvy_plugins.buffers.fit import require_fit
 from cavvy_plugins.buffers.sights import LEAF, Columns, choose, gather, join, split, spread, under
@@ -21,7 +20,6 @@ class Ring:
 
     The sight that followed a step is in the next row, unless the step ended an episode and so has
     one of the `Finals`. So that the newest step has a next row too, one row is always spare.
-    Of a column of `stacks`, that row's whole stacks are kept apart, as its *head*.
     """
 
     def __init__(self, context: Context, capacity: int) -> None:
@@ -34,20 +32,18 @@ class Ring:
         self._rows = max(capacity * context.spaces.n_agents // self.width, 1) + 1
         self.size = self._rows * self.width
         """How many slots there are."""
-        self._stacked = stacks.stacked_columns(context)
-        leaves = context.spaces.observations.allocate(1)
-        self._final_bytes = sum(own.nbytes for own in leaves.values())
-        kept = [own[0, 0] if LEAF + key in self._stacked else own for key, own in leaves.items()]
-        action = context.spaces.actions.size * context.spaces.actions.dtype.itemsize
-        step_bytes = sum(own.nbytes for own in kept) + action + _BOOKKEEPING_BYTES
-        self._check_fit(self._planned_rows(0), step_bytes)
         self.clear()
+        leaves = context.spaces.observations.allocate(1, 1)
+        self._final_bytes = sum(own.nbytes for own in leaves.values())
+        sight = self._kept({LEAF + key: own for key, own in leaves.items()})
+        action = context.spaces.actions.size * context.spaces.actions.dtype.itemsize
+        step_bytes = sum(own.nbytes for own in sight.values()) + action + _BOOKKEEPING_BYTES
+        self._check_fit(self._planned_rows(0), step_bytes)
 
     def clear(self) -> None:
         self._written = 0
         self._room = 0
         self._sights: Columns = {}
-        self._heads: Columns = {}
         self._records: Columns = {}
         self._finals = Finals(self._members, self.size, self._device)
         self._member = torch.arange(self._members, device=self._device).view(-1, 1, 1)
@@ -95,10 +91,7 @@ class Ring:
     def sight(self, slots: Tensor) -> Columns:
         """What was seen before each step."""
         places = slots.add(self._member, alpha=self._room)
-        return {
-            name: self._stack(name, slots) if name in self._heads else gather(column, places)
-            for name, column in self._sights.items()
-        }
+        return {name: gather(column, places) for name, column in self._sights.items()}
 
     def next_sight(self, slots: Tensor) -> Columns:
         """What was seen after each step."""
@@ -120,7 +113,6 @@ class Ring:
             "written": torch.full((self._members,), self._written),
             **{f"sights.{name}": column[:, :seen] for name, column in self._sights.items()},
             **{f"records.{name}": column[:, : self.used] for name, column in self._records.items()},
-            **{f"heads.{name}": head for name, head in self._heads.items()},
             **self._finals.state(),
         }
 
@@ -130,8 +122,6 @@ class Ring:
         if not self._written:
             return
         self._sights, self._records = under("sights.", state), under("records.", state)
-        heads = under("heads.", state)
-        self._heads = {name: own.to(self._device, copy=True) for name, own in heads.items()}
         self._finals.restore(state)
         self._allocate(self._planned_rows(self._written))
 
@@ -160,15 +150,13 @@ class Ring:
         records = {name: column.flatten(1, 2) for name, column in records.items()}
         records["final"] = self._finals.count.expand(-1, count * self.width)
 
-        self._make_room(count, sights, records)
-        for name in [own for own in self._heads if not stacks.slides(sights[own], following[own])]:
-            self._keep_whole(name)
+        self._make_room(sights, following, records)
         if eventful:
             self._truncate_newest(broken[:, 0])
             records["final"] = self._keep_finals(records["ended"], following)
         start = self._written % self._rows * self.width
         stop = start + count * self.width
-        for store, columns in ((self._sights, self._thinned(sights)), (self._records, records)):
+        for store, columns in ((self._sights, self._kept(sights)), (self._records, records)):
             for name, column in columns.items():
                 store[name][:, start:stop] = column
         self._written += count
@@ -177,37 +165,11 @@ class Ring:
 
     def _newest(self, name: str) -> Tensor:
         """What has been seen after the newest steps."""
-        head = self._heads.get(name)
-        return self._row(self._sights[name], self._written) if head is None else head
+        return self._row(self._sights[name], self._written)
 
-    def _thinned(self, sights: Columns) -> Columns:
-        return sights | {name: sights[name][:, :, 0] for name in self._heads}
-
-    def _stack(self, name: str, slots: Tensor) -> Tensor:
-        head, slots = self._heads[name], slots.unsqueeze(-1)
-        member, depth = self._member.unsqueeze(-1), head.shape[2]
-        ahead = torch.arange(depth, device=self._device)
-        to_head = (self._written - slots // self.width) % self._rows
-        places = (slots + ahead.minimum(to_head) * self.width) % self.size + member * self._room
-        ended = gather(self._records["ended"], places) & (ahead < to_head)
-        to_end = (ended.cumsum(-1) == 0).sum(-1, keepdim=True)
-        number = gather(self._records["final"], places.gather(-1, to_end.clamp(max=depth - 1)))
-        newest = stacks.rest_of(head, slots % self.width + member * self.width, to_head)
-        going_on = stacks.from_frame(to_head, newest, gather(self._sights[name], places))
-        final = self._finals.rest_of(name, number, to_end + 1)
-        return stacks.from_frame(to_end + 1, final, going_on)
-
-    def _keep_whole(self, name: str) -> None:
-        """For a column that has turned out to be no stack of the latest frames."""
-        head = self._heads[name]
-        frames = self._step_bytes() + head[0, 0, 1:].nbytes
-        self._check_fit(self._room // self.width, frames)
-        whole = reserve((self._members, self._room, *head.shape[2:]), head.dtype, self._device)
-        seen = torch.arange(min(self.used + self.width, self.size), device=self._device)
-        for slots in seen.split(256):
-            whole[:, slots] = self._stack(name, slots.expand(self._members, 1, -1))[:, 0]
-        self._sights[name] = whole
-        del self._heads[name]
+    def _kept(self, sights: dict[str, Any]) -> dict[str, Any]:
+        """The part of each column that a slot holds."""
+        return sights
 
     def _row(self, column: Tensor, row: int) -> Tensor:
         return column.narrow(1, row % self._rows * self.width, self.width)
@@ -231,10 +193,10 @@ class Ring:
             first_needed = oldest.amin(1, keepdim=True)
         return self._finals.keep(ended, sights, first_needed)
 
-    def _make_room(self, count: int, sights: Columns, records: Columns) -> None:
+    def _make_room(self, sights: Columns, following: Columns, records: Columns) -> None:
+        count = records["valid"].shape[1] // self.width
         if not self._written:
-            self._heads = {name: sights[name][:, : self.width].clone() for name in self._stacked}
-            self._sights = {name: column[:, :0] for name, column in self._thinned(sights).items()}
+            self._sights = {name: column[:, :0] for name, column in self._kept(sights).items()}
             self._records = {name: column[:, :0] for name, column in records.items()}
             self._finals.begin(sights)
         if self._room < min(self._written + count + 1, self._rows) * self.width:

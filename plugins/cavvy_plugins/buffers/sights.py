@@ -5,6 +5,7 @@ That is the observation, its action mask, the critic's observation and whether t
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 Columns = dict[str, Tensor]
@@ -54,6 +55,13 @@ def gather(column: Tensor, places: Tensor) -> Tensor:
         return column.take(places)
     rows = column.flatten(0, 1).index_select(0, places.flatten())
     return rows.view(*places.shape, *column.shape[2:])
+
+
+def rest_of(stacks: Tensor, places: Tensor, first: Tensor) -> Tensor:
+    """The stacks of frames at `places`, each moved on so as to begin at the frame `first`."""
+    depth = stacks.shape[2]
+    frames = (torch.arange(depth, device=first.device) - first).clamp_(min=0)
+    return gather(stacks.flatten(1, 2), frames.add_(places, alpha=depth))
 
 
 def spread(flags: Tensor, like: Tensor) -> Tensor:

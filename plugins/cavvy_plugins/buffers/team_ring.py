@@ -6,11 +6,12 @@ from torch import Tensor
 
 from cavvy.contracts import Context, Steps
 from cavvy_plugins.agents.teams import with_team_flags
-from cavvy_plugins.buffers.ring import FLAGS, Ring
+from cavvy_plugins.buffers.ring import FLAGS
 from cavvy_plugins.buffers.sights import Columns
+from cavvy_plugins.buffers.stacked_ring import StackedRing
 
 
-class TeamRing(Ring):
+class TeamRing(StackedRing):
     """A ring of whole episodes, with each agent's own flags beside the episode's.
 
     An agent that leaves keeps its final observation until the episode ends, so its next sight is
