@@ -67,5 +67,6 @@ from .sources import (
 from .step_sampler import StepSampler as StepSampler
 from .steps import Situation as Situation, Steps as Steps
 from .strategy import Move as Move, Standing as Standing, Strategy as Strategy
+from .tap import RewardTap as RewardTap
 from .team import TeamEnv as TeamEnv
 from .video import decode_video as decode_video, encode_video as encode_video

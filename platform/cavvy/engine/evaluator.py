@@ -194,7 +194,7 @@ class Evaluator:
         )
         of_team = isinstance(player, Learner) and player.agent.learns_as_team
         true_values = match.critic == "true" and not (of_team and plan.spaces.n_agents > 1)
-        true_values &= not recipe.traits.reward_normalizers
+        true_values &= not recipe.shapes_rewards
         insights: list[Insight] = []
         act = functools.partial(_act, player, not match.stochastic, insights if recorder else None)
         turns = [[0] * width for _ in members]

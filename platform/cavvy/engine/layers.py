@@ -6,6 +6,8 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 
+from cavvy.contracts.tap import RewardTap
+
 TRUE_REWARD = "cavvy.true_reward"
 MASK = "action_mask"
 _LIBRARIES = {
@@ -37,17 +39,6 @@ def is_well_known(owner: Any) -> bool:
     return type(owner).__module__.partition(".")[0] in _LIBRARIES
 
 
-class RewardTap(Wrapper):
-    """Adds up the rewards that pass through it. Scores are taken here, beneath what follows."""
-
-    total = 0.0
-
-    def step(self, action: Any) -> Stepped:
-        result = self.env.step(action)
-        self.total = self.total + result[1]  # type: ignore[operator]
-        return result
-
-
 class TrueRewards(Wrapper):
     """Gives a tap's rewards, or while `training` puts them in `info` beside the others."""
 
@@ -58,7 +49,6 @@ class TrueRewards(Wrapper):
         self._tap = tap
 
     def step(self, action: Any) -> Stepped:
-        self._tap.total = 0.0
         observation, reward, terminated, truncated, info = self.env.step(action)
         true, self._tap.total = self._tap.total, 0.0
         if self.training:

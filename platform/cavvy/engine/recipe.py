@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from cavvy.contracts import Connector, Environments, TeamEnv
+from cavvy.contracts.tap import TAP
 from cavvy.engine.action_names import action_names
 from cavvy.engine.filming import Filming, explain_missing
 from cavvy.engine.frames import stack_frames
@@ -57,6 +58,12 @@ class Recipe:
     def cap(self) -> int:
         """Where evaluation cuts an episode. The environment's own limit stands, if it is longer."""
         return self.max_episode_steps or max(self.traits.time_limit or 0, EPISODE_CAP)
+
+    @property
+    def shapes_rewards(self) -> bool:
+        """Whether wrappers make other rewards to learn from than those that are scored."""
+        is_tapped = any(own["wrapper"] == TAP for own in self.wrappers)
+        return is_tapped or bool(self.traits.reward_normalizers)
 
     def names(self) -> list[Any]:
         """Plain data that tells it from other recipes, with every reference that it holds."""

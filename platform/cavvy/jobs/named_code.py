@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 
 from cavvy.contracts import Origin
+from cavvy.contracts.tap import TAP
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.objects import (
@@ -92,6 +93,8 @@ class NamedCode:
         return self._permitted(f"{name}:parallel_env").removesuffix(":parallel_env")
 
     def _wrapper(self, reference: str) -> str:
+        if reference == TAP:
+            return reference
         module, _, name = reference.rpartition(":" if ":" in reference else ".")
         package = module.partition(".")[0]
         if not module or re.fullmatch(r"gymnasium\.wrappers(\.[a-z_]+)?", module):
