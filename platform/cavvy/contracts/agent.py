@@ -9,7 +9,7 @@ from torch import Tensor
 from cavvy.contracts.component import Component
 from cavvy.contracts.settings import Added, Settings, part, per_member, structural
 from cavvy.contracts.steps import Situation
-from cavvy.spaces import Categorical, Distribution
+from cavvy.spaces import Categorical, Distribution, Spaces
 
 
 class AgentSettings(Settings):
@@ -75,6 +75,11 @@ class Agent(Component):
     """Whether its values are a whole team's. Replay then keeps an environment's agents together."""
     acts_as_team: bool = False
     """Whether one agent's action depends on the rows of the others."""
+
+    @classmethod
+    def own_spaces(cls, settings: Any, spaces: Spaces) -> Spaces:
+        """An environment's spaces as this agent takes them, if its tool has other conventions."""
+        return spaces
 
     @property
     def steps_per_update(self) -> int:

@@ -21,7 +21,8 @@ class Looped:
         self._envs = envs
         self._steps = [env.step for env in self._envs]
         self._spaces = spaces
-        self._refuses_masks = spaces.actions.choices and not (spaces.masked or spaces.mask_leaves)
+        expects_masks = spaces.masked or spaces.mask_leaves or spaces.ignores_masks
+        self._refuses_masks = spaces.actions.choices and not expects_masks
         self._leaves = leaves = spaces.observations.leaves
         is_one_array_of_floats = not leaves[0].path and leaves[0].dtype.kind == "f"
         self._only_key = leaves[0].key if is_one_array_of_floats else None

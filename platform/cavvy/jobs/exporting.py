@@ -173,7 +173,9 @@ def _onnx(spec: ExportSpec, path: Path) -> None:
 
     def learner_for(rows: int) -> Learner:
         weights, progress = [policies.weights[member.index]], Progress(member.steps)
-        player = make_player([choice], weights, Members([0]), spaces, progress, rows)
+        player = make_player(
+            [choice], weights, Members([0]), choice.own_spaces(spaces), progress, rows
+        )
         if not isinstance(player, Learner):
             raise InputError(
                 f"'{spec.reference}' is a mixture that draws a policy for each episode, which an "

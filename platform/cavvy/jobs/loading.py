@@ -31,7 +31,7 @@ class Policy:
         self._catalog = Catalog(policies.plugins)
         [self._choice] = evaluation.settle(spec, policies, self._catalog)
         own = None if spec.env else policies.spaces
-        self._spaces = own or evaluation.prepare(spec).plan.spaces
+        self._spaces = self._choice.own_spaces(own or evaluation.prepare(spec).plan.spaces)
         self._player: Player | None = None
         self._memory: torch.Tensor | None = None
         self._fresh = True

@@ -34,7 +34,8 @@ def recipe(reference: str, arguments: dict[str, Any], wrappers: Any, choice: Cho
 
 def probed(env: Recipe, plugins: Sequence[str], choice: Choice) -> tuple[Recipe, Spaces]:
     settings: Any = choice.settings
-    return probe(env, plugins, settings.isolate_envs)
+    env, spaces = probe(env, plugins, settings.isolate_envs)
+    return env, choice.own_spaces(spaces)
 
 
 def under(prefix: str, settings: dict[str, Any]) -> dict[str, Any]:

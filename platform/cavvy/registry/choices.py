@@ -95,6 +95,11 @@ class Choice:
     def needs_steps(self) -> list[str]:
         return [c.key(prefix, f) for prefix, c in self.walk() for f in c.settings.needs_steps()]
 
+    def own_spaces(self, spaces: Spaces) -> Spaces:
+        """An environment's spaces as this agent takes them."""
+        convert = getattr(self.plugin, "own_spaces", None)
+        return convert(self.settings, spaces) if convert else spaces
+
     def refusal(self, spaces: Spaces) -> str | None:
         """Why this, or one of its parts, cannot work in `spaces`."""
         for _, choice in self.walk():

@@ -34,6 +34,8 @@ class Spaces:
         self.observations = Observations(observation)
         self.actions = Actions(action)
         self.masked = masked and not self.actions.is_continuous
+        self.ignores_masks = False
+        """Whether the environment may name legal actions although it does not count as masked."""
         self.action_names: list[str] | None = None
         self.time_limit: int | None = None
 
@@ -47,7 +49,8 @@ class Spaces:
 
     @property
     def mask_leaves(self) -> list[Leaf]:
-        leaves = [] if self.actions.is_continuous else self.observations.leaves
+        has_none = self.actions.is_continuous or self.ignores_masks
+        leaves = [] if has_none else self.observations.leaves
         return [leaf for leaf in leaves if leaf.path[:1] == ("action_mask",)]
 
     def for_critic(self) -> "Spaces":
