@@ -43,6 +43,8 @@ class Episode:
     """What a centralised critic saw there, laid out as `observations` are."""
     video: bytes | None = None
     """An MP4 file, with a frame for each observation."""
+    is_piece: bool = False
+    """Whether these are only some steps of an episode, as from shuffled transitions."""
 
     def __len__(self) -> int:
         if self.rewards is not None:
@@ -51,7 +53,8 @@ class Episode:
 
     @property
     def total_reward(self) -> float | None:
-        return None if self.rewards is None else float(self.rewards.sum())
+        """The return. A piece has none."""
+        return None if self.rewards is None or self.is_piece else float(self.rewards.sum())
 
     @property
     def final_info(self) -> dict[str, Any]:

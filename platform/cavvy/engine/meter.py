@@ -29,6 +29,8 @@ class Meter:
 
     def add(self, episode: Episode) -> None:
         for name, processor in list(self._processors.items()):
+            if episode.is_piece and not processor.per_step:
+                continue
             try:
                 value = processor.measure(episode)
                 weight = len(episode) if processor.per_step else 1

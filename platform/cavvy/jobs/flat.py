@@ -13,11 +13,12 @@ from cavvy.errors import InputError, suggest
 from cavvy.files import new_path
 from cavvy.inputs import Archive, user_path
 from cavvy.jobs.fitting import flat_leaves
+from cavvy.jobs.transitions import Transitions
 from cavvy.spaces import Spaces
 
 _PER_STEP = ("actions", "rewards", "masks", "probabilities", "entropies", "values", "features")
 _ENDINGS = ("terminated", "truncated", "dones", "episode_lengths")
-_KEYS = ("observations", "next_observations", *_PER_STEP, *_ENDINGS, "infos", "spaces")
+_KEYS = ("observations", "next_observations", *_PER_STEP, *_ENDINGS, "pieces", "infos", "spaces")
 _SPELLINGS = {
     "obs": "observations",
     "next_obs": "next_observations",
@@ -65,6 +66,8 @@ def write_flat(dataset: Dataset, path: str | Path) -> None:
     for name in ("terminated", "truncated"):
         arrays[name] = np.zeros(lengths.sum(), bool)
         arrays[name][lengths.cumsum() - 1] = [getattr(episode, name) for episode in episodes]
+    if any(pieces := [episode.is_piece for episode in episodes]):
+        arrays["pieces"] = np.array(pieces)
     if any(any(episode.infos) for episode in episodes):
         infos = [info for own in episodes for info in own.infos]
         arrays["infos"] = np.array([json.dumps(info, default=str).encode() for info in infos])
@@ -119,28 +122,33 @@ def _split(arrays: dict[str, Any]) -> DatasetSource:
     truncated = flags.get("truncated", np.zeros(steps, bool))
     if "terminated" not in flags:
         terminated = terminated & ~truncated
+    transitions = Transitions.of(arrays["observations"], arrays.get("next_observations"), lengths)
+    marked = arrays.get("pieces", np.zeros(len(lengths))).astype(bool)
+    if marked.shape != lengths.shape:
+        raise ValueError(f"'pieces' should have a row for each of the {len(lengths)} episodes")
+    has_ended = "episode_lengths" in arrays or bool((terminated | truncated)[-1:].any())
     episodes = []
-    for number, (end, length) in enumerate(zip(lengths.cumsum(), lengths, strict=True)):
-        span, leaves = slice(end - length, end), {}
-        for key, own in arrays["observations"].items():
-            if rows > steps:
-                leaves[key] = own[span.start + number : end + number + 1]
-            else:  # Without a final observation, the last one stands in for it.
-                final = arrays.get("next_observations", arrays["observations"])[key][end - 1 : end]
-                leaves[key] = np.concatenate([own[span], final])
+    for span, is_piece in transitions.spans(marked, has_ended):
         infos = arrays["infos"][span] if "infos" in arrays else ()
         episodes.append(
             Episode(
-                observations=leaves,
-                terminated=bool(terminated[end - 1]),
-                truncated=bool(truncated[end - 1]),
+                observations=transitions.observations(span),
+                terminated=bool(terminated[span.stop - 1]),
+                truncated=bool(truncated[span.stop - 1]),
+                is_piece=is_piece,
                 infos=[dict(own if isinstance(own, dict) else json.loads(own)) for own in infos],
                 **{name: arrays[name][span] for name in _PER_STEP if name in arrays},
             )
         )
     spaces = Spaces.from_json(json.loads(arrays["spaces"].item())) if "spaces" in arrays else None
     marks_truncation = "dones" not in flags or len(flags) > 1
-    return DatasetSource(episodes, spaces, marks_truncation=marks_truncation)
+    notes = []
+    if count := sum(len(own) for own in episodes if own.is_piece):
+        notes.append(
+            f"{count:,} of the {steps:,} steps do not chain into whole episodes. They are kept as "
+            "pieces, which have no returns."
+        )
+    return DatasetSource(episodes, spaces, marks_truncation=marks_truncation, notes=notes)
 
 
 def _lengths(

@@ -26,6 +26,7 @@ _ARRAYS = ("actions", "rewards", "masks", "probabilities", "entropies", "values"
 _SCALARS = {
     "terminated": pa.bool_(),
     "truncated": pa.bool_(),
+    "is_piece": pa.bool_(),
     "gamma": pa.float64(),
     "seed": pa.int64(),
     "member": pa.int64(),
@@ -115,7 +116,7 @@ class Part:
             critic_observations=seen or None,
             infos=[json.loads(text) for text in cells["infos"].as_py()],
             video=_read(self._folder, record.video) if record.video else None,
-            **fields | {name: cells[name].as_py() for name in _SCALARS},
+            **fields | {name: cells[name].as_py() for name in _SCALARS if name in cells},
         )
 
 
