@@ -79,3 +79,5 @@ class RunSource:
     seconds: float = 0.0
     versions: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    env_args: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    """What the environment was made with. Comparisons take other arguments for another one."""

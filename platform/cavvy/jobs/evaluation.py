@@ -57,6 +57,7 @@ class Checked:
         new = planning.new_run(job, self.spec, self.plan, self.catalog, members, layout)
         new.agent = source.agent if source else new.agent
         new.provenance |= {"source_run": source.id if source else None}
+        new.provenance["env_args"] = self.origin.env_args
         for row in new.members:
             weights = self.policies.weights.get(row.index)
             row.weights_sha256 = digest(weights) if weights else None

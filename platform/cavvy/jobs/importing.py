@@ -15,6 +15,7 @@ from cavvy.jobs import evaluation, planning, provenance
 from cavvy.jobs.policies import Policies
 from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import EvaluateSpec, ImportSpec, Spec
+from cavvy.registry.arguments import encode_arguments
 from cavvy.registry.catalog import Catalog
 from cavvy.results import Result, show
 from cavvy.store.models import Run, RunMember
@@ -87,6 +88,7 @@ def _store(
         members=[],
     )
     new.provenance["versions"] |= source.versions
+    new.provenance["env_args"] = encode_arguments(dict(source.env_args))
     played = _score(spec, source, new, start, reporter)
     for index, own in enumerate(source.members):
         score, member = played.get(index) or (Score([*map(float, own.returns)], []), None)
@@ -144,6 +146,7 @@ def _score(
     population = checked.populate(checked.workers(start), [[index] for index in each])
     scores = evaluation.play(checked, population, reporter)
     new.spaces = checked.plan.spaces.to_json()
+    new.provenance["env_args"] = checked.origin.env_args or new.provenance["env_args"]
     new.layout = {"policy": {"agent": first.agent, **asdict(checked.origin)}}
     return {member.index: (scores[member.index], member) for member in policies.members}
 

@@ -218,7 +218,7 @@ def _scored_in(run: Result) -> str:
 
 
 def _arguments(run: Result) -> Recipe:
-    return {f"env_args.{key}": _text(value) for key, value in run.spec.get("env_args", {}).items()}
+    return {f"env_args.{key}": _text(value) for key, value in run.provenance["env_args"].items()}
 
 
 def _env_names(runs: Sequence[Result]) -> dict[str, str]:

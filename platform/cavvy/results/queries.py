@@ -79,9 +79,16 @@ def as_result(workspace: Workspace, run: Run, history: bool = True) -> Result:
         seconds=run.seconds,
         members=members,
         spec=run.spec,
-        provenance=run.provenance | {"cohorts": len(run.layout.get("cohorts", ())) or None},
+        provenance=_provenance(run),
         outcome=outcome | _estimates(outcome, members),
     )
+
+
+def _provenance(run: Run) -> dict[str, Any]:
+    """`env_args` has those that came with a policy or another tool's logs, too."""
+    made = run.layout.get("policy") or run.spec
+    implied = {"env_args": made.get("env_args", {})}
+    return implied | run.provenance | {"cohorts": len(run.layout.get("cohorts", ())) or None}
 
 
 def _estimates(outcome: dict[str, Any], members: list[MemberResult]) -> dict[str, Any]:
