@@ -53,7 +53,7 @@ def test_every_entry_resolves_or_is_refused_by_name_as_the_docs_say(monkeypatch)
     for algorithm, agent in AGENTS.items():
         document, refused = read_document(zoo_folder() / f"{algorithm}.yml"), []
         entries = document.data
-        monkeypatch.setattr(presets, "read_document", lambda _, read=document: read)
+        monkeypatch.setattr(presets, "read_document", lambda *_, read=document: read)
         for key, entry in entries.items():
             try:
                 preset = zoo(agent, "CartPole-v1", f"{algorithm}/{key}")
@@ -182,6 +182,44 @@ def test_one_message_names_every_key_that_cannot_be_honoured(own):
         "policy_kwargs.depth",
     }
     assert "Did you mean 'gamma'?" in str(caught.value)
+
+
+FAULTS = {
+    "  gamma: 0.1\n  gamma: 0.2": "already given",
+    "  gamma: !!float much": "not a valid float",
+    "  gamma: !include other.yml": "is not allowed",
+    "  gamma: *missing": "undefined alias",
+    "  gamma: [0.1": "not valid YAML",
+    "  gamma: 'open": "not valid YAML",
+    "\tgamma: 0.1": "tab",
+    "gamma: 0.1\n  n_steps: 3": "not valid YAML",
+    "Other-v0:\n  n_steps: 3": "already given",
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("is_before", [True, False])
+def test_a_fault_blocks_only_its_own_entry(tmp_path, fault, is_before):
+    shared = "shared: &shared\n  gamma: 0.5\n"
+    wanted, other = (
+        "CartPole-v1:  # Mine\n  <<: *shared\n  n_steps: 7\n",
+        f"Other-v0:\n  n_envs: 2\n{fault}\n",
+    )
+    text = shared + (other + wanted if is_before else wanted + other)
+    (path := tmp_path / "own.yml").write_text(text)
+    preset = zoo("ppo", "CartPole-v1", str(path))
+    assert (preset.settings["gamma"], preset.settings["n_steps"]) == (0.5, 7)
+    assert preset.places["n_steps"].endswith(f"line {text.splitlines().index('  n_steps: 7') + 1}")
+    with pytest.raises(InputError, match=FAULTS[fault]):
+        zoo("ppo", "Other-v0", str(path))
+
+
+def test_a_damaged_heading_does_not_lead_to_the_default(tmp_path):
+    (path := tmp_path / "own.yml").write_text(
+        "default:\n  gamma: 0.5\nA-v0:\n  n_envs: 1\n CartPole-v1:\n"
+    )
+    with pytest.raises(InputError, match="line 5"):
+        zoo("ppo", "CartPole-v1", str(path))
 
 
 def test_a_key_with_no_effect_gets_a_note(own):

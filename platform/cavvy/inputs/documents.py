@@ -12,6 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from cavvy.errors import InputError
+from cavvy.inputs.entries import Choose, with_only_one
 from cavvy.inputs.names import folded
 from cavvy.inputs.text import LINE_END, MIB, line_after, read_text
 
@@ -57,15 +58,25 @@ class Document:
         return self.lines.get(path) or next(others, None)
 
 
-def read_yaml(path: str | Path, stand_ins: StandIns | None = None) -> Document:
+def read_yaml(
+    path: str | Path, stand_ins: StandIns | None = None, only: Choose | None = None
+) -> Document:
     """Errors name the file and the line.
 
     `stand_ins` is for files that are meant for PyYAML. With it, Python's tags are let through,
     `yes` and `no` are truth values, `1e6` is a float, and a key may be a number.
+
+    `only` is given the top-level keys, and may choose one. The others then have the value None,
+    and a fault in them does not matter.
     """
     text = read_text(path, MOST_BYTES)
     try:
-        return _parse(text, stand_ins)
+        try:
+            return _parse(text, stand_ins, only)
+        except _Refused:
+            if only is None or (part := with_only_one(text, only)) is None:
+                raise
+            return _parse(part, stand_ins, only)
     except _Refused as error:
         raise InputError(f"{path}, line {error.line}: {error}") from error
 
@@ -84,7 +95,7 @@ def read_value(text: str) -> Any:
         raise InputError(f"Could not read {shown}: {error}") from error
 
 
-def _parse(text: str, stand_ins: StandIns | None) -> Document:
+def _parse(text: str, stand_ins: StandIns | None, only: Choose | None = None) -> Document:
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _Composer
     try:
@@ -97,8 +108,18 @@ def _parse(text: str, stand_ins: StandIns | None) -> Document:
         problem = str(error).partition("\n")[0]
         raise _Refused(f"this is not valid YAML: {problem}.", line) from error
     builder = _Builder(yaml, stand_ins)
+    others = _leave_out(root, only) if only and isinstance(root, MappingNode) else {}
     data = None if root is None else builder.build(root, ())
-    return Document(data, builder.lines, builder.anchors)
+    return Document(others | data if others else data, builder.lines, builder.anchors)
+
+
+def _leave_out(root: MappingNode, only: Choose) -> dict[str, None]:
+    """Remove the entries that are not wanted, and return their keys."""
+    keys = [key.value for key, _ in root.value if isinstance(key, ScalarNode)]
+    if _kind(root) != "map" or "<<" in keys or (chosen := only(keys)) is None:
+        return {}
+    root.value = [pair for pair in root.value if pair[0].value == chosen]
+    return dict.fromkeys(keys)
 
 
 def _explain(error: MarkedYAMLError, text: str) -> _Refused:

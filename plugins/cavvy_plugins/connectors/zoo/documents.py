@@ -1,5 +1,6 @@
 """The Zoo's YAML files as plain data. Their Python tags are read, and nothing is ever called."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,11 @@ class Instance:
         return f"{self.kind}(...)"
 
 
-def read_document(path: Path) -> contracts.Document:
+def read_document(
+    path: Path, only: Callable[[list[str]], str | None] | None = None
+) -> contracts.Document:
     """Mappings, lists, tuples and scalars, with `Name` and `Instance` for Python's own tags."""
-    return contracts.read_yaml(path, _stand_in)
+    return contracts.read_yaml(path, _stand_in, only)
 
 
 def read_yaml(path: Path) -> Any:

@@ -16,7 +16,7 @@ from cavvy_plugins.connectors.zoo.classes import to_plain
 from cavvy_plugins.connectors.zoo.entry import as_meant
 from cavvy_plugins.connectors.zoo.expressions import Name, evaluate
 from cavvy_plugins.connectors.zoo.folders import Folder
-from cavvy_plugins.connectors.zoo.presets import look_up, read_entries, zoo_folder
+from cavvy_plugins.connectors.zoo.presets import read_entry, zoo_folder
 from cavvy_plugins.connectors.zoo.wrappers import plain_arguments, translate_wrappers
 
 # The Zoo has this table too, but importing the Zoo would replace Gymnasium's `TimeLimit` here.
@@ -70,8 +70,10 @@ def choose(
 def _entry(agent: str, spec: EnvSpec, preset: str | None) -> tuple[dict[str, Any], list[str]]:
     own = (zoo_folder() or Path()) / f"{agent}.yml"
     path = user_path(preset.removeprefix("zoo:")) if preset and preset != "zoo" else own
-    entries = read_entries(path).data
-    key = look_up(entries, spec.id, spec)
+    document, key = read_entry(path, spec.id, spec)
+    if key is None:
+        return as_meant(document.data), []
+    entries = document.data
     if key not in entries and path == own:
         return {}, [
             f"The Zoo has no {agent} entry for {spec.id}, so it uses the library's defaults."

@@ -2,7 +2,7 @@
 
 import importlib.util
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,13 +27,12 @@ from cavvy_plugins.connectors.zoo.wrappers import (
 def read_preset(name: str, agent: str, env: str, imports: Imports) -> Preset:
     """`name` is empty, an algorithm such as `ppo_lstm`, `ALGORITHM/ENTRY`, or a file."""
     path, algorithm, wanted = _source(name, agent)
-    document = read_entries(path)
+    spec = _registration(env)
+    document, key = read_entry(path, env, spec, wanted)
     entries = document.data
     file = f"the Zoo's {path.name}" if path.parent == zoo_folder() else str(path)
-    spec = _registration(env)
-    if {"policy", "n_timesteps"} & {*map(folded, entries)}:  # A trained folder's config.yml.
+    if key is None:
         return _translate(entries, algorithm, file, imports, spec, document.line)
-    key = spelled(wanted, entries) or look_up(entries, env, spec)
     if key not in entries:
         hint = suggest(key, map(str, entries))
         raise InputError(f"There is no entry '{key}' in {file}.{hint}")
@@ -46,11 +45,21 @@ def read_preset(name: str, agent: str, env: str, imports: Imports) -> Preset:
     return _translate(entries[key], algorithm, f"'{key}' in {file}", imports, spec, line, notes)
 
 
-def read_entries(path: Path) -> Document:
-    document = read_document(path)
+def read_entry(
+    path: Path, env: str, spec: EnvSpec | None, wanted: str = ""
+) -> tuple[Document, str | None]:
+    """A file with only one entry read, and its key. A trained folder's `config.yml` has no key."""
+
+    def choose(keys: Collection[str]) -> str | None:
+        key = spelled(wanted, keys) or _look_up(keys, env, spec)
+        is_one_entry = key not in keys and {"policy", "n_timesteps"} & {*map(folded, keys)}
+        return None if is_one_entry else key
+
+    document = read_document(path, choose)
     if not isinstance(document.data, dict) or not document.data:
         raise InputError(f"{path} should map environment ids to their hyperparameters.")
-    return replace(document, data={str(key): own for key, own in document.data.items()})
+    entries = {str(key): own for key, own in document.data.items()}
+    return replace(document, data=entries), choose(entries)
 
 
 def _translate(
@@ -143,7 +152,7 @@ def _registration(env: str) -> EnvSpec | None:
     return registration(name) if may_be_atari else None
 
 
-def look_up(entries: dict[Any, Any], env: str, spec: EnvSpec | None) -> str:
+def _look_up(entries: Collection[str], env: str, spec: EnvSpec | None) -> str:
     """The first of these keys that the file has, or else the environment's id."""
     name = env.rpartition(":")[2]
     keys = [env, name, "atari" if spec and is_atari(spec) else "default"]
