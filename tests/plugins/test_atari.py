@@ -23,7 +23,8 @@ def game(name=BREAKOUT, **arguments):
 
 @pytest.mark.parametrize("options", [{}, {"action_repeat_probability": 0.25, "screen_size": 42}])
 def test_two_games_equal_stable_baselines3s_frame_for_frame(options):
-    ours, theirs = Atari(game(), **options), AtariWrapper(game(), clip_reward=False, **options)
+    ours = Atari(game(), whole_games=False, **options)
+    theirs = AtariWrapper(game(), clip_reward=False, **options)
     actions, lives = np.random.default_rng(0), []
     for seed in range(10):
         assert np.array_equal(ours.reset(seed=seed)[0], theirs.reset(seed=seed)[0])
@@ -39,7 +40,7 @@ def test_two_games_equal_stable_baselines3s_frame_for_frame(options):
 
 
 def test_a_game_depends_only_on_its_seed_and_the_cartridge_is_loaded_once(monkeypatch):
-    env = Atari(game("MsPacmanNoFrameskip-v4"), whole_games=True)
+    env = Atari(game("MsPacmanNoFrameskip-v4"))
 
     def play(seed):
         env.reset(seed=seed)
@@ -52,7 +53,7 @@ def test_a_game_depends_only_on_its_seed_and_the_cartridge_is_loaded_once(monkey
 
 
 def test_a_scored_game_is_whole_and_is_served_for_a_policy_that_never_fires():
-    env = Atari(game(), whole_games=True)
+    env = Atari(game())
     env.reset(seed=0)
     endings = [env.step(3)[2] for _ in range(400)]
     assert endings.index(True) > 80

@@ -51,7 +51,7 @@ def test_published_logs_keep_their_numbers(data):
     first = [float(next(csv.DictReader(lines))["r"]) for lines in logs]
     points = {(name, step): value for name, step, value, _ in member.points}
     assert (member.seed, member.steps, member.episodes) == (620965731, 102_400, 512)
-    assert points["rollout/return", 800] == pytest.approx(np.mean(first))
+    assert sorted(points["rollout/return", 200 * n] for n in range(1, 5)) == sorted(first)
     with np.load(path / "evaluations.npz") as logged:
         assert points["eval/return", logged["timesteps"][3]] == logged["results"][3].mean()
 
@@ -97,8 +97,9 @@ def test_logs_become_points_at_the_steps_of_all_environments(folder):
     source = read_run(str(folder), Imports())
     returns = [point for point in source.members[0].points if point[0].endswith("return")]
     assert [point[:3] for point in returns] == [
-        ("rollout/return", 20, 15),
-        ("rollout/return", 80, 30),
+        ("rollout/return", 10, 10),
+        ("rollout/return", 20, 20),
+        ("rollout/return", 50, 30),
         ("eval/return", 60, 10),
         ("eval/return", 80, 2),
     ]

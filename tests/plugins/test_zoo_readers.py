@@ -169,7 +169,7 @@ def test_another_wrapper_needs_the_users_leave():
     with pytest.raises(InputError, match=r"--allow-import utils\.wrappers"):
         translate_wrappers("utils.wrappers.Mine", Imports(), "config.yml")
     allowed = translate_wrappers("utils.wrappers.Mine", Imports(["utils"]), "config.yml")
-    assert allowed == [{"utils.wrappers:Mine": {}}]
+    assert allowed == [{"cavvy.contracts:RewardTap": {}}, {"utils.wrappers:Mine": {}}]
 
 
 @pytest.mark.parametrize(

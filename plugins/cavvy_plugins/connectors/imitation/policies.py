@@ -13,6 +13,7 @@ from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.pickles import StandIn, loads
 from cavvy_plugins.connectors.zoo import models
 from cavvy_plugins.connectors.zoo.conversion import convert
+from cavvy_plugins.connectors.zoo.normalizers import split_reference
 from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, read_space
 
 _FILES = (
@@ -49,7 +50,8 @@ _MOST_MODULES = 10_000
 
 
 def read_policy(name: str, imports: Imports) -> PolicySource:
-    path = user_path(name)
+    place, _ = split_reference(name)
+    path = user_path(place)
     if path.is_dir():
         path = next((path / file for file in _FILES if (path / file).is_file()), path)
     if not path.exists() and not Path(f"{path}.zip").is_file():
@@ -60,7 +62,7 @@ def read_policy(name: str, imports: Imports) -> PolicySource:
             with reading(path, "a policy that imitation saved"):
                 saved = _read_object(archive, pickled[0].removesuffix("/data.pkl"))
             return convert(saved, imports, Normalizer(), None)
-    return models.read_policy(str(path), imports)
+    return models.read_policy(f"{path}{name.removeprefix(place)}", imports)
 
 
 def _read_object(archive: Archive, root: str) -> SavedModel:

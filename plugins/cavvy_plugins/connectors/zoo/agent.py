@@ -1,11 +1,13 @@
 """The agent that plays imported Stable-Baselines3 models."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
-from gymnasium.spaces import Dict, MultiBinary
+from gymnasium.spaces import Box, Dict, MultiBinary
 from pydantic import model_validator
 from torch import Tensor, nn
 
@@ -19,10 +21,11 @@ from cavvy.contracts import (
     memory_limit,
     structural,
 )
-from cavvy.spaces import Categorical, Gaussian, Spaces
+from cavvy.spaces import Actions, Categorical, Gaussian, Spaces
 from cavvy.stacked import State
 from cavvy_plugins.connectors.zoo import passes
 from cavvy_plugins.connectors.zoo.architecture import build_policy, tensors_of
+from cavvy_plugins.connectors.zoo.atari import NEW_LIFE
 from cavvy_plugins.connectors.zoo.classes import from_plain, load_class
 from cavvy_plugins.connectors.zoo.inputs import Input, find_layouts, misfit
 
@@ -53,6 +56,12 @@ class SB3Settings(AgentSettings):
                 raise ValueError(f"'spaces' describes no spaces: {error!r}") from error
         return self
 
+    @property
+    def knows_masks(self) -> bool:
+        """Whether it is a model of MaskablePPO. No other ever saw a mask."""
+        kinds = load_class(self.policy).__mro__ if self.policy else ()
+        return any(kind.__name__ == "MaskableActorCriticPolicy" for kind in kinds)
+
 
 class Model(nn.Module):
     """One member: the policy, and the way of each leaf to it."""
@@ -77,13 +86,16 @@ class Model(nn.Module):
         self.sizes.append(passes.memory_size(self.policy))
         self.register_buffer("exploration_rate", torch.zeros(()))
 
-    def forward(self, raw: dict[str, Tensor], memory: Tensor, greedy: bool) -> passes.Pass:
+    def forward(
+        self, raw: dict[str, Tensor], memory: Tensor, mask: Tensor | None, greedy: bool
+    ) -> passes.Pass:
         memories, seen = list(memory.split(self.sizes, dim=1)), {}
         for index, (key, way) in enumerate(zip(self.keys, self.inputs, strict=True)):
             seen[key], memories[index] = way(raw[key], memories[index])
         observation: Any = seen if self.nested else seen[self.keys[0]]
         if self.step is None:
-            action = self.policy._predict(observation, deterministic=greedy)
+            masks = {} if mask is None else {"action_masks": mask}
+            action = self.policy._predict(observation, deterministic=greedy, **masks)
             result = passes.Pass(action.reshape(len(memory), -1))
         else:
             result = self.step(self.policy, observation, memories[-1])
@@ -112,6 +124,20 @@ class SB3(Agent):
         ]
         self.models: Any = nn.ModuleList(models)
         self.memory_size = sum(models[0].sizes)
+        self._knows_masks = self.settings.knows_masks
+
+    @classmethod
+    def own_spaces(cls, settings: SB3Settings, spaces: Spaces) -> Spaces:
+        """Stable-Baselines3 heeds masks only in MaskablePPO, and never rounds an action."""
+        own, space = copy.copy(spaces), spaces.actions.space
+        if not settings.knows_masks:
+            own.masked, own.ignores_masks = False, True
+        if isinstance(space, Box) and space.low.dtype.kind != "f":
+            dtype = np.result_type(np.float32, space.low.dtype).type
+            own.actions = Actions(
+                Box(space.low.astype(dtype), space.high.astype(dtype), dtype=dtype)
+            )
+        return own
 
     @classmethod
     def refuses(cls, settings: SB3Settings, spaces: Spaces) -> str | None:
@@ -132,6 +158,7 @@ class SB3(Agent):
                 tensor.copy_(state[key][member])
 
     def act(self, situation: Situation, greedy: bool) -> Decision:
+        situation = self._as_known(situation)
         results = self._run(situation, greedy)
         output, first = _join([result.output for result in results]), results[0]
         decision = _Traced(output, results=results)
@@ -144,15 +171,16 @@ class SB3(Agent):
             chances = decision.distribution = self._categorical(output, situation.mask)
             decision.action = chances.mode() if greedy else chances.sample(self._noise(output))
         elif self.models[0].step is not None:
-            decision.action = actions.categorical(output, situation.mask).mode()
+            decision.action = actions.categorical(output).mode()
             decision.q_values = output if first.scores_are_values else None
             if not greedy:
-                decision.action = self._explore(decision.action, situation.mask)
+                decision.action = self._explore(decision.action)
         else:
             decision.action = output.long()
         return decision
 
     def explain(self, situation: Situation, decision: Decision) -> Insight:
+        situation = self._as_known(situation)
         results = decision.results if isinstance(decision, _Traced) else self._run(situation, True)
         insight, action = super().explain(situation, decision), decision.action
         if results[0].features is not None:
@@ -171,8 +199,15 @@ class SB3(Agent):
     def _squashes(self) -> bool:
         return bool(self.models[0].policy.squash_output)
 
+    def _as_known(self, situation: Situation) -> Situation:
+        """Without a mask that it never knew. It took each life of a game for an episode."""
+        first = situation.first
+        if self.memory_size and any(lives := [NEW_LIFE in info for info in situation.infos or ()]):
+            first = first | torch.tensor(lives, device=first.device).view_as(first)
+        return replace(situation, first=first, mask=situation.mask if self._knows_masks else None)
+
     def _run(self, situation: Situation, greedy: bool) -> list[passes.Pass]:
-        raw, memory = situation.raw, situation.memory
+        raw, memory, mask = situation.raw, situation.memory, situation.mask
         assert raw is not None
         if memory is None:
             memory = torch.zeros(
@@ -183,7 +218,10 @@ class SB3(Agent):
         draws = self.models[0].step is None and not greedy
         return [
             self.models[member](
-                {key: leaf[member, 0] for key, leaf in raw.items()}, memory[member, 0], greedy
+                {key: leaf[member, 0] for key, leaf in raw.items()},
+                memory[member, 0],
+                None if mask is None else mask[member, 0],
+                greedy,
             )
             for member in (self.members.each("action") if draws else range(len(self.models)))
         ]
@@ -206,11 +244,11 @@ class SB3(Agent):
             logits = logits[..., 1::2] - logits[..., ::2]  # MaskablePPO has a logit for each value.
         return actions.categorical(logits, mask)
 
-    def _explore(self, action: Tensor, mask: Tensor | None) -> Tensor:
+    def _explore(self, action: Tensor) -> Tensor:
         """What `predict` does for DQN when it is not deterministic."""
         batch = action.shape[1:3]
         rate = torch.stack([model.exploration_rate for model in self.models]).view(-1, 1, 1, 1)
-        random = self.spaces.actions.random(self.members, "random action", *batch, mask=mask)
+        random = self.spaces.actions.random(self.members, "random action", *batch)
         return random.where(self.members.uniform("explore", *batch, 1) < rate, action)
 
     def _noise(self, like: Tensor) -> Tensor:

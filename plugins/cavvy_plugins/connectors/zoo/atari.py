@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from cavvy import InputError
 
+NEW_LIFE = "cavvy.new_life"
+"""In the info of a step at which training would have begun an episode."""
 _NOOP, _FIRE = 0, 1
 Frame = NDArray[np.uint8]
 
@@ -15,10 +17,9 @@ Frame = NDArray[np.uint8]
 class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
     """Random idle frames at the start, repeated actions, and small grey pictures.
 
-    With `terminal_on_life_loss`, a lost life ends the episode, and the reset that follows goes on
-    with the same game whatever its seed. That reset also presses FIRE, so a policy never learns
-    to. With `whole_games` too, the same keys are pressed for it but the episode goes on.
-    Rewards are never clipped.
+    An episode is a whole game, and rewards are never clipped. With `terminal_on_life_loss`, FIRE
+    is pressed after each lost life, so a policy never learns to. Without `whole_games`, which is
+    for training, that also ends the episode, and the reset goes on with the game whatever its seed.
     """
 
     def __init__(
@@ -29,7 +30,7 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
         screen_size: int = 84,
         terminal_on_life_loss: bool = True,
         action_repeat_probability: float = 0.0,
-        whole_games: bool = False,
+        whole_games: bool = True,
     ) -> None:
         super().__init__(env)
         try:
@@ -74,6 +75,7 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
                 if not (terminated or truncated):
                     frame, more, terminated, truncated, info = self._repeat(key)
                     reward += more
+            info = info | {NEW_LIFE: True}
         elif is_lost:
             self._goes_on, terminated = not (terminated or truncated), True
         self._lives = self._game.ale.lives()
@@ -125,3 +127,21 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
         grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
         small: Frame = cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
         return small[..., None]
+
+
+class WholeGames(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Joins the lives that Stable-Baselines3's `EpisodicLifeEnv` makes into episodes."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.env.set_wrapper_attr("was_real_done", True)
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        frame, reward, terminated, truncated, info = self.env.step(action)
+        if not terminated or truncated or self.env.get_wrapper_attr("was_real_done"):
+            return frame, reward, terminated, truncated, info
+        ale = cast(Any, self.unwrapped).ale
+        played = ale.getEpisodeFrameNumber()
+        frame, info = self.env.reset()
+        has_begun_again = ale.getEpisodeFrameNumber() < played
+        return frame, reward, has_begun_again, False, info | {NEW_LIFE: True}

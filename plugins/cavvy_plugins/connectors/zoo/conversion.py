@@ -150,7 +150,7 @@ def _likely_spaces(saved: SavedModel, settings: SB3Settings, trained: Spaces) ->
             )
     nested = isinstance(saved.observation_space, spaces.Dict)
     observation = spaces.Dict(frames) if nested else next(iter(frames.values()))
-    likely = _Fitting(observation, saved.action_space, "Maskable" in str(settings.policy))
+    likely = _Fitting(observation, saved.action_space, settings.knows_masks)
     likely.settings = settings
     if settings.normalized.keys() - leaves.keys() or likely.mismatch(likely):
         raise InputError(

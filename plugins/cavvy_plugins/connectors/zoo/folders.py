@@ -8,6 +8,7 @@ from typing import Any, Self
 from cavvy import InputError
 from cavvy_plugins.connectors.zoo.documents import read_yaml
 from cavvy_plugins.connectors.zoo.expressions import evaluate
+from cavvy_plugins.connectors.zoo.monitors import names_evaluation
 
 BEST = "best_model.zip"
 _CHECKPOINT = re.compile(r"(.+)_(\d+)_steps\.zip")
@@ -24,9 +25,11 @@ class Folder:
     details: Path
     config: dict[str, Any]
     args: dict[str, Any]
+    named_normalizer: str | None = None
+    """The file that the user gave for its models' `VecNormalize`, or `none`."""
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, named_normalizer: str | None = None) -> Self:
         inner = sorted(file.parent for file in path.glob("*/config.yml"))
         own = [place for place in inner if path.name.startswith(place.name)]
         own = own or [place for place in inner if (path / f"{place.name}.zip").exists()]
@@ -34,7 +37,9 @@ class Folder:
         details = own[0] if len(own) == 1 else path
         config, args = (_mapping(details / name) for name in ("config.yml", "args.yml"))
         # A script of the user's own may keep any config.yml beside a zip.
-        return cls(path, details, config if args or "policy" in config else {}, args)
+        return cls(
+            path, details, config if args or "policy" in config else {}, args, named_normalizer
+        )
 
     @property
     def checkpoints(self) -> dict[int, Path]:
@@ -71,15 +76,18 @@ class Folder:
             hint = f" Name one trained folder, such as {below[0]}."
         raise InputError(f"{self.path} has no {wanted}.{hint}")
 
+    def places(self, model: Path) -> list[Path]:
+        """Where a model's normaliser may lie."""
+        return [self.details, self.path, self.path / model.stem]
+
     def normalizer(self, model: Path) -> tuple[Path | None, bool]:
         """The file of a model's `VecNormalize`, and whether it was saved along with that model."""
         step = _CHECKPOINT.fullmatch(model.name)
         own = [f"{model.stem}_{name}" for name in _NORMALIZERS]
         if step:
             own += [f"{step[1]}_vecnormalize_{step[2]}_steps.pkl", f"{model.stem}.pkl"]
-        places = [self.details, self.path, self.path / model.stem]
         for names in (own, _NORMALIZERS):
-            for file in (place / name for place in places for name in names):
+            for file in (place / name for place in self.places(model) for name in names):
                 if file.is_file():
                     # The Zoo saves one for its best model, and writes over it at the end.
                     overwritten = model.name == BEST and self.final is not None
@@ -133,7 +141,14 @@ def trained_folders(path: Path, depth: int = 3) -> list[Path]:
     if any(any(path.glob(mark)) for mark in ("*monitor.csv", "evaluations.npz", "*.zip")):
         return [path]
     below = sorted((own for own in path.glob("*") if own.is_dir() and depth), key=natural)
+    below = [own for own in below if not _is_evaluations(own)] or below
     return [found for own in below for found in trained_folders(own, depth - 1)]
+
+
+def _is_evaluations(path: Path) -> bool:
+    """Whether a folder has only what evaluating a seed leaves behind, and is no seed itself."""
+    has_model = any(file.name != BEST for file in path.glob("*.zip"))
+    return names_evaluation(path.name) and not has_model and any(path.glob("*monitor.csv"))
 
 
 def natural(path: Path) -> list[tuple[int, str]]:

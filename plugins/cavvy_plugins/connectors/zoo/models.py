@@ -10,13 +10,15 @@ from cavvy import InputError
 from cavvy.contracts import Imports, PolicySource, user_path
 from cavvy_plugins.connectors.zoo.conversion import convert
 from cavvy_plugins.connectors.zoo.folders import Folder
+from cavvy_plugins.connectors.zoo.normalizers import find_normalizer, split_reference
 from cavvy_plugins.connectors.zoo.origins import read_origin
-from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, read_model, read_normalizer
+from cavvy_plugins.connectors.zoo.saved import SavedModel, read_model
 from cavvy_plugins.connectors.zoo.wrappers import clips_rewards, translate_wrappers
 
 
 def read_policy(name: str, imports: Imports) -> PolicySource:
-    """`name` is a path, which may end in `@best`, `@last` or `@STEP`."""
+    """`name` is a path, which may end in `@best`, `@last` or `@STEP`, and `@normalizer=FILE`."""
+    name, normalizer = split_reference(name)
     path, when = user_path(name), None
     if not path.exists() and (match := re.fullmatch(r"(.+)@([^/]*)", name)):
         path, when = Path(match[1]).expanduser(), match[2]
@@ -25,7 +27,7 @@ def read_policy(name: str, imports: Imports) -> PolicySource:
     if not name or not path.exists():
         raise InputError(f"There is no trained folder or zip '{name}'.")
     path = path.absolute()
-    folder = Folder.read(path if path.is_dir() else path.parent)
+    folder = Folder.read(path if path.is_dir() else path.parent, normalizer)
     file = folder.model(when) if path.is_dir() or when is not None else path
     return describe(read_model(file), folder, imports)
 
@@ -33,7 +35,7 @@ def read_policy(name: str, imports: Imports) -> PolicySource:
 def describe(saved: SavedModel, folder: Folder, imports: Imports) -> PolicySource:
     """A model with what the files around it add."""
     origin, notes = read_origin(folder, imports)
-    normalizer = _normalizer(saved, folder, notes)
+    normalizer = find_normalizer(saved, folder, notes)
     source = convert(saved, imports, normalizer, folder.frames())
     settings = dict(source.settings)
     if folder.config:
@@ -50,33 +52,6 @@ def describe(saved: SavedModel, folder: Folder, imports: Imports) -> PolicySourc
     leaves = source.spaces.observations.leaves if source.spaces else []
     spaces = None if origin and any(len(leaf.shape) == 3 for leaf in leaves) else source.spaces
     return replace(source, settings=settings, spaces=spaces, origin=origin, notes=notes)
-
-
-def _normalizer(saved: SavedModel, folder: Folder, notes: list[str]) -> Normalizer:
-    observations, rewards = folder.normalizes()
-    expected = observations or rewards if folder.config else saved.was_normalized
-    file, is_own = folder.normalizer(Path(saved.where))
-    if file is None:
-        if observations:
-            raise InputError(
-                f"{saved.where} was trained on normalised observations, but "
-                f"{folder.details / 'vecnormalize.pkl'} is missing."
-            )
-        if expected and not folder.config:
-            notes.append(
-                f"{saved.where} was trained behind a VecNormalize. If that changed observations, "
-                "the model will play badly until its vecnormalize.pkl lies beside it."
-            )
-        return Normalizer(scales_rewards=bool(expected))
-    if expected is False:
-        notes.append(f"Left out {file}: this model was trained with no VecNormalize.")
-        return Normalizer()
-    normalizer = read_normalizer(file)
-    if normalizer.moments and not is_own:
-        notes.append(f"{Path(saved.where).name} has no normaliser of its own, and uses {file}.")
-    elif expected is None:
-        notes.append(f"Using the normaliser {file}.")
-    return normalizer
 
 
 def _record(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """What Stable-Baselines3 writes: a model's zip and a `VecNormalize` pickle, as inert data."""
 
 import base64
+import contextlib
 import io
 import json
 import warnings
@@ -48,6 +49,10 @@ class SavedModel:
     """Whether it trained behind a `VecNormalize`, where the zip can tell."""
     algorithm: str = "sb3"
     version: str | None = None
+    last_seen: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Its last input in training, with a row for each environment."""
+    last_raw: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """An observation as the environments gave it."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,8 @@ class Normalizer:
     """The mean and deviation of each part of the observation that is normalised."""
     clip: float = 10.0
     scales_rewards: bool = False
+    spaces: tuple[Space[Any], Space[Any]] | None = None
+    """What its environment observed and did."""
 
 
 def read_model(path: Path) -> SavedModel:
@@ -73,6 +80,14 @@ def read_model(path: Path) -> SavedModel:
 
         def number(key: str, default: Any = None) -> Any:
             return default if data.get(key) is None else stored(key)
+
+        def leaves(key: str) -> dict[str, NDArray[Any]]:
+            """Only a clue, so a model does without it if it cannot be read."""
+            with contextlib.suppress(InputError, LookupError):
+                value = stored(key)
+                each = value if isinstance(value, dict) else {PLAIN: value}
+                return {name: own for name, own in each.items() if _is_numbers(own)}
+            return {}
 
         policy_class, arguments = stored("policy_class"), dict(stored("policy_kwargs") or {})
         if not isinstance(policy_class, StandIn):
@@ -101,6 +116,8 @@ def read_model(path: Path) -> SavedModel:
             data["_last_original_obs"] is not None if can_tell else None,
             _algorithm(policy_class.name, data),
             version,
+            leaves("_last_obs"),
+            leaves("_last_original_obs"),
         )
 
 
@@ -118,7 +135,8 @@ def read_normalizer(path: Path) -> Normalizer:
             if key in (state.get("norm_obs_keys") or [key]):
                 moments[str(key)] = mean, np.asarray(deviation)
         clip = min(float(state["clip_obs"]), float(np.finfo(np.float32).max))
-        return Normalizer(moments, clip, bool(state["norm_reward"]))
+        seen, done = (read_space(state[f"{name}_space"]) for name in ("observation", "action"))
+        return Normalizer(moments, clip, bool(state["norm_reward"]), (seen, done))
 
 
 def read_space(saved: Any) -> Space[Any]:
@@ -137,6 +155,10 @@ def read_space(saved: Any) -> Space[Any]:
     if saved.name.endswith("MultiBinary"):
         return spaces.MultiBinary(state["n"])
     return spaces.Discrete(int(state["n"]))
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and value.size > 0
 
 
 def _read_tensors(archive: Archive) -> dict[str, Tensor]:

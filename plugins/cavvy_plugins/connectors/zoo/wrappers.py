@@ -3,15 +3,20 @@
 import re
 from typing import Any
 
+import gymnasium
+
 from cavvy import InputError
-from cavvy.contracts import Imports
+from cavvy.contracts import Imports, load_object
 from cavvy_plugins.connectors.zoo.expressions import Name
 
 Wrapper = dict[str, dict[str, Any]]
 
 ATARI = "cavvy_plugins.connectors.zoo.atari:Atari"
+TAP = "cavvy.contracts:RewardTap"
+_WHOLE_GAMES = "cavvy_plugins.connectors.zoo.atari:WholeGames"
 _SB3_ATARI = "stable_baselines3.common.atari_wrappers"
 _ZOO_ATARI = f"{_SB3_ATARI}:AtariWrapper"
+_LIVES = f"{_SB3_ATARI}:EpisodicLifeEnv"
 _MONITOR = "stable_baselines3.common.monitor:Monitor"
 _TIME_FEATURE = "sb3_contrib.common.wrappers:TimeFeatureWrapper"
 _RESIZE = "gymnasium.wrappers:ResizeObservation"
@@ -45,15 +50,10 @@ _OLD_NAMES = {
     "rl_zoo3.wrappers:TimeFeatureWrapper": _TIME_FEATURE,
     "rl_zoo3.wrappers:YAMLCompatResizeObservation": _RESIZE,
 }
-# The Zoo takes its scores from beneath these, so they are no part of a score here either.
-_TRAINING_ONLY = {
-    "gymnasium.wrappers:ClipReward",
-    "gymnasium.wrappers:NormalizeReward",
-    "minigrid.wrappers:ActionBonus",
-    "minigrid.wrappers:PositionBonus",
-    f"{_SB3_ATARI}:ClipRewardEnv",
-    f"{_SB3_ATARI}:EpisodicLifeEnv",
-}
+# Those of the allowed wrappers that pay other rewards than they get.
+_SHAPING = """ActionBonus ClipReward ClipRewardEnv DelayedRewardWrapper EpisodicLifeEnv NoDeath
+    NormalizeReward PositionBonus TruncatedOnSuccessWrapper"""
+_PLAIN_STEPS = (gymnasium.ObservationWrapper.step, gymnasium.ActionWrapper.step)
 
 
 def translate_wrappers(
@@ -61,28 +61,35 @@ def translate_wrappers(
 ) -> list[Wrapper]:
     """Wrappers as `{"module:Class": arguments}`, innermost first.
 
-    Unless `training`, they give whole episodes with the environment's own rewards. Atari's
-    clipping is left out either way: see `clips_rewards`.
+    The Zoo scores at its outermost `Monitor`, which lies beneath them all unless they include
+    another. So a tap stands there, if a later wrapper may change rewards. Unless `training`, an
+    episode is a whole game. Atari's clipping is left out either way: see `clips_rewards`.
     """
-    wrappers = []
+    wrappers: list[Wrapper] = []
+    monitor, is_shaped = 0, False
     for reference, arguments in _entries(env_wrapper, where):
         module, _, name = reference.rpartition(":")
-        if name not in _ALLOWED.get(module, "").split():
+        if name in _ALLOWED.get(module, "").split():
+            is_shaped |= name in _SHAPING.split()
+        else:
             imports.require(reference, where)
-        if reference == _ZOO_ATARI:
-            wrappers.append(_atari(arguments, training))
+            is_shaped |= _may_shape(reference)
+        if reference == _MONITOR:
+            monitor, is_shaped = len(wrappers), False
+        elif reference == _ZOO_ATARI:
+            kept = {key: value for key, value in arguments.items() if key != "clip_reward"}
+            wrappers.append({ATARI: kept | {"whole_games": not training}})
         elif reference == _RESIZE and "shape" in arguments:
             shape = arguments["shape"]
             sides = tuple(shape[:2]) if isinstance(shape, list | tuple) else (shape, shape)
             wrappers.append({reference: arguments | {"shape": sides}})
-        elif reference != _MONITOR and (training or reference not in _TRAINING_ONLY):
+        else:
             wrappers.append({reference: arguments})
+    if not training and any(_LIVES in own for own in wrappers[monitor:]):
+        wrappers.append({_WHOLE_GAMES: {}})
+    if is_shaped:
+        wrappers.insert(monitor, {TAP: {}})
     return wrappers
-
-
-def atari_wrappers(training: bool) -> list[Wrapper]:
-    """The Zoo's usual preparation of Atari, before its stack of four frames."""
-    return [_atari({}, training)]
 
 
 def clips_rewards(env_wrapper: Any, where: str) -> bool:
@@ -114,9 +121,11 @@ def _check_plain(value: Any, where: str) -> None:
         raise InputError(f"{where} holds {value!r}, but only plain values can be passed on.")
 
 
-def _atari(arguments: dict[str, Any], training: bool) -> Wrapper:
-    kept = {key: value for key, value in arguments.items() if key != "clip_reward"}
-    return {ATARI: kept | {"whole_games": not training}}
+def _may_shape(reference: str) -> bool:
+    try:
+        return getattr(load_object(reference), "step", None) not in _PLAIN_STEPS
+    except InputError:  # Making the environment reports that, if it comes to it.
+        return True
 
 
 def _entries(env_wrapper: Any, where: str) -> list[tuple[str, dict[str, Any]]]:
