@@ -16,7 +16,7 @@ def seen(dataset):
     ("arrays", "expected"),
     [
         ({"observations": STEPS, "terminated": ENDS}, [[0, 2, 2], [4, 6, 8, 8]]),
-        ({"obs": STEPS, "next_obs": STEPS + 1, "terminals": ENDS}, [[0, 2, 3], [4, 6, 8, 9]]),
+        ({"obs": STEPS, "next_obs": STEPS + 2, "terminals": ENDS}, [[0, 2, 4], [4, 6, 8, 10]]),
         (
             {"observations": np.arange(7.0)[:, None], "terminated": ENDS},
             [[0, 1, 2], [3, 4, 5, 6]],

@@ -66,6 +66,18 @@ def test_pieces_stay_pieces_when_they_are_merged_or_exported(tmp_path):
     assert all(own.is_piece for own in again)
 
 
+def test_imitation_takes_no_return_from_a_piece_and_refuses_where_it_needs_one():
+    given = transitions(np.random.default_rng(0).permutation(25))
+    for name in ("observations", "next_observations"):
+        given[name] = np.tile(given[name], 2)
+    cavvy.import_dataset(given, "mine")
+    options = {"demos": "dataset:mine", "steps": 25, "seeds": 1, "workers": 1, "quiet": True}
+    assert cavvy.imitate("bc", "CartPole-v1", **options).outcome["expert_return"] is None
+    for method, more in (("apprenticeship", {}), ("bc", {"min_return": -1})):
+        with pytest.raises(InputError, match="has only pieces"):
+            cavvy.imitate(method, "CartPole-v1", **options | more)
+
+
 def test_one_leaf_that_does_not_chain_is_enough_and_rounding_is_not():
     exact = np.arange(5) / 3
     given = {"obs.a": exact[:-1], "next_obs.a": np.float32(exact[1:]), "episode_lengths": [4]}

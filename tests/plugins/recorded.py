@@ -34,6 +34,7 @@ def episode(own, steps, **fields):
         "observations": {leaf.key: np.array([leaf.read(s) for s in samples]) for leaf in leaves},
         "actions": np.array([acted.sample() for _ in range(steps)]),
         "rewards": np.arange(1.0, steps + 1),
+        "infos": [{} for _ in range(steps)],
     }
     return Episode(**usual | fields)
 

@@ -63,6 +63,8 @@ class ImitationMethod:
     needs_demonstrations: ClassVar[bool] = True
     needs_next_observations: ClassVar[bool] = True
     """False leaves them out of the demonstrations, which halves their size."""
+    needs_whole_episodes: ClassVar[bool] = False
+    """True leaves pieces of episodes out of the demonstrations."""
     needs_expert: ClassVar[bool] = False
     agent_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
     """For an agent's name, settings that suit the method better than its own defaults."""

@@ -109,7 +109,7 @@ def _parse(text: str, stand_ins: StandIns | None, only: Choose | None = None) ->
         raise _Refused(f"this is not valid YAML: {problem}.", line) from error
     builder = _Builder(yaml, stand_ins)
     others = _leave_out(root, only) if only and isinstance(root, MappingNode) else {}
-    data = None if root is None else builder.build(root, ())
+    data: Any = None if root is None else builder.build(root, ())
     return Document(others | data if others else data, builder.lines, builder.anchors)
 
 

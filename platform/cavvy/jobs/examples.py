@@ -55,7 +55,7 @@ class Examples:
         if spec.demos or method.needs_demonstrations:
             returns.clear()
             episodes = _noting(
-                _read(spec, setup) if spec.demos else _filtered(spec, played), returns
+                _read(spec, setup, method) if spec.demos else _filtered(spec, played), returns
             )
             spaces, with_next = setup.plan.spaces, method.needs_next_observations
             with explained(_scratch() or "the folder for temporary files"):
@@ -132,19 +132,24 @@ def _noting(episodes: Iterable[Episode], returns: list[float | None]) -> Iterato
         yield episode
 
 
-def _read(spec: ImitateSpec, setup: Setup) -> Iterator[Episode]:
-    count = 0
+def _read(spec: ImitateSpec, setup: Setup, method: Any) -> Iterator[Episode]:
+    count = pieces = 0
     try:
         opened = open_reference(spec.demos or "", spec)
         opened.read_as(setup.plan.spaces, Origin(spec.env))
         for episode in opened:
             if spec.min_return is not None and episode.rewards is None:
                 raise InputError(f"'{opened.name}' has no rewards, so min_return cannot choose.")
-            if _is_good(spec, episode):
+            if episode.is_piece and (method.needs_whole_episodes or spec.min_return is not None):
+                pieces += 1
+            elif _is_good(spec, episode):
                 count += 1
                 yield episode
             if count == spec.max_demos:
                 break
+        if pieces and pieces == len(opened):
+            who = "this method" if method.needs_whole_episodes else "min_return"
+            raise InputError(f"'{opened.name}' has only pieces, and {who} needs whole episodes.")
     except InputError as error:
         raise InputError(str(error), "demos") from error
     if not count:

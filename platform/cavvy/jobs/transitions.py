@@ -70,9 +70,10 @@ class Transitions:
         is_loose[-1] = broken[-1] = broken[-1] or not has_ended
         loose_ends = {self._key(self.final, place) for place in np.flatnonzero(is_loose)}
         starts = [0, *self.ends[:-1] + 1]
-        return broken | np.array([self._key(self.seen, step) in loose_ends for step in starts])
+        broken |= [self._key(self.seen, step) in loose_ends for step in starts]
+        return broken
 
-    def _key(self, leaves: Leaves, row: int) -> bytes:
+    def _key(self, leaves: Leaves, row: Any) -> bytes:
         return b"".join(
             leaves[key][row].astype(own.dtype).tobytes() for key, own in self.seen.items()
         )

@@ -84,6 +84,7 @@ class Apprenticeship(ImitationMethod):
     Settings = ApprenticeshipSettings
     settings: ApprenticeshipSettings
     part = Linear
+    needs_whole_episodes = True
     agent_defaults: ClassVar = {
         "ppo": {
             "n_envs": 16,

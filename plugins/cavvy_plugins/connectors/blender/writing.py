@@ -23,11 +23,13 @@ from cavvy_plugins.connectors.recordings import (
 def write_episodes(dataset: Dataset, target: str) -> None:
     with new_path(target) as path:
         parts: dict[str, list[Any]] = defaultdict(list)
+        returns = []
         for episode in dataset:
+            returns.append(episode.total_reward)
             for name, rows in _rows(dataset, episode).items():
                 parts[name].append(rows)
         arrays = {name: _joined(each) for name, each in parts.items()}
-        arrays["episode_rewards"] = np.array([rewards.sum() for rewards in parts["rewards"]])
+        arrays["episode_rewards"] = np.array(returns, float)
         arrays["episode_lengths"] = np.array([len(rewards) for rewards in parts["rewards"]])
         for number, info in enumerate(arrays["infos"]):
             info.item()["id"] = number

@@ -140,8 +140,8 @@ def _saw_other_units(saved: SavedModel) -> bool:
     """Whether its last input lay outside the bounds that the environment's observation kept to."""
     space: Any = saved.observation_space
     for key, part in space.items() if isinstance(space, spaces.Dict) else [(PLAIN, space)]:
-        pair = saved.last_raw.get(key), saved.last_seen.get(key)
-        if isinstance(part, spaces.Box) and all(np.shape(own)[1:] == part.shape for own in pair):
+        pair = [own.get(key, np.zeros(0)) for own in (saved.last_raw, saved.last_seen)]
+        if isinstance(part, spaces.Box) and all(own.shape[1:] == part.shape for own in pair):
             inside = [bool(np.all((part.low <= own) & (own <= part.high))) for own in pair]
             if inside == [True, False]:
                 return True
