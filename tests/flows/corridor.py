@@ -39,6 +39,14 @@ class Broken(Corridor):
         raise OSError("the [/red] wire came loose")
 
 
+class Cursed(Corridor):
+    """Ends every episode with a NaN."""
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, np.nan if self.place == self.length else reward, *rest
+
+
 class Tripwire(Corridor):
     """Makes the file `$TRIPWIRE` at its 300th step, and is slow from then on, or raises."""
 

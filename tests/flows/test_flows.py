@@ -97,6 +97,27 @@ def test_a_failed_stage_holds_back_only_its_dependants(cavvy, study, prefect_api
     until(lambda: tasks() == {"learn": "FAILED", "floor": "COMPLETED"}, seconds=60)
 
 
+def test_a_cell_in_which_every_member_failed_is_scored_and_compared(cavvy, project):
+    (project / "lost.yaml").write_text(f"""\
+workers: 1
+stages:
+  grid:
+    job: train
+    agent: ppo
+    steps: 16
+    seeds: 2
+    settings: {SETTINGS}
+    matrix: {{env: [corridor.py:Corridor, corridor.py:Cursed], variant: {{plain: {{}}}}}}
+  score: {{job: evaluate, policy: stage:grid, episodes: 1}}
+  report: {{job: compare, runs: stage:score}}
+""")
+    outcome = cavvy("run", project / "lost.yaml", "--json")
+    assert outcome.status == 1 and "Every member failed" in outcome.err
+    returns = outcome.json["stages"]["report"]["comparison"]["returns"]
+    found = [(own["contender"], own["value"], own["members"], own["failed"]) for own in returns]
+    assert found == [("ppo/plain", 3, 2, 0), ("ppo/plain", None, 2, 2)]
+
+
 def test_a_stage_never_takes_over_a_run_that_is_not_its_own(cavvy, study):
     cavvy("evaluate", "random", "--env", "CartPole-v1", "--name", "study-floor")
     rows = [line.split() for line in cavvy("run", study).out.splitlines()]

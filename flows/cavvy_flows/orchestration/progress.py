@@ -15,6 +15,8 @@ class Progress:
         experiment = load_experiment(place.submission.id)
         self._name = experiment.name
         self._needs = {stage.name: stage.needs.keys() for stage in experiment.stages}
+        self._stages = experiment.stages
+        self._awaited = {stage: set(needs) for stage, needs in self._needs.items()}
         self._blocked, self._ready = list(self._needs), list[str]()
         self._futures: dict[str, Future] = {}
         self.running: list[str] = []
@@ -34,7 +36,8 @@ class Progress:
                     self._submission.note(stage, error=None)
                     self._ready.append(stage)
         for stage in list(self._ready):
-            upstream = [self._futures[need] for need in self._needs[stage] & self._futures.keys()]
+            needs = self._needs[stage] & self._futures.keys()
+            upstream = [self._futures[n] for n in needs if self.endings[n].status == "completed"]
             try:
                 if (future := self._place.start(stage, self._among(stage), upstream)) is None:
                     continue
@@ -66,8 +69,7 @@ class Progress:
         return "\n".join(f"Stage '{stage}': {text}" for stage, text in found if text)
 
     def _unblocked(self) -> list[str]:
-        done = {stage for stage, own in self.endings.items() if own.status == "completed"}
-        return [stage for stage in self._blocked if self._needs[stage] <= done]
+        return [stage for stage in self._blocked if not self._awaited[stage]]
 
     def _among(self, stage: str) -> int | None:
         """A stage that trains does not give up cores to one that is over in a moment."""
@@ -78,6 +80,10 @@ class Progress:
     def _end(self, stage: str, ending: Ending) -> None:
         self.endings[stage] = ending
         self._submission.note(stage, error=ending.message if ending.status == "failed" else None)
-        is_new = ending.status == "completed" and stage in self._futures
-        if is_new and (run := self._submission.result(stage)):
+        is_done, has_run = ending.status == "completed", stage in self._futures
+        run = self._submission.result(stage) if has_run else None
+        for reader in self._stages:
+            if is_done or (ending.status == "failed" and reader.can_follow(run)):
+                self._awaited[reader.name].discard(stage)
+        if run and ending.status in ("completed", "failed"):
             reports.report_stage(self._name, stage, run)

@@ -144,7 +144,7 @@ def _claim(workspace: Workspace, experiment: ExperimentRecord, name: str) -> _Cl
         raise InputError(f"There is no stage '{name}'.{suggest(name, records)}")
     record = records[name]
     stage = Stage(name, record.job, record.spec)
-    given = stage.resolved({need: _finished(records[need]) for need in stage.needs})
+    given = stage.resolved({need: _finished(records[need], stage) for need in stage.needs})
     spec = stage.kind.parse(given)
     sent = None if experiment.files is None else experiment.files[name]
     digest = fingerprint(stage.job, spec, Path(experiment.folder), sent)
@@ -176,8 +176,8 @@ def _result(stage: StageRecord) -> Result | None:
         return None
 
 
-def _finished(stage: StageRecord) -> str:
+def _finished(stage: StageRecord, reader: Stage) -> str:
     result = _result(stage)
-    if result is None or result.status != "completed":
+    if result is None or not reader.can_follow(result):
         raise RunError(f"The stage '{stage.name}' has not finished.")
     return result.name

@@ -11,6 +11,7 @@ from cavvy.inputs import user_path
 from cavvy.jobs.kinds import Job, find_job
 from cavvy.registry.carried import data_file
 from cavvy.registry.objects import strings_in
+from cavvy.results import Result
 
 PREFIXED_PATH = re.compile(r"((?!(?:stage|run|dataset):)\w+:)([^:@]+)([:@].*)?")
 LABELS = ("name", "tags", "labels")
@@ -43,6 +44,12 @@ class Stage:
             for found in map(_REFERENCE.fullmatch, strings_in(value))
             if found
         }
+
+    def can_follow(self, run: Result | None) -> bool:
+        """Whether it may read a stage's run. Scores count one in which every member failed."""
+        if run and run.status == "failed" and self.job in ("evaluate", "compare"):
+            return bool(run.members) and all(member.failed for member in run.members)
+        return run is not None and run.status == "completed"
 
     def resolved(self, runs: Mapping[str, str]) -> dict[str, Any]:
         """The spec, with each stage that it needs replaced by that stage's run."""
