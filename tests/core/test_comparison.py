@@ -337,6 +337,7 @@ def test_all_pairs_are_given_on_request_and_change_no_number():
         ([0.1234561, 0.1234589], ["0.123456", "0.123459"]),
         ([0.99987654321, 0.5], ["0.999877", "0.5"]),
         ([12345.678901, 0.0125], ["12346", "0.0125"]),
+        ([1e30, 1e6], ["1e+30", "1000000"]),
     ],
 )
 def test_long_floats_are_shortened_only_so_far_that_names_stay_apart(values, shown):

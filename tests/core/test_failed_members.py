@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from cavvy.results import Comparison, compare, estimate, show
+from cavvy.results import Comparison, compare, curve, estimate, show
+from cavvy.results.curves import return_after_stop
 from tests.core.stored_runs import store_run
 from tests.core.test_comparison import interval, noted
 
@@ -106,6 +107,18 @@ def test_a_curve_keeps_the_members_that_failed():
     expected = [26, 11, 12, 26, 11, np.nan]
     assert found["value"].tolist() == pytest.approx(expected, nan_ok=True)
     assert set(found["failed"]) == {2}
+
+
+def test_the_curve_of_one_run_does_not_rise_when_its_members_fail():
+    curves = [{100: 10, 200: 30}, {100: 10, 200: 50}, {100: 2}, {100: 2}]
+    store_run("run", "ppo", "A", [30, 50, 4, None], curves=curves, stopped={2: 150, 3: 150})
+    assert curve("run", "eval/return")["mean"].tolist() == [6, (30 + 50 + 4 + 4) / 4]
+
+
+def test_a_greedy_score_does_not_stand_in_for_a_training_return():
+    logged = np.array([1.0, 2.0])
+    found = [return_after_stop("rollout/return", own, logged) for own in (9, -np.inf)]
+    assert found == [2, -np.inf]
 
 
 @pytest.fixture

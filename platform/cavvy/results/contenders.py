@@ -237,6 +237,6 @@ def _text(value: Any) -> str:
         return value
     if isinstance(value, list):
         return f"[{','.join(map(_text, value))}]"
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))
     return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)

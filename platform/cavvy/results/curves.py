@@ -76,7 +76,7 @@ def curve(
     keeps its previous value there, until it stops. `smoothing`, from 0 up to 1, is the weight of
     the past in each member's moving average.
 
-    A member that failed stays in a curve of returns: with its score, or else level with the lowest.
+    A member that failed stays in a curve of returns. With no score, it is level with the lowest.
     """
     import pandas as pd
 
@@ -94,14 +94,23 @@ def curve(
         total[span] += values
         count[span] += 1
         low[span], high[span] = np.minimum(low[span], values), np.maximum(high[span], values)
-    stops = _stops(run, by_member, members) if metric in RETURNS else []
-    for stop, score in stops:
+    stops = _stops(run, metric, by_member, members) if metric in RETURNS else []
+    for stop, held in stops:
         after = grid > stop
-        value = low[after] if score is None else score
+        value = low[after] if held == -np.inf else held
         total[after] += value
         count[after] += 1
         low[after], high[after] = np.minimum(low[after], value), np.maximum(high[after], value)
     return thin(pd.DataFrame({against: grid, "mean": total / count, "low": low, "high": high}))
+
+
+def return_after_stop(metric: str, score: float, logged: NDArray[Any]) -> float:
+    """What a failed member holds: its score, which is -inf if it has none.
+
+    In training it keeps its last value instead, since a greedy score would flatter it there.
+    """
+    keeps_last = metric == "rollout/return" and len(logged) and score > -np.inf
+    return float(logged[-1]) if keeps_last else score
 
 
 def member_curves(
@@ -183,16 +192,16 @@ def _lines(
 
 
 def _stops(
-    run: str, lines: dict[int, _Line], members: Collection[int] | None
-) -> list[tuple[float, float | None]]:
-    """Where each failed member's line ends, and its score. Those that have none come last."""
+    run: str, metric: str, lines: dict[int, _Line], members: Collection[int] | None
+) -> list[tuple[float, float]]:
+    """Where each failed member's line ends, and its return from then on. The lowest come last."""
     stops = []
     for member in runs.find(Workspace.current(), run).members:
         if member.status == "failed" and (members is None or member.index in members):
-            returns = (member.score or {}).get("returns")
-            end = lines[member.index].end if member.index in lines else -np.inf
-            stops.append((end, statistics.fmean(returns) if returns else None))
-    return sorted(stops, key=lambda stop: stop[1] is None)
+            score = statistics.fmean((member.score or {}).get("returns") or [-np.inf])
+            _, values, end = lines.get(member.index, (None, np.empty(0), -np.inf))
+            stops.append((end, return_after_stop(metric, score, values)))
+    return sorted(stops, key=lambda stop: -stop[1])
 
 
 def _times(points: series.Series) -> NDArray[Any]:

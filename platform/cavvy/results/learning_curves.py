@@ -8,7 +8,7 @@ import numpy as np
 from cavvy.errors import InputError, suggest
 from cavvy.results.bootstrap import iqm_curve
 from cavvy.results.contenders import Entry
-from cavvy.results.curves import RETURNS, metric_names, metrics
+from cavvy.results.curves import RETURNS, metric_names, metrics, return_after_stop
 from cavvy.results.intervals import Array
 from cavvy.results.result import MemberResult, standing
 
@@ -27,7 +27,7 @@ def choose_metric(entries: Sequence[Entry], wanted: str | None) -> tuple[str, li
 
 
 def curve_rows(entry: Entry, metric: str, lacking: Collection[str]) -> Iterator[tuple[Any, ...]]:
-    """A failed member stays. From its stop on its return is its score, and with none it is last."""
+    """A failed member stays. From its stop on it has its `return_after_stop`."""
     series = list(_series(entry, metric, lacking))
     logged = [steps for _, steps, _ in series if len(steps)]
     if not logged:
@@ -42,7 +42,8 @@ def curve_rows(entry: Entry, metric: str, lacking: Collection[str]) -> Iterator[
         if len(steps):
             row[:] = _on_grid(steps, values, grid)
         if member.failed and metric in RETURNS:
-            row[grid >= (member.steps if len(steps) else 0)] = standing(member)
+            after = return_after_stop(metric, standing(member), values)
+            row[grid >= (member.steps if len(steps) else 0)] = after
     for step, interval in zip(grid.tolist(), iqm_curve(table), strict=True):
         yield entry.contender, entry.env, step, *interval, len(series), len(stops)
 
