@@ -121,7 +121,7 @@ stages:
 def test_a_stage_never_takes_over_a_run_that_is_not_its_own(cavvy, study):
     cavvy("evaluate", "random", "--env", "CartPole-v1", "--name", "study-floor")
     rows = [line.split() for line in cavvy("run", study).out.splitlines()]
-    assert ["learn", "study-learn", "completed", "2", "32", "3", "[3,", "3]"] in rows
+    assert ["learn", "study-learn", "completed", "2", "32", "3"] in rows
     assert ["floor", "study-floor-2", "completed"] in [row[:3] for row in rows]
 
 

@@ -38,6 +38,7 @@ def test_the_warm_up_covers_a_float64_box(name):
     env = world(POINT, WIDE)
     settings = SMALL | {"learning_starts": 1000, "n_envs": 20}
     with population(name, env, settings, seeds=(0,)) as members:
+        env.received.clear()  # Of the probe's actions.
         members.advance(1000)
     assert len(env.received) == 1000 and all(WIDE.contains(action) for action in env.received)
     assert np.quantile(env.received, [0.05, 0.5, 0.95]) == pytest.approx([2.4, 6, 9.6], abs=0.4)

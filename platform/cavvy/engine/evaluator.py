@@ -35,6 +35,7 @@ from cavvy.stacked import Members, State
 _SIDE_BY_SIDE = 16
 _PICTURES_SIDE_BY_SIDE = 4  # While recording, when each holds an episode of pictures in memory.
 _STEPS_AT_A_TIME = 128
+_BYTES_AT_A_TIME = 2 * 2**20  # Of each member's observations.
 _STEPS_WORTH_A_COPY = 64
 
 
@@ -204,6 +205,8 @@ class Evaluator:
             for member, own in zip(members, weights, strict=True)
             for _ in range(width)
         ]
+        step_bytes = sum(own.nbytes for own in plan.spaces.observations.allocate(width).values())
+        length = max(1, min(_STEPS_AT_A_TIME, _BYTES_AT_A_TIME // step_bytes))
         with self._spares.lend(recipe, plan.plugins, plan.spaces, seeds, uses) as batch:
             episodes = Episodes(batch, plan.spaces, (len(members), width), seed_of)
             collector = make_collector(
@@ -216,7 +219,7 @@ class Evaluator:
             )
             while not episodes.all_idle:
                 insights.clear()
-                collection = collector.collect(act, _STEPS_AT_A_TIME, until_idle=True)
+                collection = collector.collect(act, length, until_idle=True)
                 for insight in insights if match.critic == "untrained" else ():
                     insight.value = None
                 whole = recorder.add(collection, insights) if recorder else None

@@ -45,7 +45,7 @@ def _rows(dataset: Dataset, episode: Episode) -> dict[str, NDArray[Any] | None]:
     if has_mission(dataset.spaces.observations.space):
         for observation in observations:
             observation["mission"] = vocabulary.decode(observation["mission"])
-    infos = [plain(info) for info in episode.infos]
+    infos = [plain(info) for info in episode.infos] or [{} for _ in range(steps)]
     for step, info in enumerate(infos):
         info[STEP] = step
         for key, values in (("value", episode.values), ("entropy", episode.entropies)):

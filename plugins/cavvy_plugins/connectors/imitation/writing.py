@@ -49,7 +49,7 @@ def _row(dataset: Dataset, episode: Episode) -> Any:
         leaf.path: _from_numpy(episode.observations[leaf.key])
         for leaf in dataset.spaces.observations.leaves
     }
-    infos = [_untagged(plain(info)) for info in episode.infos]
+    infos = [_untagged(plain(info)) for info in episode.infos] or [{} for _ in range(len(episode))]
     infos[-1] |= ending(dataset, episode)
     stepwise = {
         "obs": _nested(leaves),
