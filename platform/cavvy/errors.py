@@ -1,8 +1,13 @@
 """The errors that Cavvy reports without a traceback."""
 
 import difflib
+import os
+import re
 import traceback
 from collections.abc import Iterable, Sequence
+
+_LIBRARIES = (re.escape(os.path.dirname(file)) for file in (__file__, os.__file__))  # noqa: PTH120
+_NOT_THE_USERS = re.compile(f"^({'|'.join(_LIBRARIES)})/|/cavvy_plugins/|^<frozen")
 
 
 class CavvyError(Exception):
@@ -64,6 +69,11 @@ def describe(error: BaseException) -> str:
 
 
 def place_of(frames: Sequence[traceback.FrameSummary]) -> str:
-    """The innermost frame outside installed packages, in brackets, to append to a message."""
-    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    """The innermost frame of the user's own, if any, in brackets, to append to a message."""
+    outside = [frame for frame in frames if "site-packages" not in frame.filename]
+    own = (
+        [frame for frame in outside if not _NOT_THE_USERS.search(frame.filename)]
+        or outside
+        or frames
+    )
     return f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""

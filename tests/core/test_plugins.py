@@ -93,11 +93,13 @@ def test_local_files_work_in_workers_and_from_another_directory(tmp_path, monkey
     )
     monkeypatch.chdir(home)
     run = cavvy.train("mine", "maze.py:make", plugins=["idea.py"], steps=10, seeds=2, workers=2)
-    assert set(run.provenance["files"]) == {str(home / "maze.py"), str(home / "idea.py")}
+    own = {str(home / name) for name in ("maze.py", "idea.py", "lengths_of_mazes.py")}
+    assert set(run.provenance["files"]) >= own
     monkeypatch.chdir(tmp_path)
+    assert cavvy.resume(run.name, steps=20).score.mean == 4
     with (home / "maze.py").open("a") as file:
         file.write("\n# A note.")
-    assert cavvy.resume(run.name, steps=20).score.mean == 4
+    assert cavvy.evaluate(run, workers=1).score.mean == 4
     assert "maze.py has changed" in capsys.readouterr().err
 
 

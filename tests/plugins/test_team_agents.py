@@ -97,7 +97,7 @@ def test_a_file_resumes_exactly_from_another_folder(monkeypatch, tmp_path):
     whole, half = (
         cavvy.train("mappo", "pettingzoo:relay.py", steps=n, **options) for n in (42, 14)
     )
-    assert list(half.provenance["files"]) == [relay.__file__]
+    assert relay.__file__ in half.provenance["files"]
     monkeypatch.chdir(tmp_path)
     resumed = cavvy.resume(half, steps=42, quiet=True)
     assert [m.weights_sha256 for m in resumed.members] == [m.weights_sha256 for m in whole.members]

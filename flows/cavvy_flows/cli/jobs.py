@@ -1,7 +1,9 @@
 """The commands that run a job."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
 
 from cavvy import RunError, jobs
 from cavvy_flows.cli.flags import Command, with_flags
@@ -33,9 +35,19 @@ def __getattr__(name: str) -> Command:
     env="The run's environment, if it has moved or came from a notebook.",
 )
 def resume(
-    given: dict[str, Any], run: RunName, /, *, quiet: Quiet = False, json: Json = False
+    given: dict[str, Any],
+    run: RunName,
+    /,
+    *,
+    allow_changes: Annotated[
+        bool, Parameter(help="Go on although the run's local files have changed.")
+    ] = False,
+    quiet: Quiet = False,
+    json: Json = False,
 ) -> None:
-    report(Output(json), lambda: jobs.resume(run, quiet=quiet, **given))
+    report(
+        Output(json), lambda: jobs.resume(run, allow_changes=allow_changes, quiet=quiet, **given)
+    )
 
 
 def report(output: Output, work: Callable[[], "Result"]) -> None:

@@ -100,14 +100,16 @@ def resume(
     device: str | None = None,
     env: Any = None,
     plugins: Sequence[Any] = (),
+    allow_changes: bool = False,
     quiet: bool = False,
 ) -> "Result":
     """Continue a run from its last checkpoint, or extend it to a total of `steps` or `trials`.
 
     What was defined in a script or notebook must be passed again in a new process: the
-    environment as `env`, and any other class or function in `plugins`.
+    environment as `env`, and any other class or function in `plugins`. If one of the run's local
+    files has changed, and is not the one in which it failed, it takes `allow_changes` to go on.
     """
-    from cavvy.jobs import resuming
+    from cavvy.jobs import code_changes, resuming
     from cavvy.results import show
     from cavvy.store import formats, runs, workspace
 
@@ -127,8 +129,11 @@ def resume(
             return show(writer.run.id)
         if job is None or take_up is None:
             raise InputError(f"A run of {writer.run.job} cannot be resumed. Make it again.")
-        spec = resuming.changed_spec(job.spec, writer.run, changes, plugins, reporter)
-        with workers_for(spec) as start:
+        spec = resuming.changed_spec(job.spec, writer.run, changes, plugins)
+        with (
+            code_changes.accounted_for(writer, spec, allow_changes, reporter),
+            workers_for(spec) as start,
+        ):
             result: Result = take_up(spec, writer, start, reporter)
             return result
 

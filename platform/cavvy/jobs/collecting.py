@@ -12,7 +12,7 @@ from cavvy.engine.meter import Meter, with_defaults
 from cavvy.engine.population import Population
 from cavvy.engine.scores import agent_means
 from cavvy.errors import InputError, RunError
-from cavvy.jobs import evaluation, planning
+from cavvy.jobs import evaluation, planning, provenance
 from cavvy.jobs.datasets import find_stored
 from cavvy.jobs.evaluation import Checked
 from cavvy.jobs.policies import find_policies, with_every_snapshot
@@ -185,6 +185,7 @@ def run(spec: CollectSpec, start: planning.StartWorkers, reporter: Reporter) -> 
     new = checked.new_run("collect", population)
     new.layout, new.seconds = new.layout | layout, time.monotonic() - started
     with RunWriter.create(workspace, new, checked.stem("collect")) as writer:
+        provenance.keep_files(new.provenance, writer.folder)
         return _drive(spec, checked, population, writer, reporter)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from cavvy.engine.workers import ALLOWANCE
 from cavvy.errors import InputError, RunError, suggest
 from cavvy.inputs import spelled
-from cavvy.jobs import travel
+from cavvy.jobs import provenance, travel
 from cavvy.jobs.api import resume
 from cavvy.jobs.compare_spec import CompareSpec
 from cavvy.jobs.demands import Demand
@@ -23,6 +23,7 @@ from cavvy.registry.objects import search_in
 from cavvy.results import Result, show
 from cavvy.store import experiments, leases
 from cavvy.store.experiments import ExperimentRecord, StageRecord
+from cavvy.store.models import Run
 from cavvy.store.workspace import Workspace
 
 
@@ -149,7 +150,13 @@ def _claim(workspace: Workspace, experiment: ExperimentRecord, name: str) -> _Cl
     sent = None if experiment.files is None else experiment.files[name]
     digest = fingerprint(stage.job, spec, Path(experiment.folder), sent)
     stem = spec.name or f"{experiment.name}-{name}"
-    run, exists = experiments.claim(workspace, experiment, record.number, digest, stem)
+
+    def is_current(run: Run) -> bool:
+        """A fingerprint knows neither of a resume with other code, nor of modules elsewhere."""
+        is_edited = sent is None and provenance.edited(run.provenance)
+        return not (is_edited or run.provenance.get("changes"))
+
+    run, exists = experiments.claim(workspace, experiment, record.number, digest, stem, is_current)
     return _Claim(stage, given, spec, run, exists)
 
 

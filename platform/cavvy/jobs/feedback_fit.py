@@ -111,9 +111,10 @@ def run(spec: FitSpec, start: object, reporter: Reporter) -> Result:
         spec=spec.model_dump(mode="json"),
         spaces=fit.first.spaces.to_json(),
         layout={},
-        provenance=provenance.record(Catalog(spec.plugins), []),
+        provenance=provenance.record(Catalog(spec.plugins), spec.model_dump()),
     )
     with RunWriter.create(fit.shelf.workspace, new, f"reward-{fit.first.name}") as writer:
+        provenance.keep_files(new.provenance, writer.folder)
         return fit.drive(spec, writer, reporter)
 
 

@@ -38,7 +38,10 @@ def run(spec: ImportSpec, start: planning.StartWorkers, reporter: Reporter) -> R
 
 
 class PluginJob:
-    """Gives a plugin's job a folder that outlasts an interruption, and stores what it returns."""
+    """Gives a plugin's job a folder that outlasts an interruption, and stores what it returns.
+
+    Other code gets another folder.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -50,7 +53,10 @@ class PluginJob:
 
     def run(self, spec: Spec, start: planning.StartWorkers, reporter: Reporter) -> Result:
         job = self.check(spec)
-        key = hashlib.sha256(f"{self._name}{spec.model_dump_json()}".encode()).hexdigest()
+        code = provenance.record(Catalog(spec.plugins), spec.model_dump())["files"]
+        key = hashlib.sha256(
+            f"{self._name}{spec.model_dump_json()}{code or ''}".encode()
+        ).hexdigest()
         folder = Workspace.current().home / "work" / key[:16]
         folder.mkdir(parents=True, exist_ok=True)
         try:

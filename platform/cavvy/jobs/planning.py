@@ -76,6 +76,8 @@ def new_run(
     found = {"environment": asdict(plan.env.traits)}
     if plan.eval_env.traits is not plan.env.traits:
         found["evaluation_environment"] = asdict(plan.eval_env.traits)
+    loaded = [spec.model_dump(), plan.names(), layout]
+    loaded.append({"env": [plan.env.reference, plan.eval_env.reference], "plugins": plan.plugins})
     return Run(
         name=spec.name,
         job=job,
@@ -85,7 +87,7 @@ def new_run(
         spec=spec.model_dump(mode="json"),
         spaces=plan.spaces.to_json(),
         layout=layout,
-        provenance=provenance.record(catalog, [spec.model_dump(), plan.names(), layout]) | found,
+        provenance=provenance.record(catalog, loaded) | found,
         members=[RunMember(**asdict(member)) for member in members],
     )
 

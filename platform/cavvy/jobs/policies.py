@@ -166,7 +166,10 @@ def _from_run(
     run = runs.find(workspace, wanted.run)
     if only_best and wanted.member is None:
         wanted = replace(wanted, member="best")
-    notes = provenance.revisit(run.provenance)
+    provenance.revisit(run.provenance)
+    notes = [
+        f"{own} has changed since the run was made." for own in provenance.edited(run.provenance)
+    ]
     chosen = choose(run, Snapshots(workspace, run), wanted, notes, with_failed)
     rows = {member.index: member for member in run.members}
     members = [

@@ -7,7 +7,6 @@ from cavvy.engine.collection import blames_environment
 from cavvy.errors import InputError
 from cavvy.jobs import provenance
 from cavvy.jobs.policies import take_again
-from cavvy.jobs.reporter import Reporter
 from cavvy.jobs.specs import BESIDE, LearningSpec, Spec
 from cavvy.jobs.stage_data import relocated
 from cavvy.registry.objects import LIVE
@@ -25,20 +24,19 @@ def is_done(stored: Run, changes: dict[str, Any]) -> bool:
         raise InputError(f"A run of {stored.job} cannot be given more {key}.{advice}", key)
     unchanged = budget not in changes or changes[budget] == stored.spec[budget]
     cut_short = budget == "trials" and stored.outcome.get("trials", 0) < changes.get("trials", 0)
-    retry = stored.job in _RETRYING and any(blames_environment(m.reason) for m in stored.members)
-    return stored.status == "completed" and unchanged and not cut_short and not retry
+    return stored.status == "completed" and unchanged and not cut_short and not retries(stored)
+
+
+def retries(stored: Run) -> bool:
+    """Whether a resume takes up members that a fault of the environment stopped."""
+    return stored.job in _RETRYING and any(blames_environment(m.reason) for m in stored.members)
 
 
 def changed_spec(
-    model: type[Spec],
-    stored: Run,
-    changes: dict[str, Any],
-    plugins: Sequence[Any],
-    reporter: Reporter,
+    model: type[Spec], stored: Run, changes: dict[str, Any], plugins: Sequence[Any]
 ) -> Spec:
     """The run's spec with the user's changes. Resolved settings keep today's defaults out of it."""
-    for note in provenance.revisit(stored.provenance):
-        reporter.warn(note)
+    provenance.revisit(stored.provenance)
     settled = {}
     if issubclass(model, LearningSpec):
         beside = {k: v for k, v in stored.spec["settings"].items() if k.startswith(BESIDE)}

@@ -1,11 +1,13 @@
 """What a reader should know before trusting a comparison."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from cavvy.results.contenders import SOURCES, Entry, differing, grouped, shared_envs
 from cavvy.results.intervals import FEWEST, FEWEST_IN_EACH, are_enough
 from cavvy.results.result import SEARCHES, standing
+from cavvy.results.tables import code_changes
 
 _MOST_LISTED = 6
 _OWN_TO_AN_ENV = (*SOURCES, "files", "policy", "trained_in")
@@ -93,6 +95,7 @@ def _pooling(entry: Entry) -> Iterator[str]:
             f"{', '.join(run.name for run in entry.runs)}. The tag variant:NAME separates them."
         )
     for run in entry.runs:
+        yield from (f"'{run.name}' is of mixed code: {own}." for own in code_changes(run))
         settings = [member.settings for own, member in entry.counted if own is run]
         if run.job not in SEARCHES and any(own != settings[0] for own in settings):
             yield f"The members of '{run.name}' have different settings, and count together."
@@ -106,6 +109,9 @@ def _recipes(entries: Sequence[Entry]) -> Iterator[str]:
         keys = differing(entry.recipe for entry in own)
         if keys := [key for key in keys if key.startswith(("env_args.", "wrappers"))]:
             yield f"{env} is not set up alike for all contenders: {', '.join(keys)}."
+        files = {pair for one in own for pair in one.runs[0].provenance.get("files", {}).items()}
+        if paths := [path for path, n in Counter(path for path, _ in files).items() if n > 1]:
+            yield f"The contenders on {env} ran different versions of {listed(sorted(paths))}."
 
 
 def _sizes(entries: Sequence[Entry], resample_envs: bool) -> Iterator[str]:

@@ -187,7 +187,7 @@ def _recipe(run: Result) -> Recipe:
     options |= {
         k: v for k, v in spec.get("settings", {}).items() if k.startswith(_BESIDE_THE_AGENT)
     }
-    options["files"] = sorted(digest[:6] for digest in run.provenance.get("files", {}).values())
+    options["files"] = _code(run.provenance)
     options["wrappers"] = [_wrapper(own) for own in spec.get("wrappers", [])]
     if str(spec.get("preset")).startswith("run:") and run.job not in SEARCHES:
         options["preset"] = "tuned"
@@ -196,6 +196,16 @@ def _recipe(run: Result) -> Recipe:
     given = {key: value for key, value in options.items() if value not in (None, [], {})}
     # An imported policy keeps its environment's spaces among its settings.
     return {key: text for key, text in _flat(settings | given) if not key.startswith("spaces.")}
+
+
+def _code(provenance: Mapping[str, Any]) -> list[str]:
+    """The digests of a run's local files, after those of any earlier ones with their last step."""
+
+    def short(own: Mapping[str, Any]) -> list[str]:
+        return sorted(digest[:6] for digest in own.get("files", {}).values())
+
+    earlier = [f"{'+'.join(short(own))}@{own['step']}" for own in provenance.get("changes", ())]
+    return earlier + short(provenance)
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -93,8 +93,15 @@ def _settings(settings: dict[str, Any], keys: Any) -> dict[str, str]:
     return {key: f"{v:.4g}" if isinstance(v, float) else str(v) for key, v in values.items()}
 
 
+def code_changes(result: "Result") -> list[str]:
+    """A phrase for each time that a run went on with other code."""
+    changes = result.provenance.get("changes", ())
+    return [f"{', '.join(own['changed'])} changed at step {own['step']:,}" for own in changes]
+
+
 def _summary(result: "Result") -> list[str]:
     lines, outcome = [result.error] if result.error else [], result.outcome
+    lines += code_changes(result)
     if "total_steps" in outcome:
         lines.append(
             f"{len(outcome['generations'])} generations, {len(outcome['lineage'])} replacements, "

@@ -1,6 +1,7 @@
 """Experiments as they were submitted, and which run belongs to each stage."""
 
 import uuid
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -111,11 +112,17 @@ def copy(workspace: Workspace, pattern_id: str, flow_run: str) -> str:
 
 @persistent
 def claim(
-    workspace: Workspace, experiment: ExperimentRecord, stage: int, fingerprint: str, stem: str
+    workspace: Workspace,
+    experiment: ExperimentRecord,
+    stage: int,
+    fingerprint: str,
+    stem: str,
+    is_current: Callable[[Run], bool],
 ) -> tuple[str, bool]:
     """Give a stage the name of its run, and say whether that run exists already.
 
-    It is the latest run that this stage had with this fingerprint, unless that one is a dead end.
+    It is the latest run that this stage had with this fingerprint, unless that one is a dead end
+    or not `is_current`.
     """
     with workspace.writing() as session:
         record = session.get_one(StageRecord, stage)
@@ -130,7 +137,7 @@ def claim(
             earlier.where(StageRecord.number == stage) if record.redo else earlier
         )
         run = session.scalar(sa.select(Run).where(Run.name == name))
-        if name is None or (run and not _can_serve(run, experiment)):
+        if name is None or (run and not (_can_serve(run, experiment) and is_current(run))):
             name, run = names.first_free(session, stem, Run.name, StageRecord.run_name), None
         record.fingerprint, record.run_name = fingerprint, name
         return name, run is not None
