@@ -3,21 +3,27 @@
 import json
 import os
 import time
+import traceback
+import weakref
 from pathlib import Path
 
 from corridor import Corridor
 
+_trained = weakref.WeakKeyDictionary()  # Not an attribute, which a resume would bring back.
+
 
 class Gated(Corridor):
-    """Every 100 steps it leaves a file, and stays until that or `LABEL.hold` is gone."""
+    """Every 100 steps of training it leaves a file, and stays until that or `LABEL.hold` goes."""
 
     def __init__(self, folder, label):
         super().__init__()
-        self.folder, self.label, self.steps = Path(folder), label, 0
+        self.folder, self.label = Path(folder), label
 
     def step(self, action):
-        self.steps += 1
-        if self.steps % 100 == 0:
+        is_training = any(f.f_code.co_name == "advance" for f, _ in traceback.walk_stack(None))
+        if is_training:
+            _trained[self] = _trained.get(self, 0) + 1
+        if is_training and _trained[self] % 100 == 0:
             place = {"label": self.label, "pid": os.getpid(), "machine": os.environ.get("MACHINE")}
             with (self.folder / "places").open("a") as places:
                 print(

@@ -1,5 +1,6 @@
 """Checkpoints and demonstrations that are too large to hold twice."""
 
+import gc
 import pickle
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 import cavvy
 from cavvy import results
 from cavvy.contracts import Demonstrations
+from cavvy.engine.learner import Learner
 from cavvy.engine.plan import Plan
 from cavvy.engine.states import take, take_over
 from cavvy.registry.catalog import Catalog
@@ -16,7 +18,7 @@ from cavvy.stacked import give_up, is_spooled, move, pages, reserve, spools, tre
 from cavvy.store.artifacts import Artifact
 from cavvy.store.pieces import StateFile
 from tests.plugins.pictures import Snow
-from tests.support import recipe, same
+from tests.support import population, recipe, same
 
 DQN = {"network": "mlp", "network.hidden": [4], "learning_starts": 380, "train_freq": 20}
 FRAME = 64 * 64
@@ -157,3 +159,19 @@ def test_cloning_from_a_file_gives_the_weights_that_memory_does(monkeypatch):
     resumed = cavvy.resume(clone(256, 2), steps=512)
     monkeypatch.setattr(spools, "_HELD_BYTES", 2**30)
     assert weights(resumed) == weights(clone(512, 2))
+
+
+def test_a_large_learner_is_freed_as_soon_as_it_is_dropped():
+    def alive():
+        return sum(type(own) is Learner for own in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = alive()
+        with population("dqn", Snow, {"network": "mlp", "network.hidden": [2048]}) as members:
+            members.evaluate(1)
+            assert alive() == before + 1
+        assert alive() == before
+    finally:
+        gc.enable()

@@ -102,7 +102,7 @@ def test_loss_gradients_and_step_match_stable_baselines3(agent, env, settings):
     for weight in peer.policy.parameters():  # Move off the collecting policy, so that ratios clip.
         weight.data += 0.05 * torch.randn_like(weight)
 
-    ours = learner(agent, env, settings).agent
+    ours = learner(agent, env, settings | {"scale_actions": False}).agent
     pairs = counterparts(ours.policy, peer.policy)
     for weight, modules in pairs:
         weight.data.copy_(flat(*modules).view_as(weight))

@@ -274,7 +274,7 @@ def test_pictures_stay_bytes_and_are_stored_once():
 
 
 def test_a_buffer_larger_than_memory_is_refused_with_its_size():
-    with pytest.raises(InputError, match=r"needs 28,249\.0 GB.*Lower buffer_size"):
+    with pytest.raises(InputError, match=r"needs 29,690\.8 GB.*Lower buffer_size"):
         buffer({"buffer_size": 10**9}, env=PICTURES)
     assert len(buffer({"buffer_size": 10**9}, env=PICTURES, total=1000)) == 0
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from cavvy.engine.environments import Spares
 from cavvy.engine.evaluator import Evaluator, Match, Recorded
 from cavvy.engine.generators import GlobalGenerators
 from cavvy.engine.journal import Journal
-from cavvy.engine.learner import Learner
+from cavvy.engine.learner import LARGE, Learner
 from cavvy.engine.plan import Plan
 from cavvy.engine.practice import Practice
 from cavvy.engine.recipe import TRAINING, episode_seed
@@ -115,6 +116,8 @@ class Cohort:
             return {}
         with self._environments_free():
             scores = self._evaluator.evaluate(match, members, list(weights.values()))
+        if sum(own.numel() for each in weights.values() for own in each.values()) > LARGE:
+            gc.collect()
         return dict(zip(weights, scores, strict=True))
 
     def begin_recording(self, match: Match, indices: Sequence[int]) -> None:
@@ -184,7 +187,7 @@ class Cohort:
         self.flush()
         rewards = self._reward.weights()
         self._origin, self._progress = self._steps, Progress(total=total)
-        del self._learner
+        self._drop_learner()
         self._learner = self._new_learner(self._stacked)
         self._reward.load_weights(rewards)
         if weights:
@@ -249,7 +252,7 @@ class Cohort:
     def close(self) -> None:
         self._recording = iter(())
         self._resources.close()
-        vars(self).pop("_learner", None)
+        self._drop_learner()
 
     def _start(self, state: State | None, weights: Mapping[int, State] | None) -> None:
         plan, seeds = self._plan, [member.seed for member in self._stacked]
@@ -307,6 +310,10 @@ class Cohort:
         stacked = Members(seeds, self._device)
         return assemble(self._plan, self._catalog, settings, stacked, self._progress)
 
+    def _drop_learner(self) -> None:
+        if "_learner" in vars(self) and vars(self).pop("_learner").is_large:
+            gc.collect()
+
     def _stays(self, member: Member) -> bool:
         return member.status == "running" or (member.status == "failed" and self._plan.revivable)
 
@@ -319,7 +326,7 @@ class Cohort:
         self._stopped |= self.weights([m.index for m in self._stacked if m.status == "completed"])
         self._stacked = [self._stacked[row] for row in rows]
         state = take_over(self._learner.state(), rows) if rows else {}
-        del self._learner
+        self._drop_learner()
         if self._stacked:
             self._learner = self._new_learner(self._stacked)
             self._learner.restore(state)

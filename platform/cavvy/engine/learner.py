@@ -32,6 +32,9 @@ from cavvy.spaces import Spaces
 from cavvy.stacked import Members, State, Stateful
 
 _OWN = ("buffer", "noise")  # What a member keeps when it is given another's state.
+LARGE = 10**6
+"""So many numbers are worth a sweep of the heap, which alone frees a learner: its parts refer
+to it."""
 
 
 class Learner:
@@ -90,6 +93,12 @@ class Learner:
         """How many steps each environment takes between updates."""
         if self.tutor is not None:
             self.length = -(-self.tutor.steps_per_update // self.n_envs)
+
+    @property
+    def is_large(self) -> bool:
+        held = len(self.buffer) if isinstance(self.buffer, contracts.ReplayBuffer) else 0
+        features = held * len(self.members) * self.spaces.observations.features
+        return features + sum(weight.numel() for weight in self._trained) > LARGE
 
     def retune(self, choices: Sequence[Choice]) -> None:
         """Take over each member's per-member settings."""
