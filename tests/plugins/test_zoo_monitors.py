@@ -44,7 +44,7 @@ def test_a_job_that_appended_to_its_file_keeps_its_order(tmp_path):
 
 
 def test_a_whole_last_line_counts_without_its_line_end(tmp_path):
-    (tmp_path / "monitor.csv").write_text('#{"t_start": 1, "env_id": "A-v0"}\nr,l,t\n\n2,3,4')
+    (tmp_path / "monitor.csv").write_text('#{"t_start": 1, "env_id": "A-v0"}\nR, L, T\n\n2,3,4')
     assert curve(tmp_path) == [(3, 2, 4)]
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -158,7 +158,6 @@ class SB3(Agent):
                 tensor.copy_(state[key][member])
 
     def act(self, situation: Situation, greedy: bool) -> Decision:
-        situation = self._as_known(situation)
         results = self._run(situation, greedy)
         output, first = _join([result.output for result in results]), results[0]
         decision = _Traced(output, results=results)
@@ -171,16 +170,15 @@ class SB3(Agent):
             chances = decision.distribution = self._categorical(output, situation.mask)
             decision.action = chances.mode() if greedy else chances.sample(self._noise(output))
         elif self.models[0].step is not None:
-            decision.action = actions.categorical(output).mode()
+            decision.action = actions.categorical(output, situation.mask).mode()
             decision.q_values = output if first.scores_are_values else None
             if not greedy:
-                decision.action = self._explore(decision.action)
+                decision.action = self._explore(decision.action, situation.mask)
         else:
             decision.action = output.long()
         return decision
 
     def explain(self, situation: Situation, decision: Decision) -> Insight:
-        situation = self._as_known(situation)
         results = decision.results if isinstance(decision, _Traced) else self._run(situation, True)
         insight, action = super().explain(situation, decision), decision.action
         if results[0].features is not None:
@@ -199,22 +197,17 @@ class SB3(Agent):
     def _squashes(self) -> bool:
         return bool(self.models[0].policy.squash_output)
 
-    def _as_known(self, situation: Situation) -> Situation:
-        """Without a mask that it never knew. It took each life of a game for an episode."""
-        first = situation.first
-        if self.memory_size and any(lives := [NEW_LIFE in info for info in situation.infos or ()]):
-            first = first | torch.tensor(lives, device=first.device).view_as(first)
-        return replace(situation, first=first, mask=situation.mask if self._knows_masks else None)
-
     def _run(self, situation: Situation, greedy: bool) -> list[passes.Pass]:
-        raw, memory, mask = situation.raw, situation.memory, situation.mask
+        raw, memory, first = situation.raw, situation.memory, situation.first
+        mask = situation.mask if self._knows_masks else None
         assert raw is not None
         if memory is None:
-            memory = torch.zeros(
-                *situation.first.shape, self.memory_size, device=self.members.device
-            )
+            memory = torch.zeros(*first.shape, self.memory_size, device=self.members.device)
         else:
-            memory = memory.where(~situation.first.unsqueeze(-1), 0.0)
+            # In training, each life of a game was an episode.
+            if any(lives := [NEW_LIFE in info for info in situation.infos or ()]):
+                first = first | torch.tensor(lives, device=first.device).view_as(first)
+            memory = memory.where(~first.unsqueeze(-1), 0.0)
         draws = self.models[0].step is None and not greedy
         return [
             self.models[member](
@@ -244,11 +237,11 @@ class SB3(Agent):
             logits = logits[..., 1::2] - logits[..., ::2]  # MaskablePPO has a logit for each value.
         return actions.categorical(logits, mask)
 
-    def _explore(self, action: Tensor) -> Tensor:
+    def _explore(self, action: Tensor, mask: Tensor | None) -> Tensor:
         """What `predict` does for DQN when it is not deterministic."""
         batch = action.shape[1:3]
         rate = torch.stack([model.exploration_rate for model in self.models]).view(-1, 1, 1, 1)
-        random = self.spaces.actions.random(self.members, "random action", *batch)
+        random = self.spaces.actions.random(self.members, "random action", *batch, mask=mask)
         return random.where(self.members.uniform("explore", *batch, 1) < rate, action)
 
     def _noise(self, like: Tensor) -> Tensor:

@@ -74,6 +74,9 @@ def _read(file: Path, notes: list[str]) -> _Monitor:
         if not np.isfinite(start := float(header["t_start"])):
             raise ValueError("its 't_start' is no time")
         rows, reader = [], csv.DictReader(lines[1:], skipinitialspace=True)
+        reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or "rlt"]
+        if not {*"rlt"} <= {*reader.fieldnames} and len(lines) > 2:
+            raise ValueError("line 2 should name the columns r, l and t, with commas between them")
         for row in reader:
             line = reader.line_num + 1
             if line == len(lines) and not row.get("t"):
