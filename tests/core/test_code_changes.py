@@ -44,29 +44,23 @@ def price():
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    """Writes a file of a project. Its modules are then imported afresh, as in a new process."""
+    """Writes a file of a project. The process stays, as a notebook's does."""
     (home := tmp_path / "project").mkdir()
     monkeypatch.chdir(home)
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setattr(objects, "_folders", [])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
-    def forget():
-        for name, module in list(sys.modules.items()):
-            if str(vars(module).get("__file__")).startswith(str(tmp_path)):
-                del sys.modules[name]
-        objects._files.clear()
-        importlib.invalidate_caches()
-
     def write(name, text):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
-        forget()
+        importlib.invalidate_caches()
 
     write("toll.py", TOLL)
     write("tariff.py", price(1))
     yield write
-    forget()
+    objects.unload({str(home / name) for name in ("toll.py", "tariff.py", "rates.py")})
+    sys.modules.pop("tariff", None)
 
 
 def price(value):
@@ -144,7 +138,7 @@ def test_moving_the_files_is_no_change_and_hides_none(write, tmp_path, monkeypat
     train("mine")
     monkeypatch.chdir(tmp_path)
     shutil.move(tmp_path / "project", moved := tmp_path / "moved")
-    write("notes.txt", "")
+    del sys.modules["tariff"]
     with pytest.raises(InputError, match=r"no file .*toll\.py.*--env"):
         cavvy.resume("mine", steps=20, **QUICK)
     (moved / "tariff.py").write_text(price(100))
@@ -169,6 +163,7 @@ def test_a_stage_takes_over_no_run_of_other_code(write, tmp_path):
     write("tariff.py", price(1))
     assert stage().score.mean == 2
     Path("tariff.py").unlink()
+    objects.unload({str(Path(name).absolute()) for name in ("toll.py", "tariff.py")})
     write("../library/tariff.py", price(3))
     sys.path.insert(0, str(tmp_path / "library"))
     assert stage().score.mean == 6

@@ -18,6 +18,7 @@ from cavvy.jobs.shielding import shielded
 from cavvy.jobs.specs import EngineSpec, LearningSpec, Spec
 from cavvy.jobs.spelling import respelled
 from cavvy.registry.catalog import Catalog
+from cavvy.registry.user_code import forget_edited
 
 if TYPE_CHECKING:
     from cavvy.results import Result
@@ -44,6 +45,7 @@ class Job:
         self.work.check(respelled(spec))
 
     def run(self, spec: Spec, quiet: bool = False) -> "Result":
+        forget_edited()
         with shielded(), workers_for(spec) as start:
             if isinstance(spec, LearningSpec):
                 start(spec.members)

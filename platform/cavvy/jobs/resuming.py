@@ -10,6 +10,7 @@ from cavvy.jobs.policies import take_again
 from cavvy.jobs.specs import BESIDE, LearningSpec, Spec
 from cavvy.jobs.stage_data import relocated
 from cavvy.registry.objects import LIVE
+from cavvy.registry.user_code import forget_edited
 from cavvy.store.models import Run
 
 _BUDGETS = dict.fromkeys(("train", "pbt", "imitate", "feedback_loop"), "steps") | {"tune": "trials"}
@@ -36,6 +37,7 @@ def changed_spec(
     model: type[Spec], stored: Run, changes: dict[str, Any], plugins: Sequence[Any]
 ) -> Spec:
     """The run's spec with the user's changes. Resolved settings keep today's defaults out of it."""
+    forget_edited()
     provenance.revisit(stored.provenance)
     settled = {}
     if issubclass(model, LearningSpec):

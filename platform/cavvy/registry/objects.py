@@ -12,7 +12,7 @@ import re
 import secrets
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -98,6 +98,19 @@ def load_module(source: str) -> ModuleType:
         raise
     except Exception as error:
         raise InputError(f"Could not import {source}: {type(error).__name__}: {error}") from error
+
+
+def unload(files: Collection[str]) -> None:
+    """Forget the modules of these files, so that the next use runs them again."""
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if name != "__main__" and isinstance(file, str) and os.path.realpath(file) in files:
+            del sys.modules[name]
+            package, _, last = name.rpartition(".")
+            getattr(sys.modules.get(package), "__dict__", {}).pop(last, None)
+    for path in [path for path in _files if os.path.realpath(located(path)) in files]:
+        del _files[path]
+    importlib.invalidate_caches()
 
 
 def search_in(folder: Path) -> None:

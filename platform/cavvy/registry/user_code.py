@@ -13,13 +13,15 @@ from pathlib import Path
 
 from cavvy.errors import InputError
 from cavvy.registry.carried import located, original
-from cavvy.registry.objects import LIVE, file_of, load_object
+from cavvy.registry.objects import LIVE, file_of, load_object, unload
 
 OBJECT = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w./-]*")
 """A module with a name or an environment's id after it."""
 _OURS = ("cavvy", "cavvy_plugins", "cavvy_flows", "cavvy_dashboards", "__main__")
 _IMPORTERS = {"import_module", "__import__", "spec_from_file_location", "run_path", "run_module"}
 _NEVER_TRUE = re.compile(r"__name__ == '__main__'|(\w+\.)?TYPE_CHECKING")
+_met: dict[Path, tuple[bytes, set[Path]]] = {}
+"""Each file that a job of this process has used: as it was then, and what it imported."""
 
 
 def named_files(references: Iterable[str]) -> set[Path]:
@@ -38,8 +40,27 @@ def user_files(references: Sequence[str]) -> set[Path]:
     for script in filter(None, map(_script, references)):
         files += [own for own in _imported(script, folders) if own != script]
     for file in files:
-        files += sorted({*_imported(file, folders)} - {*files})
+        imported = {*_imported(file, folders)}
+        _met.setdefault(file, (file.read_bytes(), set()))[1].update(imported)
+        files += sorted(imported - {*files})
     return set(map(_at_home, files))
+
+
+def forget_edited() -> None:
+    """Have what was edited since an earlier job imported afresh, with all that imports it.
+
+    A notebook would otherwise run the old code under the new code's digest.
+    """
+    met = dict(_met)
+    stale = {
+        file for file, (then, _) in met.items() if file.is_file() and file.read_bytes() != then
+    }
+    while more := {file for file, (_, imported) in met.items() if imported & stale} - stale:
+        stale |= more
+    for file in stale:
+        _met.pop(file, None)
+    if stale:
+        unload({os.path.realpath(file) for file in stale})
 
 
 def _at_home(file: Path) -> Path:
