@@ -34,6 +34,7 @@ class Noting(Counting):
     """Notes every seed and action in lists that all copies share."""
 
     seeds: list = []  # noqa: RUF012
+    played: list = []  # noqa: RUF012
     actions: list = []  # noqa: RUF012
 
     def __init__(self, action_space=None):
@@ -46,6 +47,7 @@ class Noting(Counting):
 
     def step(self, action):
         self.actions.append(action)
+        self.played.append(self.np_random_seed)
         return super().step(action)
 
 

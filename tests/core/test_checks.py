@@ -48,6 +48,11 @@ class UsesGlobalNoise(Sound):
         return torch.randn(len(self.members))
 
 
+class UsesUnseededNoise(Sound):
+    def change(self):
+        return torch.tensor(np.random.default_rng().random(len(self.members)), dtype=torch.float32)
+
+
 class AveragesMembers(Sound):
     def change(self):
         return super().change().mean()
@@ -96,7 +101,8 @@ def test_a_sound_agent_passes():
     ("agent", "message"),
     [
         (SharesAWeight, r"first axis is not the members: 'agent.shared' has shape \(3,\)"),
-        (UsesGlobalNoise, "trained differently from the same seeds"),
+        (UsesUnseededNoise, "trained differently from the same seeds"),
+        (UsesGlobalNoise, "a random draw that spans the first axis"),
         (AveragesMembers, "The agent AveragesMembers mixes members: one member's 'agent.total'"),
         (ForgetsACounter, "does not resume exactly: 'agent.total'"),
         (ReadsSettingsOnce, "does not follow a retune"),

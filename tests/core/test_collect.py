@@ -7,7 +7,6 @@ import pytest
 import cavvy
 from cavvy import InputError, RunError, jobs, results
 from cavvy.contracts import Episode, MetricProcessor, decode_video
-from cavvy.jobs import collecting
 from cavvy.spaces import Spaces
 from cavvy.store.parts import PartWriter
 from cavvy_plugins.metrics.averages import AverageActionProbability
@@ -145,8 +144,8 @@ def test_episodes_reach_the_disk_as_they_end(monkeypatch):
 def test_a_killed_recording_resumes_to_the_same_episodes():
     options = {"env": "CartPole-v1", "episodes": 150, **HERE}
     whole = cavvy.dataset(cavvy.collect("random", **options))
-    dying = (collecting.Collecting, "_record")
-    run_and_kill(lambda: cavvy.collect("random", name="cut", **options), dying, at=2)
+    dying = (PartWriter, "flush")
+    run_and_kill(lambda: cavvy.collect("random", name="cut", **options), dying, at=4)
     assert (results.show("cut").status, len(cavvy.dataset("cut"))) == ("interrupted", 64)
     resumed = cavvy.resume("cut", quiet=True)
     assert len(resumed.members[0].returns) == 150

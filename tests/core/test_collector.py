@@ -121,8 +121,9 @@ def test_every_environment_has_its_own_seeds_and_evaluation_has_others():
         training, Noting.seeds[:] = set(Noting.seeds + first), []
         members.evaluate(5)
         choosing, Noting.seeds[:] = set(Noting.seeds), []
+        Noting.played.clear()
         members.evaluate(5, held_out=True)
-        held_out = set(Noting.seeds)
+        held_out = set(Noting.played)  # A copy that is used again first repeats an old reset.
     assert (len(set(first)), len(choosing), len(held_out)) == (80, 5, 50)
     assert not (training & choosing or training & held_out or choosing & held_out)
 

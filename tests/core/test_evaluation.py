@@ -1,5 +1,3 @@
-import itertools
-
 import gymnasium
 import numpy as np
 import pytest
@@ -8,6 +6,7 @@ import cavvy
 from cavvy import results
 from cavvy.contracts import MetricProcessor
 from cavvy.engine import evaluator
+from cavvy.engine.recipe import HELD_OUT, episode_seed
 from tests.core.environments import Counting, Poisoned
 
 SHORT = {"n_steps": 32, "batch_size": 32, "n_epochs": 2}
@@ -19,10 +18,15 @@ def train(**options):
 
 
 def test_short_episodes_are_not_favoured(monkeypatch):
+    class Uneven(Counting):
+        def reset(self, *, seed=None, options=None):
+            self.length = 1 + 99 * (seed % 2)
+            return super().reset(seed=seed)
+
     monkeypatch.setattr(evaluator, "_SIDE_BY_SIDE", 2)
-    lengths = itertools.cycle([1, 10])
-    result = cavvy.evaluate("random", env=lambda: Counting(next(lengths)), episodes=4)
-    assert result.score.mean == 5.5
+    result = cavvy.evaluate("random", env=Uneven, episodes=12)
+    lengths = [1 + 99 * (episode_seed(HELD_OUT, 0, 0, number) % 2) for number in range(12)]
+    assert result.members[0].returns == lengths and set(lengths) == {1, 100}
     assert (result.score.low, result.score.high) == (None, None)
 
 
@@ -33,7 +37,7 @@ def test_an_endless_episode_is_capped_and_reported():
 
 
 def test_a_longer_limit_of_the_environments_own_stands(monkeypatch):
-    monkeypatch.setattr(evaluator, "EPISODE_CAP", 10)
+    monkeypatch.setattr("cavvy.engine.recipe.EPISODE_CAP", 10)
     limit = [{"TimeLimit": {"max_episode_steps": 30}}]
     result = cavvy.evaluate("random", env=Counting, env_args={"length": None}, wrappers=limit)
     assert (result.score.mean, result.members[0].capped) == (30, 0)
@@ -139,7 +143,7 @@ def test_render_shows_one_episode_at_a_time():
             self.render_mode = render_mode
 
         def step(self, action):
-            shown.append((self.render_mode, self.seen[0]))
+            shown.extend([(self.render_mode, self.seen[0])] * bool(self.render_mode))
             return super().step(action)
 
     cavvy.evaluate("random", env=Watched, episodes=2, render=True)
@@ -147,8 +151,6 @@ def test_render_shows_one_episode_at_a_time():
 
 
 def test_predict_takes_one_observation_or_a_batch_and_plays_as_evaluation_does():
-    from cavvy.engine.recipe import HELD_OUT, episode_seed
-
     run = train(settings=SHORT | {"normalize_observations": True, "frame_stack": 2})
     policy = cavvy.load(f"run:{run.name}/1")
     env = policy.make_env()

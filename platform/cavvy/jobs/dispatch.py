@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from cavvy.engine import actors
 from cavvy.errors import CavvyError
 from cavvy.jobs.demands import Demand, Machine
-from cavvy.jobs.experiments import skip_stage
+from cavvy.jobs.experiments import skip_stage, stage_result
 from cavvy.jobs.stage_processes import StageProcesses
-from cavvy.results import Result, show
+from cavvy.results import Result
 from cavvy.store import experiments, leases, postgres
 from cavvy.store.datasets import EpisodeRecord
 from cavvy.store.models import Run, RunMember
@@ -57,8 +57,8 @@ class Submission:
         return self._stage(stage).flow_run
 
     def result(self, stage: str) -> Result | None:
-        name = self._stage(stage).run_name
-        return show(name) if name else None
+        """None if the stage has not got as far as making its run."""
+        return stage_result(self._stage(stage))
 
     def note(self, stage: str | None = None, **fields: Any) -> None:
         experiments.note(Workspace.current(), self.id, stage, **fields)

@@ -79,7 +79,7 @@ def load_experiment(experiment_id: str) -> Experiment:
 def stage_results(experiment_id: str) -> dict[str, Result | None]:
     """Each stage's run, or None for a stage that has not made one."""
     record = experiments.find(Workspace.current(), experiment_id)
-    return {stage.name: _result(stage) for stage in record.stages}
+    return {stage.name: stage_result(stage) for stage in record.stages}
 
 
 def run_stage(experiment_id: str, name: str, *, quiet: bool = False) -> Result:
@@ -176,7 +176,7 @@ def _say_skipped(reporter: Reporter, claim: _Claim) -> None:
     reporter.say(f"Skipping '{name}': the run '{run}' is finished, and nothing has changed.")
 
 
-def _result(stage: StageRecord) -> Result | None:
+def stage_result(stage: StageRecord) -> Result | None:
     try:
         return show(stage.run_name) if stage.run_name else None
     except InputError:
@@ -184,7 +184,7 @@ def _result(stage: StageRecord) -> Result | None:
 
 
 def _finished(stage: StageRecord, reader: Stage) -> str:
-    result = _result(stage)
+    result = stage_result(stage)
     if result is None or not reader.can_follow(result):
         raise RunError(f"The stage '{stage.name}' has not finished.")
     return result.name
