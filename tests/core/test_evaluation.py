@@ -18,14 +18,17 @@ def train(**options):
 
 
 def test_short_episodes_are_not_favoured(monkeypatch):
+    def length(seed):
+        return np.random.default_rng(seed).choice([1, 100])
+
     class Uneven(Counting):
         def reset(self, *, seed=None, options=None):
-            self.length = 1 + 99 * (seed % 2)
+            self.length = length(seed)
             return super().reset(seed=seed)
 
     monkeypatch.setattr(evaluator, "_SIDE_BY_SIDE", 2)
     result = cavvy.evaluate("random", env=Uneven, episodes=12)
-    lengths = [1 + 99 * (episode_seed(HELD_OUT, 0, 0, number) % 2) for number in range(12)]
+    lengths = [length(episode_seed(HELD_OUT, 0, 0, number)) for number in range(12)]
     assert result.members[0].returns == lengths and set(lengths) == {1, 100}
     assert (result.score.low, result.score.high) == (None, None)
 

@@ -140,7 +140,7 @@ def test_onnxruntime_gives_the_actions_of_predict(tmp_path, agent, settings, arg
 
 
 def test_a_normaliser_with_mean_10_and_deviation_2_maps_14_to_2_in_both_exports(tmp_path):
-    settings = {"normalize_observations": True, "network": Passing}
+    settings = {"normalize_observations": True, "network": Passing, "scale_actions": False}
     run = train("a2c", settings, acted=spaces.Box(-9, 9, (1,)))
     policies = find_policies(f"run:{run.name}", Spec())
     policies.weights[0]["view.moments.0.mean"].fill_(10)

@@ -136,7 +136,7 @@ def test_cut_altered_newer_and_foreign_files_are_told_apart(tmp_path):
         (whole[:100], "cut short"),
         (whole[:-1] + b"\0", "altered"),
         (whole.replace(b"CartPole-v1", b"CartPole-v0"), "altered"),
-        (whole.replace(b'format\\": 1', b'format\\": 2'), "format 2, from the newer Cavvy"),
+        (whole.replace(b'format\\": 2', b'format\\": 3'), "format 3, from the newer Cavvy"),
         (safetensors.torch.save({"w": torch.ones(1)}), "not a Cavvy policy file"),
         (b"", "not a Cavvy policy file"),
     ]:
