@@ -1,3 +1,4 @@
+import cavvy
 from cavvy.jobs.stage_data import relocated
 from cavvy.registry import carried
 from cavvy.registry.arguments import decode_arguments
@@ -21,3 +22,18 @@ def test_a_data_file_is_read_as_it_was_sent_on_whichever_machine(tmp_path, monke
             "map": f"{root}{maze}",
             "out": str(maze.parent),
         }
+
+
+def test_two_projects_in_one_process_each_import_their_own_modules(tmp_path):
+    for prize in (2, 5):
+        (folder := tmp_path / str(prize)).mkdir()
+        (folder / "house_rules.py").write_text(f"PRIZE = {prize}")
+        (folder / "game.py").write_text(
+            "from house_rules import PRIZE\n"
+            "from tests.flows.corridor import Corridor\n"
+            "def make(): return Corridor(1, PRIZE)"
+        )
+    for prize in (2, 5, 2):
+        run = cavvy.evaluate("random", env=f"{tmp_path}/{prize}/game.py:make", episodes=1)
+        assert run.score.mean == prize
+        assert f"{tmp_path}/{prize}/house_rules.py" in run.provenance["files"]

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import importlib
 import os
+import pkgutil
 import re
 import secrets
 import shlex
@@ -209,14 +210,35 @@ def _load_file(path: Path) -> ModuleType:
         siblings = [file.name for file in path.parent.glob("*.py")]
         raise InputError(f"There is no file {path}.{suggest(path.name, siblings)}")
     source = located(path).read_bytes()
+    _search_first(path.parent)
     if path not in _files or _files[path][0] != source:
         name = _FILE_MODULE + hashlib.sha256(bytes(path)).hexdigest()[:12]
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(located(path))
-        search_in(path.parent)
         exec(compile(source, located(path), "exec"), vars(module))
         _files[path] = (source, module)
     return _files[path][1]
+
+
+def _search_first(folder: Path) -> None:
+    """Let a file import its own neighbours, though another project's have the same names."""
+    search_in(folder)
+    folder = located(folder)
+    added = [place for place, own in enumerate(sys.path) if Path(own) in _folders]
+    if folder not in _folders or sys.path[added[0]] == str(folder):
+        return
+    sys.path.remove(str(folder))
+    sys.path.insert(added[0], str(folder))
+    neighbours = {module.name for module in pkgutil.iter_modules([str(folder)])}
+    hidden = {name for name in neighbours if _home(name) in {*_folders} - {folder}}
+    for name in [name for name in sys.modules if name.partition(".")[0] in hidden]:
+        del sys.modules[name]
+
+
+def _home(name: str) -> Path | None:
+    """The folder from which a module at the top level was imported."""
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return Path(file).parents[Path(file).stem == "__init__"] if file else None
 
 
 def _find(module: Any, name: str) -> Any:
