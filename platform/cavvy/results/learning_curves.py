@@ -33,8 +33,11 @@ def curve_rows(entry: Entry, metric: str, lacking: Collection[str]) -> Iterator[
     if not logged:
         return
     stops = [member.steps for member, _, _ in series if member.failed]
-    grid = np.unique(np.concatenate(logged))
-    grid = np.unique([*grid[grid >= max(steps[0] for steps in logged)], max([grid[-1], *stops])])
+    first, last = max(steps[0] for steps in logged), max([*(own[-1] for own in logged), *stops])
+    # One more than can be kept is enough to tell that there are too many.
+    grid = np.unique(
+        np.concatenate([*(own[own >= first][: MOST_STEPS + 1] for own in logged), [last]])
+    )
     if len(grid) > MOST_STEPS:
         grid = np.unique(np.linspace(grid[0], grid[-1], MOST_STEPS).round().astype(int))
     table = np.full((len(series), len(grid)), -np.inf)
