@@ -1,6 +1,6 @@
 """How soon each page is ready in Chromium, with 1,000 runs and 10 million points, and a writer.
 
-    python benchmarks/dashboard.py FOLDER [--scale 0.1] [--visits 5]
+    python benchmarks/dashboard.py FOLDER [--scale 0.1] [--visits 5] [--brief]
 
 The workspace is made in FOLDER once. A few of its runs are real, and the rest are copies of one
 with other settings, scores and curves. One of those has a million points of one metric.
@@ -109,7 +109,7 @@ def make_workspace(scale: float) -> None:
         )
 
 
-def addresses(visit: int, writer: str) -> dict[str, str]:
+def addresses(visit: int, writer: str, is_brief: bool) -> dict[str, str]:
     """No two in a row are of one page, so that a change of heading shows a switch."""
     copies = [f"copy-{4 * visit + offset}" for offset in range(1, 5)]
     compared = "&".join(f"runs={name}" for name in copies[1:])
@@ -120,7 +120,7 @@ def addresses(visit: int, writer: str) -> dict[str, str]:
         "Run, longest": "run?run=longest",
         "Compare, longest": f"compare?runs=longest&{compared}&metric=rollout/return",
         "Run, writing": f"run?run={writer}",
-        **{name.title(): name for name in BUILT_IN[3:]},
+        **{name.title(): name for name in BUILT_IN[3:] if not is_brief},
     }
 
 
@@ -136,7 +136,7 @@ def writing():
             yield name, psutil.Process(process.pid)
             assert process.poll() is None, "the writer stopped early"
         finally:
-            process.kill()
+            process.terminate()  # The command ends only once the process that trains has.
             process.wait()
             with runs.RunWriter.reopen(Workspace.current(), name) as writer:
                 writer.discard()
@@ -144,7 +144,7 @@ def writing():
 
 def timed(tab, address: str, title: str, way: str, writer: psutil.Process) -> list[float]:
     """The seconds that a visit takes, and the CPU seconds of the server and browser in it."""
-    others = [own for own in psutil.Process().children(recursive=True) if own != writer]
+    others = {*psutil.Process().children(recursive=True)} - {writer, *writer.children(True)}
 
     def cpu_seconds() -> float:
         return sum(sum(own.cpu_times()[:2]) for own in others if own.is_running())
@@ -162,12 +162,12 @@ def timed(tab, address: str, title: str, way: str, writer: psutil.Process) -> li
     return taken
 
 
-def measure(folder: Path, visits: int) -> None:
+def measure(folder: Path, visits: int, is_brief: bool) -> None:
     times = defaultdict(lambda: defaultdict(list))
     with writing() as (name, writer), browser.served(folder) as url, browser.launched() as chromium:
         tab = chromium.pages[0]
         for visit, way in enumerate(["load"] + ["switch", "load"] * visits):
-            for page, path in addresses(visit, name).items():
+            for page, path in addresses(visit, name, is_brief).items():
                 if visit or "longest" not in page:
                     taken = timed(tab, f"{url}/{path}", page.partition(",")[0], way, writer)
                     times[way][page] += [taken] if visit else []
@@ -186,6 +186,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--visits", type=int, default=5)
+    parser.add_argument("--brief", action="store_true", help="only Runs, Run and Compare")
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
     os.environ["CAVVY_HOME"] = str(folder)
@@ -194,7 +195,7 @@ def main() -> None:
     with Workspace.current().reading() as session:
         points = session.scalar(sa.select(sa.func.count()).select_from(Metric))
     print(f"{len(results.overview()):,} runs, {points:,} points")
-    measure(folder, arguments.visits)
+    measure(folder, arguments.visits, arguments.brief)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,10 @@
+// Told where the server is, Streamlit connects at once. It would try each folder of the address in
+// turn, and wait for two answers from each.
+window.__streamlit = {
+  BACKEND_BASE_URL: new URL(".", location.href).href,
+  HOST_CONFIG: { allowedOrigins: [location.origin], useExternalAuthToken: false },
+};
+
 // One click or key makes at most one step of history. Streamlit makes one whenever the server
 // writes to the address: to fill in a default, and twice to change the page.
 {

@@ -12,6 +12,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 _STREAMLIT = Path(st.__file__).with_name("static")
+_USUAL_PARTS = (
+    *("Selectbox", "Multiselect", "ButtonGroup", "Slider", "TextInput", "DownloadButton"),
+    *("ArrowVegaLiteChart", "DataFrame"),
+)
+"""Streamlit would fetch each only once a page has come that shows it."""
 _PAGE = re.compile(r"(?!oauth2callback$)[\w-]*")
 
 
@@ -50,6 +55,9 @@ def _document() -> str:
     style, script = (
         Path(__file__).with_name(own).read_text("utf-8") for own in ("style.css", "shell.js")
     )
+    parts = [file.name for own in _USUAL_PARTS for file in _STREAMLIT.glob(f"static/js/{own}.*.js")]
+    ahead = "".join(f'import("./static/js/{own}");' for own in parts)
     # Streamlit appends its styles to the head, and these must come after them.
     own = f"<body><style>{style}</style><script>{script}</script>"
+    own += f'<script type="module">{ahead}</script>'
     return (_STREAMLIT / "index.html").read_text("utf-8").replace("<body>", own, 1)
