@@ -18,7 +18,6 @@ PALETTE = (
 """Each stands out on both the light and the dark background."""
 ACCENT, HIGHLIGHT, GREY = PALETTE[0], PALETTE[1], "#7b8290"
 STEPS = "environment steps for each member"
-INTERVALS = "Intervals are 95%, and need four members, or three in each of several environments."
 _FAILURES = "datum.failed + (datum.members ? ' of ' + datum.members : '') + ' failed'"
 _NUMBER = ",.5~r"
 # Vega's formats either write 0.0005 as 500µ, or write 500,000 in full.
@@ -145,7 +144,7 @@ def intervals(x: Spec, y: Spec, group: Spec) -> Spec:
     base = {"y": y, "color": group, "tooltip": tips(y["field"], numbers=["value", "low", "high"])}
     span = {"x": x | {"field": "low"}, "x2": {"field": "high"}}
     note = {"x": {"value": "width"}, "y": y, "text": {"field": "failures"}}
-    failures = layer("text", note, "datum.failed > 0", align="right", dy=-13, color=PALETTE[3])
+    failures = layer("text", note, "datum.failed > 0", align="left", dx=8, color=PALETTE[3])
     failures["transform"].append({"calculate": _FAILURES, "as": "failures"})
     return {
         "layer": [

@@ -15,6 +15,7 @@ from cavvy.video import encode_video
 from tests.core.stored_runs import store_run
 from tests.dashboards.browser import PATIENT, arrived, button, choose, drawn, go_to, served, visit
 from tests.dashboards.sample import QUIET, SMALL
+from tests.flows.waiting import until
 
 FRAMES = """() => [...document.querySelectorAll("video")].map((video) => {
   const canvas = document.createElement("canvas").getContext("2d");
@@ -67,9 +68,8 @@ def test_a_resumed_run_is_followed_with_its_members_and_its_zoom(chromium, tab, 
     tab.keyboard.down("Shift")
     tab.mouse.wheel(0, -1000)
     tab.keyboard.up("Shift")
-    tab.wait_for_timeout(1000)
+    until(lambda: ticks(tab) != whole)
     zoomed, line = ticks(drawn(tab)), tab.locator(".mark-line path")
-    assert zoomed != whole
     with chromium.new_page() as members, RunWriter.reopen(Workspace.current(), "paused") as writer:
         visit(members, f"{address}/run?run=paused&view=Members")
         writer.write(status="running")
@@ -77,7 +77,7 @@ def test_a_resumed_run_is_followed_with_its_members_and_its_zoom(chromium, tab, 
         before = line.get_attribute("d")
         writer.write([{"index": 0, "episodes": 4321}], [Point(0, 55, "eval/return", 5000)])
         expect(line).not_to_have_attribute("d", before, **PATIENT)
-        members.get_by_role("gridcell", name="4321").wait_for(state="attached")
+        members.locator("td", has_text="4321").wait_for(state="attached")
         writer.write(status="completed")
     tab.get_by_text("completed", exact=True).wait_for()
     assert ticks(drawn(tab)) == zoomed and not tab.get_by_text("cavvy resume").count()

@@ -24,6 +24,8 @@ LAPTOP = {"width": 1280, "height": 800}
 BETWEEN_ANSWERS = 650
 NOTE_INPUTS = """["click", "keydown"].forEach((kind) =>
   addEventListener(kind, () => (window.lastInput = performance.now()), true))"""
+HAS_TAKEN_EFFECT = """(effect) => location.search.includes(effect)
+  && !document.activeElement.matches("input:not([type=checkbox])")"""
 KEY_THEN_CLICK = """button => {
   document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "s", bubbles: true }));
   button.click();
@@ -308,12 +310,17 @@ def test_keys_answer_after_any_control_and_never_while_typing(tab, address):
         tab.get_by_role("combobox", name="Datasets").click()
         tab.keyboard.press("Escape")
 
-    controls = [name, tab.get_by_text("Show the true reward").click, datasets]
-    controls += [lambda: choose(tab, "Kind", "rating"), segments]
+    controls = {
+        "rater=kat1": name,
+        "reward=True": tab.get_by_text("Show the true reward").click,
+        "datasets=poles": datasets,
+        "kind=rating": lambda: choose(tab, "Kind", "rating"),
+        "segment=10": segments,
+    }
     start_giving(tab, f"{address}/feedback?datasets=poles")
-    for count, (use, key) in enumerate(zip(controls, "abt12", strict=True), start=1):
-        use()
-        tab.wait_for_timeout(BETWEEN_ANSWERS)
+    for count, (effect, key) in enumerate(zip(controls, "abt12", strict=True), start=1):
+        controls[effect]()
+        tab.wait_for_function(HAS_TAKEN_EFFECT, arg=effect)
         drawn(tab).keyboard.press(key)
         settled(tab, stored("kat1", count)[-1])
     said = [[*own.payload.values()] for own in feedback.records(rater="kat1")]

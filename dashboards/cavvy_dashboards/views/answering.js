@@ -64,8 +64,4 @@ if (!window.cavvyAnswering) {
   document.addEventListener("loadeddata", (event) => playSoon(event, 50), true);
   document.addEventListener("ended", (event) => playSoon(event, REST), true);
   playAll();
-
-  // The controls would cover the bottom of the picture, which is often where the agent is.
-  const hidden = `${VIDEOS}:not(:hover, :focus)::-webkit-media-controls { display: none }`;
-  document.head.append(Object.assign(document.createElement("style"), { textContent: hidden }));
 }

@@ -10,7 +10,7 @@ from cavvy_dashboards import address, charts, elements
 from cavvy_dashboards.views import compare_choice
 
 _STATISTICS = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
-_ROW = 36
+_ROW = 30
 
 
 def page() -> None:
@@ -42,8 +42,7 @@ def _statistics(comparison: results.Comparison, scheme: dict[str, str]) -> None:
     score = "normalised score" if comparison.normalised else "return"
     left, right = st.columns(2, gap="medium")
     with left:
-        caption = f"{charts.INTERVALS} For the optimality gap, lower is better."
-        elements.section("Scores", caption)
+        elements.section("Scores", "With 95% intervals. For the optimality gap, lower is better.")
         statistic = address.switch(
             "Statistic",
             "statistic",
@@ -93,7 +92,7 @@ def _curves(comparison: results.Comparison, scheme: dict[str, str]) -> None:
             charts.show(spec, comparison.profiles, "profiles", height)
     if envs := list(dict.fromkeys(comparison.curves["env"])):
         with right:
-            elements.section("Learning curves", f"The IQM of the members. {charts.INTERVALS}")
+            elements.section("Learning curves", "The IQM of the members, with its 95% interval.")
             env = address.one("Environment", "env", envs) if len(envs) > 1 else envs[0]
             data = comparison.curves[comparison.curves["env"] == env]
             x, y = charts.number("step", charts.STEPS), charts.number("value", comparison.metric)

@@ -80,8 +80,8 @@ def _ask_metric(chosen: pd.DataFrame) -> dict[str, Any]:
     """Until one is chosen, the comparison takes the return that most of the runs have."""
     names = chosen["name"][:_MOST_ASKED_FOR_METRICS]
     logged = curves.in_order(own for run in names for own in results.metric_names(run))
-    metric = logged and address.one("Curves of", "metric", logged, width=160)
-    return {"metric": metric} if st.query_params.get("metric") == metric else {}
+    metric = address.one("Curves of", "metric", logged, width=160) if logged else None
+    return {"metric": metric if st.query_params.get("metric") == metric else None}
 
 
 def _ask_references(plain: results.Comparison, elsewhere: Collection[str]) -> dict[str, str]:
@@ -98,7 +98,8 @@ def _ask_references(plain: results.Comparison, elsewhere: Collection[str]) -> di
 def _ask_labels(plain: results.Comparison, elsewhere: Collection[str]) -> dict[str, str]:
     """A label is kept under a run's name, since a contender's changes with its rivals."""
     elements.section("Labels", "What each contender is called, here and in the downloads.")
-    given, fields = _given("label"), {}
+    given = _given("label")
+    fields: dict[str, str] = {}
     for contender in plain.contenders:
         runs = plain.returns["runs"][plain.returns["contender"] == contender].explode().tolist()
         named = [own for own in (contender, *runs) if own in given]

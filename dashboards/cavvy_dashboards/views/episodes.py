@@ -87,10 +87,9 @@ def _episode(shown: Traced, together: list[Traced], side: str) -> None:
                 st.text(f"Mission: {shown.clip.mission}")
             _present_step(shown, max(len(own.clip.episode) for own in together))
             ending = "terminated" if episode.terminated else "was cut short"
-            hint = "" if episode.video else " For a video, collect with `--video`."
-            st.caption(
-                f"It {ending} after {len(episode):,} steps. Click a chart to go there.{hint}"
-            )
+            hint = "Click the video to play it, or a chart to go to a step."
+            hint = hint if episode.video else "For a video, collect with `--video`."
+            st.caption(f"It {ending} after {len(episode):,} steps. {hint}")
         with plots, st.container(gap=None):
             episode_charts.show(shown, together, side)
             names = shown.clip.spaces.action_names

@@ -81,6 +81,7 @@ def _table(runs: pd.DataFrame, total: int) -> None:
     columns = {
         "problem": column.TextColumn() if runs["note"].any() else None,
         "labels": column.TextColumn("reward's labels") if runs["labels"].any() else None,
+        "interval": column.TextColumn(width=130),
         "failed": column.TextColumn() if runs["failed"].any() else None,
         "env": "environment",
         "iqm": column.NumberColumn("return", format="%.5g"),

@@ -85,9 +85,8 @@ def _confirmed_score(trial: dict[str, Any]) -> str:
 
 
 def _trials(ranking: pd.DataFrame) -> None:
-    columns: dict[str, Any] = {
-        key: column.NumberColumn(format="%.4g") for key in ranking.select_dtypes(float)
-    }
+    floats = ranking.select_dtypes(float).columns
+    columns: dict[str, Any] = dict.fromkeys(floats, column.NumberColumn(format="%.4g"))
     columns["failed"] = "fresh seeds that failed" if ranking["failed"].any() else None
     marks = ranking["winner"].map({True: "★ winner", False: ""})
     elements.table(ranking, "trials", columns, shown=ranking.assign(winner=marks))
