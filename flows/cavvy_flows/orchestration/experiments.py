@@ -1,12 +1,15 @@
 """An experiment as a Prefect flow, with a task for each stage."""
 
+import contextlib
 import os
 import sys
 import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
+from urllib.parse import urljoin
 
+import httpx
 from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
@@ -130,12 +133,20 @@ def run_experiment(
         message = "\n".join(filter(None, ["It was cancelled in Prefect.", state.message]))
         return ExperimentResult.read(experiment_id, message, is_cancelled=True)
     try:
-        state.result()
+        # In a notebook, or under any other event loop, it would return a coroutine and not raise.
+        state.result(_sync=True)  # type: ignore[call-overload]
     except RunError as error:
         return ExperimentResult.read(experiment_id, str(error))
     return ExperimentResult.read(experiment_id)
 
 
 def prefect_ui() -> str | None:
+    """Of a server's two interfaces the newer, since only that one leads through its login."""
     settings = get_current_settings()
-    return without_passwords(settings.ui_url) if settings.api.url and settings.ui_url else None
+    if not (settings.api.url and settings.ui_url):
+        return None
+    folder = None
+    with contextlib.suppress(httpx.HTTPError, httpx.InvalidURL, ValueError):  # Cloud has none.
+        server = settings.api.url.rstrip("/").removesuffix("/api")
+        folder = httpx.get(f"{server}/ui-settings").raise_for_status().json().get("v2_base_url")
+    return without_passwords(urljoin(settings.ui_url, folder))
