@@ -29,6 +29,8 @@ def show_state(run: results.Result) -> None:
         st.progress(run.progress, f"{run.progress:.0%} done")
     if run.error:
         elements.problem("This run failed:" if run.status == "failed" else "It stopped:", run.error)
+    if run.lacks_winner:
+        st.warning("There is no winner: at the end, none could be measured.")
     if run.status == "waiting":
         st.info("It is waiting for people's answers.")
         link_to_feedback(run)

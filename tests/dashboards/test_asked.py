@@ -171,6 +171,16 @@ def test_tuning_puts_the_winner_first_with_one_confirmed_score_and_all_its_setti
     assert list(settings["setting"]) == list(confirmed[0]["settings"])
 
 
+@pytest.mark.parametrize(("name", "path"), [("search", "tuning"), ("herd", "population")])
+def test_a_search_without_a_winner_marks_none_and_still_has_curves(name, path, filled):
+    with RunWriter.reopen(Workspace.current(), name) as writer:
+        kept = writer.run.outcome.keys() - {"best", "winner"}
+        writer.write(outcome={key: writer.run.outcome[key] for key in kept} | {"reported": []})
+    for page in (open_page(path), open_page("run", run=name)):
+        assert "no winner" in page.warning[0].value and page.get("vega_lite_chart")
+        assert "★" not in str([own.value.to_numpy().tolist() for own in page.dataframe])
+
+
 def test_an_interrupted_study_has_no_running_trial_and_says_how_to_go_on(filled):
     import optuna
 

@@ -65,6 +65,17 @@ def test_streamlit_run_on_every_address_serves_nothing_without_a_login(home):
         assert status(url) == status(f"{url}/_stcore/stream", UPGRADE) == 403
 
 
+def test_below_a_base_a_page_connects_at_the_first_try_and_fetches_its_parts_ahead(tab, home):
+    requested = []
+    tab.on("request", lambda request: requested.append(urlsplit(request.url).path))
+    with served(home, STREAMLIT_SERVER_BASE_URL_PATH="lab/rl") as url:
+        visit(tab, f"{url}/lab/rl/run?run=fast")
+        assert any(own.startswith("/lab/rl/static/js/DataFrame.") for own in requested)
+        assert {own for own in requested if own.endswith("health")} == {"/lab/rl/_stcore/health"}
+        assert urlsplit(go_to(tab, "Episodes").url).path == "/lab/rl/episodes"
+        tab.wait_for_function("document.querySelector('video').duration > 0")
+
+
 def test_a_walk_through_every_page(tab, address, home, monkeypatch):
     requested, crashes = [], []
     tab.on("request", lambda request: requested.append(request.url))

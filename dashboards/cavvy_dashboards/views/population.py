@@ -69,8 +69,9 @@ def _draw(run: results.Result, group: int) -> None:
         for place, key in zip(places, keys[first:], strict=False):
             with place:
                 _schedule(family, key, str(run.spec["search"][key]))
-    elements.section(f"The {whose}'s path")
-    _path(path, keys)
+    if len(path):
+        elements.section(f"The {whose}'s path")
+        _path(path, keys)
     if winner:
         schedule = json.dumps(results.schedule(run.id, group), indent=2)
         file = f"schedule-population-{group}.json" if run.spec["seeds"] > 1 else "schedule.json"

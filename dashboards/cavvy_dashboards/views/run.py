@@ -100,7 +100,8 @@ def _curves(run: results.Result, picked: Picked) -> None:
         metrics = address.several("Metrics", "metrics", logged, _first(logged))
         how = "each" if picked else address.switch("Members", "members", ["band", "each"])
         look = curves.Look.ask()
-    members = [own.index for own in picked or (run.reported if run.job == "tune" else run.members)]
+    usual = run.reported if "best" in run.outcome else run.members
+    members = [own.index for own in picked or usual]
     whose = "The winning trial's fresh seeds. " * ("best" in run.outcome and not picked)
     if how == "each" and len(members) > _MOST_LINES:
         members, whose = members[:_MOST_LINES], f"The first {_MOST_LINES} members. "
