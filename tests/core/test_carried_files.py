@@ -2,6 +2,7 @@ import cavvy
 from cavvy.jobs.stage_data import relocated
 from cavvy.registry import carried
 from cavvy.registry.arguments import decode_arguments
+from cavvy.registry.user_code import user_files
 
 KEY = "0123456789abcdef"
 
@@ -37,3 +38,4 @@ def test_two_projects_in_one_process_each_import_their_own_modules(tmp_path):
         run = cavvy.evaluate("random", env=f"{tmp_path}/{prize}/game.py:make", episodes=1)
         assert run.score.mean == prize
         assert f"{tmp_path}/{prize}/house_rules.py" in run.provenance["files"]
+    assert tmp_path / "5/house_rules.py" in user_files([f"{tmp_path}/5/game.py:make"])

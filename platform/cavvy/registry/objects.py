@@ -210,7 +210,7 @@ def _load_file(path: Path) -> ModuleType:
         siblings = [file.name for file in path.parent.glob("*.py")]
         raise InputError(f"There is no file {path}.{suggest(path.name, siblings)}")
     source = located(path).read_bytes()
-    _search_first(path.parent)
+    search_first(path.parent)
     if path not in _files or _files[path][0] != source:
         name = _FILE_MODULE + hashlib.sha256(bytes(path)).hexdigest()[:12]
         module = sys.modules[name] = ModuleType(name)
@@ -220,7 +220,7 @@ def _load_file(path: Path) -> ModuleType:
     return _files[path][1]
 
 
-def _search_first(folder: Path) -> None:
+def search_first(folder: Path) -> None:
     """Let a file import its own neighbours, though another project's have the same names."""
     search_in(folder)
     folder = located(folder)

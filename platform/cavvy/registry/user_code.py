@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cavvy.errors import InputError
 from cavvy.registry.carried import located, original
-from cavvy.registry.objects import LIVE, file_of, load_object, unload
+from cavvy.registry.objects import LIVE, file_of, load_object, search_first, unload
 
 OBJECT = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w./-]*")
 """A module with a name or an environment's id after it."""
@@ -37,6 +37,8 @@ def user_files(references: Sequence[str]) -> set[Path]:
     """
     files = [located(file) for file in sorted(named_files(references))]
     folders = [*(located(own.parent) for own in map(file_of, references) if own), Path.cwd()]
+    for folder in reversed(folders[:-1]):
+        search_first(original(folder))
     for script in filter(None, map(_script, references)):
         files += [own for own in _imported(script, folders) if own != script]
     for file in files:
