@@ -100,7 +100,7 @@ class Signalling(Echo):
 
     def step(self, action):
         self.steps += 1
-        if self.steps == 35:
+        if self.steps == 600:  # Past what the probe takes.
             signal.raise_signal(self.number)
         return super().step(action)
 
