@@ -48,7 +48,8 @@ class Stage:
     def can_follow(self, run: Result | None) -> bool:
         """Whether it may read a stage's run. Scores count one in which every member failed."""
         if run and run.status == "failed" and self.job in ("evaluate", "compare"):
-            return bool(run.members) and all(member.failed for member in run.members)
+            # Members of a run that raised have no reason of their own, and a resume may save them.
+            return bool(run.members) and all(own.failed and own.reason for own in run.members)
         return run is not None and run.status == "completed"
 
     def resolved(self, runs: Mapping[str, str]) -> dict[str, Any]:
