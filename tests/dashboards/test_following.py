@@ -43,7 +43,7 @@ def selection(tab):
 
 
 def ticks(tab):
-    return tab.locator(".stVegaLiteChart .role-axis-label text").all_text_contents()
+    return sorted(tab.locator(".stVegaLiteChart .role-axis-label text").all_text_contents())
 
 
 def test_empty_pages_fill_and_a_stages_box_opens_its_run(chromium, tab, address):
@@ -135,7 +135,7 @@ def test_failed_members_are_counted_beside_every_iqm_and_a_label_is_typed(tab, a
     curves = [{0: 0, 10: 1}] * 5
     store_run("shaky", "shaky", "Ice", [None, 2, 3, 4, 5], curves=curves)
     store_run("pair", "pair", "Ice", [1, 2], curves=curves[:2])
-    visit(tab, f"{address}/?env=Ice").locator("td", has_text="1 of 5").wait_for(state="attached")
+    visit(tab, f"{address}/?env=Ice").get_by_text("1 of 5", exact=True).wait_for(state="attached")
     assert visit(tab, f"{address}/run?run=shaky").get_by_text("(1 of 5 failed)").count() == 1
     button(visit(tab, f"{address}/compare?runs=shaky&runs=pair"), "Labels").click()
     tab.get_by_role("textbox", name="Label").first.fill("Ours")

@@ -69,7 +69,7 @@ def _preselected(everything: pd.DataFrame) -> list[str]:
     scored = everything[everything["iqm"].notna()]
     kept = [own for own in st.query_params.get_all("preselected") if own in set(scored["name"])]
     if not kept:
-        trained = scored[scored["job"] == "train"]
+        trained = scored[(scored["job"] == "train") & (scored["status"] == "completed")]
         pool = scored if trained.empty else trained
         kept = list(pool["name"][pool["env"] == pool["env"].iloc[0]][:_PRESELECTED])
         st.query_params["preselected"] = kept
