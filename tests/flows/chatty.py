@@ -20,7 +20,7 @@ def chatter():
 
 
 class Chatty(Corridor):
-    """At its 20th step it makes the file `arrived`, and waits for as long as there is a `hold`."""
+    """At its 200th step, which no probe reaches, it waits for as long as there is a file `hold`."""
 
     steps = 0
 
@@ -31,8 +31,7 @@ class Chatty(Corridor):
 
     def step(self, action):
         self.steps += 1
-        if self.steps == 20:
-            (self.folder / "arrived").touch()
+        if self.steps == 200:
             while (self.folder / "hold").exists():
                 time.sleep(0.05)
             subprocess.run(["echo", "from a program"], check=True)

@@ -56,7 +56,8 @@ def test_a_pipe_that_closes_under_workers_costs_nothing(project, workspace):
     assert (workspace / "run.completed").exists()
 
 
-def test_a_terminal_that_closes_under_a_detached_job_costs_nothing(project):
+def test_a_terminal_that_closes_under_a_detached_job_costs_nothing(project, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
     (project / "hold").touch()
     terminal, line = os.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), line)

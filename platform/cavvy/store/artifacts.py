@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import fsspec
 
-from cavvy.errors import CavvyError, InputError, RunError
+from cavvy.errors import CavvyError, InputError, RunError, damaged
 from cavvy.outages import Outage, disk_full, read_only
 
 if TYPE_CHECKING:
@@ -59,6 +59,13 @@ class Artifact:
     def read(self) -> bytes:
         with self._located() as (system, path):
             return bytes(system.cat_file(path))
+
+    def read_checked(self, digest: str, kind: str) -> bytes:
+        """The file, if it still has this SHA-256."""
+        with suppress(FileNotFoundError):
+            if hashlib.sha256(data := self.read()).hexdigest() == digest:
+                return data
+        raise damaged(kind, self)
 
     def digest(self) -> str | None:
         """The file's SHA-256, or None if it is missing."""

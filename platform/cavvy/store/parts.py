@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from cavvy.contracts import Episode
-from cavvy.errors import damaged, newer_version
+from cavvy.errors import newer_version
 from cavvy.registry.arguments import as_json
 from cavvy.store.artifacts import Artifact
 from cavvy.store.datasets import EpisodeRecord
@@ -121,13 +121,7 @@ class Part:
 
 
 def _read(folder: Artifact, name: str) -> bytes:
-    try:
-        data = (folder / name).read()
-    except FileNotFoundError:
-        data = b""
-    if hashlib.sha256(data).hexdigest() != name.partition(".")[0]:
-        raise damaged("dataset", folder / name)
-    return data
+    return (folder / name).read_checked(name.partition(".")[0], "dataset")
 
 
 def _arrays(episode: Episode) -> dict[str, NDArray[Any]]:

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from cavvy.errors import damaged
 from cavvy.store.artifacts import Artifact
 
 if TYPE_CHECKING:
@@ -93,13 +92,7 @@ def require_sound(folder: Artifact, names: Iterable[str]) -> None:
 
 
 def _sound(folder: Artifact, name: str) -> bytes:
-    try:
-        data = (folder / name).read()
-    except FileNotFoundError:
-        data = b""
-    if hashlib.sha256(data).hexdigest() != name.partition("-")[2]:
-        raise damaged("stored", folder / name)
-    return data
+    return (folder / name).read_checked(name.partition("-")[2], "stored")
 
 
 def _in_memory(pieces: Iterator["Tensor"], shape: Sequence[int]) -> "Tensor":
