@@ -13,7 +13,7 @@ from cavvy.video import VideoWriter
 VIDEO = "cavvy.video"
 
 
-def explain_missing(error: Exception) -> None:
+def explain_missing(error: BaseException) -> None:
     """Gymnasium's advice for a missing pygame would name an extra of its own."""
     if isinstance(error, gymnasium.error.DependencyNotInstalled) and "pygame" in str(error):
         raise InputError("Showing this environment needs an extra: pip install 'cavvy[render]'")

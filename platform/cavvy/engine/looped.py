@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cavvy.contracts import Outcome
 from cavvy.engine.answers import flat_mask, numbers, require_categories, write_leaf
+from cavvy.engine.filming import explain_missing
 from cavvy.engine.layers import TRUE_REWARD
 from cavvy.engine.pulse import CALL
 from cavvy.engine.watchdog import begin, close_all, explain
@@ -74,6 +75,7 @@ class Looped:
                 outcome.score = numbers([info[TRUE_REWARD] for info in infos], "reward", np.float64)
             return outcome
         except BaseException as error:
+            explain_missing(error)
             explain(call, error)
             raise
         finally:
