@@ -1,6 +1,7 @@
 """Copies that disturb each other, state that carries over, and global generators."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -139,6 +140,13 @@ def test_resuming_names_what_it_could_not_restore(capsys):
         "Could not restore this state of the environment: Cycled.weeks." in capsys.readouterr().err
     )
     assert "Cycled.weeks" in check_env(unruly.Cycled).problems[0]
+
+
+def test_resuming_names_the_state_of_a_class_that_was_renamed(monkeypatch, capsys):
+    half = train(unruly.PaidWeeks)
+    monkeypatch.setattr(unruly.PaidWeeks, "__name__", "Months")
+    assert cavvy.resume(half, steps=80).steps == 80
+    assert re.search(r"Could not restore .* PaidWeeks\.week", capsys.readouterr().err)
 
 
 def test_global_generators_are_seeded_and_left_as_they_were():

@@ -103,6 +103,13 @@ def fill():
         seeds = 1 if env == LEVEL else 2  # Its vocabulary takes much room.
         options = {"name": name, "settings": settings, "seeds": seeds, "tags": ["año 1"]}
         interrupted(cavvy.train, agent, env, **options)
+    normalized = {"settings": PPO, "wrappers": ["NormalizeObservation", "NormalizeReward"]}
+    interrupted(cavvy.train, "ppo", SWING, name="normalized", **normalized)
+    with (  # As a large buffer of pictures is stored.
+        mock.patch("cavvy.stacked.pages.PIECE_BYTES", 512),
+        mock.patch("cavvy_plugins.buffers.stacked_ring._SMALLEST_FRAME", 1),
+    ):
+        interrupted(cavvy.train, "dqn", POLE, name="pieces", settings=REPLAY | {"frame_stack": 2})
     for method, options in IMITATED.items():
         interrupted(cavvy.imitate, method, POLE, name=method, **options)
     search = {"settings": PPO, "search": {"gamma": "uniform:0.9:0.99"}, "seeds": 1}
@@ -115,7 +122,8 @@ def fill():
     feedback.give("rating", ["demos/0"], rater="first", value=4)
     feedback.give("rating", ["demos/1"], rater="first", value=1)
     feedback.give("comparison", ["demos/0@0:4", "demos/2@2:6"], rater="second", ranks=[2, 1])
-    feedback.give("correction", ["demos/3@1"], rater="second", action=0)
+    other = 1 - int(cavvy.dataset("demos")[3].actions[1])
+    feedback.give("correction", ["demos/3@1"], rater="second", action=other)
     feedback.give("text", ["demos"], rater="second", text="=Trop lent, déjà")
     feedback.export_records("feedback.jsonl")
     feedback.fit("demos", name="taste", settings=REWARD, quiet=True)

@@ -13,7 +13,7 @@ from cavvy.jobs import plan_experiment, run_stage, save_experiment
 from tests.promises import contents
 
 ARCHIVES = Path(__file__).with_name("workspaces")
-DIGESTS = {"0.1.0": "8a91b904147e864e"}
+DIGESTS = {"0.1.0": "8a91b904147e864e", "format-2": "fb388b01e19a5550"}
 HERE = {"workers": 1, "quiet": True}
 
 

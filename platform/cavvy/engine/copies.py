@@ -116,7 +116,8 @@ class Copy:
         with guarded("load_state_dict"):
             self._state.load(saved["now"])
         self._adopted = saved["adopted"]
-        return [*self._traits.unsaved, *self._state.unlike(saved["others"])]
+        lost = [*self._state.strangers(saved["now"]), *self._state.unlike(saved["others"])]
+        return [*self._traits.unsaved, *lost]
 
     def _find_more_carried(self) -> None:
         if self._state and self._first:

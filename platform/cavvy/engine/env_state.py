@@ -103,13 +103,20 @@ class EnvState:
         return data
 
     def load(self, changes: Mapping[str, Any]) -> None:
-        """Make all data what it was at first, but for `changes`."""
-        marks = self.marks()
-        for path in self._saved(differing(marks, self._built_marks)) - changes.keys():
+        """Make all data what it was at first, but for `changes`.
+
+        If some of those have lost their owner, it may have another name now, so the rest stays.
+        """
+        moved = () if self.strangers(changes) else differing(self.marks(), self._built_marks)
+        for path in self._saved(moved) - changes.keys():
             if _is_data(self._value(path)):
                 self._put_back(path)
         present = self.get(changes)
         self.set({p: v for p, v in changes.items() if not _same(present.get(p, _MISSING), v)})
+
+    def strangers(self, paths: Iterable[str]) -> list[str]:
+        """The attributes of objects that this environment does not have."""
+        return sorted(path for path in paths if path.rpartition(".")[0] not in self._owners)
 
     def unlike(self, digests: Mapping[str, str]) -> list[str]:
         marks = self.marks()

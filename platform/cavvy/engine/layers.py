@@ -29,9 +29,15 @@ def layers(env: Any) -> dict[str, Any]:
         env = own.get("env", own.get("aec_env"))
     named, seen = {}, Counter[str]()
     for layer in reversed(stack):
-        seen[name := type(layer).__name__] += 1
+        seen[name := _name(layer)] += 1
         named[name if seen[name] == 1 else f"{name}#{seen[name]}"] = layer
     return named
+
+
+def _name(layer: Any) -> str:
+    """Importing the Zoo puts its own subclass in place of Gymnasium's `TimeLimit`."""
+    name = type(layer).__name__
+    return name.removeprefix("Patched") if is_well_known(layer) else name
 
 
 def is_well_known(owner: Any) -> bool:
