@@ -143,8 +143,8 @@ def test_resuming_names_what_it_could_not_restore(capsys):
 
 
 def test_resuming_names_the_state_of_a_class_that_was_renamed(monkeypatch, capsys):
-    half = train(unruly.PaidWeeks)
-    monkeypatch.setattr(unruly.PaidWeeks, "__name__", "Months")
+    half = train("tests.core.unruly:PaidWeeks")
+    monkeypatch.setattr(unruly, "PaidWeeks", type("Months", (unruly.PaidWeeks,), {}))
     assert cavvy.resume(half, steps=80).steps == 80
     assert re.search(r"Could not restore .* PaidWeeks\.week", capsys.readouterr().err)
 
