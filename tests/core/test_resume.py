@@ -8,6 +8,7 @@ import pytest
 
 import cavvy
 from cavvy import results
+from cavvy.jobs.driver import Driver
 from tests.core.environments import Fragile, Unrepeatable
 
 SETTINGS = {
@@ -161,3 +162,17 @@ def test_a_run_has_one_writer():
 
     train(steps=20, plugins=[Intruder])
     assert len(refusals) == 1
+
+
+@pytest.mark.parametrize("step", [20, 180])
+def test_a_pause_between_snapshots_leaves_none_of_its_own(step, monkeypatch):
+    def kept(name):
+        return results.checkpoints(name)[["member", "step"]].to_numpy().tolist()
+
+    options = {"steps": 200, "eval_every": 40, "checkpoint_every": 40, "keep_snapshots": 3}
+    with monkeypatch.context() as patch, pytest.raises(cavvy.RunError, match="asked"):
+        patch.setattr(Driver, "stops", lambda own: [own.steps + 1])
+        patch.setattr(Driver, "pause_reason", lambda own: "asked" if own.steps == step else None)
+        train(name="paused", **options)
+    assert kept("paused")[-1][1] == step
+    assert kept(cavvy.resume("paused").name) == kept(train(**options).name)

@@ -25,6 +25,7 @@ from cavvy.store.snapshots import Snapshots
 CHOOSING_EPISODES, HELD_OUT_EPISODES = 5, 10
 BEFORE_FAULT = "before_fault"
 """In a job's state: the last checkpoint before an environment's fault stopped a member."""
+_PAUSED = "paused"
 _REPORT_SECONDS = 1.0
 _CHECKPOINT_SECONDS = 600
 _INTERVAL_WITHOUT_BUDGET = 10_000
@@ -57,6 +58,9 @@ class Driver:
         self._checkpoint_every = spec.checkpoint_every or tenth
         self._checkpointed = (self.steps if population.restored else None, time.monotonic())
         self.snapshots_kept = spec.keep_snapshots
+        if paused := dict(self.state.pop(_PAUSED, [])):
+            self.snapshots.drop_after({index: steps - 1 for index, steps in paused.items()})
+            self._saved_at |= paused
         self._returns: dict[int, float] = {}
         self._has_lost_episodes = False
         self._failed = {member.index for member in population.members if member.status == "failed"}
@@ -101,7 +105,7 @@ class Driver:
         self.checkpoint()
         while population.running and (budget is None or self.steps < budget):
             if reason := self.pause_reason():
-                self.checkpoint()
+                self._save_for_a_pause()
                 raise Paused(reason)
             self.prepare()
             before, started = self.steps, time.monotonic()
@@ -239,6 +243,13 @@ class Driver:
             if f"info/{key}" not in logged:
                 message = f"The environment's info never had a number under '{key}' to log."
                 self.session.reporter.warn(message)
+
+    def _save_for_a_pause(self) -> None:
+        """Its snapshots displace no other, and last only until the run goes on."""
+        if self.keeps_policies:
+            self.state[_PAUSED] = list(self._moved_since(self._saved_at).items())
+        self.snapshots_kept += 1
+        self.checkpoint()
 
     def _snapshot(self, steps: dict[int, int], scores: dict[int, float | None]) -> None:
         if steps and self.keeps_policies:
