@@ -28,7 +28,7 @@ def tls_proxy(folder, port, behind):
         "req -x509 -newkey rsa:2048 -nodes -subj /CN=127.0.0.1 -keyout cavvy.key -out cavvy.crt"
     )
     subprocess.run([program("openssl"), *certify.split()], cwd=folder, check=True)
-    [server] = re.findall(r"(?s)```nginx\n(.*?)```", (ROOT / "docs/dashboard.md").read_text())
+    [server] = re.findall(r"(?s)\n(server {.*?)```", (ROOT / "docs/dashboard.md").read_text())
     server = server.replace("listen 443", f"listen 127.0.0.1:{port}").replace("/etc/ssl/", "")
     server = server.replace("http://127.0.0.1:8501", behind)
     (folder / "nginx.conf").write_text(_AROUND.format(server))
