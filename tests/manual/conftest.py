@@ -1,4 +1,6 @@
+import logging
 import shutil
+import sys
 
 import pytest
 
@@ -21,6 +23,9 @@ def follow(cavvy, tmp_path, monkeypatch, request):
             data = request.getfixturevalue("data")
             shutil.copytree(data / "zoo", "logs")
             shutil.copy(data / "imitation/cartpole.npz", "expert.npz")
+        for handler in logging.root.handlers:  # Prefect's keeps an earlier test's closed stream.
+            if hasattr(handler, "console"):
+                monkeypatch.setattr(handler.console, "file", sys.stderr)
         budgets.shrink(monkeypatch)
         Reader(cavvy, monkeypatch).follow(page)
 

@@ -4,6 +4,7 @@ import torch
 from gymnasium import spaces
 
 from cavvy import InputError
+from cavvy.registry.catalog import Catalog
 from cavvy.stacked import tree_map
 from tests.plugins.off_policy import POINT, Fixed, random_batch, situation, world
 from tests.support import learner, population
@@ -34,11 +35,12 @@ def test_the_actors_range_is_mapped_onto_the_box(name, output, action):
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_the_warm_up_covers_a_float64_box(name):
+def test_the_warm_up_covers_a_float64_box(name, monkeypatch):
+    # The probe would see that the copies share a list, and give each a process.
+    monkeypatch.setattr("tests.support.probe", lambda made, _: (made, made.spaces(Catalog())))
     env = world(POINT, WIDE)
     settings = SMALL | {"learning_starts": 1000, "n_envs": 20}
     with population(name, env, settings, seeds=(0,)) as members:
-        env.received.clear()  # Of the probe's actions.
         members.advance(1000)
     assert len(env.received) == 1000 and all(WIDE.contains(action) for action in env.received)
     assert np.quantile(env.received, [0.05, 0.5, 0.95]) == pytest.approx([2.4, 6, 9.6], abs=0.4)
