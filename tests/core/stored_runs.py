@@ -41,3 +41,14 @@ def store_run(name, agent, env, scores, *, curves=(), settings=None, seed=0, **c
             for step, value in curve.items()
         ]
         writer.write(points=points)
+
+
+def interval(frame, **where):
+    for column, value in where.items():
+        frame = frame[frame[column] == value]
+    [row] = frame[["value", "low", "high"]].to_numpy().tolist()
+    return row
+
+
+def noted(comparison, *words):
+    return any(all(word in note for word in words) for note in comparison.notes)

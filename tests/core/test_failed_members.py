@@ -7,8 +7,7 @@ import pytest
 
 from cavvy.results import Comparison, compare, curve, estimate, show
 from cavvy.results.curves import return_after_stop
-from tests.core.stored_runs import store_run
-from tests.core.test_comparison import interval, noted
+from tests.core.stored_runs import interval, noted, store_run
 
 STABLE = [400, 410, 420, 430, 400, 410, 420, 430]
 DIVERGED = [500, 500, *[None] * 6]

@@ -42,3 +42,10 @@ def tab(chromium):
     opened = chromium.new_page()
     yield opened
     opened.close()
+
+
+@pytest.fixture
+def address(server, workspace, monkeypatch):
+    """Of the module's own `server`, whose workspace becomes the test's."""
+    monkeypatch.setenv("CAVVY_HOME", str(server[0]))
+    return server[1]

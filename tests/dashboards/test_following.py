@@ -31,12 +31,6 @@ def server(tmp_path_factory):
         yield home, url
 
 
-@pytest.fixture
-def address(server, workspace, monkeypatch):
-    monkeypatch.setenv("CAVVY_HOME", str(server[0]))
-    return server[1]
-
-
 def selection(tab):
     parts = urlsplit(tab.url)
     return parts.path, parse_qs(parts.query)

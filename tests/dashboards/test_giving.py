@@ -44,12 +44,6 @@ def server(tmp_path_factory):
         yield home, url
 
 
-@pytest.fixture
-def address(server, workspace, monkeypatch):
-    monkeypatch.setenv("CAVVY_HOME", str(server[0]))
-    return server[1]
-
-
 def shows(tab, name, value):
     expect(tab.locator(f"[data-shows={name}]")).to_have_text(str(value), **PATIENT)
 
