@@ -9,7 +9,7 @@ EXTRAS = $(shell $(BIN)/python -c "import tomllib; \
 	extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
 	print(*(f'--extra {name}' for name in extras if name != 'dev'))")
 TORCH ?= $(shell sed -n 's/^torch==//p' constraints.txt)
-QUICK ?= tests/core tests/plugins tests/flows tests/promises tests/dashboards/test_pages.py
+QUICK ?= tests/platform tests/plugins tests/flows tests/promises tests/dashboards/test_pages.py
 
 .PHONY: demo test test-lowest lint install constraints reference
 

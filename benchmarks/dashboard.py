@@ -27,7 +27,9 @@ import psutil
 import sqlalchemy as sa
 
 import cavvy
-from cavvy import jobs, results
+from cavvy import results
+from cavvy.experiments.planning import plan_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
 from cavvy.store import runs
 from cavvy.store.models import Metric, Run, RunMember
 from cavvy.store.workspace import Workspace
@@ -61,9 +63,9 @@ def make_real_runs() -> None:
         "versus": {"job": "compare", "runs": ["stage:learn"]},
     }
     data = {"name": "study", "env": "CartPole-v1", "workers": 1, "stages": stages}
-    experiment = jobs.save_experiment(jobs.plan_experiment(data, Path.cwd()))
+    experiment = save_experiment(plan_experiment(data, Path.cwd()))
     for name in stages:
-        jobs.run_stage(experiment, name, quiet=True)
+        run_stage(experiment, name, quiet=True)
 
 
 def copy_run(original: Run, name: str, seed: int, metrics: list[str], points: int) -> None:

@@ -25,7 +25,7 @@ from pathlib import Path
 
 import measure
 import psutil
-import wreckage
+import workspace_contents
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.dashboards import browser
@@ -116,7 +116,7 @@ def sitting(
                 while len(living(family, psutil.STATUS_STOPPED)) < len(living(family)):
                     time.sleep(0.01)
                 idle = "computing" if any(wires.iterdir()) else "start-up"
-                place = wreckage.being_written(home, older) or idle
+                place = workspace_contents.being_written(home, older) or idle
                 signal_all(family if to_all else [process], number)
                 if number == signal.SIGKILL:
                     process.wait()
@@ -134,10 +134,10 @@ def judge_warning(home: Path, number: int, place: str, status: int, said: str) -
     name, problems = signal.Signals(number).name, []
     if status not in (0, 128 + number) and (status, place) != (-number, "start-up"):
         problems.append(f"{name} gave the status {status}: {said[-400:]}")
-    if "Traceback" in said or "failed" in wreckage.statuses(home):
+    if "Traceback" in said or "failed" in workspace_contents.statuses(home):
         problems.append(f"{name} made it fail: {said[-400:]}")
     has_worked = "%" in said  # Until it shows progress, the steps may be those of a killed sitting.
-    if has_worked and status and (lost := wreckage.steps_since_checkpoint(home)):
+    if has_worked and status and (lost := workspace_contents.steps_since_checkpoint(home)):
         problems.append(f"{name} left no checkpoint of the last {lost} steps")
     return problems
 
@@ -149,7 +149,10 @@ def torment(job: str, workers: int, kills: int, folder: Path, luck: random.Rando
     words += ["--name", "run", "--workers", str(workers)]
     process, wires = start_wired(words, home)
     assert process.wait() == 0, home.with_suffix(".log").read_text()
-    writes, expected = {f.name: f.stat().st_size for f in wires.iterdir()}, wreckage.results(home)
+    writes, expected = (
+        {f.name: f.stat().st_size for f in wires.iterdir()},
+        workspace_contents.results(home),
+    )
     writes.pop("file", None)
     while tally.places.total() < kills:
         tally.runs += 1
@@ -165,7 +168,7 @@ def torment(job: str, workers: int, kills: int, folder: Path, luck: random.Rando
                 trip, cpu_seconds = ":0:0", luck.uniform(0, 1.5)
             elif draw < 0.4:
                 trip = f"{kind}:{number}:{luck.uniform(0.001, 0.05)}"
-            again = ["resume", "run"] if wreckage.statuses(home) else words
+            again = ["resume", "run"] if workspace_contents.statuses(home) else words
             sent = luck.choice(WARNINGS) if luck.random() < WARNED else signal.SIGKILL
             to_all = sent in WARNINGS and luck.random() < 0.5
             earlier = log.stat().st_size if log.exists() else 0
@@ -178,14 +181,14 @@ def torment(job: str, workers: int, kills: int, folder: Path, luck: random.Rando
                 problems += judge_warning(home, sent, place, status, said)
             if count := left_over():
                 problems.append(f"{count} processes were left after {trip}")
-            if lost := kept - (kept := wreckage.committed(home)):
+            if lost := kept - (kept := workspace_contents.committed(home)):
                 problems.append(
                     f"{len(lost)} committed rows were lost by {trip}: {min(lost, key=repr)}"
                 )
         if status:
             problems.append(f"exited with {status}: {log.read_text()[-400:]}")
         else:
-            found = wreckage.results(home)
+            found = workspace_contents.results(home)
             problems += [f"its {name} differ" for name in expected if found[name] != expected[name]]
         tally.problems += [f"{home.name}: {problem}" for problem in problems]
     return tally
@@ -235,7 +238,7 @@ def share(folder: Path) -> list[str]:
     log = home.with_suffix(".log").read_text()
     problems += [line for line in log.splitlines() if line.startswith(("Error", "Warning"))]
     problems += [f"a job exited with {own.returncode}" for own in processes if own.returncode]
-    completed = wreckage.statuses(home).count("completed")
+    completed = workspace_contents.statuses(home).count("completed")
     problems += [f"only {completed} runs completed"] * (completed != len(names))
     print(f"{completed} jobs completed beside {visits} page loads, with {len(problems)} problems.")
     return problems

@@ -39,8 +39,8 @@ def main() -> None:
     def row(name: str, result: Result, answers: Any = "-", accuracy: str = "-") -> None:
         way = (result.score.iqm - low.score.iqm) / (high.score.iqm - low.score.iqm)
         each = ", ".join(f"{member.score:.0f}" for member in result.members)
-        verdict = "" if answers == "-" else ", met" if way >= TARGET else ", missed"
-        measure.row(name, answers, result.score, each, f"{way:.1%}{verdict}", accuracy)
+        outcome = "" if answers == "-" else ", met" if way >= TARGET else ", missed"
+        measure.row(name, answers, result.score, each, f"{way:.1%}{outcome}", accuracy)
 
     measure.header(
         "Reward", "Scripted comparisons a seed", "IQM", "Each seed", "Of the way", "Last accuracy"

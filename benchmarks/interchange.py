@@ -38,7 +38,7 @@ def agree(ours: dict[str, float], theirs: dict[str, float]) -> bool:
 
 
 def main(venv: str | None = None) -> int:
-    python, verdicts = imitation_python(venv), []
+    python, outcomes = imitation_python(venv), []
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CAVVY_HOME"] = f"{scratch}/workspace"
         folders = {env: f"{scratch}/{number}" for number, env in enumerate(ENVS)}
@@ -54,9 +54,9 @@ def main(venv: str | None = None) -> int:
             copies = [cavvy.dataset(f"imitation:{c}", env=env) for c in theirs[folder]["copies"]]
             there = agree(ours[env], theirs[folder])
             back = all(agree(ours[env], figures(copy)) for copy in copies)
-            verdicts += [there, back]
+            outcomes += [there, back]
             row(env, EPISODES, ours[env]["steps"], there, back, theirs[folder]["trained"])
-    return int(not all(verdicts))
+    return int(not all(outcomes))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import tempfile
 
 import numpy as np
 
-from tests.core.stored_runs import store_run
+from tests.platform.stored_runs import store_run
 
 
 def main() -> None:

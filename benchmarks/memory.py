@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import measure
 import numpy as np
-import wreckage
+import workspace_contents
 
 FRAME, DEPTH = 84 * 84, 4
 ENV = f"{Path(__file__).resolve()}:Static"
@@ -113,7 +113,7 @@ def first_metrics(steps: int, home: Path) -> float:
     variables = os.environ | {"CAVVY_HOME": str(home)}
     command = [sys.executable, "-m", "cavvy_flows", *words]
     with subprocess.Popen(command, env=variables, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not wreckage.has_metrics(home):
+        while process.poll() is None and not workspace_contents.has_metrics(home):
             time.sleep(0.25)
         seconds = time.monotonic() - started
         process.terminate()

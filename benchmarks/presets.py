@@ -15,8 +15,8 @@ import cavvy
 from cavvy import results
 from cavvy_plugins.connectors.gymnasium import registration
 from cavvy_plugins.connectors.zoo.algorithms import AGENTS
-from cavvy_plugins.connectors.zoo.documents import read_yaml
-from cavvy_plugins.connectors.zoo.presets import zoo_folder
+from cavvy_plugins.connectors.zoo.settings.documents import read_yaml
+from cavvy_plugins.connectors.zoo.settings.presets import zoo_folder
 
 GAMES = ("BreakoutNoFrameskip-v4", "ALE/Pong-v5")
 STEPS = 64

@@ -9,8 +9,8 @@ import torch
 from works import WORKS
 
 from cavvy.contracts import Progress, Steps
-from cavvy.engine.learner import Learner
-from cavvy.engine.recipe import Recipe
+from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.learners.learner import Learner
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
 from cavvy.stacked import Members
@@ -20,7 +20,7 @@ def replay(buffer: str, capacity: int) -> float:
     """Microseconds to draw 64 steps from a full buffer, at best."""
     catalog, width = Catalog(), 1000
     choice = resolve(catalog, "dqn", {"buffer": buffer, "buffer_size": capacity, "n_envs": width})
-    learner = Learner([choice], Members([0]), Recipe("CartPole-v1").spaces(catalog), Progress())
+    learner = Learner([choice], Members([0]), EnvConfig("CartPole-v1").spaces(catalog), Progress())
     no, seen = torch.zeros(1, 1, width, dtype=torch.bool), torch.randn(1, 1, width, 4)
     steps = Steps(
         observation={"observation": seen},

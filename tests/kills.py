@@ -9,7 +9,7 @@ import cloudpickle
 
 # The server only imports these, so its children start at once and have run nothing before.
 _SERVER = multiprocessing.get_context("forkserver")
-_JOBS = ("collecting", "evolution", "imitation", "training", "tuning")
+_JOBS = ("collecting", "imitation.imitate", "search.pbt", "search.tune", "training.train")
 _SERVER.set_forkserver_preload(["pytest", *(f"cavvy.jobs.{name}" for name in _JOBS)])
 
 

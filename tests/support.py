@@ -8,21 +8,21 @@ import torch
 
 from cavvy.contracts import Progress
 from cavvy.contracts.population import Member
-from cavvy.engine.environments import Spares
-from cavvy.engine.learner import Learner
-from cavvy.engine.placement import Placement
+from cavvy.engine.envs.batches import Spares
+from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.envs.probe import probe
+from cavvy.engine.learners.learner import Learner
+from cavvy.engine.learners.population import Population, deal
 from cavvy.engine.plan import Plan
-from cavvy.engine.population import Population, deal
-from cavvy.engine.probe import probe
-from cavvy.engine.recipe import Recipe
+from cavvy.engine.processes.placement import Placement
+from cavvy.references.objects import name_object
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
-from cavvy.registry.objects import name_object
 from cavvy.stacked import Members
 
 
-def recipe(env, **arguments):
-    return Recipe(name_object(env), arguments)
+def env_config(env, **arguments):
+    return EnvConfig(name_object(env), arguments)
 
 
 @contextlib.contextmanager
@@ -40,7 +40,7 @@ def learner(agent, env, settings=None, seeds=(0,), total=None, device="cpu", **o
     catalog = Catalog()
     each = settings if isinstance(settings, list) else [settings or {}] * len(seeds)
     choices = [resolve(catalog, name_object(agent), own) for own in each]
-    spaces = recipe(env).spaces(catalog)
+    spaces = env_config(env).spaces(catalog)
     return Learner(choices, Members(seeds, device), spaces, Progress(total=total), **options)
 
 
@@ -49,7 +49,7 @@ def population(agent, env, settings=None, seeds=(0, 1), total=None, workers=1, d
     """A population with no store."""
     catalog, agent = Catalog(), name_object(agent)
     flat = resolve(catalog, agent, settings or {}).flat()
-    made, spaces = probe(recipe(env), [])
+    made, spaces = probe(env_config(env), [])
     plan = Plan(agent, made, made, spaces, steps=total)
     members = [Member(index, seed, flat) for index, seed in enumerate(seeds)]
     hosts = Placement(workers).start()

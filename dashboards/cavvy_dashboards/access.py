@@ -16,7 +16,7 @@ import streamlit as st
 from streamlit.errors import StreamlitSecretNotFoundError
 
 from cavvy import InputError
-from cavvy.contracts import read_text
+from cavvy.inputs import read_text
 
 PASSWORD, PASSWORD_FILE = "CAVVY_DASHBOARD_PASSWORD", "CAVVY_DASHBOARD_PASSWORD_FILE"
 USERS = "CAVVY_DASHBOARD_USERS"

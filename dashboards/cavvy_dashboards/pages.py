@@ -10,7 +10,8 @@ from typing import Any
 import streamlit as st
 from streamlit.navigation.page import Page
 
-from cavvy import CavvyError, jobs
+from cavvy import CavvyError
+from cavvy.registry.listing import find_pages
 from cavvy_dashboards import address, live, login
 from cavvy_dashboards.elements import contained
 
@@ -62,7 +63,7 @@ def go_to(name: str, **selection: str) -> None:
 def _added() -> list[Page]:
     """Each is imported only when it is opened, so one that is broken costs the others nothing."""
     try:
-        found = jobs.find_pages()
+        found = find_pages()
     except CavvyError:  # The Plugins page says why.
         return []
     pages, taken = [], set(BUILT_IN)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cavvy import InputError
-from cavvy.contracts import read_value
+from cavvy.inputs import read_value
 
 
 def read_assignments(flag: str, texts: Iterable[str]) -> dict[str, Any]:

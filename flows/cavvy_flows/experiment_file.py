@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from cavvy import InputError
-from cavvy.contracts import Document, folded, read_yaml, user_path
-from cavvy.jobs import Experiment, plan_experiment
+from cavvy.experiments.planning import Experiment, plan_experiment
+from cavvy.inputs import Document, folded, read_yaml, user_path
 
 
 def read_experiment(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Experiment:

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Group
 from rich.text import Text
 
-from cavvy.jobs import load_experiment, stage_results
+from cavvy.experiments.saved import load_experiment, stage_results
 from cavvy.results import Result
 from cavvy_flows.tables import table
 

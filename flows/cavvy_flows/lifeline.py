@@ -16,7 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-from cavvy.jobs import STOPS, deferred_signals
+from cavvy.runs.signals import deferred_signals
+from cavvy.stops import STOPS
 
 _HELD = {signal.SIGINT, *STOPS}
 

@@ -16,7 +16,6 @@ from .errors import (
 from .jobs import (
     collect as collect,
     dataset as dataset,
-    delete as delete,
     evaluate as evaluate,
     export as export,
     imitate as imitate,
@@ -34,3 +33,4 @@ from .registry.hooks import (
     RunInfo as RunInfo,
     hookimpl as hookimpl,
 )
+from .runs.deleting import delete as delete

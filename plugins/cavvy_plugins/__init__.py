@@ -140,7 +140,7 @@ def cavvy_methods() -> list[Plugin]:
 
 @hookimpl
 def cavvy_jobs() -> list[Plugin]:
-    return [_optional("zoo", "connectors.zoo.trainer:ZooTrainer", "rl_zoo3", "zoo")]
+    return [_optional("zoo", "connectors.zoo.training.trainer:ZooTrainer", "rl_zoo3", "zoo")]
 
 
 @hookimpl

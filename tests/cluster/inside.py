@@ -32,7 +32,7 @@ def services():
         services.up("prefect")
         os.environ.update(services.environment("cpu-worker"))
         services.make_bucket()
-        import cavvy.jobs.training  # noqa: F401  (While Prefect starts.)
+        import cavvy.jobs.training.train  # noqa: F401  (While Prefect starts.)
 
         services.wait_until_healthy("prefect")
         yield services

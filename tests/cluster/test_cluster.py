@@ -10,9 +10,12 @@ from uuid import uuid4
 import pytest
 
 from cavvy import InputError
-from cavvy.engine.placement import Placement
-from cavvy.engine.workers import ALLOWANCE, Allowance
-from cavvy.jobs import Demand, Machine, Submission, plan_experiment, run_stage, save_experiment
+from cavvy.engine.processes.placement import Placement
+from cavvy.engine.processes.workers import ALLOWANCE, Allowance
+from cavvy.experiments.demands import Demand, Machine
+from cavvy.experiments.dispatch import Submission
+from cavvy.experiments.planning import plan_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
 from tests import servers
 from tests.cluster.services import SECRETS, compose, in_namespace
 from tests.support import lacking
@@ -38,7 +41,7 @@ def demand(tmp_path, **options):
 
 
 def test_a_machine_lends_each_core_and_gpu_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("cavvy.jobs.demands.cores", lambda: 8)
+    monkeypatch.setattr("cavvy.experiments.demands.cores", lambda: 8)
     plain, machine = demand(tmp_path), Machine(8, ("4", "6"))
     assert Machine(8).take(plain, None).cores == 8 and Machine(2).take(plain).cores == 2
     assert machine.take(plain, among=4).cores == 2

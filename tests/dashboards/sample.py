@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import cavvy
-from cavvy import jobs
+from cavvy.experiments.planning import plan_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
 
 ODD = '=1+1 **bold** <b>x [a](b) "it\'s" $HOME'
 SMALL = {"n_steps": 32, "batch_size": 32, "n_epochs": 1}
@@ -50,6 +51,6 @@ def fill():
         "later": {"job": "collect", "policy": "stage:floor/0"},
     }
     data = {"name": "study", "env": "CartPole-v1", "workers": 1, "stages": stages}
-    experiment = jobs.save_experiment(jobs.plan_experiment(data, Path.cwd()))
+    experiment = save_experiment(plan_experiment(data, Path.cwd()))
     for name in ("floor", "score", "versus"):
-        jobs.run_stage(experiment, name, quiet=True)
+        run_stage(experiment, name, quiet=True)

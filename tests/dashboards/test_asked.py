@@ -8,16 +8,17 @@ import numpy as np
 import pytest
 
 import cavvy
-from cavvy import jobs, results
+from cavvy import results
+from cavvy.experiments.saved import run_stage
 from cavvy.store import experiments, studies
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 from cavvy_dashboards import elements
 from cavvy_flows.experiment_file import read_experiment
 from tests import conftest
-from tests.core.stored_runs import store_run
 from tests.dashboards.harness import chart, links, load_page, markdown, open_page, texts
 from tests.dashboards.sample import ODD, QUIET, SEARCH, SMALL
+from tests.platform.stored_runs import store_run
 
 command_line = conftest.cavvy
 
@@ -216,7 +217,7 @@ def test_an_interrupted_experiment_gives_the_command_that_goes_on(
 
 def test_a_finished_experiment_stays_so_when_a_run_is_deleted(filled):
     [id] = results.experiments()["id"]
-    jobs.run_stage(id, "later", quiet=True)
+    run_stage(id, "later", quiet=True)
     cavvy.delete("study-score")
     page = open_page("experiments")
     assert "[completed]" in markdown(page) and "4 of 4 completed" in texts(page) and not page.code

@@ -7,7 +7,8 @@ import gymnasium
 import pytest
 
 import cavvy
-from cavvy import jobs, results
+from cavvy import results
+from cavvy.runs.kinds import find_job, job_names
 from tests import conftest
 from tests.dashboards.sample import ODD, QUIET
 
@@ -36,9 +37,9 @@ def words_of(run):
     return subprocess.check_output(["sh", "-c", script], text=True).split("\0")[:-1]
 
 
-@pytest.mark.parametrize("job", [name for name in jobs.job_names() if name != "compare"])
+@pytest.mark.parametrize("job", [name for name in job_names() if name != "compare"])
 def test_the_command_of_each_job_parses_to_the_same_spec(job, filled, monkeypatch, command_line):
-    kind, original, parsed = jobs.find_job(job), results.show("fast"), []
+    kind, original, parsed = find_job(job), results.show("fast"), []
     fields = kind.spec.model_fields
     given = {key: own for key, own in EXTRAS.items() if key in fields}
     given |= {key: False for key, own in fields.items() if own.default is True}
@@ -61,7 +62,7 @@ def test_the_command_makes_the_same_weights_and_scores(name, filled, command_lin
 def test_a_comparison_is_reproduced_by_cavvy_compare(filled, command_line):
     given = {"runs": ["study-floor"], "tagged": ["rival"], "resample_envs": True}
     given |= {"references": {"CartPole-v1": [-5, 500]}, "metric": "rollout/return"}
-    job = jobs.find_job("compare")
+    job = find_job("compare")
     run = job.run(job.parse(given))
     assert command_line(*words_of(run), "--json").json == run.outcome["comparison"]
 

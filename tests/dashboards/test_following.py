@@ -8,14 +8,16 @@ import pytest
 from playwright.sync_api import expect
 
 import cavvy
-from cavvy import Point, feedback, jobs
+from cavvy import Point, feedback
+from cavvy.experiments.planning import plan_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 from cavvy.video import encode_video
-from tests.core.stored_runs import store_run
 from tests.dashboards.browser import PATIENT, arrived, button, choose, drawn, go_to, served, visit
 from tests.dashboards.sample import QUIET, SMALL
 from tests.flows.waiting import until
+from tests.platform.stored_runs import store_run
 
 FRAMES = """() => [...document.querySelectorAll("video")].map((video) => {
   const canvas = document.createElement("canvas").getContext("2d");
@@ -46,8 +48,8 @@ def test_empty_pages_fill_and_a_stages_box_opens_its_run(chromium, tab, address)
         visit(other, f"{address}/compare").get_by_text("No run has a score yet").wait_for()
         stages = {"floor": {"job": "train", "agent": "random", "steps": 64, "seeds": 2}}
         data = {"name": "R&D 1", "env": "CartPole-v1", "workers": 1, "stages": stages}
-        experiment = jobs.save_experiment(jobs.plan_experiment(data, Path.cwd()))
-        run = jobs.run_stage(experiment, "floor", quiet=True)
+        experiment = save_experiment(plan_experiment(data, Path.cwd()))
+        run = run_stage(experiment, "floor", quiet=True)
         other.get_by_text("IQM of the return").wait_for()
     tab.locator(".stGraphVizChart .node", has_text="completed").click()
     assert selection(arrived(tab, "Run")) == ("/run", {"run": [run.name]})

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import cavvy
 from cavvy import feedback, results
-from cavvy.engine.recipe import TRAINING, episode_seed
+from cavvy.engine.envs.config import TRAINING, episode_seed
 from cavvy.video import decode_video
 from tests.dashboards.browser import PATIENT, button, choose, drawn, go_to, new_tab, served, visit
 from tests.dashboards.sample import ODD, QUIET, inside
@@ -131,7 +131,7 @@ def test_a_babyai_episode_is_played_by_keyboard_kept_and_cloned(tab, address):
 
 
 def test_sliders_play_and_only_known_environments_and_own_moves_count(tab, address):
-    visit(tab, f"{address}/demonstrate?env=tests.core.playable:Path")
+    visit(tab, f"{address}/demonstrate?env=tests.platform.playable:Path")
     assert (
         tab.get_by_text("There is no environment").count()
         and not button(tab, "Start playing").count()
@@ -158,12 +158,12 @@ def test_sliders_play_and_only_known_environments_and_own_moves_count(tab, addre
     [episode] = cavvy.dataset("dataset:swings")
     assert episode.actions.ravel().tolist() == pytest.approx([0.8, -2]) and episode.truncated
 
-    for steps, decision in enumerate(["Play on", "Keep it and end"], start=1):
+    for steps, output in enumerate(["Play on", "Keep it and end"], start=1):
         button(tab, "Step").click()
         shows(tab, "steps", steps)
         button(tab, "End session").click()
-        button(tab, decision).click()
-        button(tab, decision).wait_for(state="detached")
+        button(tab, output).click()
+        button(tab, output).wait_for(state="detached")
     button(tab, "Start playing").wait_for()
     assert list(map(len, cavvy.dataset("dataset:swings"))) == [2, 2]
     rating = feedback.give("rating", "swings/0", rater="gus", value=1)

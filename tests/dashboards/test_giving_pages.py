@@ -11,10 +11,10 @@ from cavvy import feedback
 from cavvy.spaces import Spaces
 from cavvy.video import decode_video, encode_video
 from cavvy_dashboards import access, controls, playing
-from tests.core.rated import dials
-from tests.core.stored_runs import store_run
 from tests.dashboards.harness import load_page, markdown, open_page, switch, texts
 from tests.dashboards.sample import ODD, QUIET, SMALL
+from tests.platform.rated import dials
+from tests.platform.stored_runs import store_run
 
 SEEN = spaces.Box(0, 1, (2,))
 
@@ -120,7 +120,7 @@ def test_a_session_is_played_only_by_the_user_who_opened_it(monkeypatch):
     monkeypatch.setattr(access, "_admitted", {})
     monkeypatch.setattr(playing, "_seats", {})
     ada, bob = (access.admit(access.issue_ticket(name)) for name in ("ada", "bob"))
-    with feedback.open_session("tests.core.playable:Path", "walks") as session:
+    with feedback.open_session("tests.platform.playable:Path", "walks") as session:
         move = {
             "session": playing.seat(session, "ada").token,
             "call": "step",
@@ -141,7 +141,7 @@ def test_a_session_is_played_only_by_the_user_who_opened_it(monkeypatch):
 def test_the_runs_are_listed_in_a_tab_that_has_started_a_session(monkeypatch):
     monkeypatch.setattr(playing, "_seats", {})
     store_run("earlier", "ppo", "Maze", [1, 2])
-    feedback.add_environment("tests.core.playable:Path")
+    feedback.add_environment("tests.platform.playable:Path")
     page = press(open_page("demonstrate"), "Start playing")
     assert not switch(page, "runs").error and len(page.dataframe[0].value) == 1
     press(switch(page, "demonstrate"), "End")

@@ -15,9 +15,9 @@ from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 from cavvy_dashboards import charts
 from cavvy_dashboards.pages import BUILT_IN
-from tests.core.stored_runs import store_run
 from tests.dashboards.harness import chart, load_page, markdown, open_page, texts
 from tests.dashboards.sample import ODD
+from tests.platform.stored_runs import store_run
 
 
 def listed(page):

@@ -8,11 +8,12 @@ import pytest
 
 import cavvy
 from cavvy import InputError
-from cavvy.contracts import Imports, Settings
-from cavvy.jobs import JOBS
-from cavvy.jobs.presets import schedule_of
+from cavvy.contracts import Settings
+from cavvy.jobs.training.presets import schedule_of
+from cavvy.references.objects import Imports
+from cavvy.runs.kinds import JOBS
 from cavvy_flows import read_experiment
-from cavvy_plugins.connectors.zoo.presets import read_preset
+from cavvy_plugins.connectors.zoo.settings.presets import read_preset
 
 CLEAN = """\
 name: étude

@@ -1,10 +1,12 @@
 from pathlib import Path
 
-from cavvy import feedback, jobs
+from cavvy import feedback
+from cavvy.experiments.planning import plan_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
 from cavvy_flows import read_experiment
-from tests.core.rated import dials
+from tests.platform.rated import dials
 
-DIAL = "tests.core.rated:Dial"
+DIAL = "tests.platform.rated:Dial"
 SMALL = {"n_steps": 20, "batch_size": 20, "n_epochs": 1}
 
 
@@ -41,10 +43,8 @@ def test_a_stage_waits_for_people_and_a_fit_is_redone_when_the_feedback_changes(
     }
 
     def run(*names):
-        saved = jobs.save_experiment(
-            jobs.plan_experiment({"name": "x", "stages": stages}, tmp_path)
-        )
-        return [jobs.run_stage(saved, name, quiet=True) for name in names]
+        saved = save_experiment(plan_experiment({"name": "x", "stages": stages}, tmp_path))
+        return [run_stage(saved, name, quiet=True) for name in names]
 
     [waiting] = run("ask")
     for query in feedback.open_queries("ann"):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from cavvy import results
-from cavvy.jobs import cores
+from cavvy.engine.processes.workers import cores
 from tests.cluster.gates import Gates, assert_same
 from tests.flows.waiting import has_ended, until
 

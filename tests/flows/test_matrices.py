@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cavvy import InputError
-from cavvy.jobs import run_stage, save_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
 from cavvy_flows import read_experiment
 from cavvy_flows.experiment_result import ExperimentResult
 

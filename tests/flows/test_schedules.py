@@ -15,7 +15,10 @@ import pytest
 
 import cavvy
 from cavvy import results
-from cavvy.jobs import Ending, Submission, plan_experiment, run_stage, save_experiment
+from cavvy.experiments.dispatch import Submission
+from cavvy.experiments.planning import plan_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
+from cavvy.experiments.stage_processes import StageOutcome
 from tests.cluster.gates import Gates, assert_same
 from tests.flows.waiting import until
 
@@ -190,7 +193,7 @@ def test_a_stage_fails_only_after_six_deaths_with_no_progress_between(prefect_ap
         pauses.append(pause)
         if len(pauses) == 6:
             cavvy.resume(run, steps=run.steps + 1, quiet=True)
-        return Ending("outage", "It died.")
+        return StageOutcome("outage", "It died.")
 
     with pytest.raises(cavvy.RunError, match="Gave up after 6 attempts with no progress"):
         flow(lambda: stage_task(attempt)(experiment_id, "s"), name="dying")()

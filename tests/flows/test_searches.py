@@ -3,9 +3,10 @@
 import pytest
 
 from cavvy import InputError
-from cavvy.jobs import plan_experiment, run_stage, save_experiment
+from cavvy.experiments.planning import plan_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
 
-DIAL = {"agent": "tests.core.dials:Dial", "env": "tests.core.dials:Echo"}
+DIAL = {"agent": "tests.platform.dials:Dial", "env": "tests.platform.dials:Echo"}
 SMALL = {"steps": 50, "workers": 1, "eval_episodes": 1}
 SEARCH = {"search": {"gain": "uniform:0:5"}}
 

@@ -12,8 +12,8 @@ import pytest
 import cavvy
 from cavvy import results
 from tests.cluster.gates import Gates, assert_same
-from tests.core.dials import Dial, Echo
 from tests.flows.waiting import until
+from tests.platform.dials import Dial, Echo
 
 COMMAND = [sys.executable, "-m", "cavvy_flows"]
 SETTINGS = ["--set=n_steps=16", "--set=batch_size=16", "--set=n_epochs=1"]

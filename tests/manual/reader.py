@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cavvy.jobs import run_stage, save_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
 from cavvy.registry import catalog
 from cavvy_flows.experiment_result import ExperimentResult
 from tests.manual import commands

@@ -5,10 +5,13 @@ import json
 from typing import Literal, get_args, get_origin
 
 from cavvy.contracts.settings import Part, PerMember
-from cavvy.jobs import Spec, experiment_schema, find_job, job_names, list_plugins
-from cavvy.jobs.specs import LearningSpec
+from cavvy.experiments.schema import experiment_schema
+from cavvy.jobs import Spec
+from cavvy.jobs.api import list_plugins
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import marked, settings_model
+from cavvy.runs.kinds import find_job, job_names
+from cavvy.specs.jobs import LearningSpec
 from tests.manual.pages import ROOT
 
 NOTICE = "This page is made from the code by `make reference`."

@@ -1,6 +1,7 @@
 import pytest
 
-from cavvy.jobs import JOBS, list_plugins
+from cavvy.jobs.api import list_plugins
+from cavvy.runs.kinds import JOBS
 from tests.manual.pages import ROOT, name_of, spans
 from tests.manual.reference import GENERATED
 

@@ -7,13 +7,13 @@ from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
 from cavvy import InputError
-from cavvy.jobs import experiment_schema
+from cavvy.experiments.schema import experiment_schema
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
 from cavvy_flows import read_experiment
 from tests.manual.pages import PAGES, ROOT, blocks, name_of
 
-FILES = [*sorted(ROOT.glob("examples/*.yaml")), ROOT / "flows/cavvy_flows/cli/starter.yaml"]
+FILES = [*sorted(ROOT.glob("examples/*.yaml")), *ROOT.glob("flows/**/starter.yaml")]
 WRITTEN = {name_of(file): file.read_text() for file in FILES} | {
     block.place: block.text
     for page in PAGES

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import torch
 
-from cavvy.contracts import Agent, Decision, Steps
+from cavvy.contracts import Agent, PolicyOutput, Steps
 
 SIDE, HORIZON, GAMMA = 4, 60, 0.7
 STATES = SIDE * SIDE
@@ -66,8 +66,8 @@ class Exact(Agent):
         super().__init__(context)
         self.register_buffer("table", torch.zeros(len(self.members), STATES, dtype=torch.int64))
 
-    def act(self, situation, greedy):
-        return Decision(self.table.gather(1, situation.raw["observation"][:, 0])[:, None, :, None])
+    def act(self, inputs, greedy):
+        return PolicyOutput(self.table.gather(1, inputs.raw["observation"][:, 0])[:, None, :, None])
 
     def learn(self, buffer):
         states = torch.arange(STATES).expand(len(self.members), 1, STATES)

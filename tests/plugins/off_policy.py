@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from cavvy.contracts import Batch, Situation, Steps
+from cavvy.contracts import Batch, PolicyInput, Steps
 from cavvy.stacked import tree_map
 
 
@@ -67,9 +67,9 @@ def between(steps, start, stop):
     return tree_map(lambda field: field[:, start:stop].clone(), steps)
 
 
-def situation(observation, mask=None):
+def inputs(observation, mask=None):
     first = torch.zeros(observation.shape[:3], dtype=torch.bool)
-    return Situation(observation={"observation": observation}, first=first, mask=mask)
+    return PolicyInput(observation={"observation": observation}, first=first, mask=mask)
 
 
 def random_batch(features, action, seed, gamma=0.99):
@@ -77,12 +77,12 @@ def random_batch(features, action, seed, gamma=0.99):
     generator, count = torch.Generator().manual_seed(seed), len(action)
     before, after = torch.randn(2, 1, 1, count, features, generator=generator)
     return Batch(
-        current=situation(before),
+        current=inputs(before),
         action=action[None, None],
         valid=torch.ones(1, 1, count, dtype=torch.bool),
         reward=2 * torch.randn(1, 1, count, generator=generator),
         discount=gamma * (torch.arange(count) % 4 > 0).view(1, 1, -1),
-        following=situation(after),
+        following=inputs(after),
     )
 
 

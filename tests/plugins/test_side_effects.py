@@ -12,19 +12,19 @@ from cavvy_plugins.connectors.gymnasium import Gymnasium
 
 SCRIPT = """
 import sys, gymnasium, cavvy.jobs
-from cavvy.engine.recipe import Recipe
+from cavvy.engine.envs.config import EnvConfig
 from cavvy.registry.catalog import Catalog
 
-cavvy.jobs.list_plugins()
+list_plugins()
 assert not {"minigrid", "stable_baselines3", "minari", "h5py"} & set(sys.modules)
 
-Recipe("HalfCheetah-v5").spaces(Catalog())
-assert Recipe("CartPoleNoVel-v1").spaces(Catalog()).time_limit == 500
+EnvConfig("HalfCheetah-v5").spaces(Catalog())
+assert EnvConfig("CartPoleNoVel-v1").spaces(Catalog()).time_limit == 500
 assert "rl_zoo3" not in sys.modules
 
 limit = gymnasium.wrappers.TimeLimit
 history = {"wrapper": "rl_zoo3.wrappers:HistoryWrapper", "arguments": {}}
-Recipe("Pendulum-v1", wrappers=[history]).spaces(Catalog())
+EnvConfig("Pendulum-v1", wrappers=[history]).spaces(Catalog())
 assert gymnasium.wrappers.TimeLimit is gymnasium.wrappers.common.TimeLimit is limit
 
 from rl_zoo3.wrappers import MaskVelocityWrapper

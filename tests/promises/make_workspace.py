@@ -19,8 +19,9 @@ from unittest import mock
 
 import cavvy
 from cavvy import feedback, results
-from cavvy.jobs import plan_experiment, run_stage, save_experiment
-from cavvy.jobs.session import Session
+from cavvy.experiments.planning import plan_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
+from cavvy.runs.context import RunContext
 from tests.promises import contents
 
 POLE, SWING = "CartPole-v1", "Pendulum-v1"
@@ -80,14 +81,14 @@ PLACE = "/project"
 
 def interrupted(job, *arguments, **options):
     """As if somebody pressed Ctrl-C once a third of the steps were saved."""
-    hook, pressed = Session.hook, []
+    hook, pressed = RunContext.hook, []
 
-    def pressing(session, name, **given):
-        hook(session, name, **given)
+    def pressing(context, name, **given):
+        hook(context, name, **given)
         if name == "cavvy_checkpoint_saved" and given["step"] >= 32 and not pressed:
             pressed.append(signal.raise_signal(signal.SIGINT))
 
-    with mock.patch.object(Session, "hook", pressing), contextlib.suppress(cavvy.Interrupted):
+    with mock.patch.object(RunContext, "hook", pressing), contextlib.suppress(cavvy.Interrupted):
         job(*arguments, **BRIEF | HERE | options)
     assert results.show(options["name"]).status == "interrupted", options["name"]
 

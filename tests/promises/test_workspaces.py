@@ -9,7 +9,8 @@ import pytest
 
 import cavvy
 from cavvy import feedback, results
-from cavvy.jobs import plan_experiment, run_stage, save_experiment
+from cavvy.experiments.planning import plan_experiment
+from cavvy.experiments.saved import run_stage, save_experiment
 from tests.promises import contents
 
 ARCHIVES = Path(__file__).with_name("workspaces")

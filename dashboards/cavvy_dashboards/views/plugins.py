@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cavvy import jobs
+from cavvy.jobs.api import list_plugins
 from cavvy_dashboards import address, elements
 
 
@@ -35,7 +35,7 @@ def page() -> None:
 
 @st.cache_resource(show_spinner="Importing every plugin")
 def _listing() -> dict[str, Any]:
-    return asdict(jobs.list_plugins())
+    return asdict(list_plugins())
 
 
 def _settings(settings: list[dict[str, Any]]) -> None:

@@ -10,8 +10,10 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-import cavvy.jobs  # Not as `jobs`, which the import of this package's own module would replace.
 from cavvy import CavvyError, InputError, Interrupted
+from cavvy.runs.kinds import JOBS, job_names
+from cavvy.runs.shielding import shield_process
+from cavvy.runs.signals import interruptible
 from cavvy_flows.cli.output import Output
 from cavvy_flows.cli.supervisor import supervise
 
@@ -50,10 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)  # Python's 700 would sweep the heap all through the imports.
     atexit.register(gc.freeze)  # And the last one would hold up the exit.
     try:
-        with cavvy.jobs.interruptible():
+        with interruptible():
             words = _with_values(sys.argv[1:] if arguments is None else arguments)
             if arguments is None:
-                Output.shield = cavvy.jobs.shield_process()
+                Output.shield = shield_process()
                 supervise(words)
             _app(words[0] if words else None)(words)
     except (CycloptsError, InputError) as error:
@@ -96,15 +98,15 @@ def _app(command: str | None) -> App:
     )
     commands = dict(_COMMANDS)
     if command not in commands and command != "--version":
-        added = [name for name in cavvy.jobs.job_names() if name not in commands | cavvy.jobs.JOBS]
+        added = [name for name in job_names() if name not in commands | JOBS]
         if command and not command.startswith("-") and command not in added:
-            from cavvy.contracts import suggest
+            from cavvy.errors import suggest
 
             hint = suggest(command, [*commands, *added])
             raise InputError(f"There is no command '{command}'.{hint}")
         commands |= {name: ("jobs", f"Run the {name} job, from a plugin.") for name in added}
     for place, (name, (module, summary)) in enumerate(commands.items()):
-        app.command(f"{__name__}.{module}:{name}", name=name, help=summary, sort_key=place)
+        app.command(f"{__name__}.commands.{module}:{name}", name=name, help=summary, sort_key=place)
     return app
 
 

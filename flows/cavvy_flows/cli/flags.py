@@ -9,8 +9,9 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
-from cavvy.contracts import read_value
-from cavvy.jobs import EvaluateSpec, Spec, TrainSpec
+from cavvy.inputs import read_value
+from cavvy.jobs import Spec
+from cavvy.specs.jobs import EvaluateSpec, TrainSpec
 from cavvy_flows.assignments import read_assignments
 
 _SPELLINGS = {

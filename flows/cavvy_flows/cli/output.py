@@ -13,7 +13,7 @@ from cyclopts import Parameter
 from rich.console import Console, RenderableType
 
 from cavvy import CavvyError, RunError
-from cavvy.jobs import Shield
+from cavvy.runs.shielding import Shield
 
 Json = Annotated[bool, Parameter(help="Print the result as one JSON document.")]
 Quiet = Annotated[bool, Parameter(help="Show no progress.")]

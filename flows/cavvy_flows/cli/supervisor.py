@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from cavvy import RunError, jobs
+from cavvy import RunError
+from cavvy.runs import supervision
 from cavvy_flows.cli.output import Output
 
 _WATCHED = {"train", "pbt", "tune", "imitate", "evaluate", "collect", "resume"}
@@ -14,7 +15,7 @@ def supervise(words: Sequence[str]) -> None:
     if not words or words[0] not in _WATCHED:
         return
     try:
-        jobs.supervise()
+        supervision.supervise()
     except RunError as error:
         Output("--json" in words).print_failed(error)
         raise

@@ -4,7 +4,7 @@ import os
 import socket
 from pathlib import Path
 
-from cavvy.jobs import workspace_folder
+from cavvy.experiments.saved import workspace_folder
 
 _DEFAULTS = {
     # Prefect has two senders of usage statistics, and each of these stops one.

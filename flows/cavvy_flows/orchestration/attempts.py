@@ -9,7 +9,8 @@ from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
 from cavvy import RunError
-from cavvy.jobs import Cluster, Ending, Submission
+from cavvy.experiments.dispatch import Cluster, Submission
+from cavvy.experiments.stage_processes import StageOutcome
 
 RETRIES = 5
 _PAUSES = (0, 0, 1, 4, 16, 64)
@@ -43,7 +44,7 @@ class Deaths:
         return self.count > RETRIES
 
 
-def stage_task(attempt: Callable[[float], Ending]) -> Task[[str, str], Ending]:
+def stage_task(attempt: Callable[[float], StageOutcome]) -> Task[[str, str], StageOutcome]:
     """`attempt` is told how many seconds to wait first."""
     deaths, poll_seconds = Deaths(), Cluster().poll_seconds
 
@@ -55,13 +56,13 @@ def stage_task(attempt: Callable[[float], Ending]) -> Task[[str, str], Ending]:
         cache_policy=NO_CACHE,
         persist_result=False,
     )
-    def run(experiment_id: str, stage: str) -> Ending:
+    def run(experiment_id: str, stage: str) -> StageOutcome:
         ending = attempt(_PAUSES[deaths.count] * poll_seconds)
         if ending.status == "outage":
             deaths.add(Submission(experiment_id).progress(stage))
             if deaths.are_too_many:
-                verdict = f"Gave up after {deaths.count} attempts with no progress between."
-                raise RunError(f"{ending.message}\n{verdict}")
+                outcome = f"Gave up after {deaths.count} attempts with no progress between."
+                raise RunError(f"{ending.message}\n{outcome}")
             cause = ending.message.partition("\n")[0]  # The rest says how to resume by hand.
             warn(f"Stage '{stage}' will be tried again from its checkpoint. {cause}")
             raise Lost(cause)

@@ -10,7 +10,9 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from pydantic import ValidationError
 
 from cavvy import InputError
-from cavvy.jobs import Cluster, Experiment, Submission, save_experiment
+from cavvy.experiments.dispatch import Cluster, Submission
+from cavvy.experiments.planning import Experiment
+from cavvy.experiments.saved import save_experiment
 from cavvy_flows.orchestration.experiments import prefect_ui
 from cavvy_flows.orchestration.firings import skip_waiting
 from cavvy_flows.orchestration.on_workers import unmet

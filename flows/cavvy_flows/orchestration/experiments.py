@@ -18,14 +18,11 @@ from prefect.states import Cancelled, Completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from cavvy import InputError, Interrupted, RunError
-from cavvy.jobs import (
-    Cluster,
-    Demand,
-    Experiment,
-    Submission,
-    save_experiment,
-    shielded,
-)
+from cavvy.experiments.demands import Demand
+from cavvy.experiments.dispatch import Cluster, Submission
+from cavvy.experiments.planning import Experiment
+from cavvy.experiments.saved import save_experiment
+from cavvy.runs.shielding import shielded
 from cavvy_flows.experiment_file import read_experiment
 from cavvy_flows.experiment_result import ExperimentResult
 from cavvy_flows.lifeline import heeded_signals

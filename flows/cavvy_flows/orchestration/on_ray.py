@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cavvy import InputError, RunError
-from cavvy.jobs import Cluster, Demand, Ending, Grant, Machine, Submission
+from cavvy.experiments.demands import Demand, Grant, Machine
+from cavvy.experiments.dispatch import Cluster, Submission
+from cavvy.experiments.stage_processes import StageOutcome
 from cavvy_flows.orchestration.attempts import RETRIES, stage_task
 from cavvy_flows.orchestration.places import Future, Place, Shortage
 
@@ -113,7 +115,7 @@ def _attempt(
     quiet: bool,
     secrets: _Secrets,
     pause: float,
-) -> Ending:
+) -> StageOutcome:
     """In a Ray worker, on any node."""
     import ray
 
@@ -123,7 +125,7 @@ def _attempt(
     processes = submission.processes(quiet)
     signal.signal(signal.SIGINT, lambda *_: processes.stopping.set())  # That is how Ray cancels.
     if processes.stopping.wait(pause):
-        return Ending("interrupted")
+        return StageOutcome("interrupted")
     gpus = tuple(os.environ["CUDA_VISIBLE_DEVICES"].split(",")) if ray.get_gpu_ids() else ()
     address = ray.get_runtime_context().gcs_address if spreads(demand) else None
     try:

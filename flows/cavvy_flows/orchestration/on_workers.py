@@ -18,7 +18,9 @@ from prefect.exceptions import Abort, ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Cancelling, Completed, Crashed, Failed
 
-from cavvy.jobs import Cluster, Demand, Ending, Enlisted, Grant, Machine, Submission
+from cavvy.experiments.demands import Demand, Grant, Machine
+from cavvy.experiments.dispatch import Cluster, Enlisted, Submission
+from cavvy.experiments.stage_processes import StageOutcome
 from cavvy_flows.lifeline import heeded_signals
 from cavvy_flows.orchestration.places import Future, Shortage, Threaded
 from cavvy_flows.orchestration.pools import (
@@ -60,20 +62,20 @@ class OnWorkers(Threaded):
         self._leaving.set()
         self._stopping.set()
 
-    def _attempt(self, stage: str, pause: float) -> Ending:
+    def _attempt(self, stage: str, pause: float) -> StageOutcome:
         if self._stopping.wait(pause):
-            return Ending("interrupted")
+            return StageOutcome("interrupted")
         with get_client(sync_client=True) as client:
             try:
                 child = self._child(client, stage)
             except httpx.HTTPError as error:
-                return Ending("outage", f"Prefect's server failed: {type(error).__name__}.")
+                return StageOutcome("outage", f"Prefect's server failed: {type(error).__name__}.")
             shortage = Shortage(self.submission, stage)
             while not self._leaving.wait(self._cluster.poll_seconds):
                 with unreachable():
                     if ending := self._look(client, child, stage, shortage):
                         return ending
-        return Ending("interrupted", "Its own flow run goes on.")
+        return StageOutcome("interrupted", "Its own flow run goes on.")
 
     def _child(self, client: SyncPrefectClient, stage: str) -> UUID:
         """The flow run that the stage has from before this one was restarted, or a new one."""
@@ -95,11 +97,11 @@ class OnWorkers(Threaded):
 
     def _look(
         self, client: SyncPrefectClient, child: UUID, stage: str, shortage: Shortage
-    ) -> Ending | None:
+    ) -> StageOutcome | None:
         try:
             run = client.read_flow_run(child)
         except ObjectNotFound:
-            return Ending("failed", "Its flow run was deleted.")
+            return StageOutcome("failed", "Its flow run was deleted.")
         state, workers = _state(run), self._cluster.workers(self._pool)
         if state.is_final():
             return self._ending(state)
@@ -114,14 +116,14 @@ class OnWorkers(Threaded):
             client.set_flow_run_state(child, Cancelling())
         return None
 
-    def _ending(self, state: State[Any]) -> Ending:
+    def _ending(self, state: State[Any]) -> StageOutcome:
         if state.is_completed():
-            return Ending("waiting" if state.name == WAITING else "completed")
+            return StageOutcome("waiting" if state.name == WAITING else "completed")
         if self._stopping.is_set():
-            return Ending("interrupted", state.message or "")
+            return StageOutcome("interrupted", state.message or "")
         if state.is_cancelled():
-            return Ending("failed", "Its flow run was cancelled.")
-        return Ending("outage" if state.is_crashed() else "failed", state.message or "")
+            return StageOutcome("failed", "Its flow run was cancelled.")
+        return StageOutcome("outage" if state.is_crashed() else "failed", state.message or "")
 
 
 @flow(name="cavvy-stage", persist_result=False)

@@ -6,10 +6,12 @@ from typing import Any
 from prefect.futures import PrefectFuture
 
 from cavvy import InputError
-from cavvy.jobs import Cluster, Demand, Ending, Grant, Machine, Submission
+from cavvy.experiments.demands import Demand, Grant, Machine
+from cavvy.experiments.dispatch import Cluster, Submission
+from cavvy.experiments.stage_processes import StageOutcome
 from cavvy_flows.orchestration.attempts import stage_task, warn
 
-Future = PrefectFuture[Ending]
+Future = PrefectFuture[StageOutcome]
 _LEASES_FOR_A_RETURN = 10
 
 
@@ -56,9 +58,9 @@ class Here(Threaded):
         if (grant := self._machine.take(demand, among)) is None:
             return None
 
-        def attempt(pause: float) -> Ending:
+        def attempt(pause: float) -> StageOutcome:
             if self._processes.stopping.wait(pause):
-                return Ending("interrupted")
+                return StageOutcome("interrupted")
             return self._processes.run(stage, demand, grant, alone=among is None)
 
         future = self.submit(stage, attempt, upstream)

@@ -19,7 +19,8 @@ from prefect.states import Scheduled
 from prefect.workers.process import ProcessWorker
 
 from cavvy import InputError
-from cavvy.jobs import Enlisted, Experiment
+from cavvy.experiments.dispatch import Enlisted
+from cavvy.experiments.planning import Experiment
 
 EXPERIMENTS, CPU, GPU = "experiments", "cpu", "gpu"
 """The queues. An experiment's own flow run only waits, so it takes no core."""

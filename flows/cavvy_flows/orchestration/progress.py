@@ -1,7 +1,8 @@
 """How far an experiment's flow run has come."""
 
 from cavvy import CavvyError, RunError
-from cavvy.jobs import Ending, load_experiment
+from cavvy.experiments.saved import load_experiment
+from cavvy.experiments.stage_processes import StageOutcome
 from cavvy_flows.orchestration import reports
 from cavvy_flows.orchestration.attempts import Stopped
 from cavvy_flows.orchestration.places import Future, Place
@@ -20,7 +21,7 @@ class Progress:
         self._blocked, self._ready = list(self._needs), list[str]()
         self._futures: dict[str, Future] = {}
         self.running: list[str] = []
-        self.endings: dict[str, Ending] = {}
+        self.endings: dict[str, StageOutcome] = {}
 
     @property
     def is_over(self) -> bool:
@@ -31,7 +32,7 @@ class Progress:
             for stage in unblocked:
                 self._blocked.remove(stage)
                 if self._submission.skip(stage, self._place.quiet):
-                    self._end(stage, Ending("completed"))
+                    self._end(stage, StageOutcome("completed"))
                 else:
                     self._submission.note(stage, error=None)
                     self._ready.append(stage)
@@ -44,7 +45,7 @@ class Progress:
                 self._futures[stage] = future
                 self.running.append(stage)
             except RunError as error:
-                self._end(stage, Ending("failed", str(error)))
+                self._end(stage, StageOutcome("failed", str(error)))
             self._ready.remove(stage)
 
     def gather(self) -> None:
@@ -54,10 +55,10 @@ class Progress:
                     continue
                 ending = self._futures[stage].result()
             except Stopped as stop:
-                ending = Ending("interrupted", str(stop))
+                ending = StageOutcome("interrupted", str(stop))
             except Exception as error:
                 known = isinstance(error, CavvyError)
-                ending = Ending(
+                ending = StageOutcome(
                     "failed", f"{error}" if known else f"{type(error).__name__}: {error}"
                 )
             self.running.remove(stage)
@@ -77,7 +78,7 @@ class Progress:
         rivals = [own for own in active if demands[own].trains or not demands[stage].trains]
         return len(rivals) if len(active) > 1 else None
 
-    def _end(self, stage: str, ending: Ending) -> None:
+    def _end(self, stage: str, ending: StageOutcome) -> None:
         self.endings[stage] = ending
         self._submission.note(stage, error=ending.message if ending.status == "failed" else None)
         is_done, has_run = ending.status == "completed", stage in self._futures

@@ -5,7 +5,7 @@ from typing import Any
 
 from prefect.artifacts import create_table_artifact
 
-from cavvy.jobs import load_experiment, stage_results
+from cavvy.experiments.saved import load_experiment, stage_results
 from cavvy.results import Result
 from cavvy_flows.orchestration.pools import unreachable
 

@@ -8,7 +8,7 @@ from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.states import Cancelled, Crashed, Failed
 
-from cavvy.jobs import Cluster, Submission
+from cavvy.experiments.dispatch import Cluster, Submission
 from cavvy_flows.orchestration.attempts import Deaths
 from cavvy_flows.orchestration.pools import (
     EXPERIMENTS,

@@ -8,7 +8,7 @@ from types import FrameType
 import uvicorn
 from prefect.server.api.server import create_app
 
-from cavvy.jobs import STOPS
+from cavvy.stops import STOPS
 
 
 class _Server(uvicorn.Server):

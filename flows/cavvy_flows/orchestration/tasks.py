@@ -8,8 +8,12 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run, task_run
 
-from cavvy.jobs import JOBS, Experiment, Stage, run_stage, save_experiment, shielded
+from cavvy.experiments.planning import Experiment
+from cavvy.experiments.saved import run_stage, save_experiment
+from cavvy.experiments.stage import Stage
 from cavvy.results import Result
+from cavvy.runs.kinds import JOBS
+from cavvy.runs.shielding import shielded
 
 
 def _learning_task(job: str) -> Task[..., Result]:

@@ -22,7 +22,9 @@ from prefect.states import Cancelled, Crashed, Pending
 from prefect.workers.process import ProcessJobConfiguration, ProcessWorker
 
 from cavvy import InputError
-from cavvy.jobs import Cluster, Demand, Grant, Machine, Submission, deferred_signals
+from cavvy.experiments.demands import Demand, Grant, Machine
+from cavvy.experiments.dispatch import Cluster, Submission
+from cavvy.runs.signals import deferred_signals
 from cavvy_flows.lifeline import Lifeline
 from cavvy_flows.orchestration import firings
 from cavvy_flows.orchestration.on_workers import GRANTED_CORES

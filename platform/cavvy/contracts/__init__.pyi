@@ -1,8 +1,8 @@
 from .agent import (
     Agent as Agent,
     AgentSettings as AgentSettings,
-    Decision as Decision,
-    Insight as Insight,
+    Diagnostics as Diagnostics,
+    PolicyOutput as PolicyOutput,
 )
 from .buffer import (
     Batch as Batch,
@@ -17,11 +17,21 @@ from .component import (
     Values as Values,
     View as View,
 )
-from .connector import Connector as Connector, Environments as Environments, Outcome as Outcome
+from .connector import (
+    Connector as Connector,
+    Environments as Environments,
+    Outcome as Outcome,
+    decode_video as decode_video,
+    new_path as new_path,
+)
 from .demonstrations import Demonstrations as Demonstrations
 from .episode import Dataset as Dataset, Episode as Episode, Origin as Origin
 from .explorer import Explorer as Explorer
-from .imitation import ImitationMethod as ImitationMethod, Tutor as Tutor, Verdict as Verdict
+from .imitation import (
+    ImitationMethod as ImitationMethod,
+    IterationResult as IterationResult,
+    Tutor as Tutor,
+)
 from .job import Job as Job
 from .metric import MetricProcessor as MetricProcessor
 from .network import Network as Network, Outputs as Outputs
@@ -29,24 +39,6 @@ from .population import Population as Population
 from .ranges import Range as Range
 from .reward import RewardSource as RewardSource
 from .sampler import Pool as Pool, Sampler as Sampler
-from .services import (
-    Archive as Archive,
-    Document as Document,
-    Imports as Imports,
-    folded as folded,
-    load_module as load_module,
-    load_object as load_object,
-    memory_limit as memory_limit,
-    new_path as new_path,
-    read_text as read_text,
-    read_value as read_value,
-    read_yaml as read_yaml,
-    require_memory as require_memory,
-    spelled as spelled,
-    suggest as suggest,
-    user_path as user_path,
-    with_keys_spelled as with_keys_spelled,
-)
 from .settings import (
     Added as Added,
     Function as Function,
@@ -65,8 +57,8 @@ from .sources import (
     RunSource as RunSource,
 )
 from .step_sampler import StepSampler as StepSampler
-from .steps import Situation as Situation, Steps as Steps
+from .steps import PolicyInput as PolicyInput, Steps as Steps
 from .strategy import Move as Move, Standing as Standing, Strategy as Strategy
 from .tap import RewardTap as RewardTap
+from .targets import Query as Query, Target as Target
 from .team import TeamEnv as TeamEnv
-from .video import decode_video as decode_video, encode_video as encode_video

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cavvy.contracts.component import Component
 from cavvy.contracts.settings import Added, Settings, part, per_member, structural
-from cavvy.contracts.steps import Situation
+from cavvy.contracts.steps import PolicyInput
 from cavvy.spaces import Categorical, Distribution, Spaces
 
 
@@ -43,7 +43,7 @@ class AgentSettings(Settings):
 
 
 @dataclass
-class Decision:
+class PolicyOutput:
     """An action `[member, 1, environment, size]`, and what an explorer may want to know."""
 
     action: Tensor
@@ -55,8 +55,8 @@ class Decision:
 
 
 @dataclass(kw_only=True)
-class Insight:
-    """What a policy made of a situation, `[member, 1, environment, ...]`, as far as it can say."""
+class Diagnostics:
+    """What a policy made of its input, `[member, 1, environment, ...]`, as far as it can say."""
 
     probabilities: Tensor | None = None
     """The chance of each option of each number of a discrete action in turn."""
@@ -70,7 +70,7 @@ class Agent(Component):
 
     Settings: ClassVar[type[AgentSettings]] = AgentSettings
     memory_size: int = 0
-    """The width of any memory that it keeps itself. That follows its networks' in a situation."""
+    """The width of any memory that it keeps itself. That follows its networks' in its input."""
     learns_as_team: bool = False
     """Whether its values are a whole team's. Replay then keeps an environment's agents together."""
     acts_as_team: bool = False
@@ -91,22 +91,22 @@ class Agent(Component):
         """Until a member has taken this many steps, it trains on uniformly random actions."""
         return 0
 
-    def act(self, situation: Situation, greedy: bool) -> Decision:
+    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
         """Choose actions: the best if `greedy`, or else a sample. Runs without gradients."""
         raise NotImplementedError
 
-    def explain(self, situation: Situation, decision: Decision) -> Insight:
-        """What lay behind `act`'s decision, for recordings and metrics. It must draw no noise."""
-        insight, distribution, q = Insight(), decision.distribution, decision.q_values
+    def explain(self, inputs: PolicyInput, output: PolicyOutput) -> Diagnostics:
+        """What lay behind `act`'s output, for recordings and metrics. It must draw no noise."""
+        diagnostics, distribution, q = Diagnostics(), output.distribution, output.q_values
         if distribution is not None:
-            insight.entropy = distribution.entropy()
+            diagnostics.entropy = distribution.entropy()
         if isinstance(distribution, Categorical):
             each = zip(distribution.probs.unbind(-2), self.spaces.actions.choices, strict=True)
-            insight.probabilities = torch.cat([own[..., :count] for own, count in each], dim=-1)
+            diagnostics.probabilities = torch.cat([own[..., :count] for own, count in each], dim=-1)
         if q is not None:
-            legal = q if situation.mask is None else q.where(situation.mask, -torch.inf)
-            insight.value = legal.amax(-1)
-        return insight
+            legal = q if inputs.mask is None else q.where(inputs.mask, -torch.inf)
+            diagnostics.value = legal.amax(-1)
+        return diagnostics
 
     def learn(self, buffer: Any) -> dict[str, Tensor]:
         """Update after a collection, and return metrics with one value for each member."""

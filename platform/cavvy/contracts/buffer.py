@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cavvy.contracts.component import Component
 from cavvy.contracts.step_sampler import StepSampler
-from cavvy.contracts.steps import Situation, Steps
+from cavvy.contracts.steps import PolicyInput, Steps
 
 Tree = TypeVar("Tree")
 
@@ -50,7 +50,7 @@ class RolloutBuffer(Buffer):
 class Batch:
     """Sequences drawn from replay, `[member, time, batch]`. Without memory, time has length 1."""
 
-    current: Situation
+    current: PolicyInput
     action: Tensor
     valid: Tensor
     """False for padding, burn-in and inactive agents. In a batch of whole teams it is the team's,
@@ -59,8 +59,8 @@ class Batch:
     """The discounted sum of up to n rewards."""
     discount: Tensor
     """What the bootstrap is worth: gamma to the power of the steps summed, or 0 on termination."""
-    following: Situation
-    """The situations to bootstrap from. Evaluate all of them, and hand the values to `target`."""
+    following: PolicyInput
+    """The next states to bootstrap from. Evaluate all of them, and hand the values to `target`."""
     ahead: Tensor | None = None
     """For each step, the time in `following` that it bootstraps from, if not its own."""
     weight: Tensor | None = None
@@ -69,7 +69,7 @@ class Batch:
     """Where the buffer keeps each sequence, for `prioritize`."""
 
     def target(self, following_value: Tensor) -> Tensor:
-        """The n-step target of each step, given the value of each situation in `following`."""
+        """The n-step target of each step, given the value of each state in `following`."""
         if self.ahead is not None:
             following_value = following_value.gather(1, self.ahead)
         return self.reward + self.discount * following_value

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from cavvy.contracts import settings as base
 from cavvy.contracts.demonstrations import Demonstrations
-from cavvy.contracts.steps import Situation, Steps
+from cavvy.contracts.steps import PolicyInput, Steps
 from cavvy.spaces import Observation, Spaces
 from cavvy.stacked import Members, Stateful
 
 if TYPE_CHECKING:
-    from cavvy.contracts.agent import Decision
+    from cavvy.contracts.agent import PolicyOutput
     from cavvy.contracts.network import Network, Outputs
 
 
@@ -83,8 +83,8 @@ class Policy(Protocol):
 
     memory_size: int
 
-    def decide(self, situation: Situation) -> "Decision":
-        """The greedy decision on raw situations over any times, with gradients.
+    def decide(self, inputs: PolicyInput) -> "PolicyOutput":
+        """The greedy output for raw inputs over any times, with gradients.
 
         Without a memory, it starts from that of an episode's beginning.
         """
@@ -124,7 +124,7 @@ class Context(Shared):
     policy: Policy | None = None
     """For the part of an imitation method, as are the next two."""
     demonstrations: Demonstrations | None = None
-    expert: Callable[[Situation], Tensor] | None = None
+    expert: Callable[[PolicyInput], Tensor] | None = None
     """The expert's actions. Call it once at each step while acting, so that its memory follows."""
 
 

@@ -11,8 +11,10 @@ from cavvy.contracts.episode import Dataset, Episode
 from cavvy.contracts.sources import DatasetSource, PolicySource, Preset, RunSource
 from cavvy.contracts.team import TeamEnv
 from cavvy.errors import InputError
-from cavvy.registry.objects import Imports
+from cavvy.files import new_path as new_path
+from cavvy.references.objects import Imports
 from cavvy.spaces import Spaces
+from cavvy.video import decode_video as decode_video
 
 
 @dataclass

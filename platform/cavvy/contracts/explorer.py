@@ -2,16 +2,16 @@
 
 from torch import Tensor
 
-from cavvy.contracts.agent import Decision
+from cavvy.contracts.agent import PolicyOutput
 from cavvy.contracts.component import Component
-from cavvy.contracts.steps import Situation, Steps
+from cavvy.contracts.steps import PolicyInput, Steps
 
 
 class Explorer(Component):
     """An explorer on the member axis. `SoloExplorer` is the simpler way to write one."""
 
-    def explore(self, situation: Situation, decision: Decision) -> Tensor:
-        """The actions to take in place of `decision.action`. They must be legal."""
+    def explore(self, inputs: PolicyInput, output: PolicyOutput) -> Tensor:
+        """The actions to take in place of `output.action`. They must be legal."""
         raise NotImplementedError
 
     def observe(self, steps: Steps) -> dict[str, Tensor]:

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from cavvy.contracts import settings as base
-from cavvy.contracts.agent import Decision
+from cavvy.contracts.agent import PolicyOutput
 from cavvy.contracts.component import Component
 from cavvy.contracts.demonstrations import Demonstrations
 from cavvy.contracts.population import Population
 from cavvy.contracts.reward import RewardSource
-from cavvy.contracts.steps import Situation, Steps
+from cavvy.contracts.steps import PolicyInput, Steps
 from cavvy.spaces import Spaces
 
 
@@ -26,9 +26,9 @@ class Tutor(Component):
         """How many steps each member takes between calls of `learn`, over all its environments."""
         raise NotImplementedError
 
-    def explore(self, situation: Situation, decision: Decision) -> Tensor:
+    def explore(self, inputs: PolicyInput, output: PolicyOutput) -> Tensor:
         """The actions to take while collecting."""
-        return decision.action
+        return output.action
 
     def learn(self, steps: Steps | None) -> dict[str, Tensor]:
         """Update, after a collection if it collects. Returns one value for each member."""
@@ -40,7 +40,7 @@ class Tutor(Component):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class IterationResult:
     """What a method makes of one member after an iteration. Iterations count from 1."""
 
     record: dict[str, Any]
@@ -89,7 +89,7 @@ class ImitationMethod:
 
     def review(
         self, population: Population, memory: dict[str, Any], is_last: bool
-    ) -> dict[int, Verdict]:
+    ) -> dict[int, IterationResult]:
         """Judge each running member after an iteration. One that is left out stops."""
         raise NotImplementedError
 

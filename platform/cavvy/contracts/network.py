@@ -1,11 +1,11 @@
-"""Networks map situations to numbers. The agent says how many it needs."""
+"""Networks map a policy's input to numbers. The agent says how many it needs."""
 
 from dataclasses import KW_ONLY, dataclass
 
 from torch import Tensor
 
 from cavvy.contracts.component import Component, Context
-from cavvy.contracts.steps import Situation
+from cavvy.contracts.steps import PolicyInput
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Outputs:
     gains: tuple[float, ...] | None = None
     """Asks for orthogonal initial weights, with this gain for each output."""
     for_critic: bool = False
-    """Builds it for `spaces.for_critic()`. Call it with `situation.for_critic()`."""
+    """Builds it for `spaces.for_critic()`. Call it with `inputs.for_critic()`."""
 
 
 class Network(Component):
@@ -30,13 +30,13 @@ class Network(Component):
     """The width of the output. The constructor sets it."""
     memory_size: int = 0
     memory_start: int = 0
-    """Where this network's share of a situation's memory begins. The engine sets it."""
+    """Where this network's share of the input's memory begins. The engine sets it."""
 
     def __init__(self, context: Context, outputs: Outputs) -> None:
         super().__init__(context)
 
     def forward(
-        self, situation: Situation, extra: Tensor | None = None
+        self, inputs: PolicyInput, extra: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """The output `[member, time, batch, size]`, and the memory after the last time.
 
@@ -44,11 +44,11 @@ class Network(Component):
         """
         raise NotImplementedError
 
-    def features(self, situation: Situation) -> Tensor | None:
+    def features(self, inputs: PolicyInput) -> Tensor | None:
         """The last hidden layer, `[member, time, batch, width]`, for recordings."""
         return None
 
-    def recall(self, situation: Situation) -> Tensor:
+    def recall(self, inputs: PolicyInput) -> Tensor:
         """This network's memory before the first time, `[member, batch, memory_size]`."""
-        assert situation.memory is not None
-        return situation.memory[:, 0, :, self.memory_start : self.memory_start + self.memory_size]
+        assert inputs.memory is not None
+        return inputs.memory[:, 0, :, self.memory_start : self.memory_start + self.memory_size]

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from cavvy.contracts import settings as base
-from cavvy.feedback.targets import Target
+from cavvy.contracts.targets import Target
 
 
 @dataclass(frozen=True)

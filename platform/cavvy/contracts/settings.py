@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WrapValidator
 
-from cavvy.registry.objects import load_object, name_object
+from cavvy.references.objects import load_object, name_object
 
 
 class Linear(float):

@@ -13,7 +13,7 @@ from cavvy.spaces import Observation
 
 
 @dataclass(kw_only=True)
-class Situation:
+class PolicyInput:
     """What a policy knows before it acts. While acting, the time axis has length 1."""
 
     observation: Observation
@@ -36,11 +36,11 @@ class Situation:
     burn_in: int = 0
     """How many leading times only warm the memory up, and so pass no gradient on."""
 
-    def for_critic(self) -> "Situation":
-        """The situation as a network that was built with `Outputs(for_critic=True)` reads it."""
+    def for_critic(self) -> "PolicyInput":
+        """The input as a network that was built with `Outputs(for_critic=True)` reads it."""
         if self.critic_observation is None:
             return self
-        return Situation(
+        return PolicyInput(
             observation=self.critic_observation,
             first=self.first,
             memory=self.memory,
@@ -50,8 +50,8 @@ class Situation:
 
 
 @dataclass(kw_only=True)
-class Steps(Situation):
-    """Situations with what was done in them and what came of it.
+class Steps(PolicyInput):
+    """Policy inputs with what was done in them and what came of it.
 
     The collector gives raw observations and true rewards. An agent gets them from its buffer
     encoded, with the reward that it should learn from.
@@ -78,9 +78,9 @@ class Steps(Situation):
     def ended(self) -> Tensor:
         return self.terminated | self.truncated
 
-    def situation(self) -> Situation:
+    def policy_input(self) -> PolicyInput:
         """Only what a network reads, which is cheaper to shuffle than the whole record."""
-        return Situation(
+        return PolicyInput(
             observation=self.observation,
             first=self.first,
             mask=self.mask,

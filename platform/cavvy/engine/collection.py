@@ -13,7 +13,7 @@ NO_SCORE = "No score: "
 LOST_EPISODES = "rollout/lost_episodes"
 
 
-class Ending(NamedTuple):
+class FinishedEpisode(NamedTuple):
     """An episode that ended at `time` of a collection."""
 
     member: int
@@ -41,7 +41,7 @@ class Collection:
     """Raw steps and what happened during them. Members are named by their row."""
 
     steps: Steps = field(init=False)
-    endings: list[Ending] = field(default_factory=list)
+    endings: list[FinishedEpisode] = field(default_factory=list)
     faults: dict[int, Fault] = field(default_factory=dict)
     lost: list[tuple[int, Fault]] = field(default_factory=list)
     """The members and faults that cost only an episode. Its environment idles until restarted."""

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cavvy.contracts import Decision, Outcome, Situation, Steps
-from cavvy.engine.collection import Collection, Ending, Fault, blames_environment
+from cavvy.contracts import Outcome, PolicyInput, PolicyOutput, Steps
+from cavvy.engine.collection import Collection, Fault, FinishedEpisode, blames_environment
 from cavvy.engine.episodes import Episodes
 
 
@@ -51,7 +51,7 @@ class Collector:
 
     @torch.no_grad()
     def collect(
-        self, act: Callable[[Situation], Decision], length: int, until_idle: bool = False
+        self, act: Callable[[PolicyInput], PolicyOutput], length: int, until_idle: bool = False
     ) -> Collection:
         """Take `length` steps in every environment, or with `until_idle` fewer if all are done."""
         episodes, collection = self.episodes, Collection()
@@ -63,9 +63,9 @@ class Collector:
             if self.memory is not None:
                 self.memory = self.memory.where(~starts.unsqueeze(-1), 0.0)
                 memories.append(self.memory)
-            decision = act(self._situation(starts))
-            self.memory = decision.memory
-            action = self._as_array(decision.action)
+            output = act(self._inputs(starts))
+            self.memory = output.memory
+            action = self._as_array(output.action)
             if self._actions.is_continuous:
                 self._check_finite(collection, time, "the action", action)
             outcome = episodes.step(action)
@@ -93,9 +93,9 @@ class Collector:
         first: NDArray[Any] = self.episodes.lengths == 0
         return first
 
-    def _situation(self, starts: Tensor) -> Situation:
+    def _inputs(self, starts: Tensor) -> PolicyInput:
         episodes = self.episodes
-        return Situation(
+        return PolicyInput(
             observation={key: self._now(array) for key, array in episodes.observation.items()},
             first=starts,
             mask=None if episodes.mask is None else self._now(episodes.mask),
@@ -134,7 +134,9 @@ class Collector:
             member, env = divmod(row, episodes.shape[1])
             (total, each), length = self._returns(row), int(episodes.lengths[row])
             was_capped = capped is not None and bool(capped[row])
-            ending = Ending(member, env, time, total, length, was_capped, dict(infos[row]), each)
+            ending = FinishedEpisode(
+                member, env, time, total, length, was_capped, dict(infos[row]), each
+            )
             collection.endings.append(ending)
         episodes.begin_next(rows)
         self._check(collection, time, episodes.observation, episodes.mask, episodes.live)

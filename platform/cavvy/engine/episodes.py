@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from cavvy.contracts import Environments, Outcome
-from cavvy.engine import team_environments
+from cavvy.engine.envs import teams
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 
@@ -43,7 +43,7 @@ class Episodes:
         self._to_env: Callable[[NDArray[Any]], Any] = spaces.actions.to_env
         rows: tuple[int, ...] = (count,)
         if spaces.agents:
-            self.observation = team_environments.allocate(spaces, count)
+            self.observation = teams.allocate(spaces, count)
             self._to_env, rows = np.asarray, (count, spaces.n_agents)
         self.mask = np.ones((*rows, sum(spaces.actions.choices)), bool) if spaces.masked else None
         self.infos: list[dict[str, Any]] = [{}] * count

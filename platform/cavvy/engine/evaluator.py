@@ -10,23 +10,23 @@ from typing import Any, NamedTuple
 
 import torch
 
-from cavvy.contracts import Decision, Episode, Insight, Progress, Situation
+from cavvy.contracts import Diagnostics, Episode, PolicyInput, PolicyOutput, Progress
 from cavvy.contracts.population import Member, Score
-from cavvy.engine.collection import Ending, is_rare
-from cavvy.engine.copies import Use
-from cavvy.engine.env_statistics import statistics_in
-from cavvy.engine.environments import Spares
+from cavvy.engine.collection import FinishedEpisode, is_rare
+from cavvy.engine.envs.batches import Spares
+from cavvy.engine.envs.config import CHOOSING, HELD_OUT, SEARCHING, EnvConfig, episode_seed
+from cavvy.engine.envs.copies import Use
+from cavvy.engine.envs.generators import GlobalGenerators
+from cavvy.engine.envs.statistics import statistics_in
+from cavvy.engine.envs.traits import Traits
 from cavvy.engine.episodes import Episodes
-from cavvy.engine.generators import GlobalGenerators
-from cavvy.engine.learner import Learner
+from cavvy.engine.learners.learner import Learner
+from cavvy.engine.learners.players import Player, make_player
 from cavvy.engine.meter import Meter
 from cavvy.engine.plan import Plan
-from cavvy.engine.players import Player, make_player
-from cavvy.engine.recipe import CHOOSING, HELD_OUT, SEARCHING, Recipe, episode_seed
 from cavvy.engine.recorder import Recorder
 from cavvy.engine.scores import score_of
 from cavvy.engine.team_collector import make_collector
-from cavvy.engine.traits import Traits
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
@@ -40,7 +40,7 @@ _STEPS_WORTH_A_COPY = 64
 
 
 @dataclass(frozen=True)
-class Match:
+class EvalConfig:
     """Which episodes to play, and how."""
 
     episodes: int
@@ -57,7 +57,7 @@ class Match:
     """Act at random, whatever the weights."""
     critic: str = "true"
     """What the critic learned from, whatever its settings say: `true`, `other` or `untrained`."""
-    env: Recipe | None = None
+    env: EnvConfig | None = None
     """Record here, in place of the evaluation environment."""
     in_order: bool = False
     """Play them on one copy, whatever the probe found."""
@@ -81,7 +81,7 @@ class Recorded(NamedTuple):
 class Played(NamedTuple):
     """After a collection. Members are named by their row."""
 
-    ended: list[tuple[int, Ending, list[Episode]]]
+    ended: list[tuple[int, FinishedEpisode, list[Episode]]]
     """The episodes that ended, with their numbers."""
     problems: dict[int, str]
     lost: list[int]
@@ -99,22 +99,22 @@ class Evaluator:
         self._has_drifted = False
 
     def evaluate(
-        self, match: Match, members: Sequence[Member], weights: Sequence[State]
+        self, eval_config: EvalConfig, members: Sequence[Member], weights: Sequence[State]
     ) -> list[Score]:
-        if (match.one_at_a_time or self._plan.is_unique) and len(members) > 1:
+        if (eval_config.one_at_a_time or self._plan.is_unique) and len(members) > 1:
             pairs = zip(members, weights, strict=True)
-            return [self.evaluate(match, [member], [own])[0] for member, own in pairs]
-        meters = [Meter(self._catalog, match.metrics, self._plan.spaces) for _ in members]
+            return [self.evaluate(eval_config, [member], [own])[0] for member, own in pairs]
+        meters = [Meter(self._catalog, eval_config.metrics, self._plan.spaces) for _ in members]
         recorder = None
-        if match.metrics:
+        if eval_config.metrics:
             recorder = Recorder(self._plan.spaces, meters[0].needs_observations)
-        endings: list[dict[int, Ending]] = [{} for _ in members]
+        endings: list[dict[int, FinishedEpisode]] = [{} for _ in members]
         problems: dict[int, str] = {}
         lost = [0] * len(members)
-        for played in self._seeded(match, members, weights, recorder):
+        for played in self._seeded(eval_config, members, weights, recorder):
             if played is None:
                 self._has_drifted = True
-                return self.evaluate(match, members, weights)
+                return self.evaluate(eval_config, members, weights)
             problems, lost = problems | played.problems, played.lost
             for number, ending, episodes in played.ended:
                 endings[ending.member][number] = ending
@@ -126,14 +126,16 @@ class Evaluator:
         ]
 
     def record(
-        self, match: Match, members: Sequence[Member], weights: Sequence[State]
+        self, eval_config: EvalConfig, members: Sequence[Member], weights: Sequence[State]
     ) -> Iterator[list[Recorded]]:
         """The episodes as they end, a few at a time."""
         if self._plan.is_unique and len(members) > 1:
             for member, own_weights in zip(members, weights, strict=True):
-                yield from self.record(match, [member], [own_weights])
+                yield from self.record(eval_config, [member], [own_weights])
             return
-        for played in self._seeded(match, members, weights, Recorder(self._plan.spaces, True)):
+        for played in self._seeded(
+            eval_config, members, weights, Recorder(self._plan.spaces, True)
+        ):
             if played is None:
                 yield [Recorded(members[0].index, -1, None, is_recall=True)]
                 return
@@ -148,11 +150,11 @@ class Evaluator:
             yield found
 
     def _seeded(
-        self, match: Match, members: Sequence[Member], *arguments: Any
+        self, eval_config: EvalConfig, members: Sequence[Member], *arguments: Any
     ) -> Iterator[Played | None]:
         """`_play`, with global generators that are its own."""
-        generators = GlobalGenerators(self._seed(match, members[0], None))
-        with contextlib.closing(self._play(match, members, *arguments)) as playing:
+        generators = GlobalGenerators(self._seed(eval_config, members[0], None))
+        with contextlib.closing(self._play(eval_config, members, *arguments)) as playing:
             while True:
                 with generators:
                     found = list(itertools.islice(playing, 1))
@@ -162,28 +164,32 @@ class Evaluator:
 
     def _play(
         self,
-        match: Match,
+        eval_config: EvalConfig,
         members: Sequence[Member],
         weights: Sequence[State],
         recorder: Recorder | None,
     ) -> Generator[Played | None, None, None]:
         """Ends with None if the copies turn out to carry state, and all has to be redone."""
-        plan, recipe = self._plan, match.env or self._plan.eval_env
-        width = self._width(match, recipe.traits)
+        plan, env_config = self._plan, eval_config.env or self._plan.eval_env
+        width = self._width(eval_config, env_config.traits)
         lost = [[0] * width for _ in members]
         attempts: Counter[tuple[int, int]] = Counter()
 
         def seed_for(row: int, number: int) -> int:
             """An episode that was lost is played again from another start."""
-            return self._seed(match, members[row], number + attempts[row, number] * match.episodes)
+            return self._seed(
+                eval_config, members[row], number + attempts[row, number] * eval_config.episodes
+            )
 
         def seed_of(slot: int, turn: int) -> int | None:
             row, env = divmod(slot, width)
             number = (turn - lost[row][env]) * width + env
-            return seed_for(row, number) if number < match.episodes else None
+            return seed_for(row, number) if number < eval_config.episodes else None
 
         choices = [resolve(self._catalog, plan.agent, member.settings) for member in members]
-        noise = [self._seed(replace(match, same_start=False), member, None) for member in members]
+        noise = [
+            self._seed(replace(eval_config, same_start=False), member, None) for member in members
+        ]
         player = make_player(
             choices,
             weights,
@@ -191,38 +197,40 @@ class Evaluator:
             plan.spaces,
             Progress(max(member.steps for member in members), total=plan.steps),
             width,
-            match.random,
+            eval_config.random,
         )
         of_team = isinstance(player, Learner) and player.agent.learns_as_team
-        true_values = match.critic == "true" and not (of_team and plan.spaces.n_agents > 1)
-        true_values &= not recipe.shapes_rewards
-        insights: list[Insight] = []
-        act = functools.partial(_act, player, not match.stochastic, insights if recorder else None)
+        true_values = eval_config.critic == "true" and not (of_team and plan.spaces.n_agents > 1)
+        true_values &= not env_config.shapes_rewards
+        all_diagnostics: list[Diagnostics] = []
+        act = functools.partial(
+            _act, player, not eval_config.stochastic, all_diagnostics if recorder else None
+        )
         turns = [[0] * width for _ in members]
-        seeds = [self._seed(match, member, env) for member in members for env in range(width)]
+        seeds = [self._seed(eval_config, member, env) for member in members for env in range(width)]
         uses = [
-            Use(member.seed, False, statistics_in(own), match.same_start)
+            Use(member.seed, False, statistics_in(own), eval_config.same_start)
             for member, own in zip(members, weights, strict=True)
             for _ in range(width)
         ]
         step_bytes = sum(own.nbytes for own in plan.spaces.observations.allocate(width).values())
         length = max(1, min(_STEPS_AT_A_TIME, _BYTES_AT_A_TIME // step_bytes))
-        with self._spares.lend(recipe, plan.plugins, plan.spaces, seeds, uses) as batch:
+        with self._spares.lend(env_config, plan.plugins, plan.spaces, seeds, uses) as batch:
             episodes = Episodes(batch, plan.spaces, (len(members), width), seed_of)
             collector = make_collector(
                 episodes,
                 self._device,
                 player.memory_size,
-                recipe.cap,
+                env_config.cap,
                 keeps_infos=bool(recorder),
                 outlasts_faults=plan.outlasts_faults,
             )
             while not episodes.all_idle:
-                insights.clear()
+                all_diagnostics.clear()
                 collection = collector.collect(act, length, until_idle=True)
-                for insight in insights if match.critic == "untrained" else ():
-                    insight.value = None
-                whole = recorder.add(collection, insights) if recorder else None
+                for diagnostics in all_diagnostics if eval_config.critic == "untrained" else ():
+                    diagnostics.value = None
+                whole = recorder.add(collection, all_diagnostics) if recorder else None
                 ended = []
                 for ending, played in whole or ((each, []) for each in collection.endings):
                     row, member = ending.member, members[ending.member]
@@ -243,52 +251,54 @@ class Evaluator:
                 for row, (env, _, problem) in collection.lost:
                     lost[row][env] += 1
                     attempts[row, turns[row][env] * width + env] += 1
-                    if row not in problems and is_rare(sum(lost[row]), match.episodes):
+                    if row not in problems and is_rare(sum(lost[row]), eval_config.episodes):
                         episodes.restart([row * width + env])
                     else:
                         problems.setdefault(row, problem)
                         episodes.stop_member(row)
                 yield Played(ended, problems, list(map(sum, lost)))
-            is_safe = recipe.traits.carries_state or match.in_order
-            is_safe |= width == 1 and match.recorded_from is None  # A recording may come in parts.
+            is_safe = env_config.traits.carries_state or eval_config.in_order
+            is_safe |= (
+                width == 1 and eval_config.recorded_from is None
+            )  # A recording may come in parts.
             has_drifted = not is_safe and any(batch.each("has_drifted", episodes.slots))
         if has_drifted:
             yield None
 
-    def _width(self, match: Match, traits: Traits) -> int:
+    def _width(self, eval_config: EvalConfig, traits: Traits) -> int:
         """How many copies each member plays in."""
-        in_order = match.in_order or traits.plays_in_order or self._has_drifted
-        if in_order or match.one_at_a_time or traits.slow_to_build:
+        in_order = eval_config.in_order or traits.plays_in_order or self._has_drifted
+        if in_order or eval_config.one_at_a_time or traits.slow_to_build:
             return 1
         has_pictures = any(leaf.is_pixels for leaf in self._plan.spaces.observations.leaves)
-        records_pictures = match.recorded_from is not None and has_pictures
+        records_pictures = eval_config.recorded_from is not None and has_pictures
         most = _PICTURES_SIDE_BY_SIDE if records_pictures else _SIDE_BY_SIDE
-        useful = -(-match.episodes * traits.episode_steps // _STEPS_WORTH_A_COPY)
-        return max(1, min(match.episodes, most, useful))
+        useful = -(-eval_config.episodes * traits.episode_steps // _STEPS_WORTH_A_COPY)
+        return max(1, min(eval_config.episodes, most, useful))
 
-    def _seed(self, match: Match, member: Member, number: int | None) -> int:
+    def _seed(self, eval_config: EvalConfig, member: Member, number: int | None) -> int:
         """The seed of a numbered episode, or for None that of the policy's noise."""
-        seed, first = self._plan.seed, match.recorded_from
+        seed, first = self._plan.seed, eval_config.recorded_from
         if first is not None:
-            if match.same_start:
+            if eval_config.same_start:
                 return episode_seed(SEARCHING, seed, -1)
             place = -1 - first if number is None else first + number
             return episode_seed(SEARCHING, seed, -1, _identity(member), place)
         number = -1 if number is None else number
-        if match.held_out:
+        if eval_config.held_out:
             return episode_seed(HELD_OUT, seed, member.index, number)
-        if match.round is not None:
-            return episode_seed(SEARCHING, seed, match.round, number)
+        if eval_config.round is not None:
+            return episode_seed(SEARCHING, seed, eval_config.round, number)
         return episode_seed(CHOOSING, seed, number)
 
 
 def _act(
-    player: Player, greedy: bool, insights: list[Insight] | None, situation: Situation
-) -> Decision:
-    decision = player.act(situation, greedy)
-    if insights is not None:
-        insights.append(player.explain(situation, decision))
-    return decision
+    player: Player, greedy: bool, diagnostics: list[Diagnostics] | None, inputs: PolicyInput
+) -> PolicyOutput:
+    output = player.act(inputs, greedy)
+    if diagnostics is not None:
+        diagnostics.append(player.explain(inputs, output))
+    return output
 
 
 def _identity(member: Member) -> int:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from cavvy.contracts import Episode, MetricProcessor
 from cavvy.errors import describe
+from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import display_name
 from cavvy.spaces import Spaces
 
 

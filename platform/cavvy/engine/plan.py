@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from cavvy.contracts import Demonstrations
-from cavvy.engine.recipe import Recipe
+from cavvy.engine.envs.config import EnvConfig
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 
@@ -24,8 +24,8 @@ class Imitating:
 @dataclass(frozen=True)
 class Plan:
     agent: str
-    env: Recipe
-    eval_env: Recipe
+    env: EnvConfig
+    eval_env: EnvConfig
     spaces: Spaces
     plugins: list[str] = field(default_factory=list)
     seed: int = 0
@@ -70,7 +70,7 @@ class Plan:
 
     def names(self) -> list[Any]:
         """Plain data that holds every reference which a worker must be able to load."""
-        recipes = [self.env.names(), self.eval_env.names()]
+        env_configs = [self.env.names(), self.eval_env.names()]
         own = self.imitating
         method = own and [own.method, own.settings, own.expert]
-        return [self.agent, self.plugins, self.metrics, recipes, method]
+        return [self.agent, self.plugins, self.metrics, env_configs, method]

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cavvy.contracts import Episode, Insight
-from cavvy.engine.collection import Collection, Ending
-from cavvy.engine.filming import VIDEO
+from cavvy.contracts import Diagnostics, Episode
+from cavvy.engine.collection import Collection, FinishedEpisode
+from cavvy.engine.envs.filming import VIDEO
 from cavvy.spaces import Spaces
 
-_INSIGHTS = {
+_DIAGNOSTICS = {
     "probabilities": "probabilities",
     "entropy": "entropies",
     "value": "values",
@@ -34,13 +34,13 @@ class Recorder:
         self._infos: dict[tuple[int, int], list[dict[str, Any]]] = defaultdict(list)
 
     def add(
-        self, collection: Collection, insights: Sequence[Insight]
-    ) -> Iterator[tuple[Ending, list[Episode]]]:
+        self, collection: Collection, diagnostics: Sequence[Diagnostics]
+    ) -> Iterator[tuple[FinishedEpisode, list[Episode]]]:
         """Yield what ended, with an episode for each agent that took part.
 
-        `insights` has one for each time, or is empty.
+        `diagnostics` has one for each time, or is empty.
         """
-        columns = self._columns(collection, insights)
+        columns = self._columns(collection, diagnostics)
         starts: dict[tuple[int, int], int] = defaultdict(int)
         for ending in collection.endings:
             env = ending.member, ending.env
@@ -57,14 +57,16 @@ class Recorder:
                 self._infos.pop((member, row), None)
 
     def _columns(
-        self, collection: Collection, insights: Sequence[Insight]
+        self, collection: Collection, diagnostics: Sequence[Diagnostics]
     ) -> dict[str, NDArray[Any]]:
         steps = collection.steps
         columns = {"actions": steps.action, "rewards": collection.rewards, "masks": steps.mask}
         columns |= {name: getattr(steps, name) for name in ("valid", "terminated", "truncated")}
-        for own, name in _INSIGHTS.items():
-            if insights and getattr(insights[0], own) is not None:
-                columns[name] = torch.cat([getattr(each, own) for each in insights], dim=1).float()
+        for own, name in _DIAGNOSTICS.items():
+            if diagnostics and getattr(diagnostics[0], own) is not None:
+                columns[name] = torch.cat(
+                    [getattr(each, own) for each in diagnostics], dim=1
+                ).float()
         for own in _LEAVES.values() if self._keeps_observations else ():
             columns |= {f"{own}/{key}": leaf for key, leaf in (getattr(steps, own) or {}).items()}
         return {name: own.cpu().numpy() for name, own in columns.items() if own is not None}
@@ -87,7 +89,7 @@ class Recorder:
                 self._infos[member, row] += [infos[time][across] for time in times]
 
     def _episode(
-        self, collection: Collection, ending: Ending, agent: int, video: bytes | None
+        self, collection: Collection, ending: FinishedEpisode, agent: int, video: bytes | None
     ) -> Episode:
         """An agent that left early still has its final observation when the episode ends."""
         place = ending.member, ending.env * self._n_agents + agent

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cavvy.contracts.population import Score
-from cavvy.engine.collection import NO_SCORE, Ending
+from cavvy.engine.collection import NO_SCORE, FinishedEpisode
 from cavvy.engine.meter import Meter
 
 
@@ -16,7 +16,11 @@ def agent_means(agents: Sequence[str], episodes: Sequence[Mapping[Any, float]]) 
 
 
 def score_of(
-    endings: dict[int, Ending], meter: Meter, problem: str | None, agents: Sequence[str], lost: int
+    endings: dict[int, FinishedEpisode],
+    meter: Meter,
+    problem: str | None,
+    agents: Sequence[str],
+    lost: int,
 ) -> Score:
     if problem:
         notes = [*meter.notes, f"{NO_SCORE}{problem} during evaluation."]

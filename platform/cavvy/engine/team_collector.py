@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cavvy.contracts import Outcome, Situation, Steps
-from cavvy.engine import team_environments as team
+from cavvy.contracts import Outcome, PolicyInput, Steps
 from cavvy.engine.collection import Collection
 from cavvy.engine.collector import Collector
+from cavvy.engine.envs import teams as team
+from cavvy.engine.envs.teams import Arrays
 from cavvy.engine.episodes import Episodes
-from cavvy.engine.team_environments import Arrays
 
 
 def make_collector(episodes: Episodes, *arguments: Any, **options: Any) -> Collector:
@@ -42,12 +42,12 @@ class TeamCollector(Collector):
     def _first(self) -> NDArray[Any]:
         return self.episodes.observation[team.FIRST]
 
-    def _situation(self, starts: Tensor) -> Situation:
+    def _inputs(self, starts: Tensor) -> PolicyInput:
         episodes = self.episodes
         arrays = episodes.observation
         active = arrays[team.ACTIVE] & episodes.live[:, None]
         critic = {key: self._now(arrays[team.CRITIC + key]) for key in self._critic_keys}
-        return Situation(
+        return PolicyInput(
             observation={key: self._now(arrays[key]) for key in self._keys},
             first=starts,
             mask=None if episodes.mask is None else self._now(episodes.mask),

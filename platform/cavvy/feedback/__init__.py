@@ -9,7 +9,6 @@ import lazy_loader
 __all__ = [
     "Feedback",
     "Moment",
-    "Query",
     "RewardModel",
     "RewardSettings",
     "Session",

@@ -22,5 +22,9 @@ from .ledger import give as give, records as records, undo as undo
 from .model import RewardModel as RewardModel, RewardSettings as RewardSettings
 from .session_process import Moment as Moment
 from .sessions import Session as Session, open_session as open_session
-from .targets import Query as Query, Target as Target
-from .translators import KINDS as KINDS, Feedback as Feedback, rater_name as rater_name
+from .translators import (
+    KINDS as KINDS,
+    Feedback as Feedback,
+    Target as Target,
+    rater_name as rater_name,
+)

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from cavvy.jobs.api import with_options_of
-from cavvy.jobs.feedback_specs import FitSpec, LoopSpec
-from cavvy.jobs.kinds import JOBS
+from cavvy.runs.kinds import JOBS
+from cavvy.specs.feedback import FitSpec, LoopSpec
 
 if TYPE_CHECKING:
     from cavvy.results import Result

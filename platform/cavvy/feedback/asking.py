@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
+from cavvy.contracts.targets import Query, Target
 from cavvy.errors import InputError
+from cavvy.feedback.dataset_cache import DatasetCache, require_one_agent
 from cavvy.feedback.ledger import records
-from cavvy.feedback.shelf import Shelf, require_one_agent
-from cavvy.feedback.targets import Query, Target
 from cavvy.feedback.translators import rater_name, translator
 from cavvy.registry.catalog import Catalog
 from cavvy.store import runs
@@ -50,13 +50,13 @@ def reward_runs(datasets: Sequence[str]) -> list[str]:
     """The runs whose reward model a sampler can consult about these datasets, newest first."""
     from cavvy.spaces import Spaces
 
-    shelf = Shelf()
-    if not shelf.workspace.exists:
+    cache = DatasetCache()
+    if not cache.workspace.exists:
         return []
     query = sa.select(Run.name, Run.layout, Run.spaces).order_by(Run.number.desc())
-    with shelf.workspace.reading() as session:
+    with cache.workspace.reading() as session:
         rows = session.execute(query.where(Run.job.in_(["feedback_fit", "feedback_loop"]))).all()
-    spaces = [shelf.open(name).spaces for name in datasets]
+    spaces = [cache.open(name).spaces for name in datasets]
     return [
         row.name
         for row in rows
@@ -108,10 +108,10 @@ def sample_queries(
     import numpy as np
 
     from cavvy.contracts.sampler import Pool
-    from cavvy.jobs.specs import Spec
-    from cavvy.registry.objects import name_object
+    from cavvy.references.objects import name_object
+    from cavvy.specs.jobs import Spec
 
-    shelf, rater, how = Shelf(), rater_name(rater), translator(kind)
+    cache, rater, how = DatasetCache(), rater_name(rater), translator(kind)
     size = (3 if kind == "ranking" else how.count[0]) if size is None else size
     if size not in how.count:
         raise InputError(f"A query of kind {kind} cannot show {size} targets.", "size")
@@ -121,26 +121,26 @@ def sample_queries(
     spec = Spec.parse({"plugins": plugins, "seed": seed})
     chooser = make_sampler(Catalog(spec.plugins), name_object(sampler), settings or {})
     given = [datasets] if isinstance(datasets, str) else datasets
-    names = list(dict.fromkeys(shelf.record(name).name for name in given))
+    names = list(dict.fromkeys(cache.record(name).name for name in given))
     for name in names:
-        require_one_agent(shelf.open(name).spaces, f"'{name}'")
+        require_one_agent(cache.open(name).spaces, f"'{name}'")
     if size > 1:
-        shelf.require_alike(names)
+        cache.require_alike(names)
     targets = [
         target
         for name in names
-        for row in shelf.rows(name)
+        for row in cache.rows(name)
         for target in stretches(Target(name, row.index), row.length, row.terminated, segment)
     ]
     returns = None
     if reward_from:
         from cavvy.feedback.ensemble import stored_returns
 
-        returns = stored_returns(getattr(reward_from, "id", reward_from), shelf, names)
+        returns = stored_returns(getattr(reward_from, "id", reward_from), cache, names)
     generator = np.random.default_rng([seed, zlib.crc32(rater.encode())])
     proposed = chooser.propose(Pool(targets, size, returns), generator)
-    groups = ([shelf.found(Target.parse(own)) for own in group] for group in proposed)
-    new = distinct(groups, size, _answered_by(shelf, rater, kind))
+    groups = ([cache.found(Target.parse(own)) for own in group] for group in proposed)
+    new = distinct(groups, size, _answered_by(cache, rater, kind))
     return [Query(group) for group in itertools.islice(new, count)]
 
 
@@ -187,7 +187,7 @@ def distinct(
         seen.add(key)
 
 
-def _answered_by(shelf: Shelf, rater: str, kind: str) -> Callable[[Sequence[Target]], bool]:
+def _answered_by(cache: DatasetCache, rater: str, kind: str) -> Callable[[Sequence[Target]], bool]:
     """An answer that is no judgement, such as a correction, covers any query that it lies in."""
     if translator(kind).dimensions[0] != "evaluate":
         touched: dict[tuple[str, int | None], list[Target]] = {}
@@ -197,12 +197,12 @@ def _answered_by(shelf: Shelf, rater: str, kind: str) -> Callable[[Sequence[Targ
             _lies_in(own, group[0]) for own in touched.get((group[0].dataset, group[0].episode), ())
         )
     questions: set[str] = set()
-    if shelf.workspace.exists:
-        with shelf.workspace.reading() as session:
+    if cache.workspace.exists:
+        with cache.workspace.reading() as session:
             questions.update(
                 session.scalars(sa.select(FeedbackRecord.question).filter_by(rater=rater))
             )
-    return lambda group: shelf.question(kind, group) in questions
+    return lambda group: cache.question(kind, group) in questions
 
 
 def _lies_in(inner: Target, outer: Target) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cavvy.contracts import Episode, Origin
+from cavvy.contracts.targets import Target
 from cavvy.errors import InputError
-from cavvy.feedback.shelf import Shelf
-from cavvy.feedback.targets import Target
+from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
 from cavvy.video import decode_video, encode_video, frame_rate
@@ -32,11 +32,11 @@ class Clip:
 
 
 def clip(target: Target | str) -> Clip:
-    shelf = Shelf()
-    found = shelf.found(Target.parse(target))
+    cache = DatasetCache()
+    found = cache.found(Target.parse(target))
     if found.episode is None:
         raise InputError(f"'{found}' is a whole dataset. Name an episode of it.")
-    dataset = shelf.open(found.dataset)
+    dataset = cache.open(found.dataset)
     episode = dataset[found.episode]
     steps, video = found.steps(len(episode)), episode.video
     if video and len(steps) < len(episode):

@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from cavvy.contracts.targets import Target
 from cavvy.errors import InputError
+from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.model import RewardModel, RewardSettings
 from cavvy.feedback.preferences import Preference, Preferences, Span
-from cavvy.feedback.shelf import Shelf
-from cavvy.feedback.targets import Target
 from cavvy.spaces import Spaces
 from cavvy.stacked import MLP, Adam, Members
 
@@ -173,22 +173,22 @@ def split(
 
 
 def stored_returns(
-    reference: str, shelf: Shelf, datasets: Sequence[str]
+    reference: str, cache: DatasetCache, datasets: Sequence[str]
 ) -> Callable[[Sequence[Target]], NDArray[Any]]:
     """What the model of a run predicts for stored targets. Of several members, the first's."""
-    from cavvy.jobs.feedback_specs import REWARD
-    from cavvy.jobs.rewards import find_reward
+    from cavvy.runs.rewards import find_reward
+    from cavvy.specs.feedback import REWARD
 
     reward = find_reward(reference)
     if reward.settings["reward"] != REWARD:
         raise InputError(f"'{reward.name}' did not learn from feedback.", "reward_from")
     for name in datasets:
-        if reason := reward.spaces.mismatch(shelf.open(name).spaces):
+        if reason := reward.spaces.mismatch(cache.open(name).spaces):
             message = f"The reward of '{reward.name}' does not fit '{name}': {reason}."
             raise InputError(message, "reward_from")
     own = {k.removeprefix("reward."): v for k, v in reward.settings.items() if k != "reward"}
     model = RewardModel.loaded(reward.weights[0], reward.spaces, RewardSettings(**own))
-    return functools.partial(model.returns, read=shelf.episode)
+    return functools.partial(model.returns, read=cache.episode)
 
 
 def _rows(spans: Sequence[Span]) -> tuple[Tensor, Tensor]:

@@ -8,12 +8,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cavvy.engine.recipe import Recipe
+from cavvy.engine.envs.config import EnvConfig
 from cavvy.errors import InputError, suggest
-from cavvy.jobs.specs import TrainSpec
+from cavvy.references.objects import LIVE, display_name, searched_folders, strings_in
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import LIVE, display_name, searched_folders, strings_in
 from cavvy.spaces import Spaces
+from cavvy.specs.jobs import TrainSpec
 from cavvy.store.environments import EnvironmentRecord
 from cavvy.store.models import Run
 from cavvy.store.workspace import Workspace
@@ -46,8 +46,8 @@ def untried(env: Any, options: Mapping[str, Any]) -> KnownEnvironment:
     return KnownEnvironment(display_name(spec.env), *made, folders, {})
 
 
-def recipe_of(known: KnownEnvironment) -> Recipe:
-    return Recipe(known.env, known.env_args, known.wrappers)
+def config_of(known: KnownEnvironment) -> EnvConfig:
+    return EnvConfig(known.env, known.env_args, known.wrappers)
 
 
 def known_environments() -> list[KnownEnvironment]:
@@ -86,7 +86,7 @@ def add_environment(env: Any, name: str | None = None, **options: Any) -> KnownE
             "give it as file.py:Name.",
             "env",
         )
-    spaces = playable_spaces(recipe_of(given), Catalog(given.plugins))
+    spaces = playable_spaces(config_of(given), Catalog(given.plugins))
     known = replace(untried(env, options), name=name, spaces=spaces.to_json())
     with Workspace.current().writing() as session:
         if (there := session.get(EnvironmentRecord, name)) and _identity(there) != _identity(known):
@@ -110,10 +110,12 @@ def remove_environment(name: str) -> None:
         session.execute(sa.delete(EnvironmentRecord).where(EnvironmentRecord.name == name))
 
 
-def playable_spaces(recipe: Recipe, catalog: Catalog) -> Spaces:
-    spaces = recipe.spaces(catalog)
+def playable_spaces(env_config: EnvConfig, catalog: Catalog) -> Spaces:
+    spaces = env_config.spaces(catalog)
     if spaces.agents:
-        message = f"{display_name(recipe.reference)} has several agents, and a person plays one."
+        message = (
+            f"{display_name(env_config.reference)} has several agents, and a person plays one."
+        )
         raise InputError(message, "env")
     return spaces
 

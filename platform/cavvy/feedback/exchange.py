@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
 
+from cavvy.contracts.targets import Provenance
 from cavvy.errors import InputError
 from cavvy.feedback import formats, ledger
+from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.formats import DIMENSIONS, at_line, number
-from cavvy.feedback.shelf import Shelf
-from cavvy.feedback.targets import Provenance
 from cavvy.feedback.translators import SCRIPTED, Feedback, translate
 from cavvy.files import new_path
 from cavvy.inputs import folded, read_text
@@ -47,7 +47,7 @@ def import_records(source: str | Path | bytes, *, rater: str | None = None) -> l
 
     `rater` is for rows that name none. An answer that has since been changed or undone is not new.
     """
-    shelf = Shelf()
+    cache = DatasetCache()
     if isinstance(source, bytes):
         path, text = "The file", decode(source, "The file", LARGEST_FILE)
     else:
@@ -56,20 +56,20 @@ def import_records(source: str | Path | bytes, *, rater: str | None = None) -> l
         found, undated = {}, set()
         for line, row in formats.rows(text):
             with at_line(line):
-                found[line] = _record(row, rater, shelf)
+                found[line] = _record(row, rater, cache)
             if row.get("time") is None:
                 undated.add(line)
-        outdated = _check_against_store(found, undated, shelf)
+        outdated = _check_against_store(found, undated, cache)
     except InputError as error:
         raise InputError(f"{path}, {error} Nothing was imported.") from None
     if not found:
         raise InputError(f"{path} has no answers. Nothing was imported.")
     given = [record for line, record in found.items() if line not in outdated]
-    saved = ledger.save(shelf, given, keep_later=True) if given else []
+    saved = ledger.save(cache, given, keep_later=True) if given else []
     return [own for own, stored in zip(given, saved, strict=True) if own is stored]
 
 
-def _record(row: Mapping[str, Any], rater: str | None, shelf: Shelf) -> Feedback:
+def _record(row: Mapping[str, Any], rater: str | None, cache: DatasetCache) -> Feedback:
     row = {key: value for key, value in row.items() if value is not None}
     given_id, time = str(row.pop("id", "")).strip(), row.pop("time", None)
     name = row.pop("rater", rater)
@@ -84,9 +84,9 @@ def _record(row: Mapping[str, Any], rater: str | None, shelf: Shelf) -> Feedback
     targets = [own if isinstance(own, dict) else {"target": own} for own in targets]
     stated = {key: folded(str(row.pop(key))) for key in DIMENSIONS if key in row}
     texts = [own.get("target", "") for own in targets]
-    record = shelf.checked(translate(kind, texts, name, scripted, _answer(row)))
+    record = cache.checked(translate(kind, texts, name, scripted, _answer(row)))
     if not given_id:  # What was once stored and exported can always come back.
-        shelf.require_a_change(record)
+        cache.require_a_change(record)
     for key, value in stated.items():
         if value != getattr(record, key):
             raise InputError(f"The {key} of this {kind} is {getattr(record, key)}, not '{value}'.")
@@ -123,7 +123,7 @@ def _answer(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_against_store(
-    found: Mapping[int, Feedback], undated: set[int], shelf: Shelf
+    found: Mapping[int, Feedback], undated: set[int], cache: DatasetCache
 ) -> set[int]:
     """No row may contradict another, alter a stored answer, or be a scripted one in disguise.
 
@@ -132,8 +132,8 @@ def _check_against_store(
     """
     if not found:
         return set()
-    questions = {n: shelf.question(own.kind, own.targets, own.payload) for n, own in found.items()}
-    with shelf.workspace.reading() as session:
+    questions = {n: cache.question(own.kind, own.targets, own.payload) for n, own in found.items()}
+    with cache.workspace.reading() as session:
         earlier = ledger.answers_to(session, list(questions.values()))
         taken, undone = ledger.ids_in_use(session), ledger.undone(session)
     first: dict[Any, int] = {}

@@ -11,11 +11,11 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from cavvy.contracts.targets import Target
 from cavvy.errors import InputError
-from cavvy.feedback.shelf import Shelf
-from cavvy.feedback.targets import Target
+from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.translators import Feedback, rater_name, translate, translator
-from cavvy.store.database import persistent
+from cavvy.store.backends.connections import persistent
 from cavvy.store.datasets import DatasetRecord
 from cavvy.store.feedback import FeedbackRecord, TargetRecord, UndoneRecord, is_standing
 from cavvy.store.models import now
@@ -32,23 +32,25 @@ def give(kind: str, targets: Any, *, rater: str, scripted: bool = False, **answe
     `action` for a correction; `features` for the two kinds about features; and `text`.
     Giving it again changes nothing, and another answer to the same question replaces it.
     """
-    shelf = Shelf()
-    record = shelf.checked(translate(kind, targets, rater, scripted, answer))
-    shelf.require_a_change(record)
-    return save(shelf, [record])[0]
+    cache = DatasetCache()
+    record = cache.checked(translate(kind, targets, rater, scripted, answer))
+    cache.require_a_change(record)
+    return save(cache, [record])[0]
 
 
 @persistent
-def save(shelf: Shelf, checked: Sequence[Feedback], keep_later: bool = False) -> list[Feedback]:
+def save(
+    cache: DatasetCache, checked: Sequence[Feedback], keep_later: bool = False
+) -> list[Feedback]:
     """Store all or none. For each, returns itself or else the stored record that stands for it.
 
     With `keep_later`, an answer does not replace one that was given after it.
     """
-    questions = [shelf.question(own.kind, own.targets, own.payload) for own in checked]
-    ids = {t.dataset: shelf.record(t.dataset).id for own in checked for t in own.targets}
+    questions = [cache.question(own.kind, own.targets, own.payload) for own in checked]
+    ids = {t.dataset: cache.record(t.dataset).id for own in checked for t in own.targets}
     saved = []
     try:
-        with shelf.workspace.writing() as session:
+        with cache.workspace.writing() as session:
             earlier = answers_to(session, questions)
             for record, question in zip(checked, questions, strict=True):
                 history = [own for own in earlier[question] if _by(own) == _by(record)]
@@ -112,20 +114,20 @@ def records(
     last: int | None = None,
 ) -> list[Feedback]:
     """The answers that stand, oldest first: all, or those with a target in these datasets."""
-    shelf, query = Shelf(), _in_order().where(is_standing())
+    cache, query = DatasetCache(), _in_order().where(is_standing())
     if kind is not None:
         translator(kind)
     if datasets:
         names = [datasets] if isinstance(datasets, str) else datasets
-        within = TargetRecord.dataset.in_([shelf.record(name).id for name in names])
+        within = TargetRecord.dataset.in_([cache.record(name).id for name in names])
         query = query.where(FeedbackRecord.targets.any(within))
     wanted = {"rater": rater and rater_name(rater), "kind": kind, "scripted": scripted}
     query = query.filter_by(**{key: value for key, value in wanted.items() if value is not None})
     if last is not None:
         query = query.order_by(None).order_by(FeedbackRecord.number.desc()).limit(max(0, last))
-    if not shelf.workspace.exists:
+    if not cache.workspace.exists:
         return []
-    with shelf.workspace.reading() as session:
+    with cache.workspace.reading() as session:
         known = _names(session)
         rows = sorted(session.scalars(query), key=lambda row: row.number)
         return [_record(row, known) for row in rows]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cavvy.contracts.episode import Episode
 from cavvy.contracts.settings import Settings, structural
-from cavvy.feedback.targets import Target
+from cavvy.contracts.targets import Target
 from cavvy.spaces import Observation, Spaces
 from cavvy.stacked import MLP, Members, State
 

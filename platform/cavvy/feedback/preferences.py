@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from cavvy.contracts.episode import Episode
+from cavvy.contracts.targets import Target
 from cavvy.errors import InputError
+from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.model import raw_steps
-from cavvy.feedback.shelf import Shelf
-from cavvy.feedback.targets import Target
 from cavvy.feedback.translators import Feedback
 from cavvy.spaces import Observation, Spaces
 
@@ -46,11 +46,11 @@ class Preferences:
     """`pairs`, the raw steps that they point into, and the records that were `used`."""
 
     def __init__(
-        self, records: Sequence[Feedback], shelf: Shelf, spaces: Spaces, seed: int
+        self, records: Sequence[Feedback], cache: DatasetCache, spaces: Spaces, seed: int
     ) -> None:
         self.pairs: list[Preference] = []
         self.used: list[Feedback] = []
-        self._shelf, self._spaces, self._generator = shelf, spaces, np.random.default_rng(seed)
+        self._cache, self._spaces, self._generator = cache, spaces, np.random.default_rng(seed)
         self._episodes: dict[tuple[str, int | None], tuple[int, Episode]] = {}
         self._spans: dict[Target, Span] = {}
         self._steps: list[tuple[Observation, Tensor]] = []
@@ -113,7 +113,7 @@ class Preferences:
         """What was shown is better than a random action in the same state."""
         targets, name = list(record.targets), record.targets[0].dataset
         if record.granularity == "whole":
-            targets = [Target(name, row.index) for row in self._shelf.rows(name)]
+            targets = [Target(name, row.index) for row in self._cache.rows(name)]
         for target in targets:
             episode = self._episode(target)[1]
             if episode.actions is not None:
@@ -163,9 +163,9 @@ class Preferences:
 
     def _episode(self, target: Target) -> tuple[int, Episode]:
         if (key := (target.dataset, target.episode)) not in self._episodes:
-            if reason := self._shelf.open(target.dataset).spaces.mismatch(self._spaces):
+            if reason := self._cache.open(target.dataset).spaces.mismatch(self._spaces):
                 raise InputError(f"Feedback on '{target.dataset}' does not fit: {reason}.")
-            self._episodes[key] = len(self._episodes), self._shelf.episode(target)
+            self._episodes[key] = len(self._episodes), self._cache.episode(target)
         return self._episodes[key]
 
     def _add(self, observation: Observation, action: Tensor) -> int:

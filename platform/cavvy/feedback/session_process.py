@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy.contracts import Outcome
-from cavvy.engine.looped import Looped
-from cavvy.engine.recipe import Recipe
+from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.envs.looped import Looped
 from cavvy.errors import RunError, describe
 from cavvy.feedback.environments import playable_spaces
+from cavvy.references.objects import search_in
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import search_in
 
 _WARM_UP_SECONDS, _MOST_WARM_UPS, _STEADY = 2, 40, 5
 
@@ -48,12 +48,14 @@ class Moment:
 class Played:
     """One environment, which is rendered if it can be."""
 
-    def __init__(self, recipe: Recipe, plugins: Sequence[str], folders: Sequence[str]) -> None:
+    def __init__(
+        self, env_config: EnvConfig, plugins: Sequence[str], folders: Sequence[str]
+    ) -> None:
         for folder in folders:
             search_in(Path(folder))
         catalog = Catalog(plugins)
-        self._spaces = playable_spaces(recipe, catalog)
-        drawn = replace(recipe, arguments=recipe.arguments | {"render_mode": "rgb_array"})
+        self._spaces = playable_spaces(env_config, catalog)
+        drawn = replace(env_config, arguments=env_config.arguments | {"render_mode": "rgb_array"})
         self._renders = False
         with contextlib.suppress(Exception), contextlib.ExitStack() as unless_kept:
             self._env = drawn.make(catalog)
@@ -62,7 +64,7 @@ class Played:
             if self._renders:
                 unless_kept.pop_all()
         if not self._renders:
-            self._env = recipe.make(catalog)
+            self._env = env_config.make(catalog)
         self._looped = Looped([self._env], self._spaces)
 
     def describe(self) -> tuple[dict[str, Any], float, int]:

@@ -11,15 +11,15 @@ import time
 from typing import Any, Self
 
 from cavvy.contracts import Origin
-from cavvy.engine.recipe import TRAINING, episode_seed
-from cavvy.engine.workers import Worker
+from cavvy.contracts.targets import Target
+from cavvy.engine.envs.config import TRAINING, episode_seed
+from cavvy.engine.processes.workers import Worker
 from cavvy.errors import CavvyError, InputError, RunError
 from cavvy.feedback import ledger, session_process
-from cavvy.feedback.environments import KnownEnvironment, known_environments, recipe_of, untried
+from cavvy.feedback.dataset_cache import DatasetCache, checked_action
+from cavvy.feedback.environments import KnownEnvironment, config_of, known_environments, untried
 from cavvy.feedback.session_episodes import Keeper, Take
 from cavvy.feedback.session_process import Moment
-from cavvy.feedback.shelf import Shelf, checked_action
-from cavvy.feedback.targets import Target
 from cavvy.feedback.translators import translate
 from cavvy.spaces import Spaces
 
@@ -135,9 +135,9 @@ class Session:
             if self._stored is None:
                 self._stored = self._keeper.add(self._take.episode(), self.spaces)
                 self.kept.append(self._stored)
-            shelf = Shelf(self._keeper.workspace)
+            cache = DatasetCache(self._keeper.workspace)
             record = translate("demonstration", self._stored, self.rater, False, {})
-            ledger.save(shelf, [shelf.checked(record)])
+            ledger.save(cache, [cache.checked(record)])
             return self._stored
 
     def is_alive(self) -> bool:
@@ -163,7 +163,7 @@ class Session:
 
     def _start(self, env: KnownEnvironment) -> None:
         self._worker.prepare([env.env, env.env_args, env.wrappers, env.plugins])
-        made = recipe_of(env).portable(), env.plugins, env.folders
+        made = config_of(env).portable(), env.plugins, env.folders
         self._call(_STARTING_SECONDS, session_process.Played, *made)
         spaces, self._rate, self._group = self._call(_STARTING_SECONDS, "describe")
         self.spaces = Spaces.from_json(spaces)

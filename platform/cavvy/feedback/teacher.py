@@ -5,23 +5,23 @@ from collections.abc import Sequence
 
 from numpy.random import Generator
 
-from cavvy.feedback.shelf import Shelf
-from cavvy.feedback.targets import Target
+from cavvy.contracts.targets import Target
+from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.translators import SCRIPTED, Feedback, translate
 
 
-def true_return(shelf: Shelf, target: Target) -> float:
-    rewards = shelf.open(target.dataset)[target.episode].rewards
+def true_return(cache: DatasetCache, target: Target) -> float:
+    rewards = cache.open(target.dataset)[target.episode].rewards
     steps = target.steps(len(rewards))
     return math.fsum(rewards[steps.start : steps.stop])
 
 
 def scripted_answer(
-    shelf: Shelf, pair: Sequence[Target], noise: float, generator: Generator
+    cache: DatasetCache, pair: Sequence[Target], noise: float, generator: Generator
 ) -> Feedback:
     """The target with the higher true return wins, but a share `noise` of answers is a toss."""
-    left, right = (true_return(shelf, target) for target in pair)
+    left, right = (true_return(cache, target) for target in pair)
     if generator.random() < noise:
         left, right = generator.permutation(2)
     ranks = [1 + int(right > left), 1 + int(left > right)]
-    return shelf.checked(translate("comparison", pair, SCRIPTED, True, {"ranks": ranks}))
+    return cache.checked(translate("comparison", pair, SCRIPTED, True, {"ranks": ranks}))

@@ -5,25 +5,26 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from cavvy.engine.processes.workers import cores as cores
 from cavvy.errors import InputError
-from cavvy.jobs.kinds import JOBS, workers_for
-from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.shielding import shielded
-from cavvy.jobs.specs import (
+from cavvy.runs.kinds import JOBS, workers_for
+from cavvy.runs.reporter import Reporter
+from cavvy.runs.shielding import shielded
+from cavvy.specs.jobs import (
     CollectSpec,
     EvaluateSpec,
     ImitateSpec,
     ImportSpec,
     PBTSpec,
-    Spec,
+    Spec as Spec,
     TrainSpec,
     TuneSpec,
 )
 
 if TYPE_CHECKING:
     from cavvy.jobs.checking import EnvReport
-    from cavvy.jobs.listing import PluginList
-    from cavvy.jobs.loading import Policy
+    from cavvy.policies.loading import Policy
+    from cavvy.registry.listing import PluginList
     from cavvy.results import Result
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -109,9 +110,10 @@ def resume(
     environment as `env`, and any other class or function in `plugins`. If one of the run's local
     files has changed, and is not the one in which it failed, it takes `allow_changes` to go on.
     """
-    from cavvy.jobs import code_changes, resuming
     from cavvy.results import show
-    from cavvy.store import formats, runs, workspace
+    from cavvy.runs import code_changes, resuming
+    from cavvy.store import runs, workspace
+    from cavvy.store.files import formats
 
     budgets = {"steps": steps, "trials": trials, "timeout": timeout}
     given: dict[str, Any] = {**budgets, "workers": workers, "device": device, "env": env}
@@ -150,7 +152,7 @@ def load(
 
     A policy that was never trained, such as `random`, needs an `env` for its spaces.
     """
-    from cavvy.jobs.loading import Policy
+    from cavvy.policies.loading import Policy
 
     given = {"policy": reference, "env": env, "plugins": plugins, "seed": seed}
     return Policy(EvaluateSpec.parse(given | {"allow_import": allow_import}))
@@ -158,7 +160,7 @@ def load(
 
 def list_plugins(plugins: Sequence[Any] = ()) -> "PluginList":
     """Every plugin with its settings, and what failed to load."""
-    from cavvy.jobs import listing
+    from cavvy.registry import listing
 
     return listing.list_plugins(Spec.parse({"plugins": plugins}).plugins)
 
@@ -166,7 +168,7 @@ def list_plugins(plugins: Sequence[Any] = ()) -> "PluginList":
 def check_env(env: Any, **options: Any) -> "EnvReport":
     """Try an environment out. It takes `env_args`, `wrappers`, `settings`, `plugins` and `seed`."""
     from cavvy.jobs import checking
-    from cavvy.jobs.spelling import respelled
+    from cavvy.specs.spelling import respelled
 
     spec = EvaluateSpec.parse({"policy": "random", "env": env, **options})
     return checking.check(respelled(spec))

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import torch
 
-from cavvy.engine.environments import Spares
-from cavvy.engine.evaluator import Evaluator, Match
+from cavvy.engine.envs.batches import Spares
+from cavvy.engine.evaluator import EvalConfig, Evaluator
 from cavvy.jobs import evaluation
-from cavvy.jobs.specs import EvaluateSpec
+from cavvy.references.objects import display_name
 from cavvy.registry.choices import fitting_agents
-from cavvy.registry.objects import display_name
+from cavvy.specs.jobs import EvaluateSpec
 
 _EPISODES = 10
 
@@ -55,8 +55,8 @@ def check(spec: EvaluateSpec) -> EnvReport:
     plan, catalog, traits = checked.plan, checked.catalog, checked.plan.env.traits
     with contextlib.closing(Spares()) as spares:
         evaluator = Evaluator(plan, catalog, torch.device("cpu"), spares)
-        match = Match(_EPISODES, held_out=True)
-        [score] = evaluator.evaluate(match, checked.policies.members, [{}])
+        eval_config = EvalConfig(_EPISODES, held_out=True)
+        [score] = evaluator.evaluate(eval_config, checked.policies.members, [{}])
 
     problems = list(score.notes)
     if not traits.seeded:

@@ -8,22 +8,24 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cavvy.contracts.population import Score
+from cavvy.datasets.reading import OpenDataset, StoredEpisodes
+from cavvy.engine.learners.population import Population
 from cavvy.engine.meter import Meter, with_defaults
-from cavvy.engine.population import Population
 from cavvy.engine.scores import agent_means
 from cavvy.errors import InputError, RunError
-from cavvy.jobs import evaluation, planning, provenance
+from cavvy.jobs import evaluation
 from cavvy.jobs.datasets import find_stored
 from cavvy.jobs.evaluation import Checked
-from cavvy.jobs.policies import find_policies, with_every_snapshot
-from cavvy.jobs.reading import OpenDataset, StoredEpisodes
-from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.session import Paused, Session
-from cavvy.jobs.specs import CollectSpec
+from cavvy.policies.finding import find_policies, with_every_snapshot
 from cavvy.results import Result
-from cavvy.store import datasets, formats
+from cavvy.runs import planning, provenance
+from cavvy.runs.context import Paused, RunContext
+from cavvy.runs.reporter import Reporter
+from cavvy.specs.jobs import CollectSpec
+from cavvy.store import datasets
 from cavvy.store.datasets import DatasetRecord, EpisodeRecord
-from cavvy.store.parts import PartWriter
+from cavvy.store.files import formats
+from cavvy.store.files.parts import PartWriter
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 
@@ -58,11 +60,11 @@ def _score(played: list[_Played], agents: Sequence[str]) -> Score:
 
 class Collecting:
     def __init__(
-        self, spec: CollectSpec, checked: Checked, population: Population, session: Session
+        self, spec: CollectSpec, checked: Checked, population: Population, context: RunContext
     ) -> None:
         self._spec, self._checked, self._population = spec, checked, population
-        self._session, self._run = session, session.writer.run
-        self._workspace = session.writer.workspace
+        self._context, self._run = context, context.writer.run
+        self._workspace = context.writer.workspace
         self._dataset = self._find_dataset()
 
     def run(self) -> None:
@@ -92,8 +94,8 @@ class Collecting:
     def _record(self, first: int, count: int, done: int) -> None:
         """Play `count` episodes from number `first`, and store those from number `done`."""
         spec, members = self._spec, len(self._population.members)
-        match = replace(
-            self._checked.match,
+        eval_config = replace(
+            self._checked.eval_config,
             episodes=count,
             recorded_from=self._run.layout["first"] + first,
             same_start=spec.same_start,
@@ -101,7 +103,7 @@ class Collecting:
         )
         writer = PartWriter(datasets.folder(self._workspace, self._dataset.id))
         rows: dict[tuple[int, int], list[EpisodeRecord]] = defaultdict(list)
-        for some in self._population.record(match):
+        for some in self._population.record(eval_config):
             for own in some:
                 if own.is_recall:
                     self._in_order = True
@@ -114,10 +116,10 @@ class Collecting:
                     rows[first + own.number, own.member].append(row)
             while self._in_order and sum(n < done + _WAVE for n, _ in rows) == _WAVE * members:
                 self._commit(writer, rows, done := done + _WAVE)
-            if self._session.signals:
+            if self._context.signals:
                 raise Paused(f"stopped after {done} episodes")
             played = done + len(rows) / members
-            self._session.show_progress(played / spec.episodes, f"{played:,.0f} episodes")
+            self._context.show_progress(played / spec.episodes, f"{played:,.0f} episodes")
         self._commit(writer, rows, first + count)
 
     def _commit(
@@ -127,7 +129,7 @@ class Collecting:
         ready = [row for place in sorted(rows) if place[0] < done for row in rows.pop(place)]
         outcome = {"dataset": self._dataset.name, "episodes": done}
         outcome |= {"in_order": True} if self._in_order else {}
-        with self._session.writer.transaction(outcome=outcome) as session:
+        with self._context.writer.transaction(outcome=outcome) as session:
             datasets.add(session, self._dataset, ready)
 
     def _measure(self) -> None:
@@ -136,7 +138,7 @@ class Collecting:
         stored = StoredEpisodes(self._workspace, self._dataset.id)
         indices = {(m.index if m.group is None else m.group, m.steps): m.index for m in members}
         meters = {
-            m.index: Meter(checked.catalog, checked.match.metrics, checked.plan.spaces)
+            m.index: Meter(checked.catalog, checked.eval_config.metrics, checked.plan.spaces)
             for m in members
         }
         played: dict[int, list[_Played]] = defaultdict(list)
@@ -147,7 +149,7 @@ class Collecting:
                 _tally(played[index], row, episode.seed)
         scores = {index: _score(played[index], checked.plan.spaces.agents) for index in meters}
         for note in dict.fromkeys(note for meter in meters.values() for note in meter.notes):
-            self._session.reporter.warn(note)
+            self._context.reporter.warn(note)
         outcome: dict[str, Any] = dict(self._run.outcome)
         if self._spec.each_checkpoint:
             outcome["reported"] = list({member.group: member.index for member in members}.values())
@@ -157,7 +159,7 @@ class Collecting:
             {"index": i, "score": planning.stored_score(replace(scores[i], metrics=own))}
             for i, own in means.items()
         ]
-        self._session.writer.write(rows, outcome=outcome)
+        self._context.writer.write(rows, outcome=outcome)
 
 
 def check(spec: CollectSpec) -> None:
@@ -215,5 +217,5 @@ def _drive(
     writer: RunWriter,
     reporter: Reporter,
 ) -> Result:
-    session = Session(writer, checked.catalog, reporter, population.members[0].settings)
-    return session.run(lambda: Collecting(spec, checked, population, session).run())
+    context = RunContext(writer, checked.catalog, reporter, population.members[0].settings)
+    return context.run(lambda: Collecting(spec, checked, population, context).run())

@@ -4,19 +4,19 @@ import time
 from collections.abc import Sequence
 
 from cavvy.errors import InputError
-from cavvy.jobs import provenance
-from cavvy.jobs.compare_spec import CompareSpec
-from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.stage_data import Stage
+from cavvy.experiments.stage import Stage
+from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import display_name
 from cavvy.results import Result, show
-from cavvy.results.comparing import compare
-from cavvy.results.comparison import Comparison
-from cavvy.results.comparison_files import read_targets
-from cavvy.results.labels import read_label
-from cavvy.results.scales import read_reference, require_known
+from cavvy.results.comparisons.comparing import compare
+from cavvy.results.comparisons.comparison import Comparison
+from cavvy.results.comparisons.files import read_targets
+from cavvy.results.comparisons.labels import read_label
+from cavvy.results.comparisons.scales import read_reference, require_known
 from cavvy.results.selection import is_glob, select
+from cavvy.runs import provenance
+from cavvy.runs.reporter import Reporter
+from cavvy.specs.compare import CompareSpec
 from cavvy.store.models import Run
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
@@ -38,7 +38,7 @@ def check(spec: CompareSpec) -> None:
     read_targets(spec.to, overwrite=True)
 
 
-def rehearse(spec: CompareSpec, sources: Sequence[Stage]) -> None:
+def check_dependency(spec: CompareSpec, sources: Sequence[Stage]) -> None:
     """Check the references against the compared stages, if their specs tell enough."""
     for source in sources:
         if source.job == "compare":

@@ -8,20 +8,20 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from cavvy.contracts import Dataset, DatasetSource, Episode, Origin
+from cavvy.datasets import flat
+from cavvy.datasets.fitting import guess_spaces
+from cavvy.datasets.reading import OpenDataset
+from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.meter import Meter
-from cavvy.engine.recipe import Recipe
 from cavvy.errors import InputError
-from cavvy.jobs import flat
 from cavvy.jobs.evaluation import chosen_metrics
-from cavvy.jobs.fitting import guess_spaces
-from cavvy.jobs.reading import OpenDataset
-from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.specs import EvaluateSpec, Spec
-from cavvy.jobs.spelling import respelled
 from cavvy.registry.catalog import Catalog
+from cavvy.runs.reporter import Reporter
+from cavvy.specs.jobs import EvaluateSpec, Spec
+from cavvy.specs.spelling import respelled
 from cavvy.store import datasets, runs
 from cavvy.store.datasets import DatasetRecord
-from cavvy.store.parts import PartWriter
+from cavvy.store.files.parts import PartWriter
 from cavvy.store.workspace import Workspace
 
 _OPTIONS = ("env", "env_args", "wrappers", "plugins", "allow_import")
@@ -143,7 +143,7 @@ def _open(given: Any, spec: EvaluateSpec) -> OpenDataset:
     else:
         opened = _from_source("the episodes", DatasetSource(_episodes(given)))
     if spec.env:
-        spaces = Recipe(spec.env, spec.env_args, spec.wrappers).spaces(Catalog(spec.plugins))
+        spaces = EnvConfig(spec.env, spec.env_args, spec.wrappers).spaces(Catalog(spec.plugins))
         opened.read_as(spaces, Origin(spec.env, spec.env_args, spec.wrappers))
     return opened
 

@@ -5,21 +5,21 @@ from dataclasses import dataclass, replace
 
 from cavvy.contracts import Origin
 from cavvy.contracts.population import Score
-from cavvy.engine.evaluator import Match
-from cavvy.engine.placement import Placement
+from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.evaluator import EvalConfig
+from cavvy.engine.learners.population import Population, deal
 from cavvy.engine.plan import Plan
-from cavvy.engine.population import Population, deal
-from cavvy.engine.recipe import Recipe
-from cavvy.engine.states import digest
+from cavvy.engine.processes.placement import Placement
 from cavvy.errors import InputError, RunError
-from cavvy.jobs import planning
-from cavvy.jobs.policies import Policies, find_policies
-from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.specs import EvaluateSpec, PlayingSpec
+from cavvy.policies.finding import Policies, find_policies
+from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
-from cavvy.registry.objects import display_name
 from cavvy.results import Result, show
+from cavvy.runs import planning
+from cavvy.runs.reporter import Reporter
+from cavvy.specs.jobs import EvaluateSpec, PlayingSpec
+from cavvy.stacked.rows import digest
 from cavvy.store import runs
 from cavvy.store.models import Run
 from cavvy.store.workspace import Workspace
@@ -35,11 +35,11 @@ class Checked:
     catalog: Catalog
     policies: Policies
     origin: Origin
-    match: Match
+    eval_config: EvalConfig
 
     def workers(self, start: planning.StartWorkers) -> planning.Workers:
         """Members take turns in one process, if they share a window or the only environment."""
-        take_turns = self.match.one_at_a_time or self.plan.is_unique
+        take_turns = self.eval_config.one_at_a_time or self.plan.is_unique
         return start(1 if take_turns else len(self.policies.members))
 
     def populate(
@@ -102,10 +102,10 @@ def origin_of(spec: PlayingSpec, policies: Policies) -> Origin:
     return Origin(reference, arguments, spec.wrappers or own.wrappers)
 
 
-def environment(spec: PlayingSpec, policies: Policies, choice: Choice) -> Recipe:
+def environment(spec: PlayingSpec, policies: Policies, choice: Choice) -> EnvConfig:
     origin = origin_of(spec, policies)
     wrappers = [*policies.instruments, *origin.wrappers]
-    return planning.recipe(origin.env, origin.env_args, wrappers, choice)
+    return planning.env_config(origin.env, origin.env_args, wrappers, choice)
 
 
 def prepare(spec: PlayingSpec, policies: Policies | None = None) -> Checked:
@@ -127,12 +127,14 @@ def prepare(spec: PlayingSpec, policies: Policies | None = None) -> Checked:
     plan = Plan(
         policies.agent, env, env, spaces, policies.plugins, spec.seed, steps, metrics=metrics
     )
-    match = Match(spec.episodes, True, spec.stochastic, metrics, shown, critic=policies.critic)
-    return Checked(spec, plan, catalog, policies, origin_of(spec, policies), match)
+    eval_config = EvalConfig(
+        spec.episodes, True, spec.stochastic, metrics, shown, critic=policies.critic
+    )
+    return Checked(spec, plan, catalog, policies, origin_of(spec, policies), eval_config)
 
 
 def play(checked: Checked, population: Population, reporter: Reporter) -> dict[int, Score]:
-    scores = population.play(checked.match)
+    scores = population.play(checked.eval_config)
     for note in dict.fromkeys(note for score in scores.values() for note in score.notes):
         reporter.warn(note)
     return scores

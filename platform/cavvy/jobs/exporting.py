@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, cast
 from cavvy import results
 from cavvy.errors import InputError, suggest
 from cavvy.files import new_path
-from cavvy.jobs.fields import Reference, RunReference
-from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.specs import EvaluateSpec, Spec
+from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import display_name
+from cavvy.runs.reporter import Reporter
+from cavvy.specs.fields import Reference, RunReference
+from cavvy.specs.jobs import EvaluateSpec, Spec
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from cavvy.contracts import Dataset
-    from cavvy.jobs.policies import Policies
+    from cavvy.policies.finding import Policies
     from cavvy.registry.choices import Choice
 
 _SHARED = {"env", "plugins", "allow_import"}
@@ -126,7 +126,7 @@ def _show(notes: Sequence[str]) -> None:
 
 
 def _npz(spec: ExportSpec, path: Path) -> None:
-    from cavvy.jobs.flat import write_flat
+    from cavvy.datasets.flat import write_flat
 
     write_flat(_dataset(spec), path)
 
@@ -134,7 +134,7 @@ def _npz(spec: ExportSpec, path: Path) -> None:
 def _policies(spec: ExportSpec, only_best: bool) -> tuple["Policies", "Choice"]:
     """The members with all their settings, and the first one's. An `env` becomes their own."""
     from cavvy.jobs import evaluation
-    from cavvy.jobs.policies import find_policies
+    from cavvy.policies.finding import find_policies
 
     playing = EvaluateSpec.parse({"policy": spec.reference, **spec.model_dump(include=_SHARED)})
     policies = find_policies(spec.reference, playing, "reference", only_best, not only_best)
@@ -147,8 +147,8 @@ def _policies(spec: ExportSpec, only_best: bool) -> tuple["Policies", "Choice"]:
 
 
 def _cavvy(spec: ExportSpec, path: Path) -> None:
-    from cavvy.jobs.policies import find_policies
-    from cavvy.jobs.policy_files import write_policy_file
+    from cavvy.policies.files import write_policy_file
+    from cavvy.policies.finding import find_policies
 
     policies, best = _policies(spec, only_best=False)[0], None
     if len(policies.members) > 1:
@@ -159,10 +159,10 @@ def _cavvy(spec: ExportSpec, path: Path) -> None:
 
 def _onnx(spec: ExportSpec, path: Path) -> None:
     from cavvy.contracts import Progress
-    from cavvy.engine.learner import Learner
-    from cavvy.engine.players import make_player
-    from cavvy.jobs.onnx_files import to_onnx
-    from cavvy.jobs.onnx_units import fold_for
+    from cavvy.engine.learners.learner import Learner
+    from cavvy.engine.learners.players import make_player
+    from cavvy.policies.onnx_files import to_onnx
+    from cavvy.policies.onnx_units import fold_for
     from cavvy.stacked import Members
 
     policies, choice = _policies(spec, only_best=True)

@@ -9,18 +9,19 @@ from typing import Any
 
 from cavvy.contracts import RunSource
 from cavvy.contracts.population import Member, Score
-from cavvy.engine.states import digest, nest
 from cavvy.errors import CavvyError, InputError, RunError, describe
-from cavvy.jobs import evaluation, planning, provenance
-from cavvy.jobs.policies import Policies
-from cavvy.jobs.reporter import Reporter
-from cavvy.jobs.specs import EvaluateSpec, ImportSpec, Spec
+from cavvy.jobs import evaluation
+from cavvy.policies.finding import Policies
 from cavvy.registry.arguments import encode_arguments
 from cavvy.registry.catalog import Catalog
 from cavvy.results import Result, show
+from cavvy.runs import planning, provenance
+from cavvy.runs.reporter import Reporter
+from cavvy.specs.jobs import EvaluateSpec, ImportSpec, Spec
+from cavvy.stacked.rows import digest, nest
+from cavvy.store.files.snapshots import Snapshots
 from cavvy.store.models import Run, RunMember
 from cavvy.store.runs import RunWriter
-from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from cavvy.registry.carried import data_file
-from cavvy.registry.objects import LIVE, load_object, name_object
+from cavvy.references.copies import data_file
+from cavvy.references.objects import LIVE, load_object, name_object
 
 _TUPLE, _ARRAY, _ITEMS, _OBJECT = (f"{LIVE}{tag}" for tag in ("tuple", "array", "items", "object"))
 

@@ -12,8 +12,8 @@ import pluggy
 
 from cavvy.errors import InputError, describe, suggest
 from cavvy.inputs import spelled
+from cavvy.references.objects import Imports, display_name, load_module, load_object
 from cavvy.registry.hooks import Hooks, Plugin
-from cavvy.registry.objects import Imports, display_name, load_module, load_object
 
 # Each kind's contracts are given by name, so that torch need not be loaded.
 KINDS: dict[str, tuple[str, ...]] = {

@@ -12,8 +12,8 @@ from cavvy.contracts.buffer import RolloutBuffer
 from cavvy.contracts.settings import Added, Part, PerMember, Settings
 from cavvy.errors import InputError, suggest
 from cavvy.inputs import spelled, with_keys_spelled
+from cavvy.references.objects import display_name, name_object
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import display_name, name_object
 from cavvy.registry.validation import as_meant, explain
 from cavvy.spaces import Spaces
 

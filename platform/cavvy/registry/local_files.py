@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cavvy.registry.objects import file_of
+from cavvy.references.objects import file_of
 
 
 def local_files(texts: Iterable[str], folder: Path) -> set[Path]:

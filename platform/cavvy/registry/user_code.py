@@ -12,8 +12,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from cavvy.errors import InputError
-from cavvy.registry.carried import located, original
-from cavvy.registry.objects import LIVE, file_of, load_object, search_first, unload
+from cavvy.references.copies import located, original
+from cavvy.references.objects import LIVE, file_of, load_object, search_first, unload
 
 OBJECT = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w./-]*")
 """A module with a name or an environment's id after it."""

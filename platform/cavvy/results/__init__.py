@@ -1,8 +1,8 @@
 """Read-only queries and statistics, for the command line, dashboards and notebooks."""
 
 from cavvy.results.commands import reproduction
-from cavvy.results.comparing import compare
-from cavvy.results.comparison import Comparison
+from cavvy.results.comparisons.comparing import compare
+from cavvy.results.comparisons.comparison import Comparison
 from cavvy.results.curves import curve, member_curves, metric_names, metrics
 from cavvy.results.overviews import overview, revision
 from cavvy.results.queries import checkpoints, runs, show

@@ -27,7 +27,7 @@ class Reproduction:
 
 def reproduction(run: Result) -> Reproduction:
     """How to make a run again. None of the run's own files is imported to find that out."""
-    from cavvy.jobs import find_job
+    from cavvy.runs.kinds import find_job
 
     try:
         job = find_job(run.job)
@@ -104,7 +104,7 @@ def _flow(value: Any) -> str:
 
 
 def _notes(run: Result, given: Mapping[str, Any]) -> Iterator[str]:
-    from cavvy.registry.objects import LIVE, display_name, strings_in
+    from cavvy.references.objects import LIVE, display_name, strings_in
 
     live = [text for text in strings_in(run.spec) if text.startswith(LIVE) and "#" in text]
     for name in dict.fromkeys(map(display_name, live)):

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from cavvy.errors import InputError
 from cavvy.results.result import VARIANT, MemberResult, Result, score_of, standing
 from cavvy.results.statistics import estimate
-from cavvy.store import generations, runs as stored, snapshots
+from cavvy.store import generations, runs as stored
+from cavvy.store.files import snapshots
 from cavvy.store.models import Run, RunMember
 from cavvy.store.workspace import Workspace
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from cavvy.registry.objects import display_name
+from cavvy.references.objects import display_name
 from cavvy.store import datasets as stored
 from cavvy.store.datasets import DatasetRecord, EpisodeRecord
 from cavvy.store.workspace import Workspace

@@ -120,7 +120,7 @@ def _plain(value: Any) -> Any:
 
 
 def _rungs(trials: Sequence["FrozenTrial"], spec: dict[str, Any]) -> list[tuple[Any, ...]]:
-    from cavvy.jobs import TuneSpec
+    from cavvy.specs.jobs import TuneSpec
 
     rung, rows = TuneSpec.model_construct(**spec).rung, []
     for own in trials:

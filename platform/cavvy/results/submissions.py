@@ -96,7 +96,7 @@ def experiment(id: str) -> SubmissionResult:
 def _stage(
     record: StageRecord, earlier: dict[str, StageResult], whole: ExperimentRecord
 ) -> StageResult:
-    from cavvy.jobs import Stage
+    from cavvy.experiments.stage import Stage
 
     needs = list(Stage(record.name, record.job, record.spec).needs)
     try:

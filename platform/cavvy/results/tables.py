@@ -4,8 +4,8 @@ import math
 import statistics
 from typing import TYPE_CHECKING, Any
 
-from cavvy.feedback.summary import summary
 from cavvy.results.display import Table, tagged
+from cavvy.results.feedback_summary import summary
 from cavvy.results.statistics import Estimate, number
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def as_html(result: "Result") -> str:
 
 
 def _comparison(result: "Result") -> Any:
-    from cavvy.results.comparison import Comparison
+    from cavvy.results.comparisons.comparison import Comparison
 
     stored = result.outcome.get("comparison")
     return stored and Comparison.from_json(stored)

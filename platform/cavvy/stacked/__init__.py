@@ -8,7 +8,7 @@ from cavvy.stacked.optimizers import Adam, Optimizer, RMSprop
 from cavvy.stacked.pages import give_up, move, reserve
 from cavvy.stacked.plain import is_plain, pack, unpack
 from cavvy.stacked.spools import forget, is_spooled
-from cavvy.stacked.state import Counter, State, Stateful, Target, TrainingOnly
+from cavvy.stacked.state import Counter, State, Stateful, TargetNetwork, TrainingOnly
 from cavvy.stacked.trees import pick, tree_map
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
     "RunningMoments",
     "State",
     "Stateful",
-    "Target",
+    "TargetNetwork",
     "TrainingOnly",
     "forget",
     "give_up",

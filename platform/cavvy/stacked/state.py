@@ -42,7 +42,7 @@ class Stateful(nn.Module):
         """Take over a policy snapshot, and bring target networks level with it."""
         self.restore(self.state() | weights)
         for module in self.modules():
-            if isinstance(module, Target):
+            if isinstance(module, TargetNetwork):
                 module.update()
 
 
@@ -61,7 +61,7 @@ class Counter(TrainingOnly):
         self.value = int(state[0])
 
 
-class Target(TrainingOnly, Generic[Network]):
+class TargetNetwork(TrainingOnly, Generic[Network]):
     """A lagging copy of a network. Call it as you would call the network."""
 
     def __init__(self, online: Network) -> None:
@@ -69,7 +69,7 @@ class Target(TrainingOnly, Generic[Network]):
         self.network = copy.deepcopy(online).requires_grad_(False).eval()
         self._online = [online]  # In a list, so that its tensors are not saved a second time.
 
-    def train(self, mode: bool = True) -> "Target[Network]":
+    def train(self, mode: bool = True) -> "TargetNetwork[Network]":
         return self
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

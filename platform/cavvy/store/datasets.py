@@ -10,7 +10,7 @@ from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from cavvy.errors import InputError
 from cavvy.store import names
-from cavvy.store.artifacts import Artifact
+from cavvy.store.files.artifacts import Artifact
 from cavvy.store.models import Base, now
 from cavvy.store.workspace import Workspace
 

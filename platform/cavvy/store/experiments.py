@@ -10,7 +10,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from cavvy.errors import InputError
 from cavvy.store import names
-from cavvy.store.database import persistent
+from cavvy.store.backends.connections import persistent
 from cavvy.store.models import Base, Run, now
 from cavvy.store.workspace import Workspace
 

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from cavvy.store.database import persistent
+from cavvy.store.backends.connections import persistent
 from cavvy.store.models import Generation, Run
 from cavvy.store.workspace import Workspace
 

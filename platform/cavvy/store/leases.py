@@ -22,7 +22,7 @@ import sqlalchemy as sa
 
 from cavvy.errors import CavvyError, InputError, RunError
 from cavvy.store import locks
-from cavvy.store.database import persistent
+from cavvy.store.backends.connections import persistent
 from cavvy.store.models import Clock, LeaseRecord, is_live
 from cavvy.store.workspace import Workspace
 

@@ -15,8 +15,8 @@ from sqlalchemy.orm import Session
 from cavvy.errors import InputError
 from cavvy.registry.hooks import Point
 from cavvy.store import leases, names
-from cavvy.store.artifacts import Artifact
-from cavvy.store.database import persistent
+from cavvy.store.backends.connections import persistent
+from cavvy.store.files.artifacts import Artifact
 from cavvy.store.models import LeaseRecord, Metric, Run, RunMember, Snapshot
 from cavvy.store.workspace import Workspace
 

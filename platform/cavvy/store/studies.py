@@ -11,7 +11,7 @@ from sqlalchemy.orm import scoped_session, sessionmaker
 
 from cavvy.errors import InputError
 from cavvy.outages import Unwritable
-from cavvy.store import database, postgres
+from cavvy.store.backends import connections, postgres
 from cavvy.store.models import LeaseRecord
 from cavvy.store.workspace import Workspace
 
@@ -23,7 +23,7 @@ def storage(workspace: Workspace) -> Iterator[RDBStorage]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         workspace.open()
-        with database.changing_tables(workspace.home, workspace.url):
+        with connections.changing_tables(workspace.home, workspace.url):
             opened = _open(workspace.url, untouched=False)
     except Unwritable:
         if workspace.lease:
@@ -32,13 +32,13 @@ def storage(workspace: Workspace) -> Iterator[RDBStorage]:
 
     @sa.event.listens_for(opened.engine, "handle_error")
     def explain(seen: Any) -> None:
-        database.explain(seen.original_exception, workspace.url)
+        connections.explain(seen.original_exception, workspace.url)
 
     @sa.event.listens_for(opened.engine, "before_execute")
     def fence(connection: sa.Connection, statement: Any, *_: Any) -> None:
         writes = isinstance(statement, sa.UpdateBase)
         if workspace.lease and writes and statement.table.name != LeaseRecord.__tablename__:
-            if not database.is_sqlite(workspace.url):
+            if not connections.is_sqlite(workspace.url):
                 postgres.begin_writing(connection, alone=False)
             workspace.lease.renew(connection)
 
@@ -63,12 +63,12 @@ def transaction(workspace: Workspace, opened: RDBStorage) -> Iterator[None]:
 
 
 def _open(url: sa.URL, untouched: bool) -> RDBStorage:
-    address, options = database.engine_options(url, untouched)
+    address, options = connections.engine_options(url, untouched)
     try:
         return RDBStorage(address, engine_kwargs=options)
     except RuntimeError as error:  # Another version of Optuna made its tables.
         raise InputError(str(error)) from error
     except (sa.exc.DBAPIError, optuna.exceptions.StorageInternalError) as error:
         cause = error if isinstance(error, sa.exc.DBAPIError) else error.__cause__
-        database.explain(getattr(cause, "orig", error), url)
+        connections.explain(getattr(cause, "orig", error), url)
         raise

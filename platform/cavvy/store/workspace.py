@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from cavvy.store import addresses, database, postgres
-from cavvy.store.artifacts import Artifact, require_writable
+from cavvy.store.backends import addresses, connections, postgres
+from cavvy.store.files.artifacts import Artifact, require_writable
 
 if TYPE_CHECKING:
     from cavvy.store.leases import Lease
@@ -43,29 +43,29 @@ class Workspace:
 
     @property
     def exists(self) -> bool:
-        return database.exists(self.url)
+        return connections.exists(self.url)
 
     @property
     def engine(self) -> sa.Engine:
-        return database.open_engine(self.home, self.url)
+        return connections.open_engine(self.home, self.url)
 
     def open(self) -> None:
         """Make the database or bring it up to date, or fail with the cause."""
-        database.open_engine(self.home, self.url)
+        connections.open_engine(self.home, self.url)
 
     def require_writable(self) -> None:
         """Refuse a workspace that is newer or read-only, without making or changing anything."""
         if self.exists:
             self.open()
-        if database.is_sqlite(self.url):
+        if connections.is_sqlite(self.url):
             require_writable(Path(self.url.database or ""))
         self.artifacts.require_reachable()
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
         """A session that sees one state of the database and never blocks a writer."""
-        engine = database.open_engine(self.home, self.url, reading=True)
-        if not database.is_sqlite(self.url):
+        engine = connections.open_engine(self.home, self.url, reading=True)
+        if not connections.is_sqlite(self.url):
             engine = engine.execution_options(isolation_level="REPEATABLE READ")
         with Session(engine, expire_on_commit=False) as session:
             yield session
@@ -79,7 +79,7 @@ class Workspace:
         """
         engine = self.engine.execution_options(writing=True)
         with Session(engine, expire_on_commit=False) as session, session.begin():
-            if not database.is_sqlite(self.url):
+            if not connections.is_sqlite(self.url):
                 postgres.begin_writing(session.connection(), alone and not self.lease)
             if self.lease:
                 self.lease.renew(session.connection())

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from cavvy.contracts import ReplayBuffer, RolloutBuffer, Steps, StepSampler
+from cavvy.references.objects import name_object
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import name_object
 from cavvy.testing.subject import SEEDS, Subject, subjects
 from cavvy.testing.training import DISCRETE, STEPS, check_training
 
@@ -87,7 +87,7 @@ def _check_replay(subject: Subject, buffer: ReplayBuffer, latest: Steps) -> None
         "a wrong discount: it is 0 after termination, and gamma after truncation": (
             batch.discount.isclose(discount)
         ),
-        "a following situation that is not the step's final observation": (
+        "a following state that is not the step's final observation": (
             batch.target(bootstrap).isclose(discount * (mark + 0.5) - mark, rtol=0, atol=0.01)
         ),
     }

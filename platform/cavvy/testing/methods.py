@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cavvy.engine.assembly import choose
-from cavvy.jobs.examples import Examples
-from cavvy.jobs.imitation import Course
-from cavvy.jobs.specs import ImitateSpec
+from cavvy.engine.learners.assembly import choose
+from cavvy.jobs.imitation.examples import Examples
+from cavvy.jobs.imitation.imitate import Course
+from cavvy.specs.jobs import ImitateSpec
 from cavvy.testing.subject import Subject
 from cavvy.testing.training import CONTINUOUS, DISCRETE, STEPS, check_training
 
@@ -20,12 +20,12 @@ def check_method(
 
     The expert acts at random. Choose `settings` with which the part learns within `steps`.
     """
-    for recipe in (DISCRETE, CONTINUOUS):
-        given = {"method": method, "env": recipe.reference, "env_args": recipe.arguments}
+    for env_config in (DISCRETE, CONTINUOUS):
+        given = {"method": method, "env": env_config.reference, "env_args": env_config.arguments}
         given |= {"expert": "random", "steps": steps, "settings": _SMALL | dict(settings or {})}
         spec = ImitateSpec.parse(given)
         course = Course(spec)
         course.take(Examples.gather(spec, course.setup, course.kind))
         plan = course.setup.plan
         choice = choose(plan, course.setup.catalog, course.setup.choice.flat())
-        check_training(Subject(choice, "method.", recipe, plan.spaces, plan.imitating), steps)
+        check_training(Subject(choice, "method.", env_config, plan.spaces, plan.imitating), steps)

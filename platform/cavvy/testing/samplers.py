@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy.contracts.sampler import Pool
+from cavvy.contracts.targets import Target
 from cavvy.feedback.asking import make_sampler
-from cavvy.feedback.targets import Target
+from cavvy.references.objects import name_object
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.objects import name_object
 from cavvy.testing.subject import ContractError
 
 _QUERIES = 30

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cavvy.contracts import Progress
-from cavvy.engine.learner import Learner
+from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.learners.learner import Learner
 from cavvy.engine.plan import Imitating
-from cavvy.engine.recipe import Recipe
 from cavvy.errors import InputError, describe
+from cavvy.references.objects import display_name, name_object
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
-from cavvy.registry.objects import display_name, name_object
 from cavvy.spaces import Spaces
 from cavvy.stacked import Members
 
@@ -42,7 +42,7 @@ class Subject:
 
     choice: Choice
     prefix: str
-    env: Recipe
+    env: EnvConfig
     spaces: Spaces
     imitating: Imitating | None = None
 
@@ -70,7 +70,7 @@ class Subject:
 
 
 def subjects(
-    hosts: Sequence[tuple[Any, Recipe]],
+    hosts: Sequence[tuple[Any, EnvConfig]],
     settings: Mapping[str, Any] | None,
     part: tuple[str, Any] | None = None,
     env: Any = None,
@@ -81,13 +81,13 @@ def subjects(
     given = {prefix + key: value for key, value in (settings or {}).items()}
     given |= dict([part]) if part else {}
     if env is not None:
-        hosts = [(agent, Recipe(name_object(env))) for agent in dict(hosts)]
-    for agent, recipe in hosts:
-        choice, spaces = _shrunk(catalog, name_object(agent), given), recipe.spaces(catalog)
+        hosts = [(agent, EnvConfig(name_object(env))) for agent in dict(hosts)]
+    for agent, env_config in hosts:
+        choice, spaces = _shrunk(catalog, name_object(agent), given), env_config.spaces(catalog)
         if refusal := choice.refusal(spaces):
             refusals.append(refusal)
         else:
-            found.append(Subject(choice, prefix, recipe, spaces))
+            found.append(Subject(choice, prefix, env_config, spaces))
     if not found:
         reasons = "; ".join(dict.fromkeys(refusals))
         raise InputError(f"Nothing can be checked: {reasons}. Pass an env that fits.", "env")

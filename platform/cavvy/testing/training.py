@@ -7,21 +7,21 @@ from typing import Any
 
 from cavvy.contracts.population import Member
 from cavvy.contracts.settings import PerMember
-from cavvy.engine.cohort import Cohort
-from cavvy.engine.evaluator import Match
+from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.evaluator import EvalConfig
+from cavvy.engine.learners.cohort import Cohort
 from cavvy.engine.plan import Plan
-from cavvy.engine.recipe import Recipe
-from cavvy.engine.states import join, section, take
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import marked, resolve
 from cavvy.stacked import State
-from cavvy.store.artifacts import Artifact
-from cavvy.store.pieces import StateFile
+from cavvy.stacked.rows import join, section, take
+from cavvy.store.files.artifacts import Artifact
+from cavvy.store.files.pieces import StateFile
 from cavvy.testing.subject import SEEDS, Subject, subjects
 
-DISCRETE = Recipe("cavvy.testing:Recall")
-CONTINUOUS = Recipe("cavvy.testing:Recall", {"continuous": True})
+DISCRETE = EnvConfig("cavvy.testing:Recall")
+CONTINUOUS = EnvConfig("cavvy.testing:Recall", {"continuous": True})
 STEPS = 60
 _WATCHED = 1
 _OTHER_COMPANY = (21, SEEDS[_WATCHED], 23)
@@ -148,7 +148,9 @@ class _Trials:
                 self._advance(cohort, self._steps)
             with during("in evaluation"):
                 for stochastic in (False, True):
-                    scores = cohort.evaluate(Match(3, stochastic=stochastic), range(len(SEEDS)))
+                    scores = cohort.evaluate(
+                        EvalConfig(3, stochastic=stochastic), range(len(SEEDS))
+                    )
                     for score in scores.values():
                         self._require(score.returns, f"got no score. {' '.join(score.notes)}")
 

@@ -51,7 +51,7 @@ class A2C(OnPolicy):
 
     def loss(self, batch: Samples, valid: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Each member's loss `[member, 1, 1]`, and its terms."""
-        distribution, value, _ = self.policy(self.encoded(batch.situation))
+        distribution, value, _ = self.policy(self.encoded(batch.inputs))
         advantage = batch.advantage
         if self.settings.normalize_advantage:
             advantage = standardize(advantage, valid)

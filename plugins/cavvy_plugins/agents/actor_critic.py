@@ -11,9 +11,9 @@ from cavvy.contracts import (
     Added,
     AgentSettings,
     Context,
-    Decision,
     Outputs,
-    Situation,
+    PolicyInput,
+    PolicyOutput,
     part,
     structural,
 )
@@ -108,51 +108,51 @@ class ActorCritic(nn.Module):
         if self._actions.is_continuous:
             self.log_std = nn.Parameter(torch.full((len(members), *spread), settings.log_std_init))
 
-    def act(self, situation: Situation, greedy: bool) -> Decision:
-        distribution, _, features, memory = self._policy(situation)
-        if situation.memory is not None and self.critic is not None and self.critic.memory_size:
-            if self._centralized and situation.critic_observation is None:  # Outside training.
-                memory = _joined(memory, self.critic.recall(situation).unsqueeze(1))
+    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
+        distribution, _, features, memory = self._policy(inputs)
+        if inputs.memory is not None and self.critic is not None and self.critic.memory_size:
+            if self._centralized and inputs.critic_observation is None:  # Outside training.
+                memory = _joined(memory, self.critic.recall(inputs).unsqueeze(1))
             else:
-                memory = _joined(memory, self._criticize(situation)[1])
+                memory = _joined(memory, self._criticize(inputs)[1])
         if greedy:
             action = distribution.mode()
         elif features is not None:
             radius = self._actions.scale_on(features.device)[1] if self._scales else 1.0
             action = distribution.mode() + radius * self.exploration(features, self.log_std)
         else:
-            batch = situation.first.shape[1:]
+            batch = inputs.first.shape[1:]
             action = distribution.sample(self._actions.noise(self._context.members, "act", *batch))
-        return Decision(action, memory, distribution=distribution)
+        return PolicyOutput(action, memory, distribution=distribution)
 
     def forward(
-        self, situation: Situation, action: Tensor | None = None
+        self, inputs: PolicyInput, action: Tensor | None = None
     ) -> tuple[Distribution, Tensor, Tensor | None]:
         """The policy, the value `[member, time, batch]`, and the memory after the last time."""
-        distribution, value, _, memory = self._policy(situation)
+        distribution, value, _, memory = self._policy(inputs)
         if self.critic is not None:
-            value, critic_memory = self._criticize(situation)
+            value, critic_memory = self._criticize(inputs)
             memory = _joined(memory, critic_memory)
         assert value is not None
         return distribution, value, memory
 
-    def value(self, situation: Situation) -> Tensor:
-        return self.forward(situation)[1] if self._shared else self._criticize(situation)[0]
+    def value(self, inputs: PolicyInput) -> Tensor:
+        return self.forward(inputs)[1] if self._shared else self._criticize(inputs)[0]
 
-    def features(self, situation: Situation) -> Tensor | None:
-        return self.actor.features(situation)
+    def features(self, inputs: PolicyInput) -> Tensor | None:
+        return self.actor.features(inputs)
 
-    def _criticize(self, situation: Situation) -> tuple[Tensor, Tensor | None]:
+    def _criticize(self, inputs: PolicyInput) -> tuple[Tensor, Tensor | None]:
         critic: Any = self.critic
-        output, memory = critic(situation.for_critic() if self._centralized else situation)
+        output, memory = critic(inputs.for_critic() if self._centralized else inputs)
         if self._with_value_head and self.value_head is not None:
             output = self.value_head(output)
         return output.squeeze(-1), memory
 
     def _policy(
-        self, situation: Situation
+        self, inputs: PolicyInput
     ) -> tuple[Distribution, Tensor | None, Tensor | None, Tensor | None]:
-        output, memory = self.actor(situation)
+        output, memory = self.actor(inputs)
         features = value = None
         if self.head is not None:
             if self._shared and self.value_head is not None:
@@ -163,7 +163,7 @@ class ActorCritic(nn.Module):
         if self._shared and value is None:
             output, value = output[..., :-1], output[..., -1]
         if not self._actions.is_continuous:
-            return self._actions.categorical(output, situation.mask), value, None, memory
+            return self._actions.categorical(output, inputs.mask), value, None, memory
         log_std = self.log_std.unsqueeze(1)
         if features is None:
             return self._gaussian(output, log_std.unsqueeze(1)), value, None, memory

@@ -13,18 +13,18 @@ from torch.nn.functional import smooth_l1_loss
 from cavvy.contracts import (
     Batch,
     Context,
-    Decision,
-    Insight,
+    Diagnostics,
     Outputs,
+    PolicyInput,
+    PolicyOutput,
     ReplayBuffer,
     Schedule,
-    Situation,
     part,
     per_member,
     structural,
 )
 from cavvy.spaces import Spaces
-from cavvy.stacked import Adam, Target, graphed
+from cavvy.stacked import Adam, TargetNetwork, graphed
 from cavvy_plugins.agents.off_policy import Lesson, Metrics, OffPolicy, OffPolicySettings, Update
 
 _HARD = re.compile(r"hard\[update_freq=([^],]+)]")
@@ -105,17 +105,17 @@ class VanillaDQN(OffPolicy):
     def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
         return None if isinstance(spaces.actions.space, Discrete) else "needs Discrete actions"
 
-    def act(self, situation: Situation, greedy: bool) -> Decision:
-        output, memory = self.network(situation)
+    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
+        output, memory = self.network(inputs)
         scores = q = self.q_values(output)
         if self.settings.soft_exploitation and not greedy:
             gumbel = self.members.gumbel("act", *q.shape[1:])
             scores = q + self.values.temperature.unsqueeze(-1) * gumbel
-        return Decision(_best(scores, situation.mask), memory, q_values=q)
+        return PolicyOutput(_best(scores, inputs.mask), memory, q_values=q)
 
-    def explain(self, situation: Situation, decision: Decision) -> Insight:
-        features = self.network.features(situation)
-        return replace(super().explain(situation, decision), features=features)
+    def explain(self, inputs: PolicyInput, output: PolicyOutput) -> Diagnostics:
+        features = self.network.features(inputs)
+        return replace(super().explain(inputs, output), features=features)
 
     def q_values(self, output: Tensor) -> Tensor:
         """What a network's output says of each action. Duelling puts the state's value last."""
@@ -124,8 +124,8 @@ class VanillaDQN(OffPolicy):
         advantage, value = output[..., :-1], output[..., -1:]
         return value + advantage - advantage.mean(-1, keepdim=True)
 
-    def bootstrap(self, following: Situation) -> Tensor:
-        """The value of each situation, `[member, time, batch]`."""
+    def bootstrap(self, following: PolicyInput) -> Tensor:
+        """The value of each state, `[member, time, batch]`."""
         return _best_value(self.q_values(self.network(following)[0]), following.mask)
 
     def loss(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
@@ -161,7 +161,7 @@ class DQN(VanillaDQN):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.target = Target(self.network)
+        self.target = TargetNetwork(self.network)
 
     def learn(self, buffer: ReplayBuffer) -> Metrics:
         interval, tau = self.settings.target_update_interval, self.values.tau
@@ -170,7 +170,7 @@ class DQN(VanillaDQN):
             self.target.update(tau if due == 1 else 1 - (1 - tau) ** due)
         return super().learn(buffer)
 
-    def bootstrap(self, following: Situation) -> Tensor:
+    def bootstrap(self, following: PolicyInput) -> Tensor:
         q = self.q_values(self.target(following)[0])
         if not self.settings.double:
             return _best_value(q, following.mask)
@@ -183,5 +183,5 @@ def _best(q: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def _best_value(q: Tensor, mask: Tensor | None) -> Tensor:
-    # Looked up, so that a final situation with no legal action has a finite value to discount.
+    # Looked up, so that a final state with no legal action has a finite value to discount.
     return q.amax(-1) if mask is None else q.gather(-1, _best(q, mask)).squeeze(-1)

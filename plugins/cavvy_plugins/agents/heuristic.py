@@ -11,13 +11,13 @@ from cavvy.contracts import (
     Agent,
     AgentSettings,
     Context,
-    Decision,
     Function,
+    PolicyInput,
+    PolicyOutput,
     Settings,
-    Situation,
-    load_object,
     structural,
 )
+from cavvy.references.objects import load_object
 from cavvy.stacked import TrainingOnly, is_plain, pack, unpack
 
 
@@ -43,24 +43,24 @@ class Rule(TrainingOnly):
         self._name = f"The heuristic {getattr(self._function, '__name__', 'function')}"
         self._states: list[dict[int, Any]] = [{} for _ in self._members.seeds]
 
-    def forward(self, situation: Situation) -> Tensor:
-        assert situation.raw is not None
-        raw = {key: leaf.cpu().numpy() for key, leaf in situation.raw.items()}
-        first = situation.first.tolist()
-        masks = None if situation.mask is None else situation.mask.cpu().numpy()
+    def forward(self, inputs: PolicyInput) -> Tensor:
+        assert inputs.raw is not None
+        raw = {key: leaf.cpu().numpy() for key, leaf in inputs.raw.items()}
+        first = inputs.first.tolist()
+        masks = None if inputs.mask is None else inputs.mask.cpu().numpy()
         actions = self._spaces.actions
-        chosen = torch.zeros(*situation.first.shape, actions.size, dtype=actions.dtype)
+        chosen = torch.zeros(*inputs.first.shape, actions.size, dtype=actions.dtype)
         rows, envs = chosen.numpy(), chosen.shape[2]
         for member in self._members.each("heuristic"):
             states = self._states[member]
             for env, begins in enumerate(first[member][0]):
-                if member * envs + env in situation.idle:
+                if member * envs + env in inputs.idle:
                     continue
                 at = (member, 0, env)
                 observation = self._spaces.observations.unpack(raw, at)
                 answer = self._function(None if begins else states.get(env), observation)
                 states[env], rows[at] = self._read(answer, None if masks is None else masks[at])
-        return chosen.to(situation.first.device)
+        return chosen.to(inputs.first.device)
 
     def get_extra_state(self) -> Tensor:
         states = self._states
@@ -97,5 +97,5 @@ class Heuristic(Agent):
         super().__init__(context)
         self.rule = Rule(context)
 
-    def act(self, situation: Situation, greedy: bool) -> Decision:
-        return Decision(self.rule(situation))
+    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
+        return PolicyOutput(self.rule(inputs))

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cavvy.contracts import Context, Schedule, Situation, Steps, part, per_member, structural
+from cavvy.contracts import Context, PolicyInput, Schedule, Steps, part, per_member, structural
 from cavvy.spaces import Spaces
 from cavvy_plugins.agents.on_policy import Samples, ValueNormalization
 from cavvy_plugins.agents.ppo import PPO, PPOSettings, ProximalSettings
@@ -74,8 +74,8 @@ class MAPPO(PPO):
             return samples
         return replace(samples, advantage=team_mean(samples.advantage, steps.valid, self.together))
 
-    def log_ratio(self, own: Tensor, situation: Situation) -> Tensor:
-        own = super().log_ratio(own, situation)
+    def log_ratio(self, own: Tensor, inputs: PolicyInput) -> Tensor:
+        own = super().log_ratio(own, inputs)
         if self.together == 1:
             return own
         # Each agent's row has the joint ratio, and the gradient of its own factor alone. So the

@@ -6,7 +6,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from cavvy.contracts import Context, Decision, Outputs, Situation, part, structural
+from cavvy.contracts import Context, Outputs, PolicyInput, PolicyOutput, part, structural
 from cavvy.spaces import Distribution, Gaussian
 from cavvy.stacked import MLP
 from cavvy_plugins.agents.actor_critic import GaussianSettings
@@ -56,48 +56,48 @@ class TeamTransformer(nn.Module):
             shape = len(members), 1, 1, actions.size
             self.log_std = nn.Parameter(torch.full(shape, settings.log_std_init))
 
-    def act(self, situation: Situation, greedy: bool) -> Decision:
-        tokens, memory = self._encode(situation)
-        first, actions = situation.first, self._actions
+    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
+        tokens, memory = self._encode(inputs)
+        first, actions = inputs.first, self._actions
         noise = None if greedy else actions.noise(self._members, "act", *first.shape[1:])
         action = first.new_zeros(*first.shape, actions.size, dtype=actions.dtype)
         # Each pass settles one more agent: its distribution depends on earlier agents alone.
         for _ in range(self._agents):
-            distribution = self._decode(tokens, situation, action)
+            distribution = self._decode(tokens, inputs, action)
             action = distribution.mode() if noise is None else distribution.sample(noise)
-        return Decision(action, memory, distribution=distribution)
+        return PolicyOutput(action, memory, distribution=distribution)
 
     def forward(
-        self, situation: Situation, action: Tensor
+        self, inputs: PolicyInput, action: Tensor
     ) -> tuple[Distribution, Tensor, Tensor | None]:
         """Each agent's policy given the earlier agents' `action`, its value, and the memory."""
-        tokens, memory = self._encode(situation)
-        return self._decode(tokens, situation, action), self.value_head(tokens).flatten(2), memory
+        tokens, memory = self._encode(inputs)
+        return self._decode(tokens, inputs, action), self.value_head(tokens).flatten(2), memory
 
-    def value(self, situation: Situation) -> Tensor:
-        output: Tensor = self.value_head(self._encode(situation)[0])
+    def value(self, inputs: PolicyInput) -> Tensor:
+        output: Tensor = self.value_head(self._encode(inputs)[0])
         return output.flatten(2)
 
-    def features(self, situation: Situation) -> Tensor:
-        return self._encode(situation)[0].flatten(2, 3)
+    def features(self, inputs: PolicyInput) -> Tensor:
+        return self._encode(inputs)[0].flatten(2, 3)
 
-    def _encode(self, situation: Situation) -> tuple[Tensor, Tensor | None]:
-        embedded, memory = self.embedding(situation)
+    def _encode(self, inputs: PolicyInput) -> tuple[Tensor, Tensor | None]:
+        embedded, memory = self.embedding(inputs)
         tokens = embedded.unflatten(2, (-1, self._agents))
         itself = torch.eye(self._agents, dtype=torch.bool, device=tokens.device)
-        visible = self._active(situation).unsqueeze(-2) | itself
+        visible = self._active(inputs).unsqueeze(-2) | itself
         for block in self.encoder:
             tokens = block(tokens, visible)
         return tokens, memory
 
-    def _decode(self, encoded: Tensor, situation: Situation, action: Tensor) -> Distribution:
+    def _decode(self, encoded: Tensor, inputs: PolicyInput, action: Tensor) -> Distribution:
         """The decoder's token j holds the action of agent j - 1, with that agent's encoding."""
         features = action if self._actions.is_continuous else self._actions.encode(action)
         if self._scales:
             centre, radius = self._actions.scale_on(action.device)
             features = (action - centre) / radius
         chosen = self.action_embedding(features).view_as(encoded) + encoded
-        active = self._active(situation)
+        active = self._active(inputs)
         chosen = chosen.where(active.unsqueeze(-1), 0.0)
         tokens = nn.functional.pad(chosen, (0, 0, 1, 0))[..., :-1, :]
         earlier = torch.ones(self._agents, self._agents, device=tokens.device).tril().bool()
@@ -107,10 +107,10 @@ class TeamTransformer(nn.Module):
         output = self.head(tokens).flatten(2, 3)
         if self._actions.is_continuous:
             return (self._actions.gaussian if self._scales else Gaussian)(output, self.log_std)
-        return self._actions.categorical(output, situation.mask)
+        return self._actions.categorical(output, inputs.mask)
 
-    def _active(self, situation: Situation) -> Tensor:
-        active = torch.ones_like(situation.first) if situation.active is None else situation.active
+    def _active(self, inputs: PolicyInput) -> Tensor:
+        active = torch.ones_like(inputs.first) if inputs.active is None else inputs.active
         return active.view(*active.shape[:2], -1, self._agents)
 
 

@@ -11,11 +11,11 @@ from cavvy.contracts import (
     Agent,
     AgentSettings,
     Context,
-    Decision,
-    Insight,
+    Diagnostics,
+    PolicyInput,
+    PolicyOutput,
     RolloutBuffer,
     Schedule,
-    Situation,
     Steps,
     part,
     per_member,
@@ -59,7 +59,7 @@ class Samples:
     With normalised values, `value` and `returns` are in the critic's units.
     """
 
-    situation: Situation
+    inputs: PolicyInput
     action: Tensor
     log_prob: Tensor
     value: Tensor
@@ -124,15 +124,15 @@ class OnPolicy(Agent):
     def steps_per_update(self) -> int:
         return self.settings.n_steps
 
-    def act(self, situation: Situation, greedy: bool) -> Decision:
-        decision: Decision = self.policy.act(situation, greedy)
-        return decision
+    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
+        output: PolicyOutput = self.policy.act(inputs, greedy)
+        return output
 
-    def explain(self, situation: Situation, decision: Decision) -> Insight:
-        value, features = self.policy.value(situation), self.policy.features(situation)
+    def explain(self, inputs: PolicyInput, output: PolicyOutput) -> Diagnostics:
+        value, features = self.policy.value(inputs), self.policy.features(inputs)
         if self.value_scale is not None:
             value = self.value_scale.true(value)
-        return replace(super().explain(situation, decision), value=value, features=features)
+        return replace(super().explain(inputs, output), value=value, features=features)
 
     def rollout(self, buffer: RolloutBuffer) -> Steps:
         """The latest collection. Pictures stay bytes until `encoded` gets a batch of them."""
@@ -141,13 +141,13 @@ class OnPolicy(Agent):
             return replace(steps, critic_observation=None, next_critic_observation=None)
         return steps
 
-    def encoded(self, situation: Situation) -> Situation:
+    def encoded(self, inputs: PolicyInput) -> PolicyInput:
         if not self._encodes_late:
-            return situation
+            return inputs
         return replace(
-            situation,
-            observation=self.context.view.observation(situation.observation),
-            critic_observation=self.context.view.critic_observation(situation.critic_observation),
+            inputs,
+            observation=self.context.view.observation(inputs.observation),
+            critic_observation=self.context.view.critic_observation(inputs.critic_observation),
         )
 
     @torch.no_grad()
@@ -170,14 +170,14 @@ class OnPolicy(Agent):
         self.train(was_training)
         if (scale := self.value_scale) is None:
             advantage, returns = self._estimate(steps, value, next_value)
-            return Samples(steps.situation(), steps.action, log_prob, value, advantage, returns)
+            return Samples(steps.policy_input(), steps.action, log_prob, value, advantage, returns)
         true_value = scale.true(value)
         advantage, returns = self._estimate(steps, true_value, scale.true(next_value))
         popart = self.settings.normalize_values == "popart"
         scale.update(returns, steps.valid, self.policy.value_head if popart else None)
         value, target = scale.standard(true_value) if popart else value, scale.standard(returns)
         advantage = target - scale.standard(returns - advantage)
-        return Samples(steps.situation(), steps.action, log_prob, value, advantage, target)
+        return Samples(steps.policy_input(), steps.action, log_prob, value, advantage, target)
 
     def _estimate(self, steps: Steps, value: Tensor, next_value: Tensor) -> tuple[Tensor, Tensor]:
         """Advantages and returns: each agent's own, or its team's."""
@@ -194,8 +194,8 @@ class OnPolicy(Agent):
 
     def _score(self, steps: Steps) -> Tensor:
         """Each step's log-probability, value and next value, stacked."""
-        distribution, value, memory = self.policy(self.encoded(steps.situation()), steps.action)
-        following = Situation(
+        distribution, value, memory = self.policy(self.encoded(steps.policy_input()), steps.action)
+        following = PolicyInput(
             observation=steps.next_observation,
             first=torch.zeros_like(steps.first) if steps.active is None else ~steps.active,
             memory=memory,

@@ -10,9 +10,9 @@ from torch.nn.functional import mse_loss
 
 from cavvy.contracts import (
     Context,
+    PolicyInput,
     RolloutBuffer,
     Schedule,
-    Situation,
     StepSampler,
     per_member,
     structural,
@@ -140,8 +140,8 @@ class PPO(OnPolicy):
     ) -> tuple[Tensor, Tensor | None]:
         """Each sample's part of its member's loss, and the `TERMS` as `[term, member, 1, 1]`."""
         old, values = batch.samples, self.values
-        distribution, value, _ = self.policy(self.encoded(old.situation), old.action)
-        log_ratio = self.log_ratio(distribution.log_prob(old.action) - old.log_prob, old.situation)
+        distribution, value, _ = self.policy(self.encoded(old.inputs), old.action)
+        log_ratio = self.log_ratio(distribution.log_prob(old.action) - old.log_prob, old.inputs)
         ratio = log_ratio.exp()
         surrogate = clipped_surrogate(ratio, batch.advantage, values.clip_range)
 
@@ -161,9 +161,9 @@ class PPO(OnPolicy):
             terms = torch.stack([-surrogate, value_loss, distribution.entropy(), kl, clipped])
             return loss, (terms * batch.share).sum((-2, -1), keepdim=True)
 
-    def log_ratio(self, own: Tensor, situation: Situation) -> Tensor:
+    def log_ratio(self, own: Tensor, inputs: PolicyInput) -> Tensor:
         """The ratio to clip. Nothing holds an inactive agent's back, so it could overflow."""
-        return own if situation.active is None else own.where(situation.active, 0.0)
+        return own if inputs.active is None else own.where(inputs.active, 0.0)
 
     def _gradient_step(
         self, batches: list[Minibatch], active: Tensor | None, with_entropy: bool, with_terms: bool

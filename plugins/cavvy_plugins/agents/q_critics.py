@@ -12,16 +12,16 @@ from torch import Tensor, nn
 
 from cavvy.contracts import (
     Context,
-    Decision,
-    Insight,
+    Diagnostics,
     Outputs,
-    Situation,
+    PolicyInput,
+    PolicyOutput,
     part,
     per_member,
     structural,
 )
 from cavvy.spaces import Distribution, Spaces
-from cavvy.stacked import MLP, Adam, Target
+from cavvy.stacked import MLP, Adam, TargetNetwork
 from cavvy_plugins.agents.off_policy import Lesson, OffPolicy, OffPolicySettings
 
 
@@ -55,12 +55,12 @@ class Head(nn.Module):
         self.layers = MLP(context.members, sizes, activate_output=outputs is None)
         self.size = sizes[-1]
 
-    def forward(self, situation: Situation, extra: Tensor | None = None) -> tuple[Tensor, None]:
-        features = situation.observation["features"]
+    def forward(self, inputs: PolicyInput, extra: Tensor | None = None) -> tuple[Tensor, None]:
+        features = inputs.observation["features"]
         return self.layers(features if extra is None else torch.cat([features, extra], -1)), None
 
-    def features(self, situation: Situation) -> Tensor:
-        return self.layers.hidden(situation.observation["features"])
+    def features(self, inputs: PolicyInput) -> Tensor:
+        return self.layers.hidden(inputs.observation["features"])
 
 
 class Critics(nn.Module):
@@ -77,14 +77,14 @@ class Critics(nn.Module):
             for _ in range(settings.n_critics)
         )
 
-    def read(self, situation: Situation) -> tuple[Situation, Tensor | None]:
-        """The situation as actor and critics take it, and the trunk's new memory."""
+    def read(self, inputs: PolicyInput) -> tuple[PolicyInput, Tensor | None]:
+        """The input as actor and critics take it, and the trunk's new memory."""
         if self.trunk is None:
-            return situation, None
-        features, memory = self.trunk(situation)
-        return Situation(observation={"features": features}, first=situation.first), memory
+            return inputs, None
+        features, memory = self.trunk(inputs)
+        return PolicyInput(observation={"features": features}, first=inputs.first), memory
 
-    def forward(self, seen: Situation, action: Tensor, count: int | None = None) -> Tensor:
+    def forward(self, seen: PolicyInput, action: Tensor, count: int | None = None) -> Tensor:
         """The lowest Q-value of the first `count` critics, `[member, time, batch]`."""
         values = [critic(seen, action)[0] for critic in list(self.each)[:count]]
         lowest: Tensor = functools.reduce(torch.minimum, values)
@@ -102,7 +102,7 @@ class QActorCritic(OffPolicy):
         super().__init__(context)
         self.critics = Critics(context)
         self.actor = self.make_actor(outputs)
-        self.target_critics = Target(self.critics)
+        self.target_critics = TargetNetwork(self.critics)
         self.critic_optimizer = Adam(self.critics.parameters())
         self.actor_optimizer = Adam(self.actor.parameters())
 
@@ -125,31 +125,33 @@ class QActorCritic(OffPolicy):
         raise NotImplementedError
 
     def bootstrap(self, lesson: Lesson) -> Tensor:
-        """The value of each following situation, `[member, time, batch]`."""
+        """The value of each following state, `[member, time, batch]`."""
         raise NotImplementedError
 
-    def act(self, situation: Situation, greedy: bool) -> Decision:
-        seen, trunk_memory = self.critics.read(situation)
+    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
+        seen, trunk_memory = self.critics.read(inputs)
         output, actor_memory = self.actor(seen)
         action, distribution = self.choose(output, greedy)
         memory = None
-        if situation.memory is not None:
+        if inputs.memory is not None:
             of_critics = [c(seen, action)[1] for c in self.critics.each if c.memory_size]
             in_order = (trunk_memory, *of_critics, actor_memory)
             memory = torch.cat([own for own in in_order if own is not None], dim=-1)
-        return Decision(self.spaces.actions.from_unit(action), memory, distribution=distribution)
+        return PolicyOutput(
+            self.spaces.actions.from_unit(action), memory, distribution=distribution
+        )
 
-    def explain(self, situation: Situation, decision: Decision) -> Insight:
-        insight, seen = super().explain(situation, decision), self.seen(situation)
-        insight.value = self.critics(seen, self.spaces.actions.to_unit(decision.action))
+    def explain(self, inputs: PolicyInput, output: PolicyOutput) -> Diagnostics:
+        diagnostics, seen = super().explain(inputs, output), self.seen(inputs)
+        diagnostics.value = self.critics(seen, self.spaces.actions.to_unit(output.action))
         actor: Any = self.actor
-        insight.features = actor.features(seen)
-        return insight
+        diagnostics.features = actor.features(seen)
+        return diagnostics
 
     @torch.no_grad()
-    def seen(self, situation: Situation) -> Situation:
+    def seen(self, inputs: PolicyInput) -> PolicyInput:
         """The actor's input. No gradient of the actor's reaches a shared trunk."""
-        return self.critics.read(situation)[0]
+        return self.critics.read(inputs)[0]
 
     def critic_loss(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
         """The sum of the critics' squared errors, and the size of each step's mean error."""

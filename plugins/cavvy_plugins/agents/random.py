@@ -1,13 +1,13 @@
 """The baseline that every result should beat."""
 
-from cavvy.contracts import Agent, Decision, Situation
+from cavvy.contracts import Agent, PolicyInput, PolicyOutput
 
 
 class Random(Agent):
     """Uniformly random legal actions. It learns nothing."""
 
-    def act(self, situation: Situation, greedy: bool) -> Decision:
-        batch = situation.first.shape[1:]
-        return Decision(
-            self.spaces.actions.random(self.members, "act", *batch, mask=situation.mask)
+    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
+        batch = inputs.first.shape[1:]
+        return PolicyOutput(
+            self.spaces.actions.random(self.members, "act", *batch, mask=inputs.mask)
         )

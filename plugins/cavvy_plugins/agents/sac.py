@@ -7,7 +7,7 @@ import torch
 from pydantic import field_validator
 from torch import Tensor, nn
 
-from cavvy.contracts import Batch, Context, Schedule, Situation, part, per_member, structural
+from cavvy.contracts import Batch, Context, PolicyInput, Schedule, part, per_member, structural
 from cavvy.spaces import Actions, Gaussian
 from cavvy.stacked import Adam, Counter, graphed
 from cavvy_plugins.agents.off_policy import Lesson, Update
@@ -132,7 +132,7 @@ class SAC(QActorCritic):
         mean, log_std = output.chunk(2, dim=-1)
         return Squashed(Gaussian(mean, log_std.clamp(*_LOG_STD_RANGE)), self.spaces.actions)
 
-    def draw(self, seen: Situation, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def draw(self, seen: PolicyInput, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The actor's actions for a lesson's noise, and their log densities."""
         output = self.actor(seen)[0]
         policy = self.policy(output)
@@ -153,8 +153,8 @@ class SAC(QActorCritic):
         if self.settings.use_sde:
             return (self._smooth.matrix(),) * 2
         return tuple(
-            self.spaces.actions.noise(self.members, "policy", *situation.first.shape[1:])
-            for situation in (batch.current, batch.following)
+            self.spaces.actions.noise(self.members, "policy", *inputs.first.shape[1:])
+            for inputs in (batch.current, batch.following)
         )
 
     def bootstrap(self, lesson: Lesson) -> Tensor:

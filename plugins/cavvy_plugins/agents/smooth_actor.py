@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cavvy.contracts import Context, Settings, Situation, structural
+from cavvy.contracts import Context, PolicyInput, Settings, structural
 from cavvy.spaces import Gaussian
 from cavvy.stacked import MLP
 from cavvy_plugins.agents.actor_critic import StateDependentNoise
@@ -45,11 +45,11 @@ class SmoothActor(nn.Module):
         self.log_std = nn.Parameter(start)
         self.exploration = StateDependentNoise(context, body.size, steps_per_update)
 
-    def forward(self, situation: Situation) -> Any:
-        return self.body(situation)
+    def forward(self, inputs: PolicyInput) -> Any:
+        return self.body(inputs)
 
-    def features(self, situation: Situation) -> Any:
-        return self.body(situation)[0]
+    def features(self, inputs: PolicyInput) -> Any:
+        return self.body(inputs)[0]
 
     def normal(self, features: Tensor) -> Gaussian:
         """The distribution of an action before the tanh, over all the matrices of noise."""

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from cavvy.contracts import Batch, Context, part, per_member, structural
-from cavvy.stacked import Counter, Target, graphed
+from cavvy.stacked import Counter, TargetNetwork, graphed
 from cavvy_plugins.agents.off_policy import Lesson, Update
 from cavvy_plugins.agents.q_critics import QActorCritic, QActorCriticSettings
 
@@ -41,7 +41,7 @@ class TD3(QActorCritic):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context, context.spaces.actions.size)
-        self.target_actor = Target(self.actor)
+        self.target_actor = TargetNetwork(self.actor)
         self.updates = Counter(self.members)
         self._update = graphed(self.members, self._gradient_step)
 

@@ -3,7 +3,7 @@
 import torch
 
 from cavvy import InputError
-from cavvy.contracts import memory_limit
+from cavvy.inputs import memory_limit
 
 _PROCESS_BYTES = 500 * 10**6  # Python, torch and a batch in flight.
 _MARGIN = 1.05  # For page tables, priorities and what a checkpoint has in flight.

@@ -6,7 +6,7 @@ from operator import itemgetter
 import torch
 from torch import Tensor
 
-from cavvy.contracts import Batch, Context, ReplayBuffer, Settings, Situation, Steps, structural
+from cavvy.contracts import Batch, Context, PolicyInput, ReplayBuffer, Settings, Steps, structural
 from cavvy.stacked import State, tree_map
 from cavvy_plugins.buffers.sights import Columns, choose, split
 from cavvy_plugins.buffers.stacked_ring import StackedRing
@@ -144,12 +144,12 @@ class Replay(ReplayBuffer):
             reward, discount, _ = self._returns(window, times <= end)
             last = window[:, -1:]
         return Batch(
-            current=self._situation(self.ring.sight(slots), first),
+            current=self._inputs(self.ring.sight(slots), first),
             action=action,
             valid=valid,
             reward=reward,
             discount=discount,
-            following=self._situation(self.ring.next_sight(last), torch.zeros_like(first)),
+            following=self._inputs(self.ring.next_sight(last), torch.zeros_like(first)),
             index=slots,
         )
 
@@ -177,7 +177,7 @@ class Replay(ReplayBuffer):
             self._read(window, "action", "valid"),
             self.ring.read(window, "first"),
         )
-        following = self._situation(sight, first & inside)
+        following = self._inputs(sight, first & inside)
         following.burn_in = burn_in
         (following.memory,) = self.ring.read(window[:, :1], "memory")
         reward, discount, summed = self._returns(window[:, :-1], inside[:, :-1])
@@ -223,12 +223,12 @@ class Replay(ReplayBuffer):
         steps = self.ring.steps(slots)
         return view.reward(steps).where(steps.valid, 0.0)
 
-    def _situation(self, sight: Columns, first: Tensor) -> Situation:
-        situation, view = Situation(first=first, **split(sight)), self.context.view
-        situation.observation = view.observation(situation.observation)
-        if situation.critic_observation is not None:
-            situation.critic_observation = view.critic_observation(situation.critic_observation)
-        return situation
+    def _inputs(self, sight: Columns, first: Tensor) -> PolicyInput:
+        inputs, view = PolicyInput(first=first, **split(sight)), self.context.view
+        inputs.observation = view.observation(inputs.observation)
+        if inputs.critic_observation is not None:
+            inputs.critic_observation = view.critic_observation(inputs.critic_observation)
+        return inputs
 
     def _for_each_agent(self, values: Tensor) -> Tensor:
         return values if self.together == 1 else values.repeat_interleave(self.together, dim=2)

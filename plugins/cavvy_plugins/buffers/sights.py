@@ -29,7 +29,7 @@ def join(
 
 
 def split(sight: Columns) -> dict[str, Any]:
-    """A sight as the fields of a situation."""
+    """A sight as the fields of a `PolicyInput`."""
     fields: dict[str, Any] = {"observation": under(LEAF, sight), "mask": sight.get(_MASK)}
     if _ACTIVE in sight:
         fields |= {"active": sight[_ACTIVE], "critic_observation": under(_CRITIC, sight) or None}

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from cavvy.contracts import require_memory
+from cavvy.inputs import require_memory
 from cavvy_plugins.connectors.damage import reading
 
 _END = b"\xff\xff\xff\xff\0\0\0\0"

@@ -8,7 +8,9 @@ import gymnasium
 import numpy as np
 
 from cavvy import InputError
-from cavvy.contracts import Connector, Outcome, spelled, suggest
+from cavvy.contracts import Connector, Outcome
+from cavvy.errors import suggest
+from cavvy.inputs import spelled
 from cavvy.spaces import Spaces
 
 _NO_LIMIT = 2**31 - 1

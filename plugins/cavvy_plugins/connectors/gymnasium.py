@@ -15,7 +15,10 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
-from cavvy.contracts import Connector, Episode, TeamEnv, load_module, load_object, spelled, suggest
+from cavvy.contracts import Connector, Episode, TeamEnv
+from cavvy.errors import suggest
+from cavvy.inputs import spelled
+from cavvy.references.objects import load_module, load_object
 from cavvy_plugins.connectors.babyai.vocabulary import mission_of
 from cavvy_plugins.connectors.zoo import velocities
 

@@ -14,7 +14,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cavvy import InputError
-from cavvy.contracts import Archive, memory_limit, require_memory
+from cavvy.inputs import Archive, memory_limit, require_memory
 from cavvy_plugins.connectors.stand_ins import Builder, StandIn, check_expansion, checked_key
 
 __all__ = ["StandIn", "load", "loads", "read_npz"]

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from cavvy.contracts import (
     Context,
-    Decision,
     Explorer,
+    PolicyInput,
+    PolicyOutput,
     Settings,
-    Situation,
     Steps,
     per_member,
     structural,
@@ -60,18 +60,18 @@ class Epsilon(Explorer):
         super().__init__(context)
         self._collecting: tuple[int, Tensor] | None = None
 
-    def propose(self, situation: Situation, decision: Decision) -> Tensor:
+    def propose(self, inputs: PolicyInput, output: PolicyOutput) -> Tensor:
         """An action for every environment, to be taken in those that explore."""
-        batch = situation.first.shape[1:]
-        return self.spaces.actions.random(self.members, "explore", *batch, mask=situation.mask)
+        batch = inputs.first.shape[1:]
+        return self.spaces.actions.random(self.members, "explore", *batch, mask=inputs.mask)
 
-    def explore(self, situation: Situation, decision: Decision) -> Tensor:
+    def explore(self, inputs: PolicyInput, output: PolicyOutput) -> Tensor:
         # Progress and settings stand still during a collection, so one rate serves all of it.
         if self._collecting is None or self._collecting[0] != self.progress.steps:
             self._collecting = (self.progress.steps, self.rate().unsqueeze(-1))
-        draw = self.members.uniform("epsilon", *situation.first.shape[1:], 1)
-        proposal = self.propose(situation, decision)
-        return torch.where(draw < self._collecting[1], proposal, decision.action)
+        draw = self.members.uniform("epsilon", *inputs.first.shape[1:], 1)
+        proposal = self.propose(inputs, output)
+        return torch.where(draw < self._collecting[1], proposal, output.action)
 
     def observe(self, steps: Steps) -> dict[str, Tensor]:
         self._collecting = None

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cavvy.contracts import Decision, Explorer, Schedule, Settings, Situation, per_member
+from cavvy.contracts import Explorer, PolicyInput, PolicyOutput, Schedule, Settings, per_member
 from cavvy.spaces import Spaces
 
 
@@ -24,12 +24,12 @@ class GaussianNoise(Explorer):
         fits = spaces.actions.is_continuous and spaces.actions.is_bounded
         return None if fits else "needs Box actions with finite bounds"
 
-    def explore(self, situation: Situation, decision: Decision) -> Tensor:
+    def explore(self, inputs: PolicyInput, output: PolicyOutput) -> Tensor:
         actions = self.spaces.actions
-        unit = actions.to_unit(decision.action) + self.noise(situation)
+        unit = actions.to_unit(output.action) + self.noise(inputs)
         return actions.from_unit(unit.clamp(-1, 1))
 
-    def noise(self, situation: Situation) -> Tensor:
+    def noise(self, inputs: PolicyInput) -> Tensor:
         """What to add to actions that are scaled to [-1, 1]."""
-        normal = self.spaces.actions.noise(self.members, "explore", *situation.first.shape[1:])
+        normal = self.spaces.actions.noise(self.members, "explore", *inputs.first.shape[1:])
         return self.values.sigma.unsqueeze(-1) * normal

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from cavvy.contracts import Context, Decision, Situation
+from cavvy.contracts import Context, PolicyInput, PolicyOutput
 from cavvy_plugins.agents.heuristic import Rule, RuleSettings
 from cavvy_plugins.explorers.epsilon import Epsilon, EpsilonSettings
 
@@ -23,6 +23,6 @@ class Guided(Epsilon):
         super().__init__(context)
         self.rule = Rule(context)
 
-    def propose(self, situation: Situation, decision: Decision) -> Tensor:
-        action: Tensor = self.rule(situation)
+    def propose(self, inputs: PolicyInput, output: PolicyOutput) -> Tensor:
+        action: Tensor = self.rule(inputs)
         return action

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from cavvy.contracts import Context, Situation, per_member, structural
+from cavvy.contracts import Context, PolicyInput, per_member, structural
 from cavvy_plugins.explorers.gaussian import GaussianNoise, GaussianSettings
 
 
@@ -26,8 +26,8 @@ class OrnsteinUhlenbeck(GaussianNoise):
         shape = len(self.members), 1, context.n_envs, self.spaces.actions.size
         self.register_buffer("drift", torch.zeros(shape))
 
-    def noise(self, situation: Situation) -> Tensor:
+    def noise(self, inputs: PolicyInput) -> Tensor:
         dt = self.settings.dt
-        drift = self.drift.masked_fill(situation.first.unsqueeze(-1), 0)
+        drift = self.drift.masked_fill(inputs.first.unsqueeze(-1), 0)
         kept = 1 - self.values.theta.unsqueeze(-1) * dt
-        return self.drift.copy_(kept * drift + math.sqrt(dt) * super().noise(situation))
+        return self.drift.copy_(kept * drift + math.sqrt(dt) * super().noise(inputs))

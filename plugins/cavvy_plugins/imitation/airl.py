@@ -28,7 +28,7 @@ class Shaped(Discriminator):
     def __init__(self, context: Context) -> None:
         assert context.policy is not None
         assert context.demonstrations is not None
-        first = tree_map(lambda field: field[:, :1], context.demonstrations.steps.situation())
+        first = tree_map(lambda field: field[:, :1], context.demonstrations.steps.policy_input())
         first = tree_map(lambda field: field.expand(len(context.members), *field.shape[1:]), first)
         if context.policy.memory_size or context.policy.decide(first).distribution is None:
             raise InputError(
@@ -44,8 +44,8 @@ class Shaped(Discriminator):
         return self.shaping.parameters()
 
     def more_columns(self, steps: Steps) -> list[Tensor]:
-        decision, actions = self._policy.decide(steps.situation()), self.spaces.actions
-        policy, action = decision.distribution, steps.action
+        output, actions = self._policy.decide(steps.policy_input()), self.spaces.actions
+        policy, action = output.distribution, steps.action
         assert policy is not None
         if actions.is_continuous and actions.is_bounded:
             action = actions.from_unit(actions.to_unit(action).clamp(-1, 1))

@@ -13,14 +13,14 @@ from cavvy.contracts import (
     Episode,
     Function,
     ImitationMethod,
+    IterationResult,
     Population,
     RewardSource,
     Settings,
     Steps,
-    Verdict,
     structural,
-    suggest,
 )
+from cavvy.errors import suggest
 from cavvy.spaces import Spaces
 from cavvy.stacked import tree_map
 from cavvy_plugins.imitation.features import NAMES, make_features
@@ -122,8 +122,8 @@ class Apprenticeship(ImitationMethod):
 
     def review(
         self, population: Population, memory: dict[str, Any], is_last: bool
-    ) -> dict[int, Verdict]:
-        verdicts = {}
+    ) -> dict[int, IterationResult]:
+        outcomes = {}
         for index, episodes in population.collect(self.settings.episodes).items():
             if (own := memory.get(str(index))) is None:
                 continue
@@ -131,14 +131,14 @@ class Apprenticeship(ImitationMethod):
             trained_on = projection.weights.tolist()
             is_new = projection.add(self._measure(episodes))
             margins, distances = [*own["margins"], projection.margin], projection.distances()
-            verdicts[index] = Verdict(
+            outcomes[index] = IterationResult(
                 {"margin": margins[-1], "distance": float(distances[-1]), "weights": trained_on},
                 stop=self._why_stop(margins, is_new, is_last),
                 final=int(distances[1:].argmin()) + 1,
                 mixture=projection.shares,
             )
             self._go_on(population, index, projection, memory, margins)
-        return verdicts
+        return outcomes
 
     def _why_stop(self, margins: list[float], is_new: bool, is_last: bool) -> str | None:
         settings, now = self.settings, f"{margins[-1]:.3g}"

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from cavvy.contracts import (
     Context,
-    Decision,
     Demonstrations,
     ImitationMethod,
-    Situation,
+    PolicyInput,
+    PolicyOutput,
     Steps,
     structural,
 )
@@ -58,19 +58,15 @@ class Aggregation(Supervised):
     def steps_per_update(self) -> int:
         return self.settings.round_steps
 
-    def explore(self, situation: Situation, decision: Decision) -> Tensor:
+    def explore(self, inputs: PolicyInput, output: PolicyOutput) -> Tensor:
         assert self.context.expert is not None
-        label, actions = self.context.expert(situation), self.spaces.actions
+        label, actions = self.context.expert(inputs), self.spaces.actions
         if actions.is_continuous and actions.is_bounded:
             label = actions.from_unit(actions.to_unit(label).clamp(-1, 1))
         self._labels.append(label)
         chance = 1 - self.progress.fraction / max(self.settings.expert_fraction, 1e-9)
         obeys = self.members.uniform("expert", *label.shape[1:3], 1) < chance
-        return (
-            label.where(obeys, decision.action)
-            if self.settings.expert_fraction
-            else decision.action
-        )
+        return label.where(obeys, output.action) if self.settings.expert_fraction else output.action
 
     def learn(self, steps: Steps | None) -> dict[str, Tensor]:
         assert steps is not None
@@ -93,9 +89,9 @@ class Aggregation(Supervised):
         state = super().state()
         if self._store is None:
             return state
-        situation = self._store.situation
-        fields = {name: getattr(situation, name) for name in ("first", "mask", "memory")}
-        fields |= {_LEAF + key: leaf for key, leaf in situation.observation.items()}
+        inputs = self._store.inputs
+        fields = {name: getattr(inputs, name) for name in ("first", "mask", "memory")}
+        fields |= {_LEAF + key: leaf for key, leaf in inputs.observation.items()}
         fields |= {"action": self._store.action, "valid": self._store.valid}
         fields["lengths"] = self._lengths.expand(len(self.members), -1)
         return state | {_STORE + name: own for name, own in fields.items() if own is not None}
@@ -113,7 +109,9 @@ class Aggregation(Supervised):
             }
             action, valid, lengths = map(fields.pop, ("action", "valid", "lengths"))
             self._store, self._lengths = None, self._lengths[:0]
-            self._add(Labelled(Situation(observation=leaves, **fields), action, valid), lengths[0])
+            self._add(
+                Labelled(PolicyInput(observation=leaves, **fields), action, valid), lengths[0]
+            )
 
     def _add(self, new: Labelled, lengths: Tensor) -> Labelled:
         old = self._store

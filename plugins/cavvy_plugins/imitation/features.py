@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from cavvy import InputError, RunError
-from cavvy.contracts import Demonstrations, Steps, load_object
+from cavvy.contracts import Demonstrations, Steps
+from cavvy.references.objects import load_object
 from cavvy.spaces import Spaces
 
 NAMES = ("sigmoid", "standardised", "rbf", "one-hot")

@@ -9,9 +9,9 @@ from torch import Tensor
 from cavvy import InputError
 from cavvy.contracts import (
     Context,
+    PolicyInput,
     Schedule,
     Settings,
-    Situation,
     Steps,
     Tutor,
     per_member,
@@ -31,16 +31,16 @@ class SupervisedSettings(Settings):
 
 @dataclass
 class Labelled:
-    """Raw situations with the expert's actions. A store of them is `[member or 1, step, ...]`."""
+    """Raw inputs with the expert's actions. A store of them is `[member or 1, step, ...]`."""
 
-    situation: Situation
+    inputs: PolicyInput
     action: Tensor
     valid: Tensor
 
     @classmethod
     def of(cls, steps: Steps) -> "Labelled":
         """A store in which each environment's steps follow one another."""
-        whole = cls(steps.situation(), steps.action, steps.valid)
+        whole = cls(steps.policy_input(), steps.action, steps.valid)
         return tree_map(lambda field: field.transpose(1, 2).flatten(1, 2), whole)
 
     def at(self, index: Tensor) -> "Labelled":
@@ -72,17 +72,17 @@ class Supervised(Tutor):
 
     def loss(self, batch: Labelled) -> tuple[Tensor, Tensor]:
         """Each step's error and entropy. The error is minus the log-likelihood, if there is one."""
-        decision, actions = self._policy.decide(batch.situation), self.spaces.actions
-        policy = decision.distribution
-        if policy is None and decision.q_values is not None:
-            policy = actions.categorical(decision.q_values, batch.situation.mask)
+        output, actions = self._policy.decide(batch.inputs), self.spaces.actions
+        policy = output.distribution
+        if policy is None and output.q_values is not None:
+            policy = actions.categorical(output.q_values, batch.inputs.mask)
         if policy is not None:
             return -policy.log_prob(batch.action), policy.entropy()
         if not actions.is_continuous or (
-            torch.is_grad_enabled() and not decision.action.requires_grad
+            torch.is_grad_enabled() and not output.action.requires_grad
         ):
             raise _untrainable()
-        error = (actions.to_unit(decision.action) - actions.to_unit(batch.action)).square().sum(-1)
+        error = (actions.to_unit(output.action) - actions.to_unit(batch.action)).square().sum(-1)
         return error, torch.zeros_like(error)
 
     def fit(self, batches: Iterable[Labelled]) -> dict[str, Tensor]:

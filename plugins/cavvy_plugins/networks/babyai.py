@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cavvy.contracts import Context, Network, Outputs, Situation, structural
+from cavvy.contracts import Context, Network, Outputs, PolicyInput, structural
 from cavvy.spaces import Spaces
 from cavvy.stacked import MLP, Activation, Members
 from cavvy_plugins.connectors.babyai.vocabulary import CAPACITY, LENGTH
@@ -118,25 +118,25 @@ class BabyAINetwork(Network):
         return None
 
     def forward(
-        self, situation: Situation, extra: Tensor | None = None
+        self, inputs: PolicyInput, extra: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        values, memory = self._trunk(situation)
+        values, memory = self._trunk(inputs)
         if extra is not None:
             values = torch.cat([values, extra], dim=-1)
         return values if self.head is None else self.head(values), memory
 
-    def features(self, situation: Situation) -> Tensor:
-        values, _ = self._trunk(situation)
+    def features(self, inputs: PolicyInput) -> Tensor:
+        values, _ = self._trunk(inputs)
         return values if self.head is None else self.head.hidden(values)
 
-    def _trunk(self, situation: Situation) -> tuple[Tensor, Tensor | None]:
-        observation, first = situation.observation, situation.first
+    def _trunk(self, inputs: PolicyInput) -> tuple[Tensor, Tensor | None]:
+        observation, first = inputs.observation, inputs.first
         mission = self.mission(observation["mission"].flatten(1, 2))
         seen = self.cells(observation["image"].flatten(1, 2), mission).view(*first.shape, -1)
         values = torch.cat([seen, *(observation[key].flatten(3) for key in self._others)], dim=-1)
         if self.core is None:
             return values, None
-        memory, early, recalled = self.recall(situation), situation.burn_in, []
+        memory, early, recalled = self.recall(inputs), inputs.burn_in, []
         start = early if early < first.shape[1] else 0
         if start:
             with torch.no_grad():

@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from cavvy.contracts import Context, Network, Outputs, Situation, structural
+from cavvy.contracts import Context, Network, Outputs, PolicyInput, structural
 from cavvy.spaces import Spaces
 from cavvy.stacked import Activation, tree_map
 from cavvy_plugins.networks.convolutions import Convolutions, choose_layers, output_shape
@@ -79,13 +79,13 @@ class Branches(Network):
         return None
 
     def forward(
-        self, situation: Situation, extra: Tensor | None = None
+        self, policy_input: PolicyInput, extra: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        inputs = (situation.observation, situation.first, extra)
+        inputs = (policy_input.observation, policy_input.first, extra)
         if self.core is None:
             return self._run(*inputs, None)
-        memory, early = self.recall(situation), situation.burn_in
-        if 0 < early < situation.first.shape[1] and torch.is_grad_enabled():
+        memory, early = self.recall(policy_input), policy_input.burn_in
+        if 0 < early < policy_input.first.shape[1] and torch.is_grad_enabled():
             with torch.no_grad():
                 warm_up, warmed = self._run(*tree_map(lambda x: x[:, :early], inputs), memory)
             output, memory = self._run(*tree_map(lambda x: x[:, early:], inputs), warmed)
@@ -93,9 +93,9 @@ class Branches(Network):
         output, memory = self._run(*inputs, memory)
         return output, memory.unsqueeze(1)
 
-    def features(self, situation: Situation) -> Tensor:
-        memory = None if self.core is None else self.recall(situation)
-        values, _ = self._trunk(situation.observation, situation.first, memory)
+    def features(self, inputs: PolicyInput) -> Tensor:
+        memory = None if self.core is None else self.recall(inputs)
+        values, _ = self._trunk(inputs.observation, inputs.first, memory)
         return values if self.head is None else self.head.hidden(values)
 
     def _trunk(

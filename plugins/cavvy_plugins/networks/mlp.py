@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from cavvy.contracts import Context, Network, Outputs, Settings, Situation, structural
+from cavvy.contracts import Context, Network, Outputs, PolicyInput, Settings, structural
 from cavvy.stacked import MLP, Activation, Members
 
 
@@ -43,12 +43,14 @@ class Perceptron(Network):
             self.members, features, settings.hidden, settings.activation, outputs
         )
 
-    def forward(self, situation: Situation, extra: Tensor | None = None) -> tuple[Tensor, None]:
-        inputs = self.spaces.observations.flatten(situation.observation)
+    def forward(
+        self, policy_input: PolicyInput, extra: Tensor | None = None
+    ) -> tuple[Tensor, None]:
+        inputs = self.spaces.observations.flatten(policy_input.observation)
         if extra is not None:
             inputs = torch.cat([inputs, extra], dim=-1)
         return inputs if self.layers is None else self.layers(inputs), None
 
-    def features(self, situation: Situation) -> Tensor:
-        inputs = self.spaces.observations.flatten(situation.observation)
+    def features(self, policy_input: PolicyInput) -> Tensor:
+        inputs = self.spaces.observations.flatten(policy_input.observation)
         return inputs if self.layers is None else self.layers.hidden(inputs)

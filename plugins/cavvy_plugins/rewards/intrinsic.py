@@ -15,10 +15,10 @@ from cavvy.contracts import (
     Schedule,
     Settings,
     Steps,
-    load_object,
     per_member,
     structural,
 )
+from cavvy.references.objects import load_object
 
 
 class IntrinsicSettings(Settings):

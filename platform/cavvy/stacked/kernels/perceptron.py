@@ -36,7 +36,7 @@ def only_gradients_of(parameters: Iterable[Tensor]) -> Iterator[None]:
         _wanted.reset(token)
 
 
-class Plan:
+class MLPLayout:
     """A network's shape as the kernels read it, and their scratch memory."""
 
     def __init__(self, sizes: tuple[int, ...], activation: str, activate_output: bool) -> None:
@@ -55,7 +55,7 @@ class Plan:
         self.address = self.table.buffer_info()[0]
 
 
-_plan = functools.lru_cache(maxsize=64)(Plan)
+_layout = functools.lru_cache(maxsize=64)(MLPLayout)
 
 
 def fused_mlp(
@@ -70,25 +70,27 @@ def fused_mlp(
     if not (enabled() and activation in _FUSED and (weights_at := address(weights))):
         return reference(inputs, weights)
     inputs = inputs.contiguous()
-    plan, shape = _plan(sizes, activation, activate_output), inputs.shape
-    fits = len(shape) > 1 and shape[-1] == sizes[0] and weights.shape == (shape[0], plan.parameters)
+    layout, shape = _layout(sizes, activation, activate_output), inputs.shape
+    fits = (
+        len(shape) > 1 and shape[-1] == sizes[0] and weights.shape == (shape[0], layout.parameters)
+    )
     if not (fits and (inputs_at := address(inputs)) and (count := inputs.numel())):
         return reference(inputs, weights)
     members = shape[0]
     samples = count // (members * sizes[0])
-    if plan.parameters >= _LARGE and _pays_to_share(samples * plan.parameters):
+    if layout.parameters >= _LARGE and _pays_to_share(samples * layout.parameters):
         return reference(inputs, weights)
     outputs = inputs.new_empty(*shape[:-1], sizes[-1])
-    arguments = plan.address, members, samples, weights_at, inputs_at, outputs.data_ptr()
+    arguments = layout.address, members, samples, weights_at, inputs_at, outputs.data_ptr()
     if not (torch.is_grad_enabled() and (weights.requires_grad or inputs.requires_grad)):
         if samples <= _FEW:
             kernel("forward_few")(*arguments)
         else:
             kernel("forward")(*arguments, 0)
         return outputs
-    kept = recycled(members, -(-samples // TILE), plan.features, TILE)
+    kept = recycled(members, -(-samples // TILE), layout.features, TILE)
     kernel("forward")(*arguments, kept.data_ptr())
-    return _Recorded.apply(inputs, weights, (outputs, kept, plan, samples, reference))  # type: ignore[no-any-return, no-untyped-call]
+    return _Recorded.apply(inputs, weights, (outputs, kept, layout, samples, reference))  # type: ignore[no-any-return, no-untyped-call]
 
 
 def _pays_to_share(products: int) -> bool:
@@ -101,7 +103,7 @@ class _Recorded(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weights: Tensor, finished: tuple[Any, ...]) -> Any:
-        outputs, kept, ctx.plan, ctx.samples, ctx.reference = finished
+        outputs, kept, ctx.layout, ctx.samples, ctx.reference = finished
         ctx.parameter = id(weights) if weights.is_leaf else None
         ctx.save_for_backward(inputs, weights, kept)
         return outputs
@@ -121,7 +123,7 @@ class _Recorded(torch.autograd.Function):
         of_inputs = recycled(*inputs.shape) if for_inputs else None
         of_weights = recycled(*weights.shape) if for_weights else None
         targets = [0 if found is None else found.data_ptr() for found in (of_weights, of_inputs)]
-        kernel("backward")(ctx.plan.address, kept.shape[0], ctx.samples, *sources, *targets)
+        kernel("backward")(ctx.layout.address, kept.shape[0], ctx.samples, *sources, *targets)
         return of_inputs, of_weights, None
 
 

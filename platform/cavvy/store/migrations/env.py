@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from cavvy.store.database import VERSION_TABLE
+from cavvy.store.backends.connections import VERSION_TABLE
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -3,7 +3,7 @@
 import torch
 
 from cavvy import InputError
-from cavvy.contracts import Agent, AgentSettings, Decision, Situation, structural
+from cavvy.contracts import Agent, AgentSettings, PolicyInput, PolicyOutput, structural
 from cavvy.spaces import Spaces
 
 
@@ -26,14 +26,13 @@ class Bot(Agent):
             return "plays only BabyAI levels, such as babyai:GoToLocal, with their seven actions"
         return None
 
-    def act(self, situation: Situation, greedy: bool) -> Decision:
+    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
         from cavvy_plugins.connectors.babyai.adviser import ADVICE
 
-        first, infos = situation.first, situation.infos
+        first, infos = inputs.first, inputs.infos
         try:
             advice = [
-                0 if slot in situation.idle else infos[slot][ADVICE]
-                for slot in range(first.numel())
+                0 if slot in inputs.idle else infos[slot][ADVICE] for slot in range(first.numel())
             ]
         except (KeyError, TypeError):
             raise InputError(
@@ -42,4 +41,4 @@ class Bot(Agent):
                 "policy",
             ) from None
         action = torch.tensor(advice, dtype=self.spaces.actions.dtype, device=first.device)
-        return Decision(action.view(*first.shape, 1))
+        return PolicyOutput(action.view(*first.shape, 1))

@@ -6,7 +6,9 @@ from typing import Any, cast
 import gymnasium
 
 from cavvy import InputError
-from cavvy.contracts import PolicySource, spelled, suggest
+from cavvy.contracts import PolicySource
+from cavvy.errors import suggest
+from cavvy.inputs import spelled
 from cavvy_plugins.connectors.gymnasium import Env, Gymnasium, registration
 
 _PREFIX = "BabyAI-"

@@ -16,7 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy import InputError
-from cavvy.contracts import Archive, DatasetSource, Episode, encode_video, require_memory, user_path
+from cavvy.contracts import DatasetSource, Episode
+from cavvy.inputs import Archive, require_memory, user_path
+from cavvy.video import encode_video
 from cavvy_plugins.connectors import pickles
 from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.recordings import (

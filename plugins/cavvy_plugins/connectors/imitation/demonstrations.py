@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from cavvy import InputError
-from cavvy.contracts import DatasetSource, Episode, user_path
+from cavvy.contracts import DatasetSource, Episode
+from cavvy.inputs import user_path
 from cavvy_plugins.connectors import pickles
 from cavvy_plugins.connectors.arrow_files import read_arrow
 from cavvy_plugins.connectors.damage import reading

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from cavvy import InputError
-from cavvy.contracts import Archive, Imports, PolicySource, user_path
+from cavvy.contracts import PolicySource
+from cavvy.inputs import Archive, user_path
+from cavvy.references.objects import Imports
 from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.pickles import StandIn, loads
 from cavvy_plugins.connectors.zoo import models
-from cavvy_plugins.connectors.zoo.conversion import convert
 from cavvy_plugins.connectors.zoo.normalizers import split_reference
 from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, read_space
+from cavvy_plugins.connectors.zoo.settings.conversion import convert
 
 _FILES = (
     "model.zip",

@@ -5,7 +5,9 @@ import re
 from pathlib import Path
 
 from cavvy import InputError
-from cavvy.contracts import Connector, Dataset, DatasetSource, suggest, user_path
+from cavvy.contracts import Connector, Dataset, DatasetSource
+from cavvy.errors import suggest
+from cavvy.inputs import user_path
 from cavvy_plugins.connectors.minari.reading import read_dataset
 from cavvy_plugins.connectors.minari.storage import is_data_folder
 from cavvy_plugins.connectors.minari.writing import write_dataset

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from cavvy import InputError
-from cavvy.contracts import memory_limit, require_memory
+from cavvy.inputs import memory_limit, require_memory
 
 _MOST_DEPTH = 40
 

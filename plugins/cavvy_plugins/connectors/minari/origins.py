@@ -10,7 +10,8 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from cavvy import InputError
-from cavvy.contracts import Imports, Origin, load_module
+from cavvy.contracts import Origin
+from cavvy.references.objects import Imports, load_module
 
 _REFERENCE = re.compile(r'"(python:[^"]*|[A-Za-z_][\w.]*:[A-Za-z_][\w.-]*)"')
 # Packages that Cavvy's own extras install, by the start of the ids that they register.

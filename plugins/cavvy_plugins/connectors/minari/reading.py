@@ -11,7 +11,9 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from cavvy import InputError
-from cavvy.contracts import DatasetSource, Episode, Imports, Origin, require_memory
+from cavvy.contracts import DatasetSource, Episode, Origin
+from cavvy.inputs import require_memory
+from cavvy.references.objects import Imports
 from cavvy.spaces import Spaces
 from cavvy_plugins.connectors.babyai import vocabulary
 from cavvy_plugins.connectors.damage import reading

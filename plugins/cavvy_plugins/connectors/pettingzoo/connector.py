@@ -7,7 +7,9 @@ from typing import Any
 from pettingzoo import AECEnv, ParallelEnv
 
 from cavvy import InputError
-from cavvy.contracts import Connector, TeamEnv, load_module, load_object, suggest
+from cavvy.contracts import Connector, TeamEnv
+from cavvy.errors import suggest
+from cavvy.references.objects import load_module, load_object
 from cavvy_plugins.connectors.pettingzoo.team import CRITIC_SEES, Team
 
 

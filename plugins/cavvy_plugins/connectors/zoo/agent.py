@@ -15,12 +15,12 @@ from cavvy.contracts import (
     Agent,
     AgentSettings,
     Context,
-    Decision,
-    Insight,
-    Situation,
-    memory_limit,
+    Diagnostics,
+    PolicyInput,
+    PolicyOutput,
     structural,
 )
+from cavvy.inputs import memory_limit
 from cavvy.spaces import Actions, Categorical, Gaussian, Spaces
 from cavvy.stacked import State
 from cavvy_plugins.connectors.zoo import passes
@@ -107,7 +107,7 @@ class Model(nn.Module):
 
 
 @dataclass
-class _Traced(Decision):
+class _Traced(PolicyOutput):
     results: list[passes.Pass] = field(default_factory=list)
 
 
@@ -157,55 +157,55 @@ class SB3(Agent):
             for key, tensor in tensors_of(model).items():
                 tensor.copy_(state[key][member])
 
-    def act(self, situation: Situation, greedy: bool) -> Decision:
-        results = self._run(situation, greedy)
+    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
+        results = self._run(inputs, greedy)
         output, first = _join([result.output for result in results]), results[0]
-        decision = _Traced(output, results=results)
+        policy_output = _Traced(output, results=results)
         if self.memory_size:
-            decision.memory = _join([result.memory for result in results])
+            policy_output.memory = _join([result.memory for result in results])
         actions = self.spaces.actions
         if actions.is_continuous:
-            self._steer(decision, greedy)
+            self._steer(policy_output, greedy)
         elif first.is_distribution:
-            chances = decision.distribution = self._categorical(output, situation.mask)
-            decision.action = chances.mode() if greedy else chances.sample(self._noise(output))
+            chances = policy_output.distribution = self._categorical(output, inputs.mask)
+            policy_output.action = chances.mode() if greedy else chances.sample(self._noise(output))
         elif self.models[0].step is not None:
-            decision.action = actions.categorical(output, situation.mask).mode()
-            decision.q_values = output if first.scores_are_values else None
+            policy_output.action = actions.categorical(output, inputs.mask).mode()
+            policy_output.q_values = output if first.scores_are_values else None
             if not greedy:
-                decision.action = self._explore(decision.action, situation.mask)
+                policy_output.action = self._explore(policy_output.action, inputs.mask)
         else:
-            decision.action = output.long()
-        return decision
+            policy_output.action = output.long()
+        return policy_output
 
-    def explain(self, situation: Situation, decision: Decision) -> Insight:
-        results = decision.results if isinstance(decision, _Traced) else self._run(situation, True)
-        insight, action = super().explain(situation, decision), decision.action
+    def explain(self, inputs: PolicyInput, output: PolicyOutput) -> Diagnostics:
+        results = output.results if isinstance(output, _Traced) else self._run(inputs, True)
+        diagnostics, action = super().explain(inputs, output), output.action
         if results[0].features is not None:
-            insight.features = _join([result.features for result in results])
+            diagnostics.features = _join([result.features for result in results])
         if results[0].value is not None:
             action = self.spaces.actions.to_unit(action) if self._squashes else action
             judges: list[Any] = [result.value for result in results]
-            insight.value = _join(
+            diagnostics.value = _join(
                 [judge(own[0]) for judge, own in zip(judges, action, strict=True)]
             )
         if not self.settings.has_values:
-            insight.value = None
-        return insight
+            diagnostics.value = None
+        return diagnostics
 
     @property
     def _squashes(self) -> bool:
         return bool(self.models[0].policy.squash_output)
 
-    def _run(self, situation: Situation, greedy: bool) -> list[passes.Pass]:
-        raw, memory, first = situation.raw, situation.memory, situation.first
-        mask = situation.mask if self._knows_masks else None
+    def _run(self, inputs: PolicyInput, greedy: bool) -> list[passes.Pass]:
+        raw, memory, first = inputs.raw, inputs.memory, inputs.first
+        mask = inputs.mask if self._knows_masks else None
         assert raw is not None
         if memory is None:
             memory = torch.zeros(*first.shape, self.memory_size, device=self.members.device)
         else:
             # In training, each life of a game was an episode.
-            if any(lives := [NEW_LIFE in info for info in situation.infos or ()]):
+            if any(lives := [NEW_LIFE in info for info in inputs.infos or ()]):
                 first = first | torch.tensor(lives, device=first.device).view_as(first)
             memory = memory.where(~first.unsqueeze(-1), 0.0)
         draws = self.models[0].step is None and not greedy
@@ -219,17 +219,17 @@ class SB3(Agent):
             for member in (self.members.each("action") if draws else range(len(self.models)))
         ]
 
-    def _steer(self, decision: _Traced, greedy: bool) -> None:
-        action, results = decision.action, decision.results
+    def _steer(self, output: _Traced, greedy: bool) -> None:
+        action, results = output.action, output.results
         if results[0].is_distribution:
             spreads: list[Any] = [result.log_std for result in results]
             log_std = _join([spread.expand_as(results[0].output) for spread in spreads])
             gaussian = Gaussian(action, log_std)
             action = action if greedy else gaussian.sample(self._noise(action))
             # A squashed Gaussian's entropy has no closed form.
-            decision.distribution = None if self._squashes else gaussian
+            output.distribution = None if self._squashes else gaussian
             action = action.tanh() if self._squashes else action
-        decision.action = self.spaces.actions.from_unit(action) if self._squashes else action
+        output.action = self.spaces.actions.from_unit(action) if self._squashes else action
 
     def _categorical(self, logits: Tensor, mask: Tensor | None) -> Categorical:
         actions = self.spaces.actions

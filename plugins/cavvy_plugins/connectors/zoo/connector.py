@@ -7,7 +7,7 @@ class Zoo(Connector):
     """RL Baselines3 Zoo: `--preset zoo`, and `zoo:PATH` for a trained folder or a zip."""
 
     def preset(self, name: str, agent: str, env: str) -> Preset:
-        from cavvy_plugins.connectors.zoo.presets import read_preset
+        from cavvy_plugins.connectors.zoo.settings.presets import read_preset
 
         return read_preset(name, agent, env, self.imports)
 
@@ -17,6 +17,6 @@ class Zoo(Connector):
         return read_policy(name, self.imports)
 
     def run(self, name: str) -> RunSource:
-        from cavvy_plugins.connectors.zoo.logs import read_run
+        from cavvy_plugins.connectors.zoo.logs.runs import read_run
 
         return read_run(name, self.imports)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from cavvy import InputError
-from cavvy_plugins.connectors.zoo.documents import read_yaml
-from cavvy_plugins.connectors.zoo.expressions import evaluate
-from cavvy_plugins.connectors.zoo.monitors import names_evaluation
+from cavvy_plugins.connectors.zoo.logs.monitors import names_evaluation
+from cavvy_plugins.connectors.zoo.settings.documents import read_yaml
+from cavvy_plugins.connectors.zoo.settings.expressions import evaluate
 
 BEST = "best_model.zip"
 _CHECKPOINT = re.compile(r"(.+)_(\d+)_steps\.zip")

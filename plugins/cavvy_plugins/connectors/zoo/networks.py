@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from cavvy.contracts import spelled
-from cavvy_plugins.connectors.zoo.entry import Keys
+from cavvy.inputs import spelled
+from cavvy_plugins.connectors.zoo.settings.entry import Keys
 
 _ACTIVATIONS = {
     "Tanh": "tanh",

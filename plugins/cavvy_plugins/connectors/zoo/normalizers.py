@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from cavvy import InputError
-from cavvy.contracts import user_path
+from cavvy.inputs import user_path
 from cavvy.spaces import Spaces
 from cavvy_plugins.connectors.zoo.folders import Folder
 from cavvy_plugins.connectors.zoo.inputs import misfit

@@ -6,7 +6,8 @@ from typing import Any
 import gymnasium
 
 from cavvy import InputError
-from cavvy.contracts import Imports, Origin, load_module
+from cavvy.contracts import Origin
+from cavvy.references.objects import Imports, load_module
 from cavvy_plugins.connectors.gymnasium import registration
 from cavvy_plugins.connectors.zoo.folders import Folder
 from cavvy_plugins.connectors.zoo.wrappers import plain_arguments, translate_wrappers

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cavvy import InputError
-from cavvy.contracts import Archive
+from cavvy.inputs import Archive
 from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.pickles import StandIn, load, loads
 

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 
 from cavvy import InputError
-from cavvy.contracts import Imports, load_object
-from cavvy_plugins.connectors.zoo.expressions import Name
+from cavvy.references.objects import Imports, load_object
+from cavvy_plugins.connectors.zoo.settings.expressions import Name
 
 Wrapper = dict[str, dict[str, Any]]
 

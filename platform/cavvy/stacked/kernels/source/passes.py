@@ -90,19 +90,19 @@ def _padded(count: int) -> int:
 
 
 @compiled
-def _read(plan: Any) -> Any:
-    """The fields of `perceptron.Plan.table`."""
-    return plan[0], plan[1], plan[2], plan[3], plan[4], plan[5], floats_at(plan[6])
+def _read(layout: Any) -> Any:
+    """The fields of `perceptron.MLPLayout.table`."""
+    return layout[0], layout[1], layout[2], layout[3], layout[4], layout[5], floats_at(layout[6])
 
 
 @compiled
-def _sizes(plan: Any, layer: int) -> tuple[int, int]:
-    return plan[10 + layer], plan[11 + layer]
+def _sizes(layout: Any, layer: int) -> tuple[int, int]:
+    return layout[10 + layer], layout[11 + layer]
 
 
 @compiled
-def _all(plan: Any, rows: int) -> tuple[int, int]:
-    return plan[7], rows
+def _all(layout: Any, rows: int) -> tuple[int, int]:
+    return layout[7], rows
 
 
 @compiled
@@ -119,16 +119,16 @@ def _not_zero(room: int, values: Floats, rows: int, samples: int) -> tuple[int, 
 
 
 def forward_few(
-    plan: Any, members: int, samples: int, weights: int, inputs: int, outputs: int
+    layout: Any, members: int, samples: int, weights: int, inputs: int, outputs: int
 ) -> None:
     """Fill `outputs` a sample at a time, for batches that would leave a tile's vectors empty."""
-    layers, activated, activation, parameters, _, _, scratch = _read(plan)
-    first, last = _sizes(plan, 0)[0], _sizes(plan, layers - 1)[1]
+    layers, activated, activation, parameters, _, _, scratch = _read(layout)
+    first, last = _sizes(layout, 0)[0], _sizes(layout, layers - 1)[1]
     for sample in range(members * samples):
         matrix = floats_at(weights) + sample // samples * parameters
         values, free = floats_at(inputs) + sample * first, scratch
         for layer in range(layers):
-            columns, rows = _sizes(plan, layer)
+            columns, rows = _sizes(layout, layer)
             bias = matrix + rows * columns
             results = free if layer < layers - 1 else floats_at(outputs) + sample * last
             for row in range(rows):
@@ -141,11 +141,11 @@ def forward_few(
 
 
 def forward(
-    plan: Any, members: int, samples: int, weights: int, inputs: int, outputs: int, kept: int
+    layout: Any, members: int, samples: int, weights: int, inputs: int, outputs: int, kept: int
 ) -> None:
     """Fill `outputs`. Tiles are left in `kept` for the backward pass, unless its address is 0."""
-    layers, activated, activation, parameters, features, _, scratch = _read(plan)
-    first, last = _sizes(plan, 0)[0], _sizes(plan, layers - 1)[1]
+    layers, activated, activation, parameters, features, _, scratch = _read(layout)
+    first, last = _sizes(layout, 0)[0], _sizes(layout, layers - 1)[1]
     tiles = (samples + TILE - 1) // TILE
     for number in range(members * tiles):
         member, start = number // tiles, number % tiles * TILE
@@ -157,13 +157,13 @@ def forward(
         transpose(values, int64(TILE), floats_at(inputs) + sample * first, first, count, first)
         matrix = floats_at(weights) + member * parameters
         for layer in range(layers):
-            columns, rows = _sizes(plan, layer)
+            columns, rows = _sizes(layout, layer)
             bias, results = matrix + rows * columns, values + columns * TILE
             for row in range(rows):
                 for at in range(0, padded, LANES):
                     store(results + (row * TILE + at), bias[row])
             out, right = (results, int64(TILE)), (values, int64(TILE))
-            add_product(out, (matrix, columns), right, _all(plan, rows), padded, columns)
+            add_product(out, (matrix, columns), right, _all(layout, rows), padded, columns)
             if layer < activated:
                 _activate(results, rows, padded, activation)
             matrix, values = bias + rows, results
@@ -193,7 +193,7 @@ def _add_layer_gradient(
 
 
 def backward(
-    plan: Any,
+    layout: Any,
     members: int,
     samples: int,
     weights: int,
@@ -203,8 +203,8 @@ def backward(
     of_inputs: int,
 ) -> None:
     """From the gradient of the outputs, fill those of weights and inputs whose address is not 0."""
-    layers, activated, activation, parameters, features, widest, scratch = _read(plan)
-    first, last = _sizes(plan, 0)[0], _sizes(plan, layers - 1)[1]
+    layers, activated, activation, parameters, features, widest, scratch = _read(layout)
+    first, last = _sizes(layout, 0)[0], _sizes(layout, layers - 1)[1]
     tiles, stride = (samples + TILE - 1) // TILE, int64(TILE)
     deltas, earlier, flipped = scratch, scratch + widest * TILE, scratch + 2 * widest * TILE
     for number in range(members * tiles):
@@ -218,21 +218,21 @@ def backward(
         values = floats_at(kept) + ((number + 1) * features - last) * TILE
         offset = (member + 1) * parameters
         for layer in range(layers - 1, -1, -1):
-            columns, rows = _sizes(plan, layer)
+            columns, rows = _sizes(layout, layer)
             if layer < activated:
                 _through_activation(deltas, values, rows, activation)
-            chosen, padded = _all(plan, rows), _padded(count)
+            chosen, padded = _all(layout, rows), _padded(count)
             if layer < activated and activation != TANH and columns >= _MANY:
-                chosen = _not_zero(plan[8], deltas, rows, padded)
+                chosen = _not_zero(layout[8], deltas, rows, padded)
             values, offset = values + -columns * TILE, offset - rows * (columns + 1)
             if of_weights:
                 out = floats_at(of_weights) + offset
                 _add_layer_gradient(out, deltas, values, flipped, (rows, columns), chosen, count)
             if layer or of_inputs:
                 _clear(earlier, columns * TILE)
-                left, wanted = (floats_at(weights) + offset, columns), _all(plan, columns)
+                left, wanted = (floats_at(weights) + offset, columns), _all(layout, columns)
                 if layer and activation != TANH and rows >= _MANY:  # The rest get no gradient.
-                    wanted = _not_zero(plan[9], values, columns, padded)
+                    wanted = _not_zero(layout[9], values, columns, padded)
                 add_transposed((earlier, stride), left, (deltas, stride), wanted, padded, chosen)
                 deltas, earlier = earlier, deltas
         if of_inputs:

@@ -1,0 +1,1 @@
+"""Making, wrapping, probing and stepping environments."""

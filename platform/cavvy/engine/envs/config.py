@@ -1,0 +1,217 @@
+"""How to make a run's environment, in whichever process needs it."""
+
+import hashlib
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import gymnasium
+import numpy as np
+
+from cavvy.contracts import Connector, Environments, TeamEnv
+from cavvy.contracts.tap import TAP
+from cavvy.engine.envs.action_names import action_names
+from cavvy.engine.envs.filming import Filming, explain_missing
+from cavvy.engine.envs.frames import stack_frames
+from cavvy.engine.envs.layers import layers, with_masks, with_true_rewards
+from cavvy.engine.envs.team_wrappers import TeamFilming, TeamFrames, TeamTimeLimit
+from cavvy.engine.envs.traits import Traits
+from cavvy.engine.processes.watchdog import close_all, guarded, renew_limit
+from cavvy.errors import InputError, describe, suggest
+from cavvy.references.objects import display_name, load_object
+from cavvy.registry.arguments import decode_arguments
+from cavvy.registry.catalog import Catalog
+from cavvy.spaces import Leaf, Spaces
+from cavvy.spaces.observations import widened
+
+Env = gymnasium.Env[Any, Any]
+EPISODE_CAP = 10_000
+TRAINING, CHOOSING, HELD_OUT, SEARCHING = range(4)
+_TIME_LIMIT = gymnasium.wrappers.TimeLimit
+_FOR_ONE_AGENT: Any = _TIME_LIMIT, Filming, stack_frames
+_FOR_TEAMS: Any = TeamTimeLimit, TeamFilming, TeamFrames
+
+
+def episode_seed(purpose: int, *key: int) -> int:
+    """A 31-bit seed. Each purpose has its own remainder modulo 4, so no two can share one."""
+    digest = hashlib.blake2b(repr(key).encode(), digest_size=4).digest()
+    return (int.from_bytes(digest) >> 3) * 4 + purpose
+
+
+@dataclass(frozen=True)
+class EnvConfig:
+    """An environment's reference, arguments and wrappers."""
+
+    reference: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[dict[str, Any]] = ()
+    frame_stack: int = 1
+    max_episode_steps: int | None = None
+    registration: Any = None
+    filmed: bool = False
+    traits: Traits = field(default_factory=Traits, compare=False)
+    live: bytes | None = field(default=None, compare=False, repr=False)
+    """The objects from a script that it names, pickled before any copy had changed them."""
+
+    @property
+    def cap(self) -> int:
+        """Where evaluation cuts an episode. The environment's own limit stands, if it is longer."""
+        return self.max_episode_steps or max(self.traits.time_limit or 0, EPISODE_CAP)
+
+    @property
+    def shapes_rewards(self) -> bool:
+        """Whether wrappers make other rewards to learn from than those that are scored."""
+        is_tapped = any(own["wrapper"] == TAP for own in self.wrappers)
+        return is_tapped or bool(self.traits.reward_normalizers)
+
+    def names(self) -> list[Any]:
+        """Plain data that tells it from any other, with every reference that it holds."""
+        made = self.reference, self.arguments, self.wrappers
+        return [*made, self.frame_stack, self.max_episode_steps, self.filmed]
+
+    def portable(self) -> "EnvConfig":
+        """With the id's registration attached, for a worker that never ran the user's script."""
+        return replace(self, registration=gymnasium.registry.get(self.reference))
+
+    def make(self, catalog: Catalog) -> Any:
+        """A `gymnasium.Env`, or a `TeamEnv` where the spaces have agents."""
+        with guarded("constructor"):
+            return self._make(catalog)
+
+    def _make(self, catalog: Catalog) -> Any:
+        if self.registration is not None:
+            gymnasium.registry.setdefault(self.reference, self.registration)
+        connector, name = self._connector(catalog)
+        arguments = self.arguments | ({"render_mode": "rgb_array"} if self.filmed else {})
+        try:
+            env = connector.environment(name, decode_arguments(arguments))
+        except InputError as error:
+            raise InputError(str(error), error.key or "env") from error
+        except Exception as error:
+            message = f"Could not make {display_name(self.reference)}: {describe(error)}"
+            raise InputError(message, "env") from error
+        registered = []
+        if self.max_episode_steps:
+            connector.set_time_limit(env, self.max_episode_steps)
+            registered = _set_limits(layers(env).values(), self.max_episode_steps)
+        for wrapper in self.wrappers:
+            env = _wrap(env, wrapper["wrapper"], decode_arguments(wrapper["arguments"]))
+        _set_limits(registered, sys.maxsize)  # The wrappers have read it, and may skip frames.
+        env = cast(Any, connector.adapt(env))
+        if not (is_team := isinstance(env, TeamEnv)):
+            env = with_masks(with_true_rewards(env, self.traits.reward_normalizers))
+        limit, film, stack = _FOR_TEAMS if is_team else _FOR_ONE_AGENT
+        if self.max_episode_steps:
+            env = limit(env, self.max_episode_steps)
+        if self.filmed:
+            env = film(env, self.cap)
+        return stack(env, self.frame_stack) if self.frame_stack > 1 else env
+
+    def batch(self, catalog: Catalog, spaces: Spaces, seeds: Sequence[int]) -> Environments | None:
+        """The connector's own way to step many copies, if it has one and no wrapper is in use."""
+        if self.wrappers or self.frame_stack > 1 or self.max_episode_steps or self.filmed:
+            return None
+        connector, name = self._connector(catalog)
+        with guarded("constructor"):
+            return connector.environments(name, decode_arguments(self.arguments), spaces, seeds)
+
+    def spaces(self, catalog: Catalog) -> Spaces:
+        """Make the environment once, only to learn its spaces."""
+        renew_limit()
+        env = self.make(catalog)
+        try:
+            return self.meet(env)
+        finally:
+            close_all([env])
+
+    def meet(self, env: Any) -> Spaces:
+        """Reset an environment, check that it keeps to its spaces, and return those."""
+        name = display_name(self.reference)
+        with guarded("reset"):
+            try:
+                spaces, seen = (_meet_team if isinstance(env, TeamEnv) else _meet)(env)
+                spaces.time_limit = time_limit(env)
+                shapes = [(leaf, np.shape(leaf.read(own))) for leaf, own in seen]
+            except InputError:
+                raise
+            except Exception as error:
+                explain_missing(error)
+                raise InputError(
+                    f"{name} failed its first reset, which should take a seed and return "
+                    f"(observation, info): {describe(error)}",
+                    "env",
+                ) from error
+        for leaf, shape in shapes:
+            if shape != leaf.shape:
+                message = f"{name} returned '{leaf.key}' with shape {shape}, not {leaf.shape}."
+                raise InputError(message, "env")
+        return spaces
+
+    def _connector(self, catalog: Catalog) -> tuple[Connector, str]:
+        prefix, colon, name = self.reference.partition(":")
+        if not colon or prefix not in catalog.names("connector"):
+            prefix, name = "gymnasium", self.reference
+        return catalog.load("connector", prefix, "env")(), name
+
+
+def _meet(env: Any) -> tuple[Spaces, list[tuple[Leaf, Any]]]:
+    """An environment's spaces, and each leaf with an observation that should hold it."""
+    observation, info = env.reset(seed=episode_seed(TRAINING))
+    masked = "action_mask" in info or env.has_wrapper_attr("action_masks")
+    spaces = Spaces(widened(env.observation_space, observation), env.action_space, masked)
+    spaces.action_names = action_names(env)
+    return spaces, [(leaf, observation) for leaf in spaces.observations.leaves]
+
+
+def _meet_team(env: Any) -> tuple[Spaces, list[tuple[Leaf, Any]]]:
+    observations, infos = env.reset(seed=episode_seed(TRAINING))
+    masked, one = any("action_mask" in info for info in infos.values()), env.possible_agents[0]
+    names = [str(agent) for agent in env.possible_agents]
+    spaces = Spaces(
+        env.observation_space(one), env.action_space(one), masked, names, env.critic_space
+    )
+    seen = [(leaf, own) for leaf in spaces.observations.leaves for own in observations.values()]
+    for leaf in [] if spaces.critic is None else spaces.critic.leaves:
+        seen += [(leaf, info[TeamEnv.CRITIC]) for info in infos.values()]
+    return spaces, seen
+
+
+def time_limit(env: Env | TeamEnv) -> int | None:
+    """The outermost limit on an episode's length. Gymnasium has no public name for it."""
+    if isinstance(env, TeamEnv):
+        return env.time_limit
+    found = env.has_wrapper_attr("_max_episode_steps") and env.get_wrapper_attr(
+        "_max_episode_steps"
+    )
+    return int(found) if found else None
+
+
+def _set_limits(stack: Iterable[Any], steps: int) -> list[Any]:
+    """Give each `TimeLimit` among some layers another limit, and return those."""
+    limits = [layer for layer in stack if isinstance(layer, _TIME_LIMIT)]
+    for limit in limits:
+        limit._max_episode_steps, limit._cached_spec = steps, None
+    return limits
+
+
+def _wrap(env: Any, reference: str, arguments: dict[str, Any]) -> Env:
+    if ":" not in reference:
+        module, _, name = reference.rpartition(".")
+        if not module and name not in gymnasium.wrappers.__all__:
+            hint = suggest(name, gymnasium.wrappers.__all__)
+            raise InputError(f"Gymnasium has no wrapper '{name}'.{hint}", "wrappers")
+        if not module and not isinstance(env, gymnasium.Env):
+            message = (
+                f"{name} is Gymnasium's, and this environment needs a wrapper of its own kind."
+            )
+            raise InputError(message, "wrappers")
+        reference = f"{module or 'gymnasium.wrappers'}:{name}"
+    try:
+        wrapped: Env = load_object(reference)(env, **arguments)
+    except InputError as error:
+        raise InputError(str(error), "wrappers") from error
+    except Exception as error:
+        message = f"Could not apply {display_name(reference)}: {describe(error)}"
+        raise InputError(message, "wrappers") from error
+    return wrapped

@@ -1,0 +1,271 @@
+"""An agent with its parts, built from settings: all that a cohort's members know."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cavvy import contracts
+from cavvy.contracts import (
+    Context,
+    Demonstrations,
+    Diagnostics,
+    Network,
+    Outputs,
+    PolicyInput,
+    PolicyOutput,
+    Progress,
+    Steps,
+)
+from cavvy.engine.envs import statistics
+from cavvy.engine.envs.traits import Traits
+from cavvy.engine.learners.member_values import MemberValues
+from cavvy.engine.learners.modules import ModuleNetwork
+from cavvy.engine.learners.solo import SoloAgentAdapter, SoloExplorerAdapter
+from cavvy.engine.learners.view import MemberView
+from cavvy.errors import InputError
+from cavvy.registry.choices import Choice
+from cavvy.spaces import Spaces
+from cavvy.stacked import Members, State, Stateful
+from cavvy.stacked.rows import nest, section
+
+_OWN = ("buffer", "noise")  # What a member keeps when it is given another's state.
+LARGE = 10**6
+"""So many numbers are worth a sweep of the heap, which alone frees a learner: its parts refer
+to it."""
+
+
+class Learner:
+    """Acts and, if built for `training`, learns. `choices` holds each member's settings."""
+
+    def __init__(
+        self,
+        choices: Sequence[Choice],
+        members: Members,
+        spaces: Spaces,
+        progress: Progress,
+        *,
+        training: bool = True,
+        n_envs: int | None = None,
+        shared_buffer: bool = False,
+        neighbours: int = 1,
+        traits: Traits | None = None,
+        demonstrations: Demonstrations | None = None,
+        expert: Stateful | None = None,
+    ) -> None:
+        self._demonstrations, self._expert = demonstrations, expert
+        self._shared_buffer, self._neighbours = shared_buffer, neighbours
+        self._traits = traits or Traits()
+        self.members, self.spaces, self.progress = members, spaces, progress
+        self.choices = list(choices)
+        settings: Any = choices[0].settings
+        self.n_envs: int = n_envs or settings.n_envs
+        self._width = self.n_envs * spaces.n_agents
+        self._whole_teams = False
+        self.memory_size = 0
+        self.view = MemberView(members, spaces, settings)
+        self._values = MemberValues(choices, members.device, progress)
+        self.agent: contracts.Agent = self._build("")
+        self.memory_size += self.agent.memory_size
+        self._whole_teams = self.agent.learns_as_team and bool(spaces.agents)
+        self._parts: dict[str, Any] = {"view": self.view, "agent": self.agent}
+        self._trained = [weight for weight in self.agent.parameters() if weight.requires_grad]
+        self.tutor: contracts.Tutor | None = None
+        if "method" in choices[0].parts:
+            self._take_method()
+        for name in ("reward", "explorer", "buffer"):
+            if training and self.tutor is None and name in choices[0].parts:
+                self._parts[name] = self._build(f"{name}.")
+        self.explorer: contracts.Explorer | None = self._parts.get("explorer")
+        self.buffer: contracts.Buffer | None = self._parts.get("buffer")
+        if self._whole_teams and not getattr(self.buffer, "keeps_teams", True):
+            message = "This agent needs a buffer that keeps agents together, such as 'replay'."
+            raise InputError(message, "settings.buffer")
+        self.reward: contracts.RewardSource | None = self._parts.get("reward")
+        if self.reward is not None:
+            self.view.use(self.reward)
+        for part in self._parts.values():
+            part.to(members.device).eval()
+        self.collects = self.tutor is None or self.tutor.collects
+        self.length = self.agent.steps_per_update
+        """How many steps each environment takes between updates."""
+        if self.tutor is not None:
+            self.length = -(-self.tutor.steps_per_update // self.n_envs)
+
+    @property
+    def is_large(self) -> bool:
+        held = len(self.buffer) if isinstance(self.buffer, contracts.ReplayBuffer) else 0
+        features = held * len(self.members) * self.spaces.observations.features
+        return features + sum(weight.numel() for weight in self._trained) > LARGE
+
+    def retune(self, choices: Sequence[Choice]) -> None:
+        """Take over each member's per-member settings."""
+        self.choices = list(choices)
+        self._values.retune(choices)
+
+    def act(self, inputs: PolicyInput, greedy: bool = False) -> PolicyOutput:
+        """Act on a raw input, which is encoded in place."""
+        inputs.raw = inputs.observation
+        inputs.observation = self.view.observation(inputs.raw)
+        if (seen := inputs.critic_observation) is not None:
+            inputs.critic_observation = self.view.critic_observation(seen)
+        return self.agent.act(inputs, greedy)
+
+    def decide(self, inputs: PolicyInput) -> PolicyOutput:
+        """With `parameters`, implements `Policy`."""
+        memory = inputs.memory
+        if memory is None and self.memory_size:
+            members, _, batch = inputs.first.shape
+            memory = inputs.first.new_zeros(members, 1, batch, self.memory_size).float()
+        return self.act(replace(inputs, memory=memory), greedy=True)
+
+    def parameters(self) -> list[Tensor]:
+        return self._trained
+
+    def explain(self, inputs: PolicyInput, output: PolicyOutput) -> Diagnostics:
+        """For an input that `act` has just encoded."""
+        return self.agent.explain(inputs, output)
+
+    def explore(self, inputs: PolicyInput) -> PolicyOutput:
+        """Decide as training does."""
+        output = self.act(inputs)
+        if self.tutor is not None:
+            return replace(output, action=self.tutor.explore(inputs, output))
+        if self.progress.steps < self.agent.random_steps:
+            output.action = self.spaces.actions.random(
+                self.members, "warm-up", 1, self._width, mask=inputs.mask
+            )
+        if self.explorer is not None:
+            output.action = self.explorer.explore(inputs, output)
+        return output
+
+    def learn(self, steps: Steps | None) -> dict[str, Tensor]:
+        """Take in a collection and update. Returns metrics under their full names."""
+        self.progress.previous = self.progress.steps
+        self.progress.steps += self.length * self.n_envs
+        self._values.follow_schedules()
+        metrics = self._observe(steps) if steps is not None and self.tutor is None else {}
+        self.agent.train()
+        own = self.agent.learn(self.buffer) if self.tutor is None else self.tutor.learn(steps)
+        self.agent.eval()
+        # Last, so that an on-policy agent learns from the very inputs that it acted on.
+        if steps is not None:
+            self.view.observe_observations(steps)
+        return metrics | nest("train/", own)
+
+    @torch.no_grad()
+    def diverged(self) -> list[int]:
+        """The rows of members with a weight that is not finite."""
+        if not self._trained:
+            return []
+        sums = torch.stack([weight.reshape(len(weight), -1).sum(1) for weight in self._trained])
+        rows: list[int] = (~sums.isfinite().all(0)).nonzero()[:, 0].tolist()
+        return rows
+
+    def state(self, transferable: bool = False) -> State:
+        """All state, or only what passes from one member to another."""
+        state: State = {}
+        for name, part in (self._parts | {"noise": self.members}).items():
+            if not (transferable and name in _OWN):
+                state |= nest(f"{name}.", part.state())
+        return state
+
+    def restore(self, state: State, transferable: bool = False) -> None:
+        for name, part in (self._parts | {"noise": self.members}).items():
+            if not (transferable and name in _OWN):
+                part.restore(section(f"{name}.", state))
+        self._values.follow_schedules()
+
+    def weights(self) -> State:
+        """What acting needs: the agent's networks and the observation normaliser."""
+        return nest("view.", self.view.weights()) | nest("agent.", self.agent.weights())
+
+    def load_weights(self, weights: State) -> None:
+        own = self.weights()
+        for key in sorted((own.keys() | weights.keys()) - {statistics.KEY}):
+            ours, theirs = own.get(key), weights.get(key)
+            # Bytes hold plain data, whose length is free to differ.
+            if ours is None or theirs is None or _shape(ours) != _shape(theirs):
+                raise InputError(
+                    f"The saved weights do not fit: '{key}' is {_shape(theirs)} in them and "
+                    f"{_shape(ours)} here. Use the same agent, networks and normalisation."
+                )
+        parts: dict[str, Stateful] = {"view.": self.view, "agent.": self.agent}
+        for prefix, part in parts.items():
+            part.load_weights(section(prefix, weights))
+
+    def _observe(self, steps: Steps) -> dict[str, Tensor]:
+        metrics: dict[str, Tensor] = {}
+        if self.explorer is not None:
+            metrics |= nest("explorer/", self.explorer.observe(steps))
+        if self.reward is not None:
+            metrics |= nest("reward/", self.reward.observe(steps))
+        self.view.observe_rewards(steps, self._values.tensors[""].gamma)
+        if self.buffer is not None:
+            self.buffer.add(steps)
+        return metrics
+
+    def _take_method(self) -> None:
+        if self.agent.acts_as_team and self.spaces.n_agents > 1:
+            raise InputError(
+                "Demonstrations hold each agent's episodes apart, and this agent decides for all "
+                "at once. Use one such as mappo.",
+                "agent",
+            )
+        if self._expert is not None:
+            self._parts["expert"] = self._expert
+        part = self._build("method.")
+        if not isinstance(part, contracts.Tutor):
+            self._parts["reward"] = part
+            return
+        self.tutor = self._parts["tutor"] = part
+        if self._demonstrations is not None and self.view.normalizes:
+            for steps in self._demonstrations.pieces(self.members.device):
+                self.view.observe_observations(steps)
+
+    def _build(self, prefix: str, outputs: Outputs | None = None) -> Any:
+        choice = dict(self.choices[0].walk())[prefix]
+        context = Context(
+            members=self.members,
+            spaces=self.spaces.for_critic() if outputs and outputs.for_critic else self.spaces,
+            progress=self.progress,
+            settings=choice.settings,
+            values=self._values.tensors[prefix],
+            member_settings=self._values.settings[prefix],
+            n_envs=self._width,
+            gamma=self._values.tensors[""].gamma,
+            view=self.view,
+            network=lambda name, outputs: self._build(f"{prefix}{name}.", outputs),
+            shared_buffer=self._shared_buffer,
+            whole_teams=self._whole_teams,
+            neighbours=self._neighbours,
+            stacks=self._traits.stacks,
+            episode_steps=max(1, self._traits.episode_steps),
+        )
+        plugin = choice.plugin
+        if choice.kind == "method":
+            taught = replace(context, demonstrations=self._demonstrations, expert=self._expert)
+            return plugin.part(replace(taught, policy=self))
+        bases = getattr(plugin, "__mro__", ())
+        if outputs is not None:
+            if Network not in bases:
+                return self._give_memory(ModuleNetwork(context, outputs, plugin))
+            return self._give_memory(plugin(context, outputs))
+        if contracts.SoloAgent in bases:
+            return SoloAgentAdapter(context, plugin)
+        if contracts.SoloExplorer in bases:
+            return SoloExplorerAdapter(context, plugin)
+        return plugin(context)
+
+    def _give_memory(self, network: Network) -> Network:
+        network.memory_start = self.memory_size
+        self.memory_size += network.memory_size
+        return network
+
+
+def _shape(tensor: Tensor | None) -> str:
+    if tensor is None:
+        return "missing"
+    return "plain data" if tensor.dtype == torch.uint8 else f"of shape {tuple(tensor.shape[1:])}"

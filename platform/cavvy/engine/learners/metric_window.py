@@ -1,0 +1,80 @@
+"""Training metrics, averaged over a window of steps so that long runs store few points."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cavvy.engine.collection import Collection
+from cavvy.registry.hooks import Point
+from cavvy.stacked import State
+from cavvy.stacked.rows import section
+
+
+class MetricWindow:
+    """Sums and counts for each row of a cohort. A value that is not finite is left out."""
+
+    def __init__(self, members: Sequence[int], steps: int) -> None:
+        self._members = members
+        self._totals: defaultdict[str, NDArray[Any]] = defaultdict(
+            lambda: np.zeros((2, len(members)))
+        )
+        self._since = steps
+        self._seconds = 0.0
+
+    def add(self, collection: Collection, metrics: dict[str, Tensor], started: float) -> None:
+        for ending in collection.endings:
+            self._add("rollout/return", ending.member, ending.total_reward)
+            self._add("rollout/length", ending.member, ending.length)
+        for row, key, value in collection.infos:
+            if isinstance(value, np.ndarray) and value.size == 1:
+                value = value.item()
+            if isinstance(value, Real | np.bool_) and np.isfinite(float(value)):
+                self._add(f"info/{key}", row, float(value))
+        if metrics:
+            columns = [value.detach().reshape(len(self._members)) for value in metrics.values()]
+            values = torch.stack(columns).cpu().numpy()
+            finite = np.isfinite(values)
+            pairs = np.stack([np.where(finite, values, 0), finite], axis=1)
+            for name, pair in zip(metrics, pairs, strict=True):
+                self._totals[name] += pair
+        self._seconds += time.perf_counter() - started
+
+    def flush(self, steps: int) -> list[Point]:
+        """The means since the last flush, as points at `steps`."""
+        if steps == self._since:
+            return []
+        self._totals["time/steps_per_second"] += [[steps - self._since], [self._seconds]]
+        points = [
+            Point(member, steps, name, total / count)
+            for name, totals in self._totals.items()
+            for member, total, count in zip(self._members, *totals.tolist(), strict=True)
+            if count
+        ]
+        self._totals.clear()
+        self._since, self._seconds = steps, 0.0
+        return points
+
+    def state(self) -> State:
+        """The open window, so that a checkpoint leaves no mark on the metrics."""
+        totals = {f"totals.{name}": torch.tensor(own.T) for name, own in self._totals.items()}
+        window = torch.tensor([[self._since, self._seconds]], dtype=torch.float64)
+        return totals | {"window": window.repeat(len(self._members), 1)}
+
+    def restore(self, state: State) -> None:
+        since, self._seconds = state["window"][0].tolist()
+        self._since = int(since)
+        self._totals.update(
+            {name: own.numpy().T for name, own in section("totals.", state).items()}
+        )
+
+    def _add(self, name: str, row: int, value: float) -> None:
+        totals = self._totals[name]
+        totals[0, row] += value
+        totals[1, row] += 1

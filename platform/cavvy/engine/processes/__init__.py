@@ -1,0 +1,1 @@
+"""Worker processes, where they run, and the watchdog."""

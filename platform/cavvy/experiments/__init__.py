@@ -1,0 +1,1 @@
+"""Experiment files: their stages, matrices and fingerprints, and the files that go to workers."""

@@ -1,0 +1,1 @@
+"""The jobs that learn from human feedback."""

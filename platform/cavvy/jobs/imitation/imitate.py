@@ -1,0 +1,126 @@
+"""The `imitate` job."""
+
+from dataclasses import replace
+from typing import Any
+
+from cavvy.contracts import ImitationMethod, RewardSource
+from cavvy.engine.learners.population import Population
+from cavvy.engine.plan import Imitating
+from cavvy.errors import InputError, suggest
+from cavvy.jobs.imitation.examples import Examples
+from cavvy.jobs.imitation.iterations import Imitation
+from cavvy.jobs.training import learning
+from cavvy.references.objects import display_name
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.choices import resolve_part, settings_model
+from cavvy.results import Result
+from cavvy.runs import lifecycle, planning
+from cavvy.runs.context import RunContext
+from cavvy.runs.reporter import Reporter
+from cavvy.specs.jobs import METHOD, ImitateSpec
+from cavvy.store.files.artifacts import Artifact
+from cavvy.store.runs import RunWriter
+
+
+class Course:
+    """A checked spec. Once it has its examples, calling it makes the driver."""
+
+    method: ImitationMethod
+
+    def __init__(self, spec: ImitateSpec, resumed: bool = False) -> None:
+        catalog, self._spec, name = Catalog(spec.plugins), spec, display_name(spec.method)
+        self.kind = kind = catalog.load("method", spec.method)
+        # A name that both have is the method's. A stored spec has its prefix on every one.
+        bare = {} if resumed else settings_model(kind).model_fields
+        keys = {key for key in spec.settings if key.startswith(METHOD) or key in bare}
+        own = {key.removeprefix(METHOD): spec.settings[key] for key in keys}
+        others = {key: value for key, value in spec.settings.items() if key not in keys}
+        self._choice = resolve_part(catalog, "method", spec.method, own)
+        if kind.needs_expert and not spec.expert:
+            raise InputError(
+                f"{name} asks an expert as it goes. Give a policy as 'expert'.", "expert"
+            )
+        if not (spec.demos or spec.expert):
+            raise InputError(f"{name} needs 'demos', or an 'expert' to record.", "demos")
+        if spec.demos and spec.expert and not kind.needs_expert:
+            raise InputError(f"{name} takes 'demos' or an 'expert', but not both.", "expert")
+        below = None if spec.preset or resumed else kind.agent_defaults.get(spec.agent)
+        try:
+            self.setup = learning.set_up(spec.model_copy(update={"settings": others}), below)
+        except InputError as error:
+            key = (error.key or "").removeprefix("settings.")
+            hint = suggest(key, bare) if key in others and "has no setting" in str(error) else ""
+            if hint.startswith(" Did you mean") and "Did you mean" not in str(error):
+                raise InputError(
+                    f"Neither {name} nor its agent has '{key}'.{hint}", error.key
+                ) from None
+            raise
+        source = self.setup.choice.parts.get("reward")
+        if source and issubclass(kind.part, RewardSource):
+            message = f"{name} supplies the reward, so the learner cannot have '{source.name}' too."
+            raise InputError(message, "settings.reward")
+
+    def take(self, examples: Examples) -> None:
+        spec, setup, self.examples = self._spec, self.setup, examples
+        gamma, plan = setup.choice.flat()["gamma"], setup.plan
+        self.method = self.kind(self._choice.settings, plan.spaces, examples.demonstrations, gamma)
+        steps = self.method.budget(spec.steps, setup.preset_steps)
+        choice = replace(self._choice, settings=self.method.settings)
+        imitating = Imitating(spec.method, choice.flat(), examples.demonstrations)
+        imitating = replace(imitating, expert_weights=examples.expert_weights)
+        if expert := examples.expert:
+            imitating = replace(imitating, expert=(expert["agent"], expert["settings"]))
+            env = replace(plan.env, wrappers=[*expert["instruments"], *plan.env.wrappers])
+            plugins = list(dict.fromkeys(plan.plugins + expert["plugins"]))
+            plan = replace(plan, env=env, plugins=plugins)
+        written = {"steps": steps, "settings": setup.spec.settings | choice.flat(METHOD)}
+        plan = replace(plan, steps=steps, imitating=imitating)
+        self.setup = replace(setup, spec=setup.spec.model_copy(update=written), plan=plan)
+
+    def keep(self, folder: Artifact) -> dict[str, Any]:
+        """Copy the examples into the run's folder, and return what its layout says of them."""
+        critic = "other" if issubclass(self.kind.part, RewardSource) else "untrained"
+        return {"method": self.examples.keep(folder), "critic": critic}
+
+    def __call__(
+        self, spec: Any, population: Population, context: RunContext, state: dict[str, Any]
+    ) -> Imitation:
+        driver = Imitation(spec, population, context, state)
+        driver.method, driver.starts = self.method, self.examples.starts
+        return driver
+
+
+def check(spec: ImitateSpec) -> Course:
+    course = Course(spec)
+    if not any(own and own.startswith("stage:") for own in (spec.demos, spec.expert)):
+        course.take(Examples.gather(spec, course.setup, course.kind))
+    return course
+
+
+def run(spec: ImitateSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
+    course = check(spec)
+    setup, examples = course.setup, course.examples
+    population = setup.populate_seeds(start)
+    outcome = {"method": display_name(spec.method), "expert_return": examples.expert_return}
+    if shown := examples.demonstrations:
+        reporter.say(f"Learning from {len(shown.starts):,} episodes, with {len(shown):,} steps.")
+    state = {"outcome": outcome}
+    return lifecycle.begin("imitate", course, setup, population, state, reporter, course.keep)
+
+
+def resume(
+    spec: ImitateSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
+) -> Result:
+    course, kept = Course(spec, resumed=True), writer.run.layout.get("method")
+    if kept is None:  # It was stopped before it had its own copy.
+        course.take(Examples.gather(spec, course.setup, course.kind))
+        writer.write(layout=writer.run.layout | course.keep(writer.folder))
+    else:
+        course.take(Examples.restore(writer.folder, kept))
+    if course.setup.spec.steps != spec.steps:
+        raise InputError(
+            f"The iterations of '{writer.run.name}' come to {course.setup.spec.steps:,} steps, so "
+            "it cannot be extended.",
+            "steps",
+        )
+    return lifecycle.take_up(course, course.setup, writer, start, reporter)

@@ -1,0 +1,1 @@
+"""The jobs that search settings: `pbt` and `tune`."""

@@ -1,0 +1,1 @@
+"""Finding, loading, playing and exporting finished policies."""

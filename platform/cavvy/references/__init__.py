@@ -1,0 +1,1 @@
+"""Text that names a run, a dataset, a file or a Python object."""

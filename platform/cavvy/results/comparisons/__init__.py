@@ -1,0 +1,1 @@
+"""Comparisons of runs: contenders, statistics, tables and figures."""

@@ -1,0 +1,114 @@
+"""A comparison of runs, as tidy tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+from cavvy.results.comparisons import files, tables
+from cavvy.results.display import as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from rich.console import RenderableType
+
+_INTERVAL = ("value", "low", "high")
+_COUNTS = ("members", "failed")
+_COLUMNS = {
+    "aggregates": ("contender", "statistic", *_INTERVAL, *_COUNTS),
+    "improvement": ("contender", "against", *_INTERVAL),
+    "profiles": ("contender", "threshold", *_INTERVAL),
+    "returns": ("contender", "env", *_INTERVAL, "mean", *_COUNTS, "steps", "runs"),
+    "curves": ("contender", "env", "step", *_INTERVAL, *_COUNTS),
+    "members": ("contender", "env", "run", "member", "seed", "steps", "return", "score", "failed"),
+    "references": ("env", "low", "high", "source"),
+    "differences": ("env", "setting", "contender", "value", "same_agent"),
+}
+_FLOATS = ("low", "high", "mean", "return", "score")
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Comparison:
+    """`low` and `high` bound the 95% interval of a `value`. What is not known is NaN.
+
+    `members` counts all that a value stands on, and `failed` those of them that failed.
+    """
+
+    contenders: list[str]
+    envs: list[str]
+    """The environments that the aggregates, the improvement and the profiles cover."""
+    normalised: bool
+    """False if the scores are the returns of one environment."""
+    metric: str
+    """What `curves` shows."""
+    method: str
+    """How the scores and their intervals were made, for a caption."""
+    notes: list[str]
+    """Unequal budgets, failed members, unfinished runs, missing environments and the like."""
+    aggregates: "pd.DataFrame"
+    """`contender`, `statistic` (iqm, mean, median or optimality_gap), `value`, `low`, `high`,
+    `members`, `failed`."""
+    improvement: "pd.DataFrame"
+    """The probability that `contender` beats `against`: `value`, `low`, `high`. One of the two is
+    the first in the ranking, unless all pairs were asked for."""
+    profiles: "pd.DataFrame"
+    """The share of a `contender`'s scores above `threshold`: `value`, `low`, `high`."""
+    returns: "pd.DataFrame"
+    """The IQM return of a `contender` in an `env`: `value`, `low`, `high`, and also `mean`,
+    `members`, `failed`, `steps` and the list of `runs`."""
+    curves: "pd.DataFrame"
+    """The IQM of `metric` for a `contender` in an `env` at a `step`: `value`, `low`, `high`,
+    `members`, `failed`."""
+    members: "pd.DataFrame"
+    """All that counted: `contender`, `env`, `run`, `member`, `seed`, `steps`, `return`, `score`,
+    and whether it `failed`."""
+    references: "pd.DataFrame"
+    """The returns of an `env` that score 0 and 1: `low`, `high`, `source` (given or observed)."""
+    differences: "pd.DataFrame"
+    """The settings that differ: `env`, `setting`, `contender`, `value` as text, and `same_agent`,
+    which says whether it also differs from a contender with the same agent, job and method."""
+
+    @property
+    def ranking(self) -> list[str]:
+        """The contenders in the aggregates, from the highest IQM down."""
+        iqms = self.aggregates[self.aggregates["statistic"] == "iqm"]
+        return list(iqms.sort_values("value", ascending=False, kind="stable")["contender"])
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Comparison":
+        """The inverse of `to_json`. A row may also be a tuple."""
+        import pandas as pd
+
+        values = {field.name: document[field.name] for field in fields(cls)}
+        for name, columns in _COLUMNS.items():
+            floats = [c for c in columns if c in _FLOATS or (c == "value" and "low" in columns)]
+            frame = pd.DataFrame(values[name], columns=list(columns))
+            values[name] = frame.astype(dict.fromkeys(floats, float))
+        return cls(**values)
+
+    def to_json(self) -> dict[str, Any]:
+        document = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in _COLUMNS:
+            frame = document[name]
+            document[name] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        return document
+
+    def render(self, kind: str, suffix: str = "") -> bytes:
+        """A file's contents: `csv`, `latex`, or a figure as `.pdf`, `.svg`, `.png` or `.csv`.
+
+        The figures are `curves`, `intervals`, `profiles` and `improvement`.
+        """
+        return files.render(self, kind, suffix)
+
+    def write(self, targets: str | Sequence[str], *, overwrite: bool = False) -> None:
+        """Write each `FORMAT:PATH`, as in `latex:table.tex` or `curves:curves.pdf`."""
+        listed = [targets] if isinstance(targets, str) else targets
+        files.write(self, listed, overwrite)
+
+    def __repr__(self) -> str:
+        return as_text(self, 120)
+
+    def __rich__(self) -> "RenderableType":
+        return tables.for_terminal(self)
+
+    def _repr_html_(self) -> str:
+        return tables.as_html(self)

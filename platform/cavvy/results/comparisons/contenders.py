@@ -1,0 +1,262 @@
+"""Which runs are the same contender, and which played the same environment."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import methodcaller
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+from cavvy.results.display import shortened
+from cavvy.results.result import (
+    SEARCHES,
+    VARIANT,
+    MemberResult,
+    Result,
+    counted,
+    score_of,
+    standing,
+)
+from cavvy.results.statistics import Estimate
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+Configuration = dict[str, str]
+"""All that decides how a run learns, apart from its agent and seeds, as text."""
+
+_ELSEWHERE = {"agent", "method", "teacher", "env", "env_args", "eval_env", "settings"}
+_IMMATERIAL = {
+    *("name", "tags", "seed", "seeds", "confirm_seeds", "plugins", "workers", "env_workers"),
+    *("device", "checkpoint_every", "keep_snapshots", "eval_every", "eval_episodes"),
+    *("log_info", "track", "metrics", "render", "allow_import", "video", "append", "source"),
+}
+SOURCES = ("demos", "expert", "datasets", "reward_from", "start_from", "schedule")
+"""What a run learns from, which each environment has its own of."""
+_LAST_RESORTS = (*SOURCES, "steps", "policy", "files")
+_BESIDE_THE_AGENT = ("method.", "sampler.")
+_FEEDBACK = {
+    "scripted": "scripted feedback",
+    "people": "human feedback",
+    "mixed": "partly scripted feedback",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One contender in one environment."""
+
+    contender: str
+    env: str
+    runs: list[Result]
+    configuration: Configuration
+    counted: list[tuple[Result, MemberResult]]
+    """The members that have a score or failed, one for each seed."""
+    repeated: list[tuple[Result, MemberResult]]
+    """Those left out because a newer run has their seed."""
+
+    @property
+    def kind(self) -> tuple[str, str, str | None]:
+        return self.runs[0].agent, self.runs[0].job, _method(self.runs[0])
+
+    @cached_property
+    def returns(self) -> list[float]:
+        """Of each counted member, with -inf for one that has none."""
+        return [standing(member) for _, member in self.counted]
+
+    @cached_property
+    def score(self) -> Estimate:
+        return score_of([member for _, member in self.counted])
+
+    @property
+    def steps(self) -> int:
+        return max((member.steps for _, member in self.counted), default=0)
+
+
+def group(runs: Sequence[Result]) -> list[Entry]:
+    """Other arguments make another environment, unless the contenders would then share none."""
+    apart = _group(runs, split_envs=True)
+    if shared_envs(apart):
+        return apart
+    together = _group(runs, split_envs=False)
+    return together if shared_envs(together) else apart
+
+
+def shared_envs(entries: Sequence[Entry]) -> list[str]:
+    """Where every contender has members that count, leaving aside those that have none at all."""
+    present = [entry for entry in entries if entry.counted]
+    everyone = len({entry.contender for entry in present})
+    return [env for env, count in Counter(own.env for own in present).items() if count == everyone]
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def differing(env_configs: Iterable[Configuration]) -> list[str]:
+    env_configs = list(env_configs)
+    keys = dict.fromkeys(key for configuration in env_configs for key in configuration)
+    return [
+        key for key in keys if len({configuration.get(key) for configuration in env_configs}) > 1
+    ]
+
+
+def _group(runs: Sequence[Result], split_envs: bool) -> list[Entry]:
+    envs = _env_names(runs) if split_envs else {run.id: _scored_in(run) for run in runs}
+    env_configs = {
+        run.id: _configuration(run) | ({} if split_envs else _arguments(run)) for run in runs
+    }
+    several_jobs = len({run.job for run in runs}) > 1
+    names: dict[str, str] = {}
+    for family, own in grouped(runs, lambda run: _family(run, several_jobs)).items():
+        keys = _telling_keys(own, envs, env_configs)
+        marks = _marks(keys, [env_configs[run.id] for run in own])
+        names |= {run.id: " ".join([family, *its]) for run, its in zip(own, marks, strict=True)}
+    cells = grouped(runs, lambda run: (names[run.id], envs[run.id]))
+    return [
+        Entry(*cell, own, env_configs[own[0].id], *_by_seed(own)) for cell, own in cells.items()
+    ]
+
+
+def _family(run: Result, several_jobs: bool) -> str:
+    variants = [tag.removeprefix(VARIANT) for tag in run.tags if tag.startswith(VARIANT)]
+    name = "/".join([run.agent, *variants])
+    how = _method(run) or (run.job if several_jobs and run.job != "train" else None)
+    marks = [how] if how and how != run.agent else []
+    if run.labels and run.spec.get("reward_from"):
+        marks.append(f"reward from {_FEEDBACK[run.labels]}")
+    return f"{name} ({', '.join(marks)})" if marks else name
+
+
+def _method(run: Result) -> str | None:
+    """How it imitated, or who answered its queries."""
+    from cavvy.references.objects import display_name
+
+    if run.job == "feedback_loop" and run.labels:
+        return _FEEDBACK[run.labels]
+    return display_name(run.spec["method"]) if run.spec.get("method") else None
+
+
+def _telling_keys(
+    runs: Sequence[Result], envs: Mapping[str, str], env_configs: Mapping[str, Configuration]
+) -> list[str]:
+    """A few keys that tell apart each environment's configurations, at best the user's own."""
+    distinct = {
+        (envs[run.id], *sorted(env_configs[run.id].items())): run.id for run in runs
+    }.values()
+    alike = [
+        [env_configs[id] for id in own] for own in grouped(distinct, envs.__getitem__).values()
+    ]
+    given = {key for run in runs for key in run.spec.get("settings", {})}
+    keys = []
+    while alike := [own for own in alike if len(own) > 1]:
+        ranks = {
+            key: (
+                key != "preset",
+                key in _LAST_RESORTS and 1 + _LAST_RESORTS.index(key),
+                key not in given,
+                sum(n * n for own in alike for n in Counter(one.get(key) for one in own).values()),
+                key,
+            )
+            for key in {key for own in alike for key in differing(own)}
+        }
+        keys.append(min(ranks, key=ranks.__getitem__))
+        alike = [
+            part for own in alike for part in grouped(own, methodcaller("get", keys[-1])).values()
+        ]
+    return keys
+
+
+def _marks(keys: Sequence[str], env_configs: Sequence[Configuration]) -> list[list[str]]:
+    """`KEY=VALUE` for each key that each configuration has."""
+    short = {key: shortened({own[key] for own in env_configs if key in own}) for key in keys}
+    return [[f"{key}={short[key][own[key]]}" for key in keys if key in own] for own in env_configs]
+
+
+def _by_seed(
+    runs: Sequence[Result],
+) -> tuple[list[tuple[Result, MemberResult]], list[tuple[Result, MemberResult]]]:
+    newest: dict[int, tuple[Result, MemberResult]] = {}
+    repeated = []
+    for run in sorted(runs, key=lambda run: run.created_at, reverse=True):
+        for member in counted(run) if run.status in ("completed", "failed") else []:
+            if newest.setdefault(member.seed, (run, member))[1] is not member:
+                repeated.append((run, member))
+    return [newest[seed] for seed in sorted(newest)], repeated
+
+
+def _configuration(run: Result) -> Configuration:
+    spec = run.spec
+    # What a search ends with is its result. What it was asked is its configuration.
+    settings = spec.get("settings", {}) if run.job in SEARCHES else run.members[0].settings
+    options = {k: v for k, v in spec.items() if k not in _ELSEWHERE | _IMMATERIAL}
+    options |= {
+        k: v for k, v in spec.get("settings", {}).items() if k.startswith(_BESIDE_THE_AGENT)
+    }
+    options["files"] = _code(run.provenance)
+    options["wrappers"] = [_wrapper(own) for own in spec.get("wrappers", [])]
+    if str(spec.get("preset")).startswith("run:") and run.job not in SEARCHES:
+        options["preset"] = "tuned"
+    if _scored_in(run) != run.env:
+        options["trained_in"] = run.env
+    given = {key: value for key, value in options.items() if value not in (None, [], {})}
+    # An imported policy keeps its environment's spaces among its settings.
+    return {key: text for key, text in _flat(settings | given) if not key.startswith("spaces.")}
+
+
+def _code(provenance: Mapping[str, Any]) -> list[str]:
+    """The digests of a run's local files, after those of any earlier ones with their last step."""
+
+    def short(own: Mapping[str, Any]) -> list[str]:
+        return sorted(digest[:6] for digest in own.get("files", {}).values())
+
+    earlier = [f"{'+'.join(short(own))}@{own['step']}" for own in provenance.get("changes", ())]
+    return earlier + short(provenance)
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, _text(value)
+
+
+def _wrapper(wrapper: Mapping[str, Any]) -> str:
+    arguments = ",".join(f"{key}={_text(value)}" for key, value in wrapper["arguments"].items())
+    return PurePath(wrapper["wrapper"]).name + (f"({arguments})" if arguments else "")
+
+
+def _scored_in(run: Result) -> str:
+    from cavvy.references.objects import display_name
+
+    return display_name(run.spec["eval_env"]) if run.spec.get("eval_env") else run.env
+
+
+def _arguments(run: Result) -> Configuration:
+    return {f"env_args.{key}": _text(value) for key, value in run.provenance["env_args"].items()}
+
+
+def _env_names(runs: Sequence[Result]) -> dict[str, str]:
+    """Each run's environment, with those of its arguments in which the runs differ."""
+    names = {}
+    for env, own in grouped(runs, _scored_in).items():
+        given = [{k.partition(".")[2]: v for k, v in _arguments(run).items()} for run in own]
+        keys = sorted(differing(given))
+        for run, its in zip(own, given, strict=True):
+            names[run.id] = " ".join([env, *(f"{key}={its[key]}" for key in keys if key in its)])
+    return names
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list):
+        return f"[{','.join(map(_text, value))}]"
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return str(int(value))
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)

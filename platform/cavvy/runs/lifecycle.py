@@ -1,0 +1,199 @@
+"""Starting the stored run of a population, and taking one up where a checkpoint left it."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from cavvy.contracts.population import Member
+from cavvy.engine.learners.population import Population
+from cavvy.errors import InputError
+from cavvy.jobs.training.learning import Setup
+from cavvy.references.objects import display_name
+from cavvy.results import Result
+from cavvy.runs import planning, provenance
+from cavvy.runs.context import RunContext
+from cavvy.runs.driver import BEFORE_FAULT, Driver
+from cavvy.runs.reporter import Reporter
+from cavvy.spaces import Spaces
+from cavvy.store.files.artifacts import Artifact
+from cavvy.store.files.checkpoints import Checkpoint, Checkpoints
+from cavvy.store.files.snapshots import Snapshots
+from cavvy.store.runs import RunWriter
+from cavvy.store.workspace import Workspace
+
+MakeDriver = Callable[[Any, Population, RunContext, dict[str, Any]], Driver]
+_CHANGEABLE = {"steps", "trials", "timeout", "workers", "device", "env"}
+
+
+def run_new(
+    job: str,
+    setup: Setup,
+    members: Sequence[Member],
+    layout: dict[str, Any],
+    reporter: Reporter,
+    work: Callable[[RunContext], None],
+) -> Result:
+    """Store a new run, and do its work."""
+    for problem in setup.catalog.problems:
+        reporter.warn(problem)
+    for note in setup.notes:
+        reporter.say(note)
+    layout = layout | {"settings": setup.choice.flat()}
+    run = planning.new_run(job, setup.spec, setup.plan, setup.catalog, members, layout)
+    kind = display_name(getattr(setup.spec, "method", job))
+    stem = f"{run.agent}-{run.env}" if job == "train" else f"{kind}-{run.agent}-{run.env}"
+    with RunWriter.create(Workspace.current(), run, stem) as writer:
+        context = RunContext(writer, setup.catalog, reporter, setup.choice.flat())
+
+        def keep_and_work() -> None:
+            provenance.keep_files(run.provenance, writer.folder)
+            work(context)
+
+        return context.run(keep_and_work)
+
+
+def begin(
+    job: str,
+    driver: MakeDriver,
+    setup: Setup,
+    population: Population,
+    state: dict[str, Any],
+    reporter: Reporter,
+    kept: Callable[[Artifact], dict[str, Any]] | None = None,
+) -> Result:
+    """Store a new run of one population, and drive it.
+
+    `kept` writes files into the run's folder, and returns what its layout should say of them.
+    """
+    layout: dict[str, Any] = {"cohorts": population.cohorts, "threads": population.plan.threads}
+    layout["start"] = copy.deepcopy(
+        {"members": [asdict(m) for m in population.members], "job": state}
+    )
+
+    def work(context: RunContext) -> None:
+        if kept:
+            context.writer.write(layout=context.writer.run.layout | kept(context.writer.folder))
+        driver(setup.spec, population, context, state).run()
+
+    return run_new(job, setup, population.members, layout, reporter, work)
+
+
+def take_up(
+    driver: MakeDriver,
+    setup: Setup,
+    writer: RunWriter,
+    start: planning.StartWorkers,
+    reporter: Reporter,
+) -> Result:
+    """Restore the population of a stored run, and drive it on."""
+    layout, is_extended = writer.run.layout, setup.spec.steps != writer.run.spec["steps"]
+    _go_on_as_begun(setup, writer)
+    latest = Checkpoints(writer).latest(reporter.warn)
+    earlier = _before_fault(writer, latest, reporter) if latest and not is_extended else None
+    checkpoint = earlier or latest
+    saved = vars(checkpoint) if checkpoint else layout["start"]
+    members = [Member(**own) for own in saved["members"]]
+    if is_extended:
+        _announce_extension(setup, writer.run.name, members, reporter)
+    workers = start(len(layout["cohorts"]))
+    population = setup.populate(members, layout["cohorts"], workers, layout["threads"], checkpoint)
+    steps = max(member.steps for member in members)
+    seconds = checkpoint.seconds if checkpoint else 0.0
+    context = reopen(setup, writer, reporter, steps, seconds)
+    reporter.say(f"Resuming '{writer.run.name}' from step {steps:,}.")
+
+    def work() -> None:
+        if earlier:
+            writer.count_checkpoint(earlier.number, layout=layout | {"retried": earlier.number})
+        rewind(writer, population, checkpoint, reporter)
+        driver(setup.spec, population, context, copy.deepcopy(saved["job"])).run()
+
+    return context.run(work)
+
+
+def reopen(
+    setup: Setup,
+    writer: RunWriter,
+    reporter: Reporter,
+    steps: int = 0,
+    seconds: float | None = None,
+) -> RunContext:
+    """Mark a stored run as running, with the parts of its spec that a resume may change."""
+    _go_on_as_begun(setup, writer)
+    writer.write(
+        spec=writer.run.spec | setup.spec.model_dump(mode="json", include=_CHANGEABLE),
+        status="running",
+        error=None,
+        outcome={},
+        seconds=writer.run.seconds if seconds is None else seconds,
+    )
+    return RunContext(writer, setup.catalog, reporter, setup.choice.flat(), steps)
+
+
+def rewind(
+    writer: RunWriter, population: Population, checkpoint: Checkpoint | None, reporter: Reporter
+) -> None:
+    """Bring the stored run back to where a restored population stands."""
+    count, names = population.losses()
+    if names:
+        reporter.warn(
+            f"Could not restore this state of the environment: {', '.join(names)}. So this resume "
+            "is not exact. With state_dict() and load_state_dict(state), it can save that itself."
+        )
+    if count:
+        reporter.warn(
+            f"{count} environments did not repeat their episodes from the same seed and actions. "
+            "They start new ones, so this resume is not exact."
+        )
+    blank = {"score": None, "weights_sha256": None}
+    writer.write([vars(member) | blank for member in population.members])
+    steps = {member.index: member.steps if checkpoint else -1 for member in population.members}
+    writer.drop_metrics_after(steps)
+    Snapshots(writer.workspace, writer.run).drop_after(steps)
+
+
+def _before_fault(writer: RunWriter, latest: Checkpoint, reporter: Reporter) -> Checkpoint | None:
+    """Where to go back to for the members that an environment's fault stopped.
+
+    An unfinished run goes back only once, or one that is often interrupted might never end.
+    """
+    run, number = writer.run, latest.job.get(BEFORE_FAULT)
+    is_over = run.status == "completed" or all(own.status == "failed" for own in run.members)
+    if number is None or (run.layout.get("retried") == number and not is_over):
+        return None
+    if earlier := Checkpoints(writer).read(number, reporter.warn):
+        reporter.warn(
+            f"A fault of the environment stopped members after step {earlier.steps:,}. The whole "
+            "run goes back there, so that they can go on."
+        )
+    return earlier
+
+
+def _go_on_as_begun(setup: Setup, writer: RunWriter) -> None:
+    """Refuse other spaces. Keep what the run's buffers hold, and what a clock once decided."""
+    plan, then = setup.plan, Spaces.from_json(writer.run.spaces)
+    if reason := then.mismatch(plan.spaces):
+        raise InputError(f"The run does not fit this environment: {reason}.", "env")
+    plan.spaces.masked &= then.masked
+    found = writer.run.provenance
+    if traits := found.get("evaluation_environment", found.get("environment")):
+        plan.eval_env.traits.slow_to_build = traits["slow_to_build"]
+        plan.eval_env.traits.episode_steps = traits["episode_steps"]
+
+
+def _announce_extension(setup: Setup, name: str, members: list[Member], reporter: Reporter) -> None:
+    stopped = [member for member in members if member.status != "running"]
+    if len(stopped) == len(members):
+        raise InputError(
+            f"Every member of '{name}' has stopped (member {stopped[0].index} "
+            f"{stopped[0].reason}). Train a new run with start_from run:{name}."
+        )
+    if stopped and not setup.plan.revivable:
+        reporter.warn(f"Stopped members stay stopped: {', '.join(str(m.index) for m in stopped)}.")
+    if scheduled := setup.choice.needs_steps():
+        fraction = max(member.steps for member in members) / (setup.spec.steps or 1)
+        reporter.warn(
+            f"Schedules now span {setup.spec.steps:,} steps, so they go on from {fraction:.0%} of "
+            f"the way, even if they were spent: {', '.join(scheduled)}."
+        )

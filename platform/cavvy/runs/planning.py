@@ -1,0 +1,101 @@
+"""What jobs share on the way from a spec to a population and a stored run."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from cavvy.contracts.population import Member, Score
+from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.envs.probe import probe
+from cavvy.engine.plan import Plan
+from cavvy.engine.processes.placement import Placement
+from cavvy.engine.processes.workers import Host
+from cavvy.errors import InputError
+from cavvy.references.objects import display_name
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.choices import Choice, fitting_agents
+from cavvy.runs import provenance
+from cavvy.spaces import Spaces
+from cavvy.specs.jobs import LearningSpec, Spec
+from cavvy.store.models import Run, RunMember
+
+OF_THE_ENVIRONMENT = ("frame_stack", "max_episode_steps", "isolate_envs")
+"""The settings that shape the environment, and so are the same for all of a run's members."""
+
+Workers = tuple[Placement, list[Host]]
+StartWorkers = Callable[[int], Workers]
+"""Gives the workers for a number of members. The caller of the job closes them."""
+
+
+def env_config(
+    reference: str, arguments: dict[str, Any], wrappers: Any, choice: Choice
+) -> EnvConfig:
+    settings: Any = choice.settings
+    return EnvConfig(
+        reference, arguments, wrappers, settings.frame_stack, settings.max_episode_steps
+    )
+
+
+def probed(env: EnvConfig, plugins: Sequence[str], choice: Choice) -> tuple[EnvConfig, Spaces]:
+    settings: Any = choice.settings
+    env, spaces = probe(env, plugins, settings.isolate_envs)
+    return env, choice.own_spaces(spaces)
+
+
+def under(prefix: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings of one part, without their prefix."""
+    return {k.removeprefix(prefix): value for k, value in settings.items() if k.startswith(prefix)}
+
+
+def require_fit(catalog: Catalog, choice: Choice, spaces: Spaces, env: str) -> None:
+    if reason := choice.refusal(spaces):
+        fitting = ", ".join(name for name in fitting_agents(catalog, spaces) if name != choice.name)
+        raise InputError(
+            f"{reason}, so it does not fit {display_name(env)}. Agents that do: {fitting}.", "agent"
+        )
+
+
+def require_one_copy(plan: Plan, spec: LearningSpec, choice: Choice) -> None:
+    """Where only one can exist on the machine."""
+    n_envs = choice.flat()["n_envs"]
+    if not plan.is_unique or spec.members == n_envs == 1:
+        return
+    flags = [spec.one_member] * (spec.members > 1) + ["--set n_envs=1"] * (n_envs > 1)
+    advice = f"Give {' '.join(map(str, flags))}." if all(flags) else "Train or tune one member."
+    raise InputError(
+        f"Only one {display_name(spec.env)} can be open on this machine, and this run needs "
+        f"{spec.members * n_envs} at once. {advice}",
+        "seeds" if spec.members > 1 else "settings.n_envs",
+    )
+
+
+def new_run(
+    job: str,
+    spec: Spec,
+    plan: Plan,
+    catalog: Catalog,
+    members: Sequence[Member],
+    layout: dict[str, Any],
+) -> Run:
+    found = {"environment": asdict(plan.env.traits)}
+    if plan.eval_env.traits is not plan.env.traits:
+        found["evaluation_environment"] = asdict(plan.eval_env.traits)
+    loaded = [spec.model_dump(), plan.names(), layout]
+    loaded.append({"env": [plan.env.reference, plan.eval_env.reference], "plugins": plan.plugins})
+    return Run(
+        name=spec.name,
+        job=job,
+        status="running",
+        agent=display_name(plan.agent),
+        env=display_name(plan.env.reference),
+        spec=spec.model_dump(mode="json"),
+        spaces=plan.spaces.to_json(),
+        layout=layout,
+        provenance=provenance.record(catalog, loaded) | found,
+        members=[RunMember(**asdict(member)) for member in members],
+    )
+
+
+def stored_score(score: Score) -> dict[str, Any]:
+    left_out = ["notes", *(key for key in ("agent_returns", "lost") if not getattr(score, key))]
+    return {key: value for key, value in asdict(score).items() if key not in left_out}

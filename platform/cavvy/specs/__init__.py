@@ -1,0 +1,1 @@
+"""The options of every job, and their schema. None of it imports torch."""

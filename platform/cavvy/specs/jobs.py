@@ -1,0 +1,169 @@
+"""What a job is asked to do, as plain data that can be stored and sent."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cavvy.specs.base import (
+    EngineSpec as EngineSpec,
+    LearningSpec as LearningSpec,
+    Spec as Spec,
+)
+from cavvy.specs.fields import (
+    Reference,
+    References,
+    RunReference,
+    Values,
+    option,
+)
+
+MOST_IN_A_SEARCH = 100_000
+_REPLAY_SEED = 1_000_000
+STRATEGY, METHOD = "strategy.", "method."
+BESIDE = (STRATEGY, METHOD, "sampler.")
+"""The prefixes of settings that are not the agent's."""
+
+
+class TrainSpec(LearningSpec):
+    """Train an agent on several seeds at once."""
+
+    episodes: int | None = option(
+        None, "Stop a member after this many episodes. Steps then have no default limit.", ge=1
+    )
+    target_return: float | None = option(None, "Stop a member once an evaluation reaches this.")
+    schedule: RunReference | None = option(
+        None, "Follow the settings of a PBT winner: run:NAME, or the file it was exported to."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _replay_on_fresh_seeds(cls, given: Any) -> Any:
+        return {"seed": _REPLAY_SEED, **given} if given.get("schedule") else given
+
+    @property
+    def budget(self) -> int | None:
+        return self.steps if self.episodes else super().budget
+
+
+class SearchSpec(LearningSpec):
+    """What the jobs that search settings take."""
+
+    search: Values = option(
+        {},
+        "A setting's range: log:A:B, uniform:A:B, int:A:B, discount:A:B or choice:A,B,... "
+        "The agent has default ones.",
+    )
+    objective: Reference = option(
+        "return", "What to seek: return, length, a metric processor, or a logged metric."
+    )
+    direction: Literal["max", "min"] = option("max", "Whether to seek the max or the min.")
+
+
+class PBTSpec(SearchSpec):
+    """Train a population whose worst members copy the best and vary their settings."""
+
+    one_member = None
+
+    seeds: int = option(1, "How many separate populations to train.", ge=1)
+    population: int = option(8, "Members in a population.", ge=2)
+    interval: int | None = option(None, "Steps in a generation: by default a tenth of all.", ge=1)
+    warmup: int = option(0, "Steps before the first member is replaced.", ge=0)
+    strategy: Reference = option("truncation", "Who copies whom. Set it with strategy.KEY.")
+    shared_buffer: bool = option(False, "Let a population's members share one replay buffer.")
+
+    @property
+    def members(self) -> int:
+        return self.seeds * self.population
+
+    @property
+    def agent_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in self.settings.items() if not key.startswith(STRATEGY)}
+
+
+class TuneSpec(SearchSpec):
+    """Search settings with Optuna, and confirm the best on fresh seeds."""
+
+    one_member = "--seeds 1 --batch 1 --confirm 1 --confirm-seeds 1"
+
+    seeds: int = option(3, "Seeds for each trial.", ge=1)
+    trials: int = option(32, "How many trials to run. The first has the starting settings.", ge=1)
+    batch: int = option(8, "Trials trained at once. Fewer let the sampler learn sooner.", ge=1)
+    space: Reference | None = option(
+        None, "In place of ranges, a function from an Optuna trial to settings."
+    )
+    sampler: Literal["tpe", "random", "grid"] = option("tpe", "tpe, random or grid.")
+    pruner: Literal["median", "hyperband", "none"] = option("median", "median, hyperband or none.")
+    eval_every: int | None = option(
+        None, "Steps between a pruner's looks at a trial: by default a fifth of them.", ge=1
+    )
+    timeout: float | None = option(None, "Seconds that the search may take.", gt=0)
+    confirm: int = option(3, "How many of the best trials to train again.", ge=1)
+    confirm_seeds: int = option(4, "Fresh seeds for each of those.", ge=1)
+
+    @property
+    def members(self) -> int:
+        return max(min(self.batch, self.trials) * self.seeds, self.confirm * self.confirm_seeds)
+
+    @model_validator(mode="after")
+    def _limit_trials(self) -> Self:
+        if (total := self.trials * self.seeds) > MOST_IN_A_SEARCH:
+            raise ValueError(
+                f"Trials times seeds make {total:,} members, and {MOST_IN_A_SEARCH:,} is the most"
+            )
+        return self
+
+    @property
+    def rung(self) -> int:
+        return self.eval_every or max(1, (self.budget or 0) // 5)
+
+
+class ImitateSpec(LearningSpec):
+    """Learn from demonstrations or from an expert, and score on the true reward."""
+
+    method: Reference = Field(
+        description="apprenticeship, bc, dagger, gail, airl, or file.py:Class."
+    )
+    agent: Reference = option("ppo", "The learner: an agent's name, or file.py:Class.")
+    steps: int | None = option(None, "Steps for each member. Each method has a default.", ge=1)
+    demos: RunReference | None = option(
+        None, "A dataset's name, FILE.npz, or as in imitation:PATH."
+    )
+    expert: RunReference | None = option(
+        None, "A policy to ask, or to record if there are no demos. Of a run, its best member."
+    )
+    min_return: float | None = option(None, "Leave out demonstrations with a lower return.")
+    max_demos: int | None = option(None, "Use only this many: the first that are left.", ge=1)
+
+
+class PlayingSpec(EngineSpec):
+    """What the jobs that play a finished policy take."""
+
+    policy: RunReference = Field(
+        description="run:NAME[/MEMBER|/best][@STEP|@best], random, FILE.cavvy, or as in zoo:PATH."
+    )
+    env: Reference | None = option(None, "Where to play: by default where the policy was trained.")
+    episodes: int = option(10, "Episodes for each member.", ge=1)
+    stochastic: bool = option(False, "Sample actions, instead of taking the best.")
+    metrics: References = option([], "Metric processors to run: by default all.")
+
+
+class EvaluateSpec(PlayingSpec):
+    """Play a policy, and report its return and metrics."""
+
+    render: bool = option(False, "Show the episodes in a window, one at a time.")
+
+
+class CollectSpec(PlayingSpec):
+    """Record a policy's episodes as a dataset, which takes the run's name."""
+
+    append: RunReference | None = option(None, "A stored dataset to add the episodes to instead.")
+    video: bool = option(False, "Film each episode.")
+    same_start: bool = option(False, "Start every episode from the same state.")
+    each_checkpoint: bool = option(False, "Record every saved policy of each member of a run.")
+
+
+class ImportSpec(Spec):
+    """Store another tool's logs and policies as a run."""
+
+    source: RunReference = Field(description="What to import, as in zoo:FOLDER.")
+    episodes: int = option(10, "Episodes to score each member's last policy on.", ge=1)

@@ -1,0 +1,1 @@
+"""The Zoo's log folders, read as runs."""

@@ -1,0 +1,1 @@
+"""The job that trains with the Zoo itself."""
