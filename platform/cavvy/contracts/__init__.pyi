@@ -2,7 +2,6 @@ from .agent import (
     Agent as Agent,
     AgentSettings as AgentSettings,
     Diagnostics as Diagnostics,
-    PolicyOutput as PolicyOutput,
 )
 from .buffer import (
     Batch as Batch,
@@ -13,6 +12,7 @@ from .buffer import (
 from .component import (
     Component as Component,
     Context as Context,
+    Outputs as Outputs,
     Progress as Progress,
     Values as Values,
     View as View,
@@ -34,7 +34,7 @@ from .imitation import (
 )
 from .job import Job as Job
 from .metric import MetricProcessor as MetricProcessor
-from .network import Network as Network, Outputs as Outputs
+from .network import Network as Network
 from .population import Population as Population
 from .ranges import Range as Range
 from .reward import RewardSource as RewardSource
@@ -57,7 +57,7 @@ from .sources import (
     RunSource as RunSource,
 )
 from .step_sampler import StepSampler as StepSampler
-from .steps import PolicyInput as PolicyInput, Steps as Steps
+from .steps import PolicyInput as PolicyInput, PolicyOutput as PolicyOutput, Steps as Steps
 from .strategy import Move as Move, Standing as Standing, Strategy as Strategy
 from .tap import RewardTap as RewardTap
 from .targets import Query as Query, Target as Target

@@ -1,6 +1,6 @@
 """Agents: networks, a loss and an update. An agent never steps an environment."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
@@ -8,8 +8,8 @@ from torch import Tensor
 
 from cavvy.contracts.component import Component
 from cavvy.contracts.settings import Added, Settings, part, per_member, structural
-from cavvy.contracts.steps import PolicyInput
-from cavvy.spaces import Categorical, Distribution, Spaces
+from cavvy.contracts.steps import PolicyInput, PolicyOutput
+from cavvy.spaces import Categorical, Spaces
 
 
 class AgentSettings(Settings):
@@ -40,18 +40,6 @@ class AgentSettings(Settings):
         False, "Give each copy of the environment a process of its own, whatever the probe finds."
     )
     reward: str | None = part("reward", None, "A reward source to learn from.")
-
-
-@dataclass
-class PolicyOutput:
-    """An action `[member, 1, environment, size]`, and what an explorer may want to know."""
-
-    action: Tensor
-    memory: Tensor | None = None
-    """Every recurrent network's new memory, joined in the order in which they were built."""
-    _: KW_ONLY
-    distribution: Distribution | None = None
-    q_values: Tensor | None = None
 
 
 @dataclass(kw_only=True)

@@ -1,20 +1,16 @@
 """What agents, explorers, buffers, networks and reward sources have in common."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from torch import Tensor
 
 from cavvy.contracts import settings as base
 from cavvy.contracts.demonstrations import Demonstrations
-from cavvy.contracts.steps import PolicyInput, Steps
+from cavvy.contracts.steps import PolicyInput, PolicyOutput, Steps
 from cavvy.spaces import Observation, Spaces
 from cavvy.stacked import Members, Stateful
-
-if TYPE_CHECKING:
-    from cavvy.contracts.agent import PolicyOutput
-    from cavvy.contracts.network import Network, Outputs
 
 
 class Shared:
@@ -83,7 +79,7 @@ class Policy(Protocol):
 
     memory_size: int
 
-    def decide(self, inputs: PolicyInput) -> "PolicyOutput":
+    def decide(self, inputs: PolicyInput) -> PolicyOutput:
         """The greedy output for raw inputs over any times, with gradients.
 
         Without a memory, it starts from that of an episode's beginning.
@@ -91,6 +87,21 @@ class Policy(Protocol):
 
     def parameters(self) -> list[Tensor]:
         """The agent's trained weights."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What an agent asks of a network."""
+
+    size: int | None
+    """How many linear outputs. None asks for the last hidden layer, however wide it is."""
+    _: KW_ONLY
+    extra: int = 0
+    """The width of a second input, such as a critic's action. It must not affect the memory."""
+    gains: tuple[float, ...] | None = None
+    """Asks for orthogonal initial weights, with this gain for each output."""
+    for_critic: bool = False
+    """Builds it for `spaces.for_critic()`. Call it with `inputs.for_critic()`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,8 +120,8 @@ class Context(Shared):
     """The length of the environment axis: the setting times `spaces.n_agents`."""
     gamma: Tensor
     view: View
-    network: Callable[[str, "Outputs"], "Network"]
-    """Builds the network that a setting names: `context.network("critic", Outputs(1))`."""
+    network: Callable[[str, Outputs], Any]
+    """Builds the `Network` that a setting names: `context.network("critic", Outputs(1))`."""
     shared_buffer: bool = False
     """Whether the members share one replay buffer."""
     whole_teams: bool = False

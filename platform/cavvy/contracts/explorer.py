@@ -2,9 +2,8 @@
 
 from torch import Tensor
 
-from cavvy.contracts.agent import PolicyOutput
 from cavvy.contracts.component import Component
-from cavvy.contracts.steps import PolicyInput, Steps
+from cavvy.contracts.steps import PolicyInput, PolicyOutput, Steps
 
 
 class Explorer(Component):

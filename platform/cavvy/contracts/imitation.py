@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from cavvy.contracts import settings as base
-from cavvy.contracts.agent import PolicyOutput
 from cavvy.contracts.component import Component
 from cavvy.contracts.demonstrations import Demonstrations
 from cavvy.contracts.population import Population
 from cavvy.contracts.reward import RewardSource
-from cavvy.contracts.steps import PolicyInput, Steps
+from cavvy.contracts.steps import PolicyInput, PolicyOutput, Steps
 from cavvy.spaces import Spaces
 
 

@@ -1,26 +1,9 @@
 """Networks map a policy's input to numbers. The agent says how many it needs."""
 
-from dataclasses import KW_ONLY, dataclass
-
 from torch import Tensor
 
-from cavvy.contracts.component import Component, Context
+from cavvy.contracts.component import Component, Context, Outputs
 from cavvy.contracts.steps import PolicyInput
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """What an agent asks of a network."""
-
-    size: int | None
-    """How many linear outputs. None asks for the last hidden layer, however wide it is."""
-    _: KW_ONLY
-    extra: int = 0
-    """The width of a second input, such as a critic's action. It must not affect the memory."""
-    gains: tuple[float, ...] | None = None
-    """Asks for orthogonal initial weights, with this gain for each output."""
-    for_critic: bool = False
-    """Builds it for `spaces.for_critic()`. Call it with `inputs.for_critic()`."""
 
 
 class Network(Component):

@@ -4,12 +4,12 @@ A multi-agent environment takes a row for each of its agents, side by side and i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from torch import Tensor
 
-from cavvy.spaces import Observation
+from cavvy.spaces import Distribution, Observation
 
 
 @dataclass(kw_only=True)
@@ -47,6 +47,18 @@ class PolicyInput:
             active=self.active,
             burn_in=self.burn_in,
         )
+
+
+@dataclass
+class PolicyOutput:
+    """An action `[member, 1, environment, size]`, and what an explorer may want to know."""
+
+    action: Tensor
+    memory: Tensor | None = None
+    """Every recurrent network's new memory, joined in the order in which they were built."""
+    _: KW_ONLY
+    distribution: Distribution | None = None
+    q_values: Tensor | None = None
 
 
 @dataclass(kw_only=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cavvy.contracts import Batch, Context, PolicyInput, ReplayBuffer, Settings, Steps, structural
 from cavvy.stacked import State, tree_map
-from cavvy_plugins.buffers.sights import Columns, choose, split
+from cavvy_plugins.buffers.columns import Columns, choose, split
 from cavvy_plugins.buffers.stacked_ring import StackedRing
 from cavvy_plugins.buffers.team_ring import TeamRing
 
@@ -144,12 +144,12 @@ class Replay(ReplayBuffer):
             reward, discount, _ = self._returns(window, times <= end)
             last = window[:, -1:]
         return Batch(
-            current=self._inputs(self.ring.sight(slots), first),
+            current=self._inputs(self.ring.observation(slots), first),
             action=action,
             valid=valid,
             reward=reward,
             discount=discount,
-            following=self._inputs(self.ring.next_sight(last), torch.zeros_like(first)),
+            following=self._inputs(self.ring.next_observation(last), torch.zeros_like(first)),
             index=slots,
         )
 
@@ -171,13 +171,13 @@ class Replay(ReplayBuffer):
         times = begin.where(resets, begin.maximum(start)) + offsets
         window, inside = self._shifted(ranks, times.clamp(start, end)), times <= end
 
-        after_end = self.ring.next_sight(self._shifted(ranks, end))
-        sight = choose(inside, self.ring.sight(window), after_end)
+        after_end = self.ring.next_observation(self._shifted(ranks, end))
+        observation = choose(inside, self.ring.observation(window), after_end)
         (action, valid), (first,) = (
             self._read(window, "action", "valid"),
             self.ring.read(window, "first"),
         )
-        following = self._inputs(sight, first & inside)
+        following = self._inputs(observation, first & inside)
         following.burn_in = burn_in
         (following.memory,) = self.ring.read(window[:, :1], "memory")
         reward, discount, summed = self._returns(window[:, :-1], inside[:, :-1])
@@ -223,8 +223,8 @@ class Replay(ReplayBuffer):
         steps = self.ring.steps(slots)
         return view.reward(steps).where(steps.valid, 0.0)
 
-    def _inputs(self, sight: Columns, first: Tensor) -> PolicyInput:
-        inputs, view = PolicyInput(first=first, **split(sight)), self.context.view
+    def _inputs(self, observation: Columns, first: Tensor) -> PolicyInput:
+        inputs, view = PolicyInput(first=first, **split(observation)), self.context.view
         inputs.observation = view.observation(inputs.observation)
         if inputs.critic_observation is not None:
             inputs.critic_observation = view.critic_observation(inputs.critic_observation)

@@ -7,19 +7,21 @@ from torch import Tensor
 
 from cavvy.contracts import Context, Steps
 from cavvy.stacked import State, give_up, move, reserve, tree_map
-from cavvy_plugins.buffers.finals import Finals
+from cavvy_plugins.buffers.columns import LEAF, Columns, choose, gather, join, split, spread, under
+from cavvy_plugins.buffers.final_observations import FinalObservations
 from cavvy_plugins.buffers.fit import require_fit
-from cavvy_plugins.buffers.sights import LEAF, Columns, choose, gather, join, split, spread, under
 
 FLAGS = ("first", "valid", "terminated", "truncated")
+_STORED = "sights."  # The prefix of the observations in a checkpoint.
 _BOOKKEEPING_BYTES = 17  # A reward, five flags and the number of a final observation.
 
 
 class Ring:
     """The latest raw steps of each member, with every observation stored once.
 
-    The sight that followed a step is in the next row, unless the step ended an episode and so has
-    one of the `Finals`. So that the newest step has a next row too, one row is always spare.
+    The observation that followed a step is in the next row, unless the step ended an episode and
+    so has one of the `FinalObservations`. So that the newest step has a next row too, one row is
+    always spare.
     """
 
     def __init__(self, context: Context, capacity: int) -> None:
@@ -35,17 +37,17 @@ class Ring:
         self.clear()
         leaves = context.spaces.observations.allocate(1, 1)
         self._final_bytes = sum(own.nbytes for own in leaves.values())
-        sight = self._kept({LEAF + key: own for key, own in leaves.items()})
+        observation = self._kept({LEAF + key: own for key, own in leaves.items()})
         action = context.spaces.actions.size * context.spaces.actions.dtype.itemsize
-        step_bytes = sum(own.nbytes for own in sight.values()) + action + _BOOKKEEPING_BYTES
+        step_bytes = sum(own.nbytes for own in observation.values()) + action + _BOOKKEEPING_BYTES
         self._check_fit(self._planned_rows(0), step_bytes)
 
     def clear(self) -> None:
         self._written = 0
         self._room = 0
-        self._sights: Columns = {}
+        self._observations: Columns = {}
         self._records: Columns = {}
-        self._finals = Finals(self._members, self.size, self._device)
+        self._final_observations = FinalObservations(self._members, self.size, self._device)
         self._member = torch.arange(self._members, device=self._device).view(-1, 1, 1)
 
     def __len__(self) -> int:
@@ -88,22 +90,24 @@ class Ring:
     read_team = read
     """The same, but where an environment has several agents the flags stay the episode's."""
 
-    def sight(self, slots: Tensor) -> Columns:
+    def observation(self, slots: Tensor) -> Columns:
         """What was seen before each step."""
         places = slots.add(self._member, alpha=self._room)
-        return {name: gather(column, places) for name, column in self._sights.items()}
+        return {name: gather(column, places) for name, column in self._observations.items()}
 
-    def next_sight(self, slots: Tensor) -> Columns:
+    def next_observation(self, slots: Tensor) -> Columns:
         """What was seen after each step."""
         ended, number = self.read_team(slots, "ended", "final")
-        finals = self._finals.read(number)
-        return choose(ended, finals, self.sight((slots + self.width) % self.size))
+        final = self._final_observations.read(number)
+        return choose(ended, final, self.observation((slots + self.width) % self.size))
 
     def steps(self, slots: Tensor) -> Steps:
         """The whole raw record of each step."""
         names = ["action", "reward", *FLAGS, *["memory"] * self.has_memory]
-        fields = split(self.sight(slots)) | dict(zip(names, self.read(slots, *names), strict=True))
-        following = split(self.next_sight(slots))
+        fields = split(self.observation(slots)) | dict(
+            zip(names, self.read(slots, *names), strict=True)
+        )
+        following = split(self.next_observation(slots))
         whole: dict[str, Any] = fields | {f"next_{name}": own for name, own in following.items()}
         return Steps(**whole)
 
@@ -111,9 +115,9 @@ class Ring:
         seen = min(self.used + self.width, self.size)
         return {
             "written": torch.full((self._members,), self._written),
-            **{f"sights.{name}": column[:, :seen] for name, column in self._sights.items()},
+            **{_STORED + name: column[:, :seen] for name, column in self._observations.items()},
             **{f"records.{name}": column[:, : self.used] for name, column in self._records.items()},
-            **self._finals.state(),
+            **self._final_observations.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -121,8 +125,8 @@ class Ring:
         self._written = int(state["written"][0])
         if not self._written:
             return
-        self._sights, self._records = under("sights.", state), under("records.", state)
-        self._finals.restore(state)
+        self._observations, self._records = under(_STORED, state), under("records.", state)
+        self._final_observations.restore(state)
         self._allocate(self._planned_rows(self._written))
 
     def _append(self, steps: Steps, more: Columns | None = None) -> None:
@@ -136,7 +140,7 @@ class Ring:
             truncated = steps.truncated.clone()
             truncated[:, :-1] |= broken[:, 1:] & (steps.valid & ~steps.ended)[:, :-1]
             ended = steps.terminated | truncated
-        sights = join(steps.observation, steps.mask, steps.critic_observation, steps.active)
+        observations = join(steps.observation, steps.mask, steps.critic_observation, steps.active)
         following = join(
             steps.next_observation,
             steps.next_mask,
@@ -148,15 +152,18 @@ class Ring:
         if steps.memory is not None and steps.memory.shape[-1]:
             records["memory"] = steps.memory
         records = {name: column.flatten(1, 2) for name, column in records.items()}
-        records["final"] = self._finals.count.expand(-1, count * self.width)
+        records["final"] = self._final_observations.count.expand(-1, count * self.width)
 
-        self._make_room(sights, following, records)
+        self._make_room(observations, following, records)
         if eventful:
             self._truncate_newest(broken[:, 0])
-            records["final"] = self._keep_finals(records["ended"], following)
+            records["final"] = self._keep_final(records["ended"], following)
         start = self._written % self._rows * self.width
         stop = start + count * self.width
-        for store, columns in ((self._sights, self._kept(sights)), (self._records, records)):
+        for store, columns in (
+            (self._observations, self._kept(observations)),
+            (self._records, records),
+        ):
             for name, column in columns.items():
                 store[name][:, start:stop] = column
         self._written += count
@@ -165,11 +172,11 @@ class Ring:
 
     def _newest(self, name: str) -> Tensor:
         """What has been seen after the newest steps."""
-        return self._row(self._sights[name], self._written)
+        return self._row(self._observations[name], self._written)
 
-    def _kept(self, sights: dict[str, Any]) -> dict[str, Any]:
+    def _kept(self, observations: dict[str, Any]) -> dict[str, Any]:
         """The part of each column that a slot holds."""
-        return sights
+        return observations
 
     def _row(self, column: Tensor, row: int) -> Tensor:
         return column.narrow(1, row % self._rows * self.width, self.width)
@@ -181,24 +188,26 @@ class Ring:
         row = {name: self._row(column, self._written - 1) for name, column in self._records.items()}
         cut = broken & row["valid"] & ~row["ended"]
         if cut.any():
-            seen = {name: self._newest(name) for name in self._sights}
-            row["final"].copy_(self._keep_finals(cut, seen).where(cut, row["final"]))
+            seen = {name: self._newest(name) for name in self._observations}
+            row["final"].copy_(self._keep_final(cut, seen).where(cut, row["final"]))
             row["truncated"] |= cut
             row["ended"] |= cut
 
-    def _keep_finals(self, ended: Tensor, sights: Columns) -> Tensor:
-        first_needed = self._finals.count
+    def _keep_final(self, ended: Tensor, observations: Columns) -> Tensor:
+        first_needed = self._final_observations.count
         if self._written:
             oldest = self._row(self._records["final"], self.oldest // self.width)
             first_needed = oldest.amin(1, keepdim=True)
-        return self._finals.keep(ended, sights, first_needed)
+        return self._final_observations.keep(ended, observations, first_needed)
 
-    def _make_room(self, sights: Columns, following: Columns, records: Columns) -> None:
+    def _make_room(self, observations: Columns, following: Columns, records: Columns) -> None:
         count = records["valid"].shape[1] // self.width
         if not self._written:
-            self._sights = {name: column[:, :0] for name, column in self._kept(sights).items()}
+            self._observations = {
+                name: column[:, :0] for name, column in self._kept(observations).items()
+            }
             self._records = {name: column[:, :0] for name, column in records.items()}
-            self._finals.begin(sights)
+            self._final_observations.begin(observations)
         if self._room < min(self._written + count + 1, self._rows) * self.width:
             self._allocate(self._planned_rows(self._written + self._written // 2 + count, count))
 
@@ -213,13 +222,13 @@ class Ring:
         """Move into `rows` rows. Unused ones take no memory."""
         self._check_fit(rows, self._step_bytes())
         is_growing, self._room = bool(self._room), rows * self.width
-        for store in (self._sights, self._records):
+        for store in (self._observations, self._records):
             for name, old in store.items():
                 new = reserve((self._members, self._room, *old.shape[2:]), old.dtype, self._device)
                 store[name] = move(give_up(old) if is_growing else old, new)
 
     def _step_bytes(self) -> int:
-        columns = [*self._sights.values(), *self._records.values()]
+        columns = [*self._observations.values(), *self._records.values()]
         return sum(column.shape[2:].numel() * column.element_size() for column in columns)
 
     def _check_fit(self, rows: int, step_bytes: int) -> None:

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from cavvy.contracts import Context
 from cavvy.stacked import State, reserve
+from cavvy_plugins.buffers.columns import LEAF, Columns, gather, rest_of, spread, under
 from cavvy_plugins.buffers.ring import Ring
-from cavvy_plugins.buffers.sights import LEAF, Columns, gather, rest_of, spread, under
 
 _SMALLEST_FRAME = 256  # Below this many bytes, putting a stack together costs more than it saves.
 
@@ -17,7 +17,7 @@ class StackedRing(Ring):
     """Of a column of stacks, `[member, slot, frame, ...]`, it keeps only each oldest frame.
 
     A step's other frames are the oldest ones of the steps after it. Where those run out, a whole
-    stack has the rest: a final sight at an episode's end, or the *head* after the newest row.
+    stack has the rest: an episode's final observation, or the *head* after the newest row.
     """
 
     def __init__(self, context: Context, capacity: int) -> None:
@@ -38,24 +38,26 @@ class StackedRing(Ring):
         heads = under("heads.", state)
         self._heads = {name: own.to(self._device, copy=True) for name, own in heads.items()}
 
-    def sight(self, slots: Tensor) -> Columns:
+    def observation(self, slots: Tensor) -> Columns:
         if not self._heads:
-            return super().sight(slots)
-        return super().sight(slots) | {name: self._stack(name, slots) for name in self._heads}
+            return super().observation(slots)
+        return super().observation(slots) | {name: self._stack(name, slots) for name in self._heads}
 
-    def _kept(self, sights: dict[str, Any]) -> dict[str, Any]:
+    def _kept(self, observations: dict[str, Any]) -> dict[str, Any]:
         stacked = self._heads if self._room else self._stacked
-        return sights | {name: sights[name][:, :, 0] for name in stacked}
+        return observations | {name: observations[name][:, :, 0] for name in stacked}
 
     def _newest(self, name: str) -> Tensor:
         return self._heads[name] if name in self._heads else super()._newest(name)
 
-    def _make_room(self, sights: Columns, following: Columns, records: Columns) -> None:
+    def _make_room(self, observations: Columns, following: Columns, records: Columns) -> None:
         if not self._written:
-            self._heads = {name: sights[name][:, : self.width].clone() for name in self._stacked}
-        super()._make_room(sights, following, records)
+            self._heads = {
+                name: observations[name][:, : self.width].clone() for name in self._stacked
+            }
+        super()._make_room(observations, following, records)
         for name in list(self._heads):
-            if not torch.equal(sights[name][:, :, 1:], following[name][:, :, :-1]):
+            if not torch.equal(observations[name][:, :, 1:], following[name][:, :, :-1]):
                 self._keep_whole(name)
 
     def _stack(self, name: str, slots: Tensor) -> Tensor:
@@ -72,8 +74,10 @@ class StackedRing(Ring):
         to_end = (ended.cumsum(-1) == 0).sum(-1, keepdim=True)
         number = gather(self._records["final"], places.gather(-1, to_end.clamp(max=depth - 1)))
         newest = rest_of(head, slots % self.width + member * self.width, to_head)
-        going_on = switch(to_head, gather(self._sights[name], places), newest)
-        return switch(to_end + 1, going_on, self._finals.rest_of(name, number, to_end + 1))
+        going_on = switch(to_head, gather(self._observations[name], places), newest)
+        return switch(
+            to_end + 1, going_on, self._final_observations.rest_of(name, number, to_end + 1)
+        )
 
     def _keep_whole(self, name: str) -> None:
         """For a column that has turned out to be no stack of the latest frames."""
@@ -83,5 +87,5 @@ class StackedRing(Ring):
         seen = torch.arange(min(self.used + self.width, self.size), device=self._device)
         for slots in seen.split(256):
             whole[:, slots] = self._stack(name, slots.expand(self._members, 1, -1))[:, 0]
-        self._sights[name] = whole
+        self._observations[name] = whole
         del self._heads[name]

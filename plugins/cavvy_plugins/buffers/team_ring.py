@@ -6,15 +6,15 @@ from torch import Tensor
 
 from cavvy.contracts import Context, Steps
 from cavvy_plugins.agents.teams import with_team_flags
+from cavvy_plugins.buffers.columns import Columns
 from cavvy_plugins.buffers.ring import FLAGS
-from cavvy_plugins.buffers.sights import Columns
 from cavvy_plugins.buffers.stacked_ring import StackedRing
 
 
 class TeamRing(StackedRing):
     """A ring of whole episodes, with each agent's own flags beside the episode's.
 
-    An agent that leaves keeps its final observation until the episode ends, so its next sight is
+    An agent that leaves keeps its final observation until the episode ends, so its next one is
     in the next row like any other.
     """
 

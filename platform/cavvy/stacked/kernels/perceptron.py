@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cavvy.stacked.kernels.interface import RELU, TANH, TILE
 from cavvy.stacked.kernels.native import kernel
 from cavvy.stacked.kernels.tensors import address, aligned, enabled, recycled
 
-TILE = 64
-TANH, RELU = range(2)
 _FEW = 4  # Up to so many samples are faster one by one than in a tile.
 _LARGE = 2**15  # With fewer parameters, torch is slower even on several threads.
 _FUSED = {"tanh": TANH, "relu": RELU}

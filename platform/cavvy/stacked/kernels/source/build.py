@@ -7,7 +7,7 @@ import numba
 from llvmlite import binding as llvm
 from numba import types
 
-from cavvy.stacked.kernels.native import SIGNATURES
+from cavvy.stacked.kernels.interface import SIGNATURES
 from cavvy.stacked.kernels.source import passes, steps
 from cavvy.stacked.kernels.source.vectors import OPTIONS
 

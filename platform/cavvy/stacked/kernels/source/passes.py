@@ -12,7 +12,7 @@ from typing import Any
 
 from numba import int64
 
-from cavvy.stacked.kernels.perceptron import TANH, TILE
+from cavvy.stacked.kernels.interface import TANH, TILE
 from cavvy.stacked.kernels.source.matrices import add_product, add_transposed, dot, transpose
 from cavvy.stacked.kernels.source.vectors import (
     LANES,

@@ -1,6 +1,7 @@
-"""A *sight* is all that is seen before a step, as flat columns.
+"""Observations as flat columns.
 
-That is the observation, its action mask, the critic's observation and whether the agent is active.
+In a ring, an observation comes with its action mask, the critic's observation and whether the agent
+is active.
 """
 
 from typing import Any
@@ -20,19 +21,22 @@ _CRITIC = "critic."
 def join(
     observation: Columns, mask: Tensor | None, critic: Columns | None, active: Tensor | None
 ) -> Columns:
-    """A sight from the fields of steps, `[member, time, environment, ...]`."""
-    sight = {LEAF + key: leaf.flatten(1, 2) for key, leaf in observation.items()}
+    """Columns from the fields of steps, `[member, time, environment, ...]`."""
+    columns = {LEAF + key: leaf.flatten(1, 2) for key, leaf in observation.items()}
     if active is not None:
-        sight[_ACTIVE] = active.flatten(1, 2)
-        sight |= {_CRITIC + key: leaf.flatten(1, 2) for key, leaf in (critic or {}).items()}
-    return sight if mask is None else sight | {_MASK: mask.flatten(1, 2)}
+        columns[_ACTIVE] = active.flatten(1, 2)
+        columns |= {_CRITIC + key: leaf.flatten(1, 2) for key, leaf in (critic or {}).items()}
+    return columns if mask is None else columns | {_MASK: mask.flatten(1, 2)}
 
 
-def split(sight: Columns) -> dict[str, Any]:
-    """A sight as the fields of a `PolicyInput`."""
-    fields: dict[str, Any] = {"observation": under(LEAF, sight), "mask": sight.get(_MASK)}
-    if _ACTIVE in sight:
-        fields |= {"active": sight[_ACTIVE], "critic_observation": under(_CRITIC, sight) or None}
+def split(columns: Columns) -> dict[str, Any]:
+    """Columns as the fields of a `PolicyInput`."""
+    fields: dict[str, Any] = {"observation": under(LEAF, columns), "mask": columns.get(_MASK)}
+    if _ACTIVE in columns:
+        fields |= {
+            "active": columns[_ACTIVE],
+            "critic_observation": under(_CRITIC, columns) or None,
+        }
     return fields
 
 

@@ -1,14 +1,14 @@
-"""The sights on which episodes ended, which no next step of a ring holds."""
+"""The observations on which episodes ended, which no next step of a ring holds."""
 
 import torch
 from torch import Tensor
 
 from cavvy.stacked import State, give_up, move, reserve
-from cavvy_plugins.buffers.sights import Columns, gather, rest_of, under
+from cavvy_plugins.buffers.columns import Columns, gather, rest_of, under
 
 
-class Finals:
-    """Each member's final sights, numbered in turn, in a ring that grows up to `most` of them."""
+class FinalObservations:
+    """Each member's own, numbered in turn, in a ring that grows up to `most` of them."""
 
     def __init__(self, members: int, most: int, device: torch.device) -> None:
         self.count = torch.zeros(members, 1, dtype=torch.int64, device=device)
@@ -27,11 +27,11 @@ class Finals:
         return {name: gather(column, places) for name, column in self._columns.items()}
 
     def rest_of(self, name: str, numbers: Tensor, first: Tensor) -> Tensor:
-        """`sights.rest_of` for one column. The numbers have a last axis of one."""
+        """`columns.rest_of` for one column. The numbers have a last axis of one."""
         return rest_of(self._columns[name], self._places(numbers[..., 0]).unsqueeze(-1), first)
 
-    def keep(self, ended: Tensor, sights: Columns, first_needed: Tensor) -> Tensor:
-        """Store the sights that are final. Every step gets the count of those before it."""
+    def keep(self, ended: Tensor, observations: Columns, first_needed: Tensor) -> Tensor:
+        """Store the observations that are final. Every step gets the count of those before it."""
         counts = self.count + ended.cumsum(1)
         needed = min(int((counts[:, -1:] - first_needed).max()), self._most)
         if needed > self._room:
@@ -39,7 +39,8 @@ class Finals:
         numbers = counts - ended.long()
         member, slot = ended.nonzero(as_tuple=True)
         for name, column in self._columns.items():
-            final = sights[name][member, slot].to(column.dtype)  # A checkpoint may hold float32.
+            # A checkpoint may hold float32.
+            final = observations[name][member, slot].to(column.dtype)
             column[member, numbers[member, slot] % self._room] = final
         self.count = counts[:, -1:].clone()
         return numbers

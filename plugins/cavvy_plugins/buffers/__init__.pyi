@@ -1,0 +1,3 @@
+from .prioritized import Prioritized as Prioritized
+from .replay import Replay as Replay
+from .rollout import Rollout as Rollout
