@@ -23,6 +23,10 @@ class Raised(RunError):
     """An environment, an agent or another plugin raised an exception."""
 
 
+class Superseded(RunError):
+    """A lease ran out, and somebody else took it."""
+
+
 def is_outage(error: BaseException | None) -> bool:
     """Whether an error comes down to an outage, however it has been wrapped since."""
     while error is not None:

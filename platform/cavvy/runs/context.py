@@ -8,14 +8,13 @@ from typing import Any
 
 from cavvy.engine.processes.watchdog import own_status
 from cavvy.errors import CavvyError, Interrupted, RunError, describe
-from cavvy.outages import Misfit, Unwritable
+from cavvy.outages import Misfit, Superseded, Unwritable
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.hooks import RunInfo
 from cavvy.results import Result, show
 from cavvy.runs.reporter import Reporter
 from cavvy.runs.signals import deferred_signals
 from cavvy.store.files.checkpoints import Checkpoints
-from cavvy.store.leases import Superseded
 from cavvy.store.runs import RunWriter
 
 _STOPPING = "Stopping at the next checkpoint. Press Ctrl-C again to stop at once."

@@ -6,6 +6,7 @@ database's clock counts.
 """
 
 import contextlib
+import fcntl
 import itertools
 import math
 import os
@@ -14,17 +15,17 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 import sqlalchemy as sa
 
-from cavvy.errors import CavvyError, InputError, RunError
-from cavvy.store import locks
+from cavvy.errors import CavvyError, InputError
+from cavvy.outages import Superseded
 from cavvy.store.backends.connections import persistent
 from cavvy.store.models import Clock, LeaseRecord, is_live
-from cavvy.store.workspace import Workspace
+from cavvy.store.workspace import Lease, Workspace
 
 _DEFAULT_SECONDS = 60
 _BEATS = 6
@@ -32,30 +33,6 @@ _BEATS = 6
 
 class Held(Exception):
     """Somebody else holds the lease."""
-
-
-class Superseded(RunError):
-    """The lease ran out, and somebody else took it."""
-
-
-@dataclass(frozen=True)
-class Lease:
-    name: str
-    sitting: int
-    """How many holders came before this one."""
-
-    @property
-    def is_own(self) -> sa.ColumnElement[bool]:
-        return (LeaseRecord.name == self.name) & (LeaseRecord.sitting == self.sitting)
-
-    def renew(self, connection: sa.Connection) -> None:
-        """This locks the row, so no takeover can come between it and the transaction's end."""
-        renewal = sa.update(LeaseRecord).where(self.is_own).values(renewed=Clock())
-        if not connection.execute(renewal).rowcount:
-            raise Superseded(
-                "This process was silent for too long, and another has taken its run over. "
-                "It stops here, and has changed nothing since."
-            )
 
 
 def lease_seconds() -> float:
@@ -72,7 +49,10 @@ def hold(workspace: Workspace, name: str) -> Iterator[Workspace]:
     """Take a lease or raise `Held`, and yield the workspace as its holder should write it."""
     seconds, holder = lease_seconds(), f"{_machine()}{secrets.token_hex(8)}"
     workspace.open()
-    with locks.witness(_witness(workspace, holder)):
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            (path := _witness(workspace, holder)).parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(stack.enter_context(path.open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
         try:
             own = replace(workspace, lease=_take(workspace, name, holder, seconds))
         except (Held, InputError):
@@ -95,7 +75,11 @@ def is_alive(workspace: Workspace, holder: str | None) -> bool:
     """Of the holder of a lease that has not run out. On its own machine, a death shows at once."""
     if holder is None or not holder.startswith(_machine()):
         return holder is not None
-    return not locks.is_abandoned(_witness(workspace, holder))
+    # Not a `FileLock`, which would make the file, need to write, and shut out others who ask.
+    with contextlib.suppress(OSError), _witness(workspace, holder).open() as file:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return not os.fstat(file.fileno()).st_nlink
+    return True
 
 
 @contextlib.contextmanager
@@ -171,4 +155,5 @@ def _machine() -> str:
 
 
 def _witness(workspace: Workspace, holder: str) -> Path:
+    """A file that the holder keeps locked. The system unlocks it, however the holder dies."""
     return workspace.home / "locks" / quote(holder, safe="@")

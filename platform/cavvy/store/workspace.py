@@ -5,16 +5,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from cavvy.outages import Superseded
 from cavvy.store.backends import addresses, connections, postgres
 from cavvy.store.files.artifacts import Artifact, require_writable
+from cavvy.store.models import Clock, LeaseRecord
 
-if TYPE_CHECKING:
-    from cavvy.store.leases import Lease
+
+@dataclass(frozen=True)
+class Lease:
+    name: str
+    sitting: int
+    """How many holders came before this one."""
+
+    @property
+    def is_own(self) -> sa.ColumnElement[bool]:
+        return (LeaseRecord.name == self.name) & (LeaseRecord.sitting == self.sitting)
+
+    def renew(self, connection: sa.Connection) -> None:
+        """This locks the row, so no takeover can come between it and the transaction's end."""
+        renewal = sa.update(LeaseRecord).where(self.is_own).values(renewed=Clock())
+        if not connection.execute(renewal).rowcount:
+            raise Superseded(
+                "This process was silent for too long, and another has taken its run over. "
+                "It stops here, and has changed nothing since."
+            )
 
 
 @dataclass(frozen=True)
@@ -24,7 +42,7 @@ class Workspace:
     home: Path
     url: sa.URL = field(repr=False)
     artifacts: Artifact
-    lease: "Lease | None" = None
+    lease: Lease | None = None
     """With one, every transaction fails once the lease has passed to somebody else."""
 
     @classmethod

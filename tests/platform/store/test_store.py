@@ -21,6 +21,7 @@ from alembic.migration import MigrationContext
 
 import cavvy
 from cavvy import Point, results, store
+from cavvy.outages import Superseded
 from cavvy.results.curves import thin
 from cavvy.runs.workspaces import copy_workspace
 from cavvy.store import studies
@@ -29,7 +30,6 @@ from cavvy.store.backends.connections import VERSION_TABLE
 from cavvy.store.files.checkpoints import Checkpoints
 from cavvy.store.files.pieces import StoredState
 from cavvy.store.files.snapshots import Snapshots
-from cavvy.store.leases import Superseded
 from cavvy.store.models import Base, LeaseRecord, Run, RunMember
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
@@ -130,7 +130,7 @@ def test_odd_numbers_and_text_come_back(either):
 
 HOLDER = """
 import sys
-from cavvy.store.leases import Superseded
+from cavvy.outages import Superseded
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 

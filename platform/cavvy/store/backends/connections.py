@@ -12,7 +12,6 @@ import sqlalchemy as sa
 
 from cavvy.errors import InputError, newer_version
 from cavvy.outages import Outage, Unwritable, disk_full, read_only
-from cavvy.store import locks
 from cavvy.store.backends import postgres, sqlite
 from cavvy.store.backends.addresses import scrubbed, shown
 from cavvy.store.files.artifacts import explained
@@ -83,9 +82,11 @@ def changing_tables(home: Path, url: sa.URL) -> Iterator[None]:
     """Keep out every other process that would make tables, on whichever machine."""
     with ExitStack() as stack:
         if is_sqlite(url):
+            from filelock import FileLock  # It would add 20 ms to every command.
+
             with explained(home):
                 Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(locks.hold(home / "locks" / "migration", sqlite.BUSY_SECONDS))
+                stack.enter_context(FileLock(home / "locks" / "migration", sqlite.BUSY_SECONDS))
         else:
             postgres.lock_tables(stack.enter_context(_engine(url).begin()))
         yield
