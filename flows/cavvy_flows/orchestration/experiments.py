@@ -25,7 +25,7 @@ from cavvy.experiments.saved import save_experiment
 from cavvy.runs.shielding import shielded
 from cavvy_flows.experiment_file import read_experiment
 from cavvy_flows.experiment_result import ExperimentResult
-from cavvy_flows.lifeline import heeded_signals
+from cavvy_flows.flow_processes import heeded_signals
 from cavvy_flows.orchestration import on_ray, reports
 from cavvy_flows.orchestration.on_workers import WAITING, OnWorkers, is_cancelled, step_aside
 from cavvy_flows.orchestration.places import Here, Place, require_room

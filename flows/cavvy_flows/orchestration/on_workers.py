@@ -21,7 +21,7 @@ from prefect.states import Cancelled, Cancelling, Completed, Crashed, Failed
 from cavvy.experiments.demands import Demand, Grant, Machine
 from cavvy.experiments.dispatch import Cluster, Enlisted, Submission
 from cavvy.experiments.stage_processes import StageOutcome
-from cavvy_flows.lifeline import heeded_signals
+from cavvy_flows.flow_processes import heeded_signals
 from cavvy_flows.orchestration.places import Future, Shortage, Threaded
 from cavvy_flows.orchestration.pools import (
     CPU,

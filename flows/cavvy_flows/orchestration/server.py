@@ -1,7 +1,6 @@
 """A temporary Prefect server for those who have none."""
 
 import atexit
-import fcntl
 import functools
 import http.client
 import os
@@ -12,10 +11,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from filelock import FileLock
 from prefect.settings import get_current_settings, temporary_settings
 
 from cavvy import CavvyError
-from cavvy_flows.tether import tethered
+from cavvy.children import Child
 
 _HOST = "127.0.0.1"
 
@@ -38,14 +38,12 @@ def prefect_server() -> Iterator[None]:
 def _start(home: Path) -> str:
     home.mkdir(parents=True, exist_ok=True)
     log_path = home / "cavvy-server.log"
-    with log_path.open("a") as log, ExitStack() as stack:
-        # Two servers that start together would both try to create the database.
-        fcntl.flock(log, fcntl.LOCK_EX)
-        stack.callback(fcntl.flock, log, fcntl.LOCK_UN)
+    # Two servers that start together would both try to create the database.
+    with FileLock(home / "cavvy-server.lock"), log_path.open("a") as log:
         log.truncate(0)
         with socket.create_server((_HOST, 0)) as listener:
             port, descriptor = listener.getsockname()[1], listener.fileno()
-            server = tethered(
+            server = Child(
                 f"{__package__}.serve",
                 str(descriptor),
                 pass_fds=[descriptor],

@@ -25,7 +25,7 @@ from cavvy import InputError
 from cavvy.experiments.demands import Demand, Grant, Machine
 from cavvy.experiments.dispatch import Cluster, Submission
 from cavvy.runs.signals import deferred_signals
-from cavvy_flows.lifeline import Lifeline
+from cavvy_flows.flow_processes import flow_command
 from cavvy_flows.orchestration import firings
 from cavvy_flows.orchestration.on_workers import GRANTED_CORES
 from cavvy_flows.orchestration.pools import (
@@ -47,13 +47,14 @@ class StageWorker(ProcessWorker):
     """Prefect counts flow runs. This counts their cores, and gives each its own GPUs."""
 
     def __init__(
-        self, pool: str, name: str, machine: Machine, lifeline: Lifeline, tasks: TaskGroup
+        self, pool: str, name: str, machine: Machine, command: list[str], tasks: TaskGroup
     ) -> None:
         self._pool, self._queues = pool, [EXPERIMENTS, GPU if machine.gpus else CPU]
         super().__init__(pool, self._queues, name)
-        self._machine, self._lifeline, self._tasks = machine, lifeline, tasks
+        self._machine, self._command, self._tasks = machine, shlex.join(command), tasks
         self._polled = time.monotonic()
         self.taken: set[UUID] = set()
+        self.is_stopping = False
 
     @classmethod
     def __dispatch_key__(cls) -> str:
@@ -67,7 +68,7 @@ class StageWorker(ProcessWorker):
         chosen, is_full = [], False
         for run in await self._due():
             demand, grant = await anyio.to_thread.run_sync(_demand, run), None
-            if run.id in self.taken or self._lifeline.is_cut:
+            if run.id in self.taken or self.is_stopping:
                 continue
             if demand is not None:
                 if is_full or not demand.fits(self._machine.cores, len(self._machine.gpus)):
@@ -112,8 +113,7 @@ class StageWorker(ProcessWorker):
     async def _execute(self, run: FlowRun, grant: Grant | None) -> None:
         variables = {"CUDA_VISIBLE_DEVICES": ",".join(grant.gpus if grant else ())}
         variables[GRANTED_CORES] = str(grant.cores if grant else 1)
-        command = shlex.join(self._lifeline.command("prefect.engine"))
-        run.job_variables = {"command": command, "env": variables}
+        run.job_variables = {"command": self._command, "env": variables}
         try:
             configuration = await ProcessJobConfiguration.resolve_for_flow_run(
                 run, client=self.client, work_pool=self.work_pool, worker_name=self.name
@@ -150,7 +150,7 @@ def serve(pool: str, machine: Machine, health: bool = False) -> None:
     polling: Any = {"worker.query_seconds": cluster.poll_seconds}
     with (
         cluster.enlist(pool, name, machine),
-        Lifeline() as lifeline,
+        flow_command() as (command, working),
         deferred_signals() as signals,
         temporary_settings(set_defaults=polling),
     ):
@@ -165,12 +165,13 @@ def serve(pool: str, machine: Machine, health: bool = False) -> None:
 
         async def work() -> None:
             async with anyio.create_task_group() as group:
-                worker = StageWorker(pool, name, machine, lifeline, group)
+                worker = StageWorker(pool, name, machine, command, group)
                 group.start_soon(lambda: worker.start(with_healthcheck=health, printer=_ignore))
                 group.start_soon(watch, worker)
                 while not signals:
                     await anyio.sleep(0.1)
-                lifeline.cut()
+                worker.is_stopping = True
+                working.close()
                 while worker.taken:
                     await anyio.sleep(0.1)
                 group.cancel_scope.cancel()

@@ -8,8 +8,9 @@ import signal
 import sys
 import time
 
+from cavvy.children import die_with_parent
 from cavvy.engine.processes import watchdog
-from cavvy.engine.processes.status import FINISHED, ProcessStatus, Watch, kill_when_closed
+from cavvy.engine.processes.status import FINISHED, ProcessStatus, Watch
 from cavvy.errors import CavvyError, RunError
 from cavvy.runs.signals import ECHO_SECONDS
 from cavvy.stops import STOPS
@@ -26,16 +27,14 @@ def supervise() -> None:
     """
     if sys.platform != "linux" or sys.gettrace() or sys.getprofile():
         return
-    status, parent = ProcessStatus(), os.getpid()
+    status = ProcessStatus()
     watch, (theirs, ours) = Watch(status, outside=True), os.pipe()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, it would take the status with it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _HEARD)
     try:
         if not (child := os.fork()):
             os.close(ours)
-            kill_when_closed(theirs, os.getpid())
-            if os.getppid() != parent:
-                os._exit(1)
+            die_with_parent(theirs)
             watchdog.adopt(status)
             atexit.register(status.words.__setitem__, FINISHED, 1)
             return
@@ -72,6 +71,7 @@ def _wait(child: int, watch: Watch) -> int:
 
 
 def _failure(run_id: str, cause: str) -> RunError:
+    # These load SQLAlchemy, which the parent needs only now.
     from cavvy.runs.context import failure
     from cavvy.store import runs
     from cavvy.store.workspace import Workspace

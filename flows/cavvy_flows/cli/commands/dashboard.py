@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from cavvy import CavvyError, InputError
-from cavvy_flows.tether import tethered
+from cavvy.children import Child
 
 _HOST = (
     "The address to listen on. Default: 127.0.0.1. One that is not loopback needs a password in "
@@ -23,7 +23,7 @@ def dashboard(
 ) -> None:
     host = host.strip("[]")
     _require_free(host, port)
-    with tethered("cavvy_dashboards.serve", host, str(port), stdout=subprocess.PIPE) as server:
+    with Child("cavvy_dashboards.serve", host, str(port), stdout=subprocess.PIPE) as server:
         if refusal := server.stdout and server.stdout.read():
             raise InputError(refusal.decode().strip())
         if status := server.wait():

@@ -1,6 +1,7 @@
 """Cohorts on other machines: a host that is a Ray actor."""
 
 import contextlib
+import importlib
 import itertools
 import logging
 import os
@@ -66,10 +67,11 @@ def nodes(address: str) -> list[tuple[int, int]]:
     return [(int(own.get("CPU", 0)), int(own.get("GPU", 0))) for own in living]
 
 
-def start(address: str, count: int, threads: int, gpu: bool) -> list[Host]:
+def start(address: str, preload: str, count: int, threads: int, gpu: bool) -> list[Host]:
     """Up to `count` actors, as many as the cluster can hold, spread over its nodes.
 
-    They are placed all at once, or two populations could each wait for the other's cores.
+    They are placed all at once, or two populations could each wait for the other's cores. Each
+    starts to import `preload` at once.
     """
     ray = connect(address)
 
@@ -88,14 +90,16 @@ def start(address: str, count: int, threads: int, gpu: bool) -> list[Host]:
         group = ray.util.placement_group([bundle] * size, strategy="SPREAD")
         while size <= room():
             if group.wait(1):
-                return [Actor(ray, group, number, bundle) for number in range(size)]
+                return [Actor(ray, group, number, bundle, preload) for number in range(size)]
             if next(waits) == _SILENT_WAITS:
                 print("Waiting for other work to leave room in the Ray cluster.", file=sys.stderr)
         ray.util.remove_placement_group(group)  # A node has left meanwhile.
 
 
 class Actor(Host):
-    def __init__(self, ray: Any, group: Any, number: int, bundle: dict[str, int]) -> None:
+    def __init__(
+        self, ray: Any, group: Any, number: int, bundle: dict[str, int], preload: str
+    ) -> None:
         from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
         self._ray, self._group, self._is_last = ray, group, number == group.bundle_count - 1
@@ -108,7 +112,7 @@ class Actor(Host):
                 num_gpus=bundle.get("GPU", 0),
                 scheduling_strategy=PlacementGroupSchedulingStrategy(group, number),
             )
-            .remote(storage_variables() | {"CAVVY_HANG_SECONDS": str(hang_seconds())})
+            .remote(preload, storage_variables() | {"CAVVY_HANG_SECONDS": str(hang_seconds())})
         )
         self._answers: list[Any] = []
 
@@ -145,11 +149,11 @@ class Actor(Host):
 class _Resident:
     """What lives in the actor's process."""
 
-    def __init__(self, variables: dict[str, str]) -> None:
+    def __init__(self, preload: str, variables: dict[str, str]) -> None:
         os.environ.update(variables)
         self._host, self._import_context = Host(), list[ImportContext]()
         self._folder = tempfile.TemporaryDirectory(prefix="cavvy-")
-        import cavvy.engine.learners.cohort  # noqa: F401
+        importlib.import_module(preload)
 
     def prepare(
         self, files: dict[str, bytes], folders: list[Path], import_context: ImportContext

@@ -10,6 +10,7 @@ from cavvy.engine.processes import actors
 from cavvy.engine.processes.workers import ALLOWANCE, Host, Worker, cores
 from cavvy.errors import InputError
 
+_PRELOAD = "cavvy.engine.learners.cohort"
 _MOST_THREADS = 4  # Past this, the small products of most agents only get slower.
 
 
@@ -55,10 +56,11 @@ class Placement:
     def start(self) -> list[Host]:
         """Start the workers. They import torch while the caller does."""
         if ray := self._cluster:
-            return actors.start(ray, self.processes, self.threads, self.devices != ("cpu",))
+            on_gpu = self.devices != ("cpu",)
+            return actors.start(ray, _PRELOAD, self.processes, self.threads, on_gpu)
         if self.processes == 1:
             return [Host()]
-        return [Worker("cavvy.engine.learners.cohort", self.threads) for _ in range(self.processes)]
+        return [Worker(_PRELOAD, self.threads) for _ in range(self.processes)]
 
     @property
     def _cluster(self) -> str | None:

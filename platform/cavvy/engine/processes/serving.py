@@ -5,16 +5,14 @@ import gc
 import importlib
 import io
 import os
-import signal
 import sys
-import threading
 from multiprocessing.connection import Connection
 from typing import cast
 
 import cloudpickle
 
 from cavvy.engine.processes import watchdog
-from cavvy.engine.processes.status import ProcessStatus, kill_when_closed
+from cavvy.engine.processes.status import ProcessStatus
 from cavvy.engine.processes.workers import Host
 from cavvy.errors import CavvyError, RunError, describe
 from cavvy.references.objects import ImportContext
@@ -37,17 +35,10 @@ def answer_to(payload: bytes, host: Host, import_context: list[ImportContext]) -
         return bytes(cloudpickle.dumps(error if known else RunError(describe(error))))
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)  # The parent holds the other end and never writes.
-    os.killpg(0, signal.SIGKILL)
-
-
 def _serve(connection: Connection, status: ProcessStatus, preload: str) -> None:
     # A scheduler may signal every process of a job. The driver decides when to stop.
     handle_stops(lambda *_: None)
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
-    kill_when_closed(0, -os.getpgrp())
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Or a program that an environment starts would keep it open, and hide this process's death.
     os.set_inheritable(connection.fileno(), False)
     watchdog.adopt(status)

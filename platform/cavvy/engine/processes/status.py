@@ -1,7 +1,6 @@
 """What a process is doing, in memory that its parent can read even after it froze or died."""
 
 import contextlib
-import fcntl
 import math
 import mmap
 import os
@@ -91,14 +90,3 @@ def hang_seconds() -> float:
         if float(given) >= 0:
             return float(given)
     raise InputError(f"CAVVY_HANG_SECONDS should be a number, or 0 for no limit, not '{given}'.")
-
-
-def kill_when_closed(pipe: int, victim: int) -> None:
-    """Have Linux kill a process, or with a minus a group, once a pipe has lost its last writer.
-
-    A thread that waits for this cannot run while an environment hangs with Python's lock held.
-    """
-    if sys.platform == "linux":
-        fcntl.fcntl(pipe, fcntl.F_SETOWN, victim)
-        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(pipe, fcntl.F_SETFL, fcntl.fcntl(pipe, fcntl.F_GETFL) | os.O_ASYNC)

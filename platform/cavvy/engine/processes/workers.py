@@ -6,9 +6,7 @@ exits as soon as its parent does, even in the middle of a call.
 
 import contextlib
 import os
-import signal
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -20,11 +18,13 @@ from typing import Any
 
 import cloudpickle
 
+from cavvy.children import Child
 from cavvy.engine.processes.status import ProcessStatus, Watch
 from cavvy.errors import CavvyError, InputError, RunError, describe
 from cavvy.outages import Hung, Outage, Raised
 from cavvy.references.objects import ImportContext
 
+_SERVING = "cavvy.engine.processes.serving"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -124,25 +124,11 @@ class Worker(Host):
         environment |= variables
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         with theirs, ProcessStatus.shared_file() as shared:
-            self._status, handed = (
-                ProcessStatus(shared.fileno()),
-                [theirs.fileno(), shared.fileno()],
-            )
+            self._status = ProcessStatus(shared.fileno())
             self._watch = Watch(self._status, outside=True)
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "cavvy.engine.processes.serving",
-                    *map(str, handed),
-                    preload,
-                ],
-                stdin=subprocess.PIPE,
-                stdout=2,
-                pass_fds=handed,
-                env=environment,
-                start_new_session=True,  # Ctrl-C reaches only the driver, which then checkpoints.
+            handed = [theirs.fileno(), shared.fileno()]
+            self._process = Child(
+                _SERVING, *map(str, handed), preload, stdout=2, pass_fds=handed, env=environment
             )
         self._connection = Connection(ours.detach())
         self._unanswered = self._abandoned = 0
@@ -183,14 +169,8 @@ class Worker(Host):
     def close(self) -> None:
         self._closed.set()
         self._connection.close()
-        if self._used and not self._unanswered:  # Let it close its environments.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(timeout=5)
-        try:
-            self._process.communicate(timeout=2)  # With its input closed, it ends its children too.
-        except subprocess.TimeoutExpired:
-            self._kill()
-            self._process.wait()
+        has_environments_to_close = self._used and not self._unanswered
+        self._process.close(5 if has_environments_to_close else 0)
 
     def _write(self, message: Any) -> None:
         payload = pack_message(message)
@@ -207,17 +187,12 @@ class Worker(Host):
         """A dead worker's forks would keep its socket open, and the driver waiting."""
         while not self._closed.wait(self._watch.interval):
             if self._watch.look() or self._process.poll() is not None:
-                self._kill()
+                self._process.kill()
                 return
-
-    def _kill(self) -> None:
-        """With whatever it has started."""
-        with contextlib.suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
 
     def _death(self) -> RunError:
         code = self._process.wait()
-        self._kill()
+        self._process.kill()
         if self._watch.is_overdue:
             return Hung(self._watch.complaint())
         return Outage(f"A worker process {self._status.ending(code)}.")

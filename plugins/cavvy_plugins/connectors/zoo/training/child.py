@@ -6,10 +6,8 @@ goes straight to the Zoo's `ExperimentManager`.
 
 import argparse
 import json
-import os
 import signal
 import sys
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -68,16 +66,7 @@ def train(folder: Path) -> None:
     (folder / DONE).touch()
 
 
-def _end_with_parent() -> None:
-    """Only the parent holds the other end of standard input, so even its SIGKILL is noticed."""
-    os.read(0, 1)
-    os.killpg(0, signal.SIGKILL)
-
-
 if __name__ == "__main__":
-    if os.getpgrp() != os.getpid():
-        os.setsid()
     # Left to the Zoo, an interrupt would save a half-trained model as the final one.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     train(Path(sys.argv[1]))

@@ -1,20 +1,17 @@
 """Starting, watching and ending the processes in which the Zoo trains."""
 
-import contextlib
-import fcntl
 import json
 import os
 import re
 import shutil
-import signal
 import subprocess
-import sys
-import time
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from cavvy import InputError
+from cavvy.children import Child
 from cavvy_plugins.connectors.zoo.training import child
 
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -27,70 +24,50 @@ def is_done(place: Path, request: dict[str, Any]) -> bool:
     return done and (place / child.REQUEST).read_text() == json.dumps(request)
 
 
-@contextlib.contextmanager
-def alone_in(folder: Path) -> Iterator[None]:
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError("The same job is already running in this workspace.") from None
-        yield
-    finally:
-        os.close(handle)
-
-
 def train_all(
     requests: dict[Path, dict[str, Any]], workers: int, say: Callable[[str], None]
 ) -> dict[Path, str]:
     """Why each seed that failed did so."""
-    waiting, failures, reported = list(requests), {}, time.monotonic()
-    running: dict[Path, subprocess.Popen[bytes]] = {}
+    failures: dict[Path, str] = {}
+    running: dict[Path, Child] = {}
+    stopping, pool = threading.Event(), ThreadPoolExecutor(workers)
+
+    def train(place: Path) -> int | None:
+        with _start(place, requests[place]) as running[place]:
+            return None if stopping.is_set() else running[place].wait()
+
     try:
-        while waiting or running:
-            while waiting and len(running) < workers:
-                place = waiting.pop(0)
-                running[place] = _start(place, requests[place])
-            time.sleep(0.1)
-            for place in [place for place, own in running.items() if own.poll() is not None]:
-                status, seed = _stop(running.pop(place)), requests[place]["seed"]
+        pending = {pool.submit(train, place): place for place in requests}
+        while pending:
+            ended, _ = wait(pending, _SECONDS_BETWEEN_REPORTS, FIRST_COMPLETED)
+            for future in ended:
+                place, status = pending.pop(future), future.result() or 0
+                seed = requests[place]["seed"]
+                del running[place]
                 if not (place / child.DONE).exists():
                     cause = f"signal {-status}" if status < 0 else _last(place, r"^[\w.]*Error\b.*")
-                    failures[place] = (
-                        f"The Zoo failed on seed {seed}: {cause.rstrip('.') or status}."
-                    )
+                    cause = cause.rstrip(".") or str(status)
+                    failures[place] = f"The Zoo failed on seed {seed}: {cause}."
                 say(failures.get(place, f"Seed {seed} has finished."))
-            if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-                reported = time.monotonic()
-                for place in running:
-                    if steps := _last(place, r"timesteps(?: *\| |=)(\d+)"):
-                        say(f"Seed {requests[place]['seed']}: {int(steps):,} steps.")
+            for place in [] if ended else list(running):
+                if steps := _last(place, r"timesteps(?: *\| |=)(\d+)"):
+                    say(f"Seed {requests[place]['seed']}: {int(steps):,} steps.")
     finally:
-        for process in running.values():
-            _stop(process)
+        pool.shutdown(wait=False, cancel_futures=True)
+        stopping.set()
+        for process in list(running.values()):
+            process.kill()
+        pool.shutdown()
     return failures
 
 
-def _start(place: Path, request: dict[str, Any]) -> "subprocess.Popen[bytes]":
+def _start(place: Path, request: dict[str, Any]) -> Child:
     shutil.rmtree(place, ignore_errors=True)
     place.mkdir()
     (place / child.REQUEST).write_text(json.dumps(request))
     with (place / child.LOG).open("wb") as log:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", child.__name__, str(place.absolute())],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            env=os.environ | _VARIABLES,
-            start_new_session=True,
-        )
-
-
-def _stop(process: "subprocess.Popen[bytes]") -> int:
-    """End a seed's process and any that it started."""
-    with process, contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    return process.returncode
+        folder, variables = str(place.absolute()), os.environ | _VARIABLES
+        return Child(child.__name__, folder, stdout=log, stderr=subprocess.STDOUT, env=variables)
 
 
 def _last(place: Path, pattern: str) -> str:

@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from gymnasium.envs.registration import EnvSpec
 from pydantic import Field, field_validator
 
@@ -82,7 +83,11 @@ class ZooTrainer(Job):
         steps = request["hyperparameters"]["n_timesteps"]
         say(f"The Zoo trains {spec.agent} on {spec.env}: {steps:,} steps for each seed.")
         started = time.monotonic()
-        with processes.alone_in(folder):
+        try:
+            lock = FileLock(folder / "lock").acquire(timeout=0)
+        except Timeout:
+            raise InputError("The same job is already running in this workspace.") from None
+        with lock:
             requests = {place: request | {"seed": seed} for seed, place in places.items()}
             waiting = {
                 place: own for place, own in requests.items() if not processes.is_done(place, own)
