@@ -25,7 +25,7 @@ from .connector import (
     new_path as new_path,
 )
 from .demonstrations import Demonstrations as Demonstrations
-from .episode import Dataset as Dataset, Episode as Episode, Origin as Origin
+from .episode import NEW_LIFE as NEW_LIFE, Dataset as Dataset, Episode as Episode, Origin as Origin
 from .explorer import Explorer as Explorer
 from .imitation import (
     ImitationMethod as ImitationMethod,

@@ -11,6 +11,8 @@ from cavvy.contracts.settings import Added, Settings, part, per_member, structur
 from cavvy.contracts.steps import PolicyInput, PolicyOutput
 from cavvy.spaces import Categorical, Spaces
 
+Padding = float | dict[str, tuple[float, ...]]
+
 
 class AgentSettings(Settings):
     """The settings that the engine honours for every agent.
@@ -27,12 +29,23 @@ class AgentSettings(Settings):
     normalize_observations: bool = structural(
         False, "Standardise Box observations, pixels apart, by their running mean and deviation."
     )
+    norm_obs_keys: Annotated[tuple[str, ...] | None, Added(before=None)] = structural(
+        None, "With normalize_observations, the only parts of a Dict observation to standardise."
+    )
+    clip_obs: Annotated[float, Added(before=10.0)] = structural(
+        10.0, "Where standardised observations are clipped.", gt=0
+    )
     scale_rewards: Literal["deviation", "max"] | None = structural(
         None,
         "Divide rewards by the running deviation of the discounted return, or by the largest "
         "absolute reward so far.",
     )
     frame_stack: int = structural(1, "Show the policy this many latest observations.", ge=1)
+    frame_padding: Annotated[Padding | None, Added(before=None)] = structural(
+        None,
+        "What fills a stack before an episode's first observation: by default that observation, or "
+        "else a number such as 0, or a list of numbers for some of the observation's keys.",
+    )
     max_episode_steps: int | None = structural(
         None, "Truncate episodes at this length, in place of any registered limit.", ge=1
     )

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 from cavvy.spaces import Spaces
 
+NEW_LIFE = "cavvy.new_life"
+"""In the info of a step that goes on with a game where training would have begun an episode."""
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Episode:

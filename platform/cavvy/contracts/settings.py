@@ -59,6 +59,10 @@ class Settings(BaseModel):
         """The fields that follow the run's progress, and so need a budget in steps."""
         return [name for name, value in self if isinstance(value, Linear)]
 
+    def for_trained_start(self) -> dict[str, Any]:
+        """The fields to change, unless the user has set them, when a run starts from weights."""
+        return {}
+
 
 @dataclass(frozen=True)
 class PerMember:

@@ -10,7 +10,7 @@ from cavvy.engine.envs.probe import probe
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement
 from cavvy.engine.processes.workers import Host
-from cavvy.errors import InputError
+from cavvy.errors import InputError, suggest
 from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, fitting_agents
@@ -19,7 +19,7 @@ from cavvy.spaces import Spaces
 from cavvy.specs.jobs import LearningSpec, Spec
 from cavvy.store.models import Run, RunMember
 
-OF_THE_ENVIRONMENT = ("frame_stack", "max_episode_steps", "isolate_envs")
+OF_THE_ENVIRONMENT = ("frame_stack", "frame_padding", "max_episode_steps", "isolate_envs")
 """The settings that shape the environment, and so are the same for all of a run's members."""
 
 Workers = tuple[Placement, list[Host]]
@@ -32,7 +32,12 @@ def env_config(
 ) -> EnvConfig:
     settings: Any = choice.settings
     return EnvConfig(
-        reference, arguments, wrappers, settings.frame_stack, settings.max_episode_steps
+        reference,
+        arguments,
+        wrappers,
+        settings.frame_stack,
+        settings.max_episode_steps,
+        frame_padding=settings.frame_padding,
     )
 
 
@@ -53,6 +58,11 @@ def require_fit(catalog: Catalog, choice: Choice, spaces: Spaces, env: str) -> N
         raise InputError(
             f"{reason}, so it does not fit {display_name(env)}. Agents that do: {fitting}.", "agent"
         )
+    keys = [leaf.key for leaf in spaces.observations.leaves if leaf.is_measurement]
+    for key in choice.flat()["norm_obs_keys"] or ():
+        if key not in keys:
+            message = f"The observation has no part '{key}' to standardise.{suggest(key, keys)}"
+            raise InputError(message, "settings.norm_obs_keys")
 
 
 def require_one_copy(plan: Plan, spec: LearningSpec, choice: Choice) -> None:

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
 from cavvy.contracts import (
+    Added,
     Agent,
     AgentSettings,
     Batch,
@@ -26,7 +28,10 @@ Update = tuple[list[Tensor], Metrics]
 
 class OffPolicySettings(AgentSettings):
     learning_rate: Schedule = per_member(1e-3, "Every optimiser's step size.", ge=0)
-    learning_starts: int = structural(100, "Steps of random actions before learning.", ge=0)
+    learning_starts: int = structural(100, "Steps that fill the buffer before learning.", ge=0)
+    random_warm_up: Annotated[bool, Added(before=True)] = structural(
+        True, "Take those steps at random, and not with the policy. With start_from it is false."
+    )
     batch_size: int = structural(256, "Steps drawn from replay for each gradient.", ge=1)
     train_freq: int = structural(1, "Steps in each environment between rounds of updates.", ge=1)
     gradient_steps: int = structural(
@@ -39,6 +44,9 @@ class OffPolicySettings(AgentSettings):
         None, "Longer gradients are scaled down to this.", gt=0
     )
     buffer: str = part("buffer", "replay", "Holds the steps to learn from.", needs=ReplayBuffer)
+
+    def for_trained_start(self) -> dict[str, Any]:
+        return {"random_warm_up": False}
 
 
 @dataclass
@@ -66,7 +74,7 @@ class OffPolicy(Agent):
 
     @property
     def random_steps(self) -> int:
-        return self.settings.learning_starts
+        return self.settings.learning_starts if self.settings.random_warm_up else 0
 
     def learn(self, buffer: ReplayBuffer) -> Metrics:
         settings = self.settings

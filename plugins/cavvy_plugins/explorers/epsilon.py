@@ -1,6 +1,6 @@
 """Epsilon-greedy exploration, and the schedule that other explorers can build on."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -25,7 +25,10 @@ class EpsilonSettings(Settings):
     )
 
     exploration_initial_eps: float = per_member(
-        1.0, "The chance of exploring at the start.", ge=0, le=1
+        1.0,
+        "The chance of exploring at the start. With start_from it is the final one.",
+        ge=0,
+        le=1,
     )
     exploration_final_eps: float = per_member(
         0.05, "The chance of exploring once the decay is over.", ge=0, le=1
@@ -45,6 +48,9 @@ class EpsilonSettings(Settings):
 
     def needs_steps(self) -> list[str]:
         return super().needs_steps() + ([] if self.decay_steps else ["exploration_fraction"])
+
+    def for_trained_start(self) -> dict[str, Any]:
+        return {"exploration_initial_eps": self.exploration_final_eps}
 
 
 class Epsilon(Explorer):

@@ -25,6 +25,9 @@ class BranchesSettings(PerceptronSettings):
         "Channels, kernel and stride of each convolution over a picture or grid. By default they "
         "follow from its size.",
     )
+    features_dim: int | None = structural(
+        None, "The width of a ReLU layer after the convolutions, which other leaves skip.", ge=1
+    )
 
 
 class CNNSettings(BranchesSettings):
@@ -53,11 +56,14 @@ class Branches(Network):
         for shape in shapes.values():
             stages: list[nn.Module] = []
             width = shape[0]
+            hidden = Outputs(None, gains=outputs.gains)
             if _is_picture(shape):
                 layers = choose_layers(shape, settings.convolutions)
                 stages.append(convolutions := Convolutions(members, shape, layers, orthogonal))
                 width = convolutions.size
-            hidden = Outputs(None, gains=outputs.gains)
+                if settings.features_dim:
+                    layer, width = dense(members, width, [settings.features_dim], "relu", hidden)
+                    stages += [] if layer is None else [layer]
             own, width = dense(members, width, settings.branch, settings.activation, hidden)
             self.branches.append(nn.Sequential(*stages, *([] if own is None else [own])))
             features += width

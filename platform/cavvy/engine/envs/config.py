@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from cavvy.contracts import Connector, Environments, TeamEnv
+from cavvy.contracts.agent import Padding
 from cavvy.contracts.tap import TAP
 from cavvy.engine.envs.action_names import action_names
 from cavvy.engine.envs.filming import Filming, explain_missing
@@ -48,6 +49,7 @@ class EnvConfig:
     wrappers: Sequence[dict[str, Any]] = ()
     frame_stack: int = 1
     max_episode_steps: int | None = None
+    frame_padding: Padding | None = field(default=None, kw_only=True)
     registration: Any = None
     filmed: bool = False
     traits: Traits = field(default_factory=Traits, compare=False)
@@ -68,7 +70,7 @@ class EnvConfig:
     def names(self) -> list[Any]:
         """Plain data that tells it from any other, with every reference that it holds."""
         made = self.reference, self.arguments, self.wrappers
-        return [*made, self.frame_stack, self.max_episode_steps, self.filmed]
+        return [*made, self.frame_stack, self.frame_padding, self.max_episode_steps, self.filmed]
 
     def portable(self) -> "EnvConfig":
         """With the id's registration attached, for a worker that never ran the user's script."""
@@ -106,7 +108,7 @@ class EnvConfig:
             env = limit(env, self.max_episode_steps)
         if self.filmed:
             env = film(env, self.cap)
-        return stack(env, self.frame_stack) if self.frame_stack > 1 else env
+        return stack(env, self.frame_stack, self.frame_padding) if self.frame_stack > 1 else env
 
     def batch(self, catalog: Catalog, spaces: Spaces, seeds: Sequence[int]) -> Environments | None:
         """The connector's own way to step many copies, if it has one and no wrapper is in use."""

@@ -8,9 +8,10 @@ from typing import Any
 from gymnasium import Space
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from cavvy.contracts.agent import Padding
 from cavvy.contracts.team import ByAgent, TeamEnv
 from cavvy.engine.envs.filming import Camera
-from cavvy.engine.envs.frames import stacked_space
+from cavvy.engine.envs.frames import blank_frame, stacked_space
 
 Stepped = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
 
@@ -81,12 +82,13 @@ class TeamFilming(TeamWrapper):
 
 
 class TeamFrames(TeamWrapper):
-    """An agent's stack starts when it joins, filled with its first observation."""
+    """An agent's stack starts when it joins, filled with its first observation or the padding."""
 
-    def __init__(self, env: TeamEnv, count: int) -> None:
+    def __init__(self, env: TeamEnv, count: int, padding: Padding | None = None) -> None:
         super().__init__(env)
         self._single, self._count = env.observation_space(env.possible_agents[0]), count
         self._space = stacked_space(self._single, count)
+        self._blank = None if padding is None else blank_frame(self._single, padding)
         self._frames: dict[Any, deque[Any]] = {}
 
     def observation_space(self, agent: Any) -> Space[Any]:
@@ -104,7 +106,8 @@ class TeamFrames(TeamWrapper):
     def _stacks(self, observations: ByAgent) -> ByAgent:
         stacks = {}
         for agent, frame in copy.deepcopy(observations).items():
-            frames = self._frames.setdefault(agent, deque([frame] * self._count, self._count))
+            blank = frame if self._blank is None else self._blank
+            frames = self._frames.setdefault(agent, deque([blank] * self._count, self._count))
             frames.append(frame)
             empty: Any = create_empty_array(self._single, self._count)
             stacks[agent] = concatenate(self._single, list(frames), empty)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from cavvy.contracts import AgentSettings, RewardSource, Steps
-from cavvy.spaces import Observation, Observations, Spaces
+from cavvy.spaces import Leaf, Observation, Observations, Spaces
 from cavvy.stacked import Members, RunningMoments, Stateful, TrainingOnly
 
-_LIMIT = 10.0  # Normalised observations and scaled rewards are clipped here, as in VecNormalize.
+_LIMIT = 10.0  # Scaled rewards are clipped here, as in VecNormalize.
 
 
 class RewardScale(TrainingOnly):
@@ -44,21 +44,31 @@ class RewardScale(TrainingOnly):
         return (reward / self.divisor.where(self.divisor > 0, 1.0)).clamp(-_LIMIT, _LIMIT)
 
 
+def normalized_leaves(observations: Observations, settings: AgentSettings) -> list[Leaf]:
+    """The leaves that have running moments, in the order in which those are stored."""
+    keys = settings.norm_obs_keys
+    leaves = observations.leaves if settings.normalize_observations else []
+    return [leaf for leaf in leaves if leaf.is_measurement and (keys is None or leaf.key in keys)]
+
+
 class Encoder(nn.ModuleList):
     """Encodes the observations of one space. It holds the moments of each leaf to normalise."""
 
-    def __init__(self, members: Members, observations: Observations, normalizes: bool) -> None:
-        leaves = [leaf for leaf in observations.leaves if leaf.is_measurement and normalizes]
+    def __init__(
+        self, members: Members, observations: Observations, settings: AgentSettings
+    ) -> None:
+        leaves = normalized_leaves(observations, settings)
         each = [RunningMoments(members, int(np.prod(leaf.encoded_shape))) for leaf in leaves]
         super().__init__(each)
         self._observations, self._normalized = observations, list(zip(leaves, each, strict=True))
+        self._clip = settings.clip_obs
 
     def encode(self, raw: Observation) -> Observation:
         encoded = self._observations.encode(raw, whole=bool(self._normalized))
         for leaf, moments in self._normalized:
             values = encoded[leaf.key]
             standard = (values.flatten(3) - moments.mean) / moments.deviation
-            encoded[leaf.key] = standard.float().clamp_(-_LIMIT, _LIMIT).view(values.shape)
+            encoded[leaf.key] = standard.float().clamp_(-self._clip, self._clip).view(values.shape)
         return encoded
 
     def update(self, raw: Observation, valid: Tensor) -> None:
@@ -71,11 +81,11 @@ class MemberView(Stateful):
 
     def __init__(self, members: Members, spaces: Spaces, settings: AgentSettings) -> None:
         super().__init__()
-        self.normalizes = normalizes = settings.normalize_observations
-        self.moments = Encoder(members, spaces.observations, normalizes)
+        self.normalizes = settings.normalize_observations
+        self.moments = Encoder(members, spaces.observations, settings)
         self.critic_moments = None
         if spaces.critic is not None:
-            self.critic_moments = Encoder(members, spaces.critic, normalizes)
+            self.critic_moments = Encoder(members, spaces.critic, settings)
         self.reward_scale = None
         if settings.scale_rewards:
             self.reward_scale = RewardScale(members, settings, settings.n_envs * spaces.n_agents)

@@ -12,6 +12,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from cavvy.contracts import (
+    NEW_LIFE,
     Agent,
     AgentSettings,
     Context,
@@ -25,7 +26,6 @@ from cavvy.spaces import Actions, Categorical, Gaussian, Spaces
 from cavvy.stacked import State
 from cavvy_plugins.connectors.zoo import passes
 from cavvy_plugins.connectors.zoo.architecture import build_policy, tensors_of
-from cavvy_plugins.connectors.zoo.atari import NEW_LIFE
 from cavvy_plugins.connectors.zoo.classes import from_plain, load_class
 from cavvy_plugins.connectors.zoo.inputs import Input, find_layouts, misfit
 
@@ -41,7 +41,6 @@ class SB3Settings(AgentSettings):
     normalized: dict[str, tuple[int, ...]] = structural(
         {}, "The parts of the observation that its `VecNormalize` covers, with their shapes."
     )
-    clip_obs: float = structural(10.0, "Where normalised observations are clipped.", gt=0)
     has_values: bool = structural(True, "Whether its critic, if it has one, was trained.")
     hyperparameters: dict[str, Any] = structural({}, "How the Zoo trained it. Only a record.")
 

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy import InputError
+from cavvy.contracts import NEW_LIFE
 
-NEW_LIFE = "cavvy.new_life"
-"""In the info of a step at which training would have begun an episode."""
 _NOOP, _FIRE = 0, 1
 Frame = NDArray[np.uint8]
 
