@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from cavvy.files import write_whole
+
 _COPY = re.compile(r".*/carried/[0-9a-f]{16}(/.+)")
 _ROOT = "_CAVVY_CARRIED"  # In the environment, so that child processes find the copies too.
 
@@ -50,7 +52,5 @@ def unpack(files: Mapping[str, bytes], root: Path) -> None:
         copy = Path(root, *Path(os.path.normpath(f"/{path}")).parts[1:])
         if not copy.is_file() or copy.read_bytes() != data:
             copy.parent.mkdir(parents=True, exist_ok=True)
-            partial = copy.with_name(f"{copy.name}.{os.getpid()}.partial")
-            partial.write_bytes(data)
-            partial.replace(copy)
+            write_whole(copy, data)
     os.environ[_ROOT] = str(root)

@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import os
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -73,13 +72,8 @@ def write(comparison: "Comparison", targets: Sequence[str], overwrite: bool) -> 
     kinds = read_targets(targets, overwrite)
     contents = {path: render(comparison, kind, path.suffix.lower()) for path, kind in kinds.items()}
     with contextlib.ExitStack() as stack:
-        drafts = {}
         for path, content in contents.items():
-            if os.path.lexists(path):
-                drafts[path] = path.with_name(f".{uuid.uuid4().hex}")
-            stack.enter_context(new_path(drafts.get(path, path))).write_bytes(content)
-    for path, draft in drafts.items():
-        draft.replace(path)
+            stack.enter_context(new_path(path, overwrite)).write_bytes(content)
 
 
 def _require_format(kind: str, suffix: str, has_path: bool = True) -> None:

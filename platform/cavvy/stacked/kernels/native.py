@@ -9,11 +9,11 @@ import ctypes
 import functools
 import hashlib
 import os
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cavvy.files import write_whole
 from cavvy.stacked.kernels.interface import SIGNATURES, processor
 
 _PACKAGE = Path(__file__).parent
@@ -100,11 +100,9 @@ def _read(path: Path) -> bytes | None:
 
 def _write(path: Path, code: bytes) -> bool:
     """Store the code whole or not at all, since another process may be doing the same."""
-    partial = path.with_suffix(f".{uuid.uuid4().hex}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(hashlib.sha256(code).digest() + code)
-        partial.replace(path)
+        write_whole(path, hashlib.sha256(code).digest() + code)
     except OSError:
         return False
     return True

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import fsspec
 
 from cavvy.errors import CavvyError, InputError, RunError, damaged
+from cavvy.files import write_whole
 from cavvy.outages import Outage, disk_full, read_only
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Artifact:
             if "s3" not in system.protocol:
                 system.makedirs(path.rpartition("/")[0], exist_ok=True)
             if self.is_local:
-                _replace(Path(path), data)
+                write_whole(Path(path), data)
             else:
                 system.pipe_file(path, data)  # Object stores publish an upload once it is whole.
         return hashlib.sha256(data).hexdigest()
@@ -160,20 +161,6 @@ def require_writable(path: Path) -> None:
     nearest = next(own for own in (path, *path.parents) if os.path.exists(own))  # noqa: PTH110
     if not os.access(nearest, os.W_OK):
         raise read_only(nearest)
-
-
-def _replace(path: Path, data: bytes) -> None:
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except BaseException:
-        with suppress(OSError):
-            partial.unlink()
-        raise
 
 
 @functools.cache
