@@ -40,8 +40,7 @@ class Sample:
     def iqm(self) -> Interval:
         """The mean without the lowest and highest quarter, rounded down to whole scores."""
         order = np.argsort(self.pooled, kind="stable")
-        weights = _interquartile(self._draws.weights[:, order])
-        return self._interval(_weighted(weights, self.pooled[order]))
+        return self._iqms(self.pooled[order, None], order)[0]
 
     def mean(self) -> Interval:
         return self._interval(_weighted(self._draws.weights, self.pooled))
@@ -82,6 +81,13 @@ class Sample:
     def _as_rival(self) -> "_Draws":
         return _draws(*self._shape, 1)
 
+    def _iqms(self, ranked: Array, order: Array) -> list[Interval]:
+        """One for each sorted column of `ranked`. A row has the weights of a score in `order`."""
+        cut = len(order) // 4 / len(order)
+        reached = self._draws.weights[:, order].cumsum(axis=1).clip(cut, 1 - cut)
+        weights = np.diff(reached, axis=1, prepend=cut) / (1 - 2 * cut)
+        return intervals.of_scores(_weighted(weights, ranked), self.widening)
+
     def _coins(self, members: Array, outcomes: Array) -> tuple[float, float]:
         """How many independent trials a share is worth, and the step by which it moves."""
         envs = len(members)
@@ -93,9 +99,7 @@ class Sample:
 
 def iqm_curve(table: Array) -> list[Interval]:
     """`Sample.iqm` of one environment at many steps at once. `table` is [member, step]."""
-    weights = _draws((len(table),), False, resamples_for(len(table)), 0).weights
-    values = _weighted(_interquartile(weights), np.sort(table, axis=0))
-    return intervals.of_scores(values, intervals.widening([table[:, 0]]))
+    return Sample([table[:, 0]])._iqms(np.sort(table, axis=0), np.arange(len(table)))
 
 
 class _Draws:
@@ -137,13 +141,6 @@ def _shares(drawn: Array, rows: Array, height: int) -> Array:
     count = drawn.shape[1]
     cells = (drawn + count * rows[:, None]).ravel()
     return np.asarray(np.bincount(cells, minlength=height * count).reshape(height, count) / count)
-
-
-def _interquartile(weights: Array) -> Array:
-    """What is left of the weights of sorted scores without the outer quarters."""
-    cut = weights.shape[1] // 4 / weights.shape[1]
-    reached = weights.cumsum(axis=1).clip(cut, 1 - cut)
-    return np.asarray(np.diff(reached, axis=1, prepend=cut) / (1 - 2 * cut))
 
 
 def _weighted(weights: Array, scores: Array) -> Array:
