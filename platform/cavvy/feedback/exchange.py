@@ -11,11 +11,12 @@ from cavvy.contracts.targets import Provenance
 from cavvy.errors import InputError
 from cavvy.feedback import formats, ledger
 from cavvy.feedback.dataset_cache import DatasetCache
-from cavvy.feedback.formats import DIMENSIONS, at_line, number
+from cavvy.feedback.formats import DIMENSIONS, at_line
 from cavvy.feedback.translators import SCRIPTED, Feedback, translate
 from cavvy.files import new_path
 from cavvy.inputs import folded, read_text
 from cavvy.inputs.json_text import parse_json
+from cavvy.inputs.tables import number
 from cavvy.inputs.text import MIB, decode
 
 LARGEST_FILE = 64 * MIB

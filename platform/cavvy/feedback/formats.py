@@ -13,6 +13,7 @@ from cavvy.errors import InputError
 from cavvy.feedback.translators import KINDS, Feedback
 from cavvy.inputs import folded
 from cavvy.inputs.json_text import parse_json
+from cavvy.inputs.tables import COMMENTS, find_header, names_in
 from cavvy.inputs.text import LINE_END
 from cavvy.results.spreadsheets import FORMULA
 
@@ -21,8 +22,6 @@ ANSWER = ("value", "ranks", "skip", "action", "features", "text")
 DIMENSIONS = ("intention", "actuality", "relation", "content", "granularity")
 _COLUMNS = (*HEAD, *ANSWER, *DIMENSIONS)
 _NUMBERED = re.compile(r"(target|origin)_?([1-9]\d?)?")
-_COMMENTS = ("#", "//")
-_TITLE_LINES = 100
 Row = tuple[int, dict[str, Any]]
 """A line's number, and what it says."""
 
@@ -61,18 +60,6 @@ def rows(text: str) -> Iterator[Row]:
     return _json_rows(text) if first.startswith(("{", "[")) else _csv_rows(text)
 
 
-def number(given: Any) -> Any:
-    """A number that was written as text, also with a decimal comma. Anything else is unchanged."""
-    if not isinstance(given, str):
-        return given
-    text = given.strip().replace("\u2212", "-")
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-        raise InputError(f"'{given}' could be two numbers. Write it with a point, or no comma.")
-    if re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text, re.ASCII):
-        return float(text.replace(",", "."))
-    return given
-
-
 def _cell(value: Any) -> str:
     """An apostrophe disarms a formula. Text that looks disarmed gets one too, so it comes back."""
     if not isinstance(value, str):
@@ -87,7 +74,7 @@ def _uncell(text: str) -> str:
 def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
     """Those that are neither blank nor a comment."""
     for line, own in enumerate(map(str.strip, LINE_END.split(text)), start=1):
-        if own and not own.startswith(_COMMENTS):
+        if own and not own.startswith(COMMENTS):
             yield line, own
 
 
@@ -101,13 +88,16 @@ def _json_rows(text: str) -> Iterator[Row]:
 
 def _csv_rows(text: str) -> Iterator[Row]:
     lines = list(io.StringIO(text, newline=""))
-    passed, delimiter = _find_header(lines)
+    if not (found := find_header(lines, ["kind"])):
+        message = "The file needs a header with 'kind' and 'target_1', or JSON Lines."
+        raise InputError(f"line 1: {message}")
+    passed, delimiter = found
     rest = iter(lines[passed:])
     reader = csv.reader(rest, delimiter=delimiter, strict=True)
     header: list[str] = []
     while (line := passed + reader.line_num + 1) <= len(lines):
         with at_line(line):
-            if header and lines[line - 1].startswith(_COMMENTS):
+            if header and lines[line - 1].startswith(COMMENTS):
                 _check_comment(next(rest), header, delimiter)
                 passed += 1
                 continue
@@ -121,23 +111,9 @@ def _csv_rows(text: str) -> Iterator[Row]:
                 yield line, _csv_row(header, cells)
 
 
-def _names(line: str, delimiter: str) -> list[str]:
-    return [folded(name.strip().strip('"')) for name in line.split(delimiter)]
-
-
-def _find_header(lines: list[str]) -> tuple[int, str]:
-    """A header may begin with `#`, so a comment is looked at too, but last."""
-    titles = list(enumerate(lines[:_TITLE_LINES]))
-    for place, line in sorted(titles, key=lambda title: title[1].startswith(_COMMENTS)):
-        for delimiter in ",;\t|":
-            if "kind" in (names := _names(line, delimiter)) and len(names) > 1:
-                return place, delimiter
-    raise InputError("line 1: The file needs a header with 'kind' and 'target_1', or JSON Lines.")
-
-
 def _check_comment(line: str, header: list[str], delimiter: str) -> None:
     """A row that was commented out looks like a row whose first cell begins with that sign."""
-    if header[0] != "kind" and set(_names(line, delimiter)[1:]) & set(KINDS):
+    if header[0] != "kind" and set(names_in(line, delimiter)[1:]) & set(KINDS):
         raise InputError(
             "That could be a comment or an answer. Delete it, or put its first cell in quotes."
         )

@@ -48,6 +48,29 @@ def test_a_whole_last_line_counts_without_its_line_end(tmp_path):
     assert curve(tmp_path) == [(3, 2, 4)]
 
 
+HEADER = '#{"t_start": 1, "env_id": "A-v0"}'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{HEADER}\nr;l;t\n2.5;3;4\n",
+        f"{HEADER}\t\t\r\nr\tl\tt\r\n\t\t\r\n2.5\t3\t4\r\n\t\t",
+        'My run;;\n\n"#{""t_start"": 1";" ""env_id"": ""A-v0""}";\n"R";"L";"T"\n2,5;3;4\n;;\n',
+        '"#{""t_start"": 1, ""env_id"": ""A-v0""}",,\nt,l,r\n4,3,2.5\n',
+    ],
+)
+def test_a_file_that_a_spreadsheet_saved_reads_as_the_clean_one(tmp_path, text):
+    (tmp_path / "monitor.csv").write_bytes(text.encode("utf-16"))
+    assert curve(tmp_path) == [(3, 2.5, 4)]
+
+
+def test_a_comma_that_could_mean_two_things_is_refused_with_its_line(tmp_path):
+    (tmp_path / "monitor.csv").write_text(f"{HEADER}\nr;l;t\n\n1,250;3;4\n")
+    with pytest.raises(InputError, match=r"monitor\.csv.*line 4, '1,250' could be two numbers"):
+        curve(tmp_path)
+
+
 def test_files_of_other_environments_are_not_merged(tmp_path):
     log(tmp_path / "a.monitor.csv", 1, (2, 1))
     log(tmp_path / "b.monitor.csv", 1, (2, 1), env="Acrobot-v1")

@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy import InputError
-from cavvy.inputs import read_text
+from cavvy.inputs import folded, read_text
+from cavvy.inputs.tables import find_header, number
+from cavvy.inputs.text import LINE_END
 from cavvy_plugins.connectors.damage import reading
 
 STEP, RETURN, LENGTH, SECONDS = range(4)
@@ -67,21 +69,25 @@ def read_episodes(files: Sequence[Path], evaluated: Sequence[int], notes: list[s
 
 def _read(file: Path, notes: list[str]) -> _Monitor:
     with reading(file, "a monitor file"):
-        lines = re.split(r"\r\n?|\n", read_text(file, _LARGEST))
-        if not lines[0].startswith("#"):
-            raise ValueError("it does not begin with '#' and a header")
-        header = json.loads(lines[0][1:])
+        lines = LINE_END.split(read_text(file, _LARGEST))
+        first, delimiter = find_header(lines, "rlt") or (0, ",")
+        header = _header(lines[: first or 1], delimiter)
         if not np.isfinite(start := float(header["t_start"])):
             raise ValueError("its 't_start' is no time")
-        rows, reader = [], csv.DictReader(lines[1:], skipinitialspace=True)
-        reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or "rlt"]
-        if not {*"rlt"} <= {*reader.fieldnames} and len(lines) > 2:
-            raise ValueError("line 2 should name the columns r, l and t, with commas between them")
+        if not first and len(lines) > 2:
+            raise ValueError("line 2 should name the columns r, l and t")
+        rows, reader = (
+            [],
+            csv.DictReader(lines[first or 2 :], delimiter=delimiter, skipinitialspace=True),
+        )
+        reader.fieldnames = list(map(folded, reader.fieldnames or ()))
         for row in reader:
-            line = reader.line_num + 1
-            if line == len(lines) and not row.get("t"):
+            line = first + reader.line_num
+            if not lines[line - 1].strip(f' \t"{delimiter}'):
+                continue
+            if line == len(lines) and not row["t"]:
                 notes.append(f"{file} stops in the middle of a line, which was left out.")
-            elif lines[line - 1].strip(" \t,"):
+            else:
                 rows.append(_row(row, line))
     table = np.array(rows).reshape(-1, 4)
     # A job that appends to the file starts its clock again. A clock that is only set back must
@@ -93,9 +99,22 @@ def _read(file: Path, notes: list[str]) -> _Monitor:
     return _Monitor(file, None if env in (None, "None") else str(env), start, table)
 
 
+def _header(lines: Sequence[str], delimiter: str) -> Any:
+    """The JSON above the table. A spreadsheet quotes it, and may cut it up at its commas."""
+    for line in map(str.lstrip, lines):
+        if line.startswith('"'):
+            line = ",".join(next(csv.reader([line], delimiter=delimiter)))
+        if found := re.match(r"#\s*(?={)", line):
+            return json.JSONDecoder().raw_decode(line, found.end())[0]
+    raise ValueError("it does not begin with '#' and a header")
+
+
 def _row(row: dict[str, str], line: int) -> list[float]:
     try:
-        reward, length, seconds = (float(row[key]) for key in "rlt")
+        cells = (row[key] for key in "rlt")
+        reward, length, seconds = (float(number(own) if "," in own else own) for own in cells)
+    except InputError as error:
+        raise ValueError(f"on line {line}, {error}") from None
     except (KeyError, TypeError, ValueError):
         raise ValueError(f"line {line} should hold a return, a length and a time") from None
     if not (1 <= length < 2**40 and np.isfinite(seconds)):
