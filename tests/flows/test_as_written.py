@@ -85,6 +85,13 @@ def test_every_form_of_an_experiment_means_the_same(read):
         assert read(content) == clean, form
 
 
+def test_a_path_with_decomposed_accents_is_taken_as_written(read, project):
+    folder = unicodedata.normalize("NFD", "côté")
+    (project / "côté").rename(project / folder)
+    _, stages = read(FORMS["decomposed"])
+    assert stages["local"][1].env.endswith(f"/{folder}/corridor.py:Corridor")
+
+
 def test_an_override_in_another_case_replaces_the_value(read):
     text = "stages: {learn: {job: train, agent: a2c, env: CartPole-v1, settings: {Gamma: 0.9}}}"
     _, stages = read(text, {"LEARN.gamma": 0.5, "Learn.Steps": 7})
@@ -131,7 +138,7 @@ def test_a_preset_as_people_write_it(tmp_path):
         "  Policy_Kwargs: {Net_Arch: ['8', 8]}\n"
     )
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
-    preset = read_preset(unicodedata.normalize("NFD", str(path)), "ppo", "CartPole-v1", Imports())
+    preset = read_preset(str(path), "ppo", "CartPole-v1", Imports())
     wanted = {"gamma": 0.9, "normalize_observations": True, "network.hidden": [8, 8]}
     assert preset.steps == 10_000 and wanted.items() <= preset.settings.items()
     path.write_text(text + "  gama: 1\n")

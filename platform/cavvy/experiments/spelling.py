@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,7 +12,6 @@ from cavvy.errors import InputError
 from cavvy.experiments.stage import LABELS, anchored
 from cavvy.inputs import folded, read_value, spelled, with_keys_spelled
 from cavvy.inputs.names import composed
-from cavvy.inputs.text import as_on_disk
 from cavvy.references.objects import strings_in
 from cavvy.references.stored import STORED
 from cavvy.registry.catalog import Catalog
@@ -119,11 +119,12 @@ def _keys(given: dict[str, Any], path: str, spell: Callable[[str], str] = folded
 
 
 def _accents(value: Any, folder: Path) -> Any:
-    """Composed, but in a file's name as the file system has them."""
+    """Composed, except in the path of a file that exists."""
     if isinstance(value, dict):
         return {key: _accents(item, folder) for key, item in value.items()}
     if isinstance(value, list):
         return [_accents(item, folder) for item in value]
-    if not isinstance(value, str):
+    if not isinstance(value, str) or value.isascii():
         return value
-    return re.sub(r"[^:@]+", lambda part: as_on_disk(part[0], folder) or composed(part[0]), value)
+    parts = re.split("([:@])", value)
+    return "".join(own if os.path.lexists(folder / own) else composed(own) for own in parts)

@@ -12,7 +12,6 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from cavvy.errors import InputError
-from cavvy.inputs.entries import Choose, with_only_one
 from cavvy.inputs.names import folded
 from cavvy.inputs.text import LINE_END, MIB, line_after, read_text
 
@@ -34,6 +33,9 @@ _OLD_TRUTHS = {
 
 StandIns = Callable[[str, Any], Any]
 """Gives the value for a tag such as `python/tuple` and its contents, or raises ValueError."""
+
+Choose = Callable[[list[str]], str | None]
+"""Given the top-level keys, names the one to read, or None for all."""
 
 
 class _Refused(Exception):
@@ -67,16 +69,11 @@ def read_yaml(
     `yes` and `no` are truth values, `1e6` is a float, and a key may be a number.
 
     `only` is given the top-level keys, and may choose one. The others then have the value None,
-    and a fault in them does not matter.
+    and need only be valid YAML.
     """
     text = read_text(path, MOST_BYTES)
     try:
-        try:
-            return _parse(text, stand_ins, only)
-        except _Refused:
-            if only is None or (part := with_only_one(text, only)) is None:
-                raise
-            return _parse(part, stand_ins, only)
+        return _parse(text, stand_ins, only)
     except _Refused as error:
         raise InputError(f"{path}, line {error.line}: {error}") from error
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import unicodedata
 from pathlib import Path
 
 from cavvy.errors import InputError
@@ -14,7 +13,7 @@ _LONGEST_PATH, _LONGEST_PART = 4000, 255
 
 
 def user_path(given: str | Path) -> Path:
-    """With `~` expanded, and with its accents encoded as the file system has them."""
+    """With `~` expanded."""
     text = str(given)
     try:
         parts = os.fsencode(text).split(b"/")
@@ -23,18 +22,7 @@ def user_path(given: str | Path) -> Path:
     too_long = max(map(len, parts)) > _LONGEST_PART or len(b"/".join(parts)) > _LONGEST_PATH
     if too_long or any(b"\0" in part for part in parts):
         raise InputError(f"{text[:80]!r} cannot be a path: it is too long, or is not text.")
-    path = Path()
-    for part in Path(os.path.expanduser(text)).parts:  # noqa: PTH111  (`~old.yml` is a name.)
-        path /= as_on_disk(part, path) or part
-    return path
-
-
-def as_on_disk(name: str, folder: Path) -> str | None:
-    """The spelling under which a path with accents exists in a folder, if it does."""
-    if name.isascii():
-        return None
-    forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-    return next((form for form in forms if os.path.lexists(folder / form)), None)
+    return Path(os.path.expanduser(text))  # noqa: PTH111  (`~old.yml` is a name.)
 
 
 def read_text(path: str | Path, most_bytes: int) -> str:

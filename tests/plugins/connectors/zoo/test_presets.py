@@ -188,11 +188,6 @@ FAULTS = {
     "  gamma: 0.1\n  gamma: 0.2": "already given",
     "  gamma: !!float much": "not a valid float",
     "  gamma: !include other.yml": "is not allowed",
-    "  gamma: *missing": "undefined alias",
-    "  gamma: [0.1": "not valid YAML",
-    "  gamma: 'open": "not valid YAML",
-    "\tgamma: 0.1": "tab",
-    "gamma: 0.1\n  n_steps: 3": "not valid YAML",
     "Other-v0:\n  n_steps: 3": "already given",
 }
 
@@ -212,6 +207,13 @@ def test_a_fault_blocks_only_its_own_entry(tmp_path, fault, is_before):
     assert preset.places["n_steps"].endswith(f"line {text.splitlines().index('  n_steps: 7') + 1}")
     with pytest.raises(InputError, match=FAULTS[fault]):
         zoo("ppo", "Other-v0", str(path))
+
+
+@pytest.mark.parametrize("fault", ["  gamma: *missing", "  gamma: [0.1", "\tgamma: 0.1"])
+def test_a_file_that_is_not_yaml_is_refused_with_the_line_whatever_the_entry(tmp_path, fault):
+    (path := tmp_path / "own.yml").write_text(f"CartPole-v1:\n  n_steps: 7\nOther-v0:\n{fault}")
+    with pytest.raises(InputError, match=r"own\.yml, line 4: .*YAML"):
+        zoo("ppo", "CartPole-v1", str(path))
 
 
 def test_a_damaged_heading_does_not_lead_to_the_default(tmp_path):
