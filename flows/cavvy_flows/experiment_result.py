@@ -51,7 +51,7 @@ class ExperimentResult:
             for stage, run in self.stages.items()
         ]
         title = Text(f"{self.name}: {self.status}", style="bold")
-        compared = [run for run in self.stages.values() if run and run.job == "compare"]
+        compared = [run for run in self.stages.values() if run and "comparison" in run.outcome]
         reports = [part for run in compared for part in (Text(), run)]
         return Group(title, table(_HEADERS, rows), Text(_NOTE), *reports)
 

@@ -7,6 +7,7 @@ from . import (
     stacked as stacked,
     testing as testing,
 )
+from .contracts.point import Point as Point
 from .errors import (
     CavvyError as CavvyError,
     InputError as InputError,
@@ -21,16 +22,16 @@ from .jobs import (
     imitate as imitate,
     import_dataset as import_dataset,
     import_run as import_run,
-    load as load,
     pbt as pbt,
-    resume as resume,
     train as train,
     tune as tune,
 )
+from .policies.loading import load as load
 from .registry.hooks import (
     Plugin as Plugin,
-    Point as Point,
     RunInfo as RunInfo,
     hookimpl as hookimpl,
 )
 from .runs.deleting import delete as delete
+from .runs.launching import run_job as run_job
+from .runs.resuming import resume as resume

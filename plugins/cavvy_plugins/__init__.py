@@ -140,7 +140,25 @@ def cavvy_methods() -> list[Plugin]:
 
 @hookimpl
 def cavvy_jobs() -> list[Plugin]:
-    return [_optional("zoo", "connectors.zoo.training.trainer:ZooTrainer", "rl_zoo3", "zoo")]
+    own = {
+        "train": ("training.train:Train", "jobs:TrainSpec"),
+        "pbt": ("search.pbt:PBT", "jobs:PBTSpec"),
+        "tune": ("search.tune:Tune", "jobs:TuneSpec"),
+        "imitate": ("imitation.imitate:Imitate", "jobs:ImitateSpec"),
+        "evaluate": ("evaluation:Evaluate", "jobs:EvaluateSpec"),
+        "collect": ("collecting:Collect", "jobs:CollectSpec"),
+        "import": ("importing:Import", "jobs:ImportSpec"),
+        "compare": ("comparing:Compare", "compare:CompareSpec"),
+        "feedback_fit": ("feedback.fit:Fit", "feedback:FitSpec"),
+        "feedback_loop": ("feedback.loop:Loop", "feedback:LoopSpec"),
+    }
+    return [
+        *(
+            Plugin(name, f"cavvy.jobs.{job}", spec=f"cavvy.specs.{spec}")
+            for name, (job, spec) in own.items()
+        ),
+        _optional("zoo", "connectors.zoo.training.trainer:ZooTrainer", "rl_zoo3", "zoo"),
+    ]
 
 
 @hookimpl

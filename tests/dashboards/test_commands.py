@@ -8,7 +8,8 @@ import pytest
 
 import cavvy
 from cavvy import results
-from cavvy.runs.kinds import find_job, job_names
+from cavvy.specs.catalog import find_job, job_names
+from cavvy_flows.cli.commands import feedback, jobs
 from tests import conftest
 from tests.dashboards.sample import ODD, QUIET
 
@@ -46,7 +47,8 @@ def test_the_command_of_each_job_parses_to_the_same_spec(job, filled, monkeypatc
     given |= {key: f"my {key}" for key, own in fields.items() if own.is_required()}
     spec = kind.parse(given)
     run = replace(original, job=job, tags=spec.tags, spec=spec.model_dump(mode="json"))
-    monkeypatch.setattr(type(kind), "run", lambda _, own, quiet: parsed.append(own) or original)
+    for module in (feedback, jobs):
+        monkeypatch.setattr(module, "start_run", lambda _, own, q: parsed.append(own) or original)
     assert command_line(*words_of(run)).status == 0
     assert [own.model_dump(mode="json") for own in parsed] == [run.spec]
 
@@ -62,8 +64,7 @@ def test_the_command_makes_the_same_weights_and_scores(name, filled, command_lin
 def test_a_comparison_is_reproduced_by_cavvy_compare(filled, command_line):
     given = {"runs": ["study-floor"], "tagged": ["rival"], "resample_envs": True}
     given |= {"references": {"CartPole-v1": [-5, 500]}, "metric": "rollout/return"}
-    job = find_job("compare")
-    run = job.run(job.parse(given))
+    run = cavvy.run_job("compare", **given)
     assert command_line(*words_of(run), "--json").json == run.outcome["comparison"]
 
 

@@ -11,7 +11,7 @@ from cavvy import InputError
 from cavvy.contracts import Settings
 from cavvy.jobs.training.presets import schedule_of
 from cavvy.references.objects import Imports
-from cavvy.runs.kinds import JOBS
+from cavvy.specs.jobs import TrainSpec
 from cavvy_flows import read_experiment
 from cavvy_plugins.connectors.zoo.settings.presets import read_preset
 
@@ -150,7 +150,7 @@ def test_a_preset_as_people_write_it(tmp_path):
 
 
 def test_a_schedule_as_people_write_it(tmp_path):
-    spec, path = JOBS["train"].parse({"agent": "ppo", "env": "CartPole-v1"}), tmp_path / "s.json"
+    spec, path = TrainSpec.parse({"agent": "ppo", "env": "CartPole-v1"}), tmp_path / "s.json"
     text = json.dumps([{"Step": "0", "settings": {"Gamma": 0.9}}], indent=1)
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
     assert schedule_of(str(path), spec) == [{"step": 0, "settings": {"gamma": 0.9}}]

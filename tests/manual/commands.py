@@ -32,7 +32,7 @@ def parse(line):
     words = shlex.split(line)
     if "cavvy" in words:
         words = words[words.index("cavvy") + 1 :]
-        cli._app(words[0]).parse_args(words)
+        cli._app(words).parse_args(words)
     elif words[0] == "make":
         assert re.search(rf"^{words[1]}:", (ROOT / "Makefile").read_text(), re.MULTILINE), line
     elif words[0] == "pip":

@@ -7,10 +7,10 @@ from typing import Literal, get_args, get_origin
 from cavvy.contracts.settings import Part, PerMember
 from cavvy.experiments.schema import experiment_schema
 from cavvy.jobs import Spec
-from cavvy.jobs.api import list_plugins
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import marked, settings_model
-from cavvy.runs.kinds import find_job, job_names
+from cavvy.registry.listing import list_plugins
+from cavvy.specs.catalog import find_job, job_names
 from cavvy.specs.jobs import LearningSpec
 from tests.manual.pages import ROOT
 

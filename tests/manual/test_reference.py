@@ -1,7 +1,7 @@
 import pytest
 
-from cavvy.jobs.api import list_plugins
-from cavvy.runs.kinds import JOBS
+from cavvy.registry.listing import list_plugins
+from cavvy.specs.catalog import quick_jobs
 from tests.manual.pages import ROOT, name_of, spans
 from tests.manual.reference import GENERATED
 
@@ -12,7 +12,7 @@ def test_a_reference_page_is_current(page):
 
 
 def test_the_reference_leaves_no_key_out_and_explains_each():
-    options = {key: own for job in JOBS.values() for key, own in job.spec.model_fields.items()}
+    options = {key: own for job in quick_jobs() for key, own in job.spec.model_fields.items()}
     assert options.keys() <= set(spans(ROOT / "docs/options.md"))
     settings = [own for plugin in list_plugins().plugins for own in plugin.settings]
     listed = {span.rpartition(".")[2] for span in spans(ROOT / "docs/settings.md")}

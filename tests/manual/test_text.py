@@ -27,7 +27,7 @@ def flags():
             if not name.startswith("-"):
                 yield from walk(app[name], (*words, name))
 
-    return dict(walk(cli._app(None), ()))
+    return dict(walk(cli._app(), ()))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -1,6 +1,6 @@
 """Runs with chosen scores, put straight into the workspace."""
 
-from cavvy.registry.hooks import Point
+from cavvy.contracts.point import Point
 from cavvy.store.models import Run, RunMember
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from cavvy.jobs.api import list_plugins
+from cavvy.registry.listing import list_plugins
 from cavvy_dashboards import address, elements
 
 

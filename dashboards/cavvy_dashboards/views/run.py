@@ -47,7 +47,7 @@ def page() -> None:
 
 def _pick(run: results.Result) -> Picked:
     """The members of one trial, or one member. None stands for the whole run."""
-    noun = "trial" if run.job == "tune" else "member"
+    noun = "trial" if run.has_trials else "member"
     groups: dict[str, list[results.MemberResult]] = {}
     for own in run.members:
         groups.setdefault(str(own.group if noun == "trial" else own.index), []).append(own)
@@ -143,7 +143,7 @@ def _members(run: results.Result, picked: Picked) -> None:
     rows = pd.DataFrame(
         {
             "member": own.index,
-            **({"trial": own.group} if run.job == "tune" else {}),
+            **({"trial": own.group} if run.has_trials else {}),
             "seed": own.seed,
             "status": own.status,
             "steps": own.steps,
@@ -169,7 +169,7 @@ def _settings(run: results.Result, picked: Picked) -> None:
         elements.pairs(options, "option", "options")
     if run.members and (member := picked[0] if picked else run.winner).settings:
         with right:
-            who = f"trial {member.group}" if run.job == "tune" else f"member {member.index}"
+            who = f"trial {member.group}" if run.has_trials else f"member {member.index}"
             whose = f" of {who}" if _varied(run) else ""
             elements.section(f"The agent's settings{whose}")
             elements.pairs(member.settings, "setting", "settings")

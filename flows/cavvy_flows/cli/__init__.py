@@ -11,7 +11,6 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 
 from cavvy import CavvyError, InputError, Interrupted
-from cavvy.runs.kinds import JOBS, job_names
 from cavvy.runs.shielding import shield_process
 from cavvy.runs.signals import interruptible
 from cavvy_flows.cli.output import Output
@@ -56,8 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             words = _with_values(sys.argv[1:] if arguments is None else arguments)
             if arguments is None:
                 Output.shield = shield_process()
-                supervise(words)
-            _app(words[0] if words else None)(words)
+                supervise(words, _COMMANDS)
+            _app(words)(words)
     except (CycloptsError, InputError) as error:
         return _report(f"Error: {error}", 2)
     except CavvyError as error:
@@ -83,7 +82,7 @@ def _with_values(words: Sequence[str]) -> list[str]:
     ]
 
 
-def _app(command: str | None) -> App:
+def _app(words: Sequence[str] = ()) -> App:
     app = App(
         name="cavvy",
         help="Reinforcement-learning experiments in which every run is a population.",
@@ -96,17 +95,12 @@ def _app(command: str | None) -> App:
         suppress_keyboard_interrupt=False,
         result_action="return_value",
     )
-    commands = dict(_COMMANDS)
-    if command not in commands and command != "--version":
-        added = [name for name in job_names() if name not in commands | JOBS]
-        if command and not command.startswith("-") and command not in added:
-            from cavvy.errors import suggest
-
-            hint = suggest(command, [*commands, *added])
-            raise InputError(f"There is no command '{command}'.{hint}")
-        commands |= {name: ("jobs", f"Run the {name} job, from a plugin.") for name in added}
-    for place, (name, (module, summary)) in enumerate(commands.items()):
+    for place, (name, (module, summary)) in enumerate(_COMMANDS.items()):
         app.command(f"{__name__}.commands.{module}:{name}", name=name, help=summary, sort_key=place)
+    if not words or words[0] not in (*_COMMANDS, "--version"):
+        from cavvy_flows.cli.commands.jobs import add_plugin_jobs  # pydantic is slow to import.
+
+        add_plugin_jobs(app, words, list(_COMMANDS))
     return app
 
 

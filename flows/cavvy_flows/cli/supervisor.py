@@ -1,6 +1,6 @@
 """Commands that run a user's environment in their own process get a parent that watches them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from cavvy import RunError
 from cavvy.runs import supervision
@@ -10,9 +10,10 @@ _WATCHED = {"train", "pbt", "tune", "imitate", "evaluate", "collect", "resume"}
 _WATCHED |= {"import", "feedback", "check", "env"}
 
 
-def supervise(words: Sequence[str]) -> None:
+def supervise(words: Sequence[str], commands: Collection[str]) -> None:
     """This forks, so it is only for a process that is nothing but the command."""
-    if not words or words[0] not in _WATCHED:
+    is_plugins = bool(words) and words[0] not in commands and not words[0].startswith("-")
+    if not (is_plugins or _WATCHED.intersection(words[:1])):
         return
     try:
         supervision.supervise()

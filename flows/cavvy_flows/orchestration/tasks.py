@@ -12,8 +12,8 @@ from cavvy.experiments.planning import Experiment
 from cavvy.experiments.saved import run_stage, save_experiment
 from cavvy.experiments.stage import Stage
 from cavvy.results import Result
-from cavvy.runs.kinds import JOBS
 from cavvy.runs.shielding import shielded
+from cavvy.specs.catalog import find_job
 
 
 def _learning_task(job: str) -> Task[..., Result]:
@@ -49,7 +49,7 @@ def imitate_task(method: Any, env: Any, *, quiet: bool = False, **options: Any) 
 @shielded()
 def _run_once(job: str, given: dict[str, Any], quiet: bool) -> Result:
     """An experiment of one stage, which shares its run with the same call in the same flow run."""
-    spec = JOBS[job].parse(given).model_dump(mode="json", exclude_unset=True)
+    spec = find_job(job).parse(given).model_dump(mode="json", exclude_unset=True)
     name = re.sub(r"[^\w.-]+", "-", flow_run.flow_name or "task")
     experiment = Experiment(name, Path.cwd(), (Stage(job, job, spec),))
     series = f"prefect:{flow_run.id or task_run.id}"

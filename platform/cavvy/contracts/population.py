@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from cavvy.contracts.episode import Episode
-from cavvy.registry.hooks import Point
+from cavvy.contracts.point import Point
 from cavvy.stacked import State
 
 

@@ -1,15 +1,14 @@
 """What feedback is about: a dataset, or an episode, a segment or a state in it."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from cavvy.errors import InputError
-from cavvy.inputs.names import composed
+from cavvy.references.parsing import Reference
 
 Granularity = Literal["state", "segment", "episode", "whole"]
 Provenance = Literal["offline", "online", "generated"]
-_FORM = re.compile(r"([^/@]+)(?:/(\d{1,9})(?:@(\d{1,9})(?::(\d{1,9}))?)?)?", re.ASCII)
+_FORMS = "DATASET, DATASET/EPISODE, DATASET/EPISODE@STEP or DATASET/EPISODE@START:STOP"
 
 
 @dataclass(frozen=True)
@@ -28,16 +27,20 @@ class Target:
 
     @classmethod
     def parse(cls, given: object) -> Self:
-        parts = _FORM.fullmatch(str(given).strip()) if isinstance(given, str | Target) else None
-        made = parts and cls(
-            composed(re.sub(r"(?ai)^dataset:", "", parts[1])),
-            *(n and int(n) for n in parts.groups()[1:]),  # type: ignore[arg-type]
-        )
-        if not made or (isinstance(given, Target) and made.place != given.place):
-            raise InputError(
-                f"{given!r} is no target. Write DATASET, DATASET/EPISODE, DATASET/EPISODE@STEP or "
-                "DATASET/EPISODE@START:STOP."
-            )
+        found = Reference.parse(str(given).strip(), "dataset")
+        episode, when = found.member, found.when
+        start, stop = (when.start, when.stop) if isinstance(when, range) else (when, None)
+        made = cls(found.name, episode, start, stop)  # type: ignore[arg-type]
+        numbers = [part for part in made.place if part is not None]
+        if not (
+            isinstance(given, str | Target)
+            and found.name
+            and found.prefix == "dataset"
+            and (episode is not None or when is None)
+            and all(isinstance(part, int) and part < 10**9 for part in numbers)
+            and made.place == getattr(given, "place", made.place)
+        ):
+            raise InputError(f"{given!r} is no target. Write {_FORMS}.")
         if made.stop is not None and made.stop <= (made.start or 0):
             raise InputError(f"The segment '{made}' is empty: it should stop after it starts.")
         return made

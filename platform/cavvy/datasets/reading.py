@@ -8,7 +8,7 @@ from typing import Any
 from cavvy.contracts import DatasetSource, Episode, Origin
 from cavvy.datasets.fitting import fitted, guess_spaces, well_formed
 from cavvy.errors import InputError
-from cavvy.policies.finding import plain_origin
+from cavvy.policies.policies import plain_origin
 from cavvy.spaces import Spaces
 from cavvy.store import datasets
 from cavvy.store.files.parts import Part

@@ -7,7 +7,7 @@ from cavvy.engine.processes.placement import gpu_numbers, most_threads, visible_
 from cavvy.engine.processes.workers import cores as cores
 from cavvy.errors import InputError, suggest
 from cavvy.experiments.stage import Stage
-from cavvy.specs.jobs import EngineSpec, LearningSpec
+from cavvy.specs.jobs import EngineSpec, LearningSpec, PlayingSpec
 
 _LEAST = {"cpus": 1, "gpus": 0}
 _MOST = 100_000
@@ -42,7 +42,8 @@ class Demand:
         cohorts = (spec.workers or gpus or planned) if isinstance(spec, EngineSpec) else 1
         if isinstance(spec, LearningSpec):
             cohorts = min(cohorts, spec.members)
-        trains = isinstance(spec, LearningSpec) or bool(stage.kind.plugin)
+        # A job with workers of its own may well train, with another tool.
+        trains = "workers" in type(spec).model_fields and not isinstance(spec, PlayingSpec)
         return cls(asked.get("cpus"), gpus, planned, most_threads(), cohorts, trains)
 
     @property

@@ -9,10 +9,12 @@ from typing import Any
 
 from cavvy.errors import InputError, suggest
 from cavvy.experiments.matrix import Cell, follow, own_cells, require_size
-from cavvy.experiments.stage import Stage, anchored, make_stage
+from cavvy.experiments.stage import Stage, make_stage
 from cavvy.inputs import spelled
 from cavvy.references.objects import strings_in
-from cavvy.runs.kinds import JOBS
+from cavvy.references.parsing import Reference
+from cavvy.specs.catalog import job_names
+from cavvy.specs.paths import anchored
 
 MOST_IN_ALL = 2048
 _STAGE_NAME = re.compile(r"\w[\w-]*")
@@ -93,7 +95,7 @@ class Expansion:
                 f"A stage's name takes letters, digits, - and _, so '{stage}' cannot be one."
             )
         if not isinstance(own, dict) or "job" not in own:
-            raise InputError(f"The stage '{stage}' needs a 'job'.{suggest('', JOBS)}")
+            raise InputError(f"The stage '{stage}' needs a 'job'.{suggest('', job_names())}")
         axes = {path[7:]: value for path, value in changes.items() if path.startswith("matrix.")}
         if "matrix" not in own and not axes:
             return [Cell(stage)]
@@ -161,7 +163,7 @@ class Expansion:
         return replace(stage, spec=spec)
 
     def _all_cells(self, reference: Any) -> list[Any]:
-        found = re.fullmatch(r"stage:([^/@]*)(.*)", str(reference))
-        if not found or found[1] not in self.cells:
+        found = Reference.parse(str(reference))
+        if found.prefix != "stage" or found.name not in self.cells:
             return [reference]
-        return [f"stage:{cell.name}{found[2]}" for cell in self.cells[found[1]]]
+        return [f"stage:{cell.name}{found.selector}" for cell in self.cells[found.name]]

@@ -14,12 +14,13 @@ from cavvy.errors import InputError, suggest
 from cavvy.experiments.demands import Demand
 from cavvy.experiments.expansion import Expansion
 from cavvy.experiments.spelling import SpelledExperiment
-from cavvy.experiments.stage import Stage, anchored
+from cavvy.experiments.stage import Stage
 from cavvy.inputs import folded
 from cavvy.references.objects import search_in
-from cavvy.runs.kinds import JOBS
-from cavvy.specs.compare import CompareSpec
+from cavvy.specs.catalog import quick_jobs
 from cavvy.specs.jobs import Spec
+from cavvy.specs.paths import anchored
+from cavvy.specs.spelling import respelled
 
 __all__ = ["Experiment", "Stage", "plan_experiment"]
 
@@ -50,7 +51,7 @@ def plan_experiment(
     search_in(folder)
     written = SpelledExperiment(data, overrides or {}, folder)
     defaults = anchored(written.defaults, folder)
-    known = {"stages", "resources", *(k for job in JOBS.values() for k in job.spec.model_fields)}
+    known = {"stages", "resources", *(k for job in quick_jobs() for k in job.spec.model_fields)}
     for key in [key for key in defaults if key not in known]:
         is_slip = difflib.get_close_matches(key, known, cutoff=0.8)
         if is_slip or key not in {folded(path.partition(".")[0]) for path in anchors}:
@@ -111,15 +112,15 @@ def _in_order(expansion: Expansion) -> tuple[Stage, ...]:
 
 
 def _check(stage: Stage, experiment: str, stages: dict[str, Stage]) -> None:
-    from cavvy.experiments.dependencies import check_dependency  # It imports torch.
+    from cavvy.experiments.dependencies import check_dependency  # torch is slow to import.
 
     job = stage.kind
     spec = job.parse({"name": f"{experiment}-{stage.name}"} | stage.spec)
     Demand.of(stage)
     if "device" in stage.spec:  # Its GPUs may well be on another machine.
         spec = spec.model_copy(update={"device": "cpu"})
-    job.check(spec)
+    spec, work = respelled(spec), job.load()
+    work.check(spec)
     for need, key in stage.needs.items():
-        check_dependency(spec, key, stages[need].kind.parse(stages[need].spec))
-    if isinstance(spec, CompareSpec):
-        job.work.check_dependency(spec, [stages[need] for need in stage.needs])
+        check_dependency(work, spec, key, stages[need])
+    work.check_sources(spec, [stages[need] for need in stage.needs])

@@ -12,16 +12,15 @@ from cavvy.experiments import file_transfer
 from cavvy.experiments.demands import Demand
 from cavvy.experiments.fingerprints import fingerprint
 from cavvy.experiments.planning import Experiment, Stage
-from cavvy.experiments.stage import relocated
 from cavvy.inputs import spelled
-from cavvy.jobs.api import resume
 from cavvy.references.objects import search_in
 from cavvy.results import Result, show
-from cavvy.runs import provenance
-from cavvy.runs.kinds import JOBS
+from cavvy.runs import provenance, resuming
+from cavvy.runs.launching import start_run
 from cavvy.runs.reporter import Reporter
-from cavvy.specs.compare import CompareSpec
+from cavvy.specs.catalog import quick_jobs
 from cavvy.specs.jobs import EngineSpec, Spec
+from cavvy.specs.paths import relocated
 from cavvy.store import experiments, leases
 from cavvy.store.experiments import ExperimentRecord, StageRecord
 from cavvy.store.models import Run
@@ -105,14 +104,14 @@ def _run_stage(workspace: Workspace, experiment_id: str, name: str, quiet: bool)
         if not claim.exists:
             changes = {"name": claim.run, "tags": [*claim.spec.tags, experiment.tag]}
             spec = job.parse(relocated(claim.given)) if experiment.files else claim.spec
-            return job.run(spec.model_copy(update=changes | device), quiet=quiet)
+            return start_run(job, spec.model_copy(update=changes | device), quiet)
         with leases.in_turn(workspace, show(claim.run).id, lambda: _say_busy(reporter, claim.run)):
             result = show(claim.run)
         if result.status != "completed":
-            return resume(claim.run, quiet=quiet, **device)
+            return resuming.resume(claim.run, quiet=quiet, **device)
     _say_skipped(reporter, claim)
-    if isinstance(claim.spec, CompareSpec):
-        job.work.write_again(claim.spec, result)
+    if not claim.spec.stands_alone:
+        job.load().reuse(claim.spec, result)
     return result
 
 
@@ -121,7 +120,7 @@ def skip_stage(experiment_id: str, name: str, quiet: bool) -> bool:
     workspace = Workspace.current()
     experiment = experiments.find(workspace, experiment_id)
     job = next(own.job for own in experiment.stages if own.name == name)
-    if job in JOBS and job != "compare":
+    if any(own.name == job and own.spec.stands_alone for own in quick_jobs()):
         with contextlib.suppress(InputError):  # Running it will report that.
             claim = _claim(workspace, experiment, name)
             if claim.exists and show(claim.run).status == "completed":
@@ -149,7 +148,7 @@ def _claim(workspace: Workspace, experiment: ExperimentRecord, name: str) -> _Cl
     given = stage.resolved({need: _finished(records[need], stage) for need in stage.needs})
     spec = stage.kind.parse(given)
     sent = None if experiment.files is None else experiment.files[name]
-    digest = fingerprint(stage.job, spec, Path(experiment.folder), sent)
+    digest = fingerprint(stage.kind, spec, Path(experiment.folder), sent)
     stem = spec.name or f"{experiment.name}-{name}"
 
     def is_current(run: Run) -> bool:

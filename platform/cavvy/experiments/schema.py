@@ -11,7 +11,7 @@ from typing import Any
 from cavvy.errors import InputError
 from cavvy.experiments.matrix import AXES
 from cavvy.registry.catalog import Catalog
-from cavvy.runs.kinds import JOBS, find_job, job_names
+from cavvy.specs.catalog import find_job, job_names, quick_jobs
 from cavvy.specs.jobs import LearningSpec, Spec
 from cavvy.specs.schema_settings import SettingsSchemas, reference
 from cavvy.specs.schema_values import RESPELT, Schema, keys_like, merged, one_of, properties
@@ -52,7 +52,13 @@ class _Layout:
         self._options = {name: self._options_of(name) for name in self._specs}
 
     def whole(self) -> Schema:
-        defaults = merged({name: own for name, own in self._options.items() if name in JOBS})
+        defaults = merged(
+            {
+                name: own
+                for name, own in self._options.items()
+                if name in {own.name for own in quick_jobs()}
+            }
+        )
         stages = {
             "description": "The stages by name. Their stage:NAME references give the order.",
             "type": "object",

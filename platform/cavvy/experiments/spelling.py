@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from cavvy.errors import InputError
-from cavvy.experiments.stage import LABELS, anchored
 from cavvy.inputs import folded, read_value, spelled, with_keys_spelled
 from cavvy.inputs.names import composed
 from cavvy.references.objects import strings_in
-from cavvy.references.stored import STORED
+from cavvy.references.parsing import Reference
 from cavvy.registry.catalog import Catalog
-from cavvy.runs.kinds import JOBS
+from cavvy.specs.paths import LABELS, anchored
 from cavvy.specs.spelling import respelled_options
 
 MOST_STAGES = 256
@@ -83,9 +82,9 @@ class SpelledExperiment:
             return value
         if head == "resources" and value.strip().isdecimal():
             return read_value(value)
-        if (found := STORED.fullmatch(value)) and found[1] == "stage":
-            return f"stage:{spelled(found[2], self._names)}{found[3]}"
-        return spelled(value, JOBS) if key == "job" else value
+        if (found := Reference.parse(value)).prefix == "stage":
+            return f"stage:{spelled(found.name, self._names)}{found.selector}"
+        return spelled(value, self._catalog(plugins).names("job")) if key == "job" else value
 
     def _axis(self, axis: str, given: Any, path: str, plugins: tuple[str, ...]) -> Any:
         def spell(value: Any) -> Any:

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from cavvy.jobs.api import with_options_of
-from cavvy.runs.kinds import JOBS
+from cavvy.runs.launching import run_job, with_options_of
 from cavvy.specs.feedback import FitSpec, LoopSpec
 
 if TYPE_CHECKING:
@@ -13,11 +12,10 @@ if TYPE_CHECKING:
 @with_options_of(FitSpec)
 def fit(datasets: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Fit a reward model to the feedback on some datasets. Train on it with `reward_from`."""
-    return JOBS["feedback_fit"].run(FitSpec.parse({"datasets": datasets, **options}), quiet)
+    return run_job("feedback_fit", datasets, quiet=quiet, **options)
 
 
 @with_options_of(LoopSpec)
 def loop(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Train on a reward learned from comparisons. With people, the result may be `waiting`."""
-    spec = LoopSpec.parse({"agent": agent, "env": env, **options})
-    return JOBS["feedback_loop"].run(spec, quiet)
+    return run_job("feedback_loop", agent, env, quiet=quiet, **options)

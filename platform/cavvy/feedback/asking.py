@@ -55,7 +55,7 @@ def reward_runs(datasets: Sequence[str]) -> list[str]:
         return []
     query = sa.select(Run.name, Run.layout, Run.spaces).order_by(Run.number.desc())
     with cache.workspace.reading() as session:
-        rows = session.execute(query.where(Run.job.in_(["feedback_fit", "feedback_loop"]))).all()
+        rows = session.execute(query.where(Run.job.startswith("feedback_"))).all()
     spaces = [cache.open(name).spaces for name in datasets]
     return [
         row.name

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from cavvy.contracts.targets import Provenance, Target
 from cavvy.errors import InputError
 from cavvy.feedback.translators import Feedback
-from cavvy.store import datasets
+from cavvy.store import datasets, runs
 from cavvy.store.datasets import DatasetRecord, EpisodeRecord
 from cavvy.store.feedback import QueryRecord
 from cavvy.store.workspace import Workspace
@@ -116,11 +116,7 @@ class DatasetCache:
         return (own.astype(str).astype(float) if own.dtype.kind == "f" else own).tolist()
 
     def _record(self, reference: str) -> DatasetRecord:
-        if reference.startswith("run:"):
-            from cavvy.jobs.datasets import find_stored
-
-            return find_stored(self.workspace, reference)
-        return datasets.find(self.workspace, reference)
+        return runs.find_dataset(self.workspace, reference)
 
     def _rows(self, name: str) -> list[EpisodeRecord]:
         return datasets.episodes(self.workspace, self.record(name).id)

@@ -16,7 +16,9 @@ from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.model import RewardModel, RewardSettings
 from cavvy.feedback.preferences import Preference, Preferences, Span
+from cavvy.runs.rewards import find_reward
 from cavvy.spaces import Spaces
+from cavvy.specs.feedback import REWARD
 from cavvy.stacked import MLP, Adam, Members
 
 _HELD_OUT = 0.2
@@ -176,8 +178,6 @@ def stored_returns(
     reference: str, cache: DatasetCache, datasets: Sequence[str]
 ) -> Callable[[Sequence[Target]], NDArray[Any]]:
     """What the model of a run predicts for stored targets. Of several members, the first's."""
-    from cavvy.runs.rewards import find_reward
-    from cavvy.specs.feedback import REWARD
 
     reward = find_reward(reference)
     if reward.settings["reward"] != REWARD:

@@ -12,6 +12,7 @@ from cavvy.contracts.targets import Target
 from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DEMONSTRATED
 from cavvy.feedback.session_process import Moment
+from cavvy.references.parsing import bare_name
 from cavvy.spaces import Spaces
 from cavvy.specs.jobs import Spec
 from cavvy.store import datasets
@@ -72,7 +73,7 @@ class Keeper:
     """A dataset of one environment's demonstrations. It is made when the first is kept."""
 
     def __init__(self, name: str, origin: Origin) -> None:
-        self.name = Spec.parse({"name": name.removeprefix("dataset:")}).name or ""
+        self.name = Spec.parse({"name": bare_name(name, "dataset")}).name or ""
         self.workspace = Workspace.current()
         self._origin = json.loads(json.dumps(dataclasses.asdict(origin)))
 

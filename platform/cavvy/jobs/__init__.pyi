@@ -1,13 +1,13 @@
 from .api import (
+    LearningSpec as LearningSpec,
+    SearchSpec as SearchSpec,
     Spec as Spec,
     collect as collect,
     cores as cores,
     evaluate as evaluate,
     imitate as imitate,
     import_run as import_run,
-    load as load,
     pbt as pbt,
-    resume as resume,
     train as train,
     tune as tune,
 )
@@ -19,3 +19,5 @@ from .datasets import (
     merge_datasets as merge_datasets,
 )
 from .exporting import export as export
+from .search.job import SearchJob as SearchJob
+from .training.job import TrainingJob as TrainingJob

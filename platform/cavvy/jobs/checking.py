@@ -3,15 +3,17 @@
 import contextlib
 import statistics
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from cavvy.engine.envs.batches import Spares
 from cavvy.engine.evaluator import EvalConfig, Evaluator
-from cavvy.jobs import evaluation
+from cavvy.policies import playing
 from cavvy.references.objects import display_name
 from cavvy.registry.choices import fitting_agents
 from cavvy.specs.jobs import EvaluateSpec
+from cavvy.specs.spelling import respelled
 
 _EPISODES = 10
 
@@ -50,8 +52,10 @@ class EnvReport:
     """What a centralised critic sees there."""
 
 
-def check(spec: EvaluateSpec) -> EnvReport:
-    checked = evaluation.prepare(spec)
+def check_env(env: Any, **options: Any) -> EnvReport:
+    """It takes `env_args`, `wrappers`, `settings`, `plugins` and `seed`."""
+    spec = respelled(EvaluateSpec.parse({"policy": "random", "env": env, **options}))
+    checked = playing.prepare(spec)
     plan, catalog, traits = checked.plan, checked.catalog, checked.plan.env.traits
     with contextlib.closing(Spares()) as spares:
         evaluator = Evaluator(plan, catalog, torch.device("cpu"), spares)

@@ -7,22 +7,23 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from cavvy.contracts import Job
 from cavvy.contracts.population import Score
 from cavvy.datasets.reading import OpenDataset, StoredEpisodes
 from cavvy.engine.learners.population import Population
 from cavvy.engine.meter import Meter, with_defaults
 from cavvy.engine.scores import agent_means
 from cavvy.errors import InputError, RunError
-from cavvy.jobs import evaluation
-from cavvy.jobs.datasets import find_stored
-from cavvy.jobs.evaluation import Checked
+from cavvy.policies import playing
 from cavvy.policies.finding import find_policies, with_every_snapshot
+from cavvy.policies.playing import Checked
 from cavvy.results import Result
 from cavvy.runs import planning, provenance
 from cavvy.runs.context import Paused, RunContext
+from cavvy.runs.launching import Launch
 from cavvy.runs.reporter import Reporter
 from cavvy.specs.jobs import CollectSpec
-from cavvy.store import datasets
+from cavvy.store import datasets, runs
 from cavvy.store.datasets import DatasetRecord, EpisodeRecord
 from cavvy.store.files import formats
 from cavvy.store.files.parts import PartWriter
@@ -58,7 +59,7 @@ def _score(played: list[_Played], agents: Sequence[str]) -> Score:
     )
 
 
-class Collecting:
+class Recording:
     def __init__(
         self, spec: CollectSpec, checked: Checked, population: Population, context: RunContext
     ) -> None:
@@ -162,50 +163,56 @@ class Collecting:
         self._context.writer.write(rows, outcome=outcome)
 
 
-def check(spec: CollectSpec) -> None:
-    evaluation.check(spec)
+class Collect(Job):
+    """Record a policy's episodes as a dataset, which takes the run's name."""
 
+    Spec = CollectSpec
 
-def run(spec: CollectSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
-    workspace, started, checked = Workspace.current(), time.monotonic(), _prepare(spec)
-    layout = {"dataset": datasets.new_id(), "first": 0}
-    if spec.append:
-        record = find_stored(workspace, spec.append)
-        formats.require_known_episodes(workspace, record.id)
-        existing = OpenDataset.stored(workspace, record)
-        if reason := existing.spaces.mismatch(checked.plan.spaces):
-            raise InputError(f"Cannot add to '{record.name}': {reason}.", "append")
-        layout = {"dataset": record.id, "first": len(existing)}
-    elif spec.name and datasets.lookup(workspace, spec.name):
-        raise InputError(
-            f"A dataset named '{spec.name}' already exists. Choose another name, or give it as "
-            "'append'.",
-            "name",
+    def check(self, spec: CollectSpec) -> None:
+        playing.check(spec)
+
+    def makes(self, spec: CollectSpec) -> set[str]:
+        return {"dataset", "scores"}
+
+    def start(self, spec: CollectSpec, launch: Launch) -> Result:
+        workspace, started, checked = Workspace.current(), time.monotonic(), _prepare(spec)
+        layout = {"dataset": datasets.new_id(), "first": 0}
+        if spec.append:
+            record = runs.find_dataset(workspace, spec.append)
+            formats.require_known_episodes(workspace, record.id)
+            existing = OpenDataset.stored(workspace, record)
+            if reason := existing.spaces.mismatch(checked.plan.spaces):
+                raise InputError(f"Cannot add to '{record.name}': {reason}.", "append")
+            layout = {"dataset": record.id, "first": len(existing)}
+        elif spec.name and datasets.lookup(workspace, spec.name):
+            raise InputError(
+                f"A dataset named '{spec.name}' already exists. Choose another name, or give it as "
+                "'append'.",
+                "name",
+            )
+        checked.warn(launch.reporter)
+        population = checked.populate(checked.workers(launch.workers), None)
+        new = checked.new_run(launch.job, population)
+        new.layout, new.seconds = new.layout | layout, time.monotonic() - started
+        with RunWriter.create(workspace, new, checked.stem(launch.job)) as writer:
+            provenance.keep_files(new.provenance, writer.folder)
+            return _drive(spec, checked, population, writer, launch.reporter)
+
+    def resume(self, spec: CollectSpec, writer: RunWriter, launch: Launch) -> Result:
+        checked, cohorts = _prepare(spec), writer.run.layout["cohorts"]
+        then = [(member.index, member.steps) for member in writer.run.members]
+        if then != [(member.index, member.steps) for member in checked.policies.members]:
+            raise InputError(f"{spec.policy} has trained further since '{writer.run.name}' began.")
+        population = checked.populate(
+            launch.workers(len(cohorts)), cohorts, writer.run.layout["threads"]
         )
-    checked.warn(reporter)
-    population = checked.populate(checked.workers(start), None)
-    new = checked.new_run("collect", population)
-    new.layout, new.seconds = new.layout | layout, time.monotonic() - started
-    with RunWriter.create(workspace, new, checked.stem("collect")) as writer:
-        provenance.keep_files(new.provenance, writer.folder)
-        return _drive(spec, checked, population, writer, reporter)
-
-
-def resume(
-    spec: CollectSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
-) -> Result:
-    checked, cohorts = _prepare(spec), writer.run.layout["cohorts"]
-    then = [(member.index, member.steps) for member in writer.run.members]
-    if then != [(member.index, member.steps) for member in checked.policies.members]:
-        raise InputError(f"{spec.policy} has trained further since '{writer.run.name}' began.")
-    population = checked.populate(start(len(cohorts)), cohorts, writer.run.layout["threads"])
-    writer.write(status="running", error=None)
-    return _drive(spec, checked, population, writer, reporter)
+        writer.write(status="running", error=None)
+        return _drive(spec, checked, population, writer, launch.reporter)
 
 
 def _prepare(spec: CollectSpec) -> Checked:
     policies = find_policies(spec.policy, spec)
-    return evaluation.prepare(
+    return playing.prepare(
         spec, with_every_snapshot(policies) if spec.each_checkpoint else policies
     )
 
@@ -218,4 +225,4 @@ def _drive(
     reporter: Reporter,
 ) -> Result:
     context = RunContext(writer, checked.catalog, reporter, population.members[0].settings)
-    return context.run(lambda: Collecting(spec, checked, population, context).run())
+    return context.run(lambda: Recording(spec, checked, population, context).run())

@@ -1,7 +1,6 @@
-"""Opening, importing, merging, measuring and deleting datasets."""
+"""The Python functions that open, import, merge, measure and delete datasets."""
 
 import itertools
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path, PurePath
@@ -9,17 +8,19 @@ from typing import Any
 
 from cavvy.contracts import Dataset, DatasetSource, Episode, Origin
 from cavvy.datasets import flat
+from cavvy.datasets.finding import from_source, open_reference
 from cavvy.datasets.fitting import guess_spaces
 from cavvy.datasets.reading import OpenDataset
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.meter import Meter
 from cavvy.errors import InputError
-from cavvy.jobs.evaluation import chosen_metrics
+from cavvy.policies.playing import chosen_metrics
+from cavvy.references.parsing import Reference, bare_name
 from cavvy.registry.catalog import Catalog
 from cavvy.runs.reporter import Reporter
 from cavvy.specs.jobs import EvaluateSpec, Spec
 from cavvy.specs.spelling import respelled
-from cavvy.store import datasets, runs
+from cavvy.store import datasets
 from cavvy.store.datasets import DatasetRecord
 from cavvy.store.files.parts import PartWriter
 from cavvy.store.workspace import Workspace
@@ -46,7 +47,7 @@ def import_dataset(source: Any, name: str | None = None, **options: Any) -> Data
     is_reference = isinstance(source, str | PurePath)
     if name is None and not is_reference:
         raise InputError("The dataset needs a name.", "name")
-    name = _free_name(name or Path(str(source).partition(":")[2] or source).stem)
+    name = _free_name(name or Path(Reference.parse(str(source)).name).stem)
     opened = _open(source, spec)
     for note in opened.notes:
         Reporter(quiet=True).warn(note)
@@ -93,33 +94,6 @@ def delete_dataset(name: str) -> None:
     datasets.delete(workspace, datasets.find(workspace, name))
 
 
-def find_stored(workspace: Workspace, reference: str) -> DatasetRecord:
-    """`dataset:NAME`, a bare name, or `run:NAME` for what that run recorded."""
-    if not reference.startswith("run:"):
-        return datasets.find(workspace, reference)
-    run = runs.find(workspace, reference)
-    if "dataset" not in run.layout:
-        raise InputError(f"'{run.name}' is a run of {run.job}, which records no dataset.")
-    if found := datasets.lookup(workspace, run.layout["dataset"]):
-        return found
-    raise InputError(f"The dataset that '{run.name}' recorded is not there any more.")
-
-
-def open_reference(reference: str, spec: Spec) -> OpenDataset:
-    workspace = Workspace.current()
-    is_stored = reference.startswith(("dataset:", "run:"))
-    found = Catalog(spec.plugins).connector(reference, spec.allow_import)
-    if found and ":" in reference and not is_stored:
-        source = found[0].dataset(found[1])
-    elif not is_stored and reference.lower().endswith(".npz"):
-        source = flat.read_flat(reference.removeprefix("npz:"))
-    elif not is_stored and os.path.exists(reference) and not datasets.lookup(workspace, reference):  # noqa: PTH110
-        raise InputError(f"Say which tool made '{reference}', as in imitation:{reference}.")
-    else:
-        return OpenDataset.stored(workspace, find_stored(workspace, reference))
-    return _from_source(reference, source)
-
-
 def _spec(options: Mapping[str, Any], **others: Any) -> EvaluateSpec:
     for key in options.keys() - _OPTIONS:
         raise InputError(f"There is no option '{key}'. Choose from: {', '.join(_OPTIONS)}.", key)
@@ -127,7 +101,7 @@ def _spec(options: Mapping[str, Any], **others: Any) -> EvaluateSpec:
 
 
 def _free_name(name: str) -> str:
-    checked = Spec.parse({"name": name.removeprefix("dataset:")}).name or ""
+    checked = Spec.parse({"name": bare_name(name, "dataset")}).name or ""
     datasets.require_free(Workspace.current(), checked)
     return checked
 
@@ -139,19 +113,13 @@ def _open(given: Any, spec: EvaluateSpec) -> OpenDataset:
         source = DatasetSource(given, given.spaces, given.origin, given.marks_truncation)  # type: ignore[arg-type]
         opened = OpenDataset(given.name, given.reference, source)
     elif isinstance(given, Mapping):
-        opened = _from_source("the arrays", flat.from_flat(given, "The arrays"))
+        opened = from_source("the arrays", flat.from_flat(given, "The arrays"))
     else:
-        opened = _from_source("the episodes", DatasetSource(_episodes(given)))
+        opened = from_source("the episodes", DatasetSource(_episodes(given)))
     if spec.env:
         spaces = EnvConfig(spec.env, spec.env_args, spec.wrappers).spaces(Catalog(spec.plugins))
         opened.read_as(spaces, Origin(spec.env, spec.env_args, spec.wrappers))
     return opened
-
-
-def _from_source(reference: str, source: DatasetSource) -> OpenDataset:
-    if not len(source.episodes):
-        raise InputError(f"There are no episodes in {reference}.")
-    return OpenDataset(reference, reference, source)
 
 
 def _episodes(given: Iterable[Any]) -> list[Episode]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from cavvy.contracts import Dataset
-    from cavvy.policies.finding import Policies
+    from cavvy.policies.policies import Policies
     from cavvy.registry.choices import Choice
 
 _SHARED = {"env", "plugins", "allow_import"}
@@ -133,14 +133,14 @@ def _npz(spec: ExportSpec, path: Path) -> None:
 
 def _policies(spec: ExportSpec, only_best: bool) -> tuple["Policies", "Choice"]:
     """The members with all their settings, and the first one's. An `env` becomes their own."""
-    from cavvy.jobs import evaluation
+    from cavvy.policies import playing
     from cavvy.policies.finding import find_policies
 
-    playing = EvaluateSpec.parse({"policy": spec.reference, **spec.model_dump(include=_SHARED)})
-    policies = find_policies(spec.reference, playing, "reference", only_best, not only_best)
-    choice = evaluation.settle(playing, policies, Catalog(policies.plugins))[0]
+    play_spec = EvaluateSpec.parse({"policy": spec.reference, **spec.model_dump(include=_SHARED)})
+    policies = find_policies(spec.reference, play_spec, "reference", only_best, not only_best)
+    choice = playing.settle(play_spec, policies, Catalog(policies.plugins))[0]
     if spec.env:
-        checked = evaluation.prepare(playing, policies)
+        checked = playing.prepare(play_spec, policies)
         policies.origin, policies.spaces = checked.origin, checked.plan.spaces
     _show(policies.notes)
     return policies, choice

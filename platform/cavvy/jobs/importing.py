@@ -1,4 +1,4 @@
-"""Runs that another tool trained: the `import` job, and the jobs that plugins add."""
+"""Runs that another tool trained: the `import` job, and the results of jobs that have a `run`."""
 
 import hashlib
 import math
@@ -7,16 +7,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from cavvy.contracts import RunSource
+from cavvy.contracts import Job, RunSource
 from cavvy.contracts.population import Member, Score
 from cavvy.errors import CavvyError, InputError, RunError, describe
-from cavvy.jobs import evaluation
-from cavvy.policies.finding import Policies
+from cavvy.policies import playing
+from cavvy.policies.policies import Policies
 from cavvy.registry.arguments import encode_arguments
 from cavvy.registry.catalog import Catalog
 from cavvy.results import Result, show
 from cavvy.runs import planning, provenance
-from cavvy.runs.reporter import Reporter
+from cavvy.runs.launching import Launch
 from cavvy.specs.jobs import EvaluateSpec, ImportSpec, Spec
 from cavvy.stacked.rows import digest, nest
 from cavvy.store.files.snapshots import Snapshots
@@ -25,65 +25,48 @@ from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 
 
-def check(spec: ImportSpec) -> tuple[Any, str]:
-    found = Catalog(spec.plugins).connector(spec.source, spec.allow_import)
-    if found is None or not found[1]:
-        message = f"Say which tool made '{spec.source}', as in zoo:{spec.source}."
-        raise InputError(message, "source")
-    return found
+class Import(Job):
+    """Store another tool's logs and policies as a run."""
 
+    Spec = ImportSpec
 
-def run(spec: ImportSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
-    connector, name = check(spec)
-    return _store("import", spec, connector.run(name), start, reporter)
+    def check(self, spec: ImportSpec) -> None:
+        found = Catalog(spec.plugins).connector(spec.source, spec.allow_import)
+        if found is None or not found[1]:
+            message = f"Say which tool made '{spec.source}', as in zoo:{spec.source}."
+            raise InputError(message, "source")
+        self._connector, self._name = found
 
+    def start(self, spec: ImportSpec, launch: Launch) -> Result:
+        self.check(spec)
+        return _store(spec, self._connector.run(self._name), launch)
 
-class PluginJob:
-    """Gives a plugin's job a folder that outlasts an interruption, and stores what it returns.
-
-    Other code gets another folder.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def check(self, spec: Spec) -> Any:
-        job = Catalog(spec.plugins).load("job", self._name)()
+    def store_work(self, job: Job, spec: Any, launch: Launch) -> Result:
+        """Give a job's `run` a folder that outlasts an interruption. Other code gets another."""
         job.check(spec)
-        return job
-
-    def run(self, spec: Spec, start: planning.StartWorkers, reporter: Reporter) -> Result:
-        job = self.check(spec)
         code = provenance.record(Catalog(spec.plugins), spec.model_dump())["files"]
         key = hashlib.sha256(
-            f"{self._name}{spec.model_dump_json()}{code or ''}".encode()
+            f"{launch.job}{spec.model_dump_json()}{code or ''}".encode()
         ).hexdigest()
         folder = Workspace.current().home / "work" / key[:16]
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            source = job.run(spec, folder, reporter.say)
+            source = job.run(spec, folder, launch.reporter.say)
         except CavvyError:
             raise
         except Exception as error:
-            raise RunError(f"The job '{self._name}' failed: {describe(error)}") from error
-        result = _store(self._name, spec, source, start, reporter, folder)
+            raise RunError(f"The job '{launch.job}' failed: {describe(error)}") from error
+        result = _store(spec, source, launch, folder)
         shutil.rmtree(folder)
         return result
 
 
-def _store(
-    job: str,
-    spec: Spec,
-    source: RunSource,
-    start: planning.StartWorkers,
-    reporter: Reporter,
-    files: Path | None = None,
-) -> Result:
+def _store(spec: Spec, source: RunSource, launch: Launch, files: Path | None = None) -> Result:
     for note in source.notes:
-        reporter.warn(note)
+        launch.reporter.warn(note)
     new = Run(
         name=spec.name,
-        job=job,
+        job=launch.job,
         status="running",
         agent=source.agent,
         env=source.env,
@@ -96,7 +79,7 @@ def _store(
     )
     new.provenance["versions"] |= source.versions
     new.provenance["env_args"] = encode_arguments(dict(source.env_args))
-    played = _score(spec, source, new, start, reporter)
+    played = _score(spec, source, new, launch)
     for index, own in enumerate(source.members):
         score, member = played.get(index) or (Score([*map(float, own.returns)], []), None)
         failure = own.failure or (score.notes[-1] if member and not score.returns else None)
@@ -127,7 +110,7 @@ def _store(
 
 
 def _score(
-    spec: Spec, source: RunSource, new: Run, start: planning.StartWorkers, reporter: Reporter
+    spec: Spec, source: RunSource, new: Run, launch: Launch
 ) -> dict[int, tuple[Score, Member]]:
     """Play each member's last policy, and note in `new` how to play them again."""
     each = {
@@ -143,15 +126,15 @@ def _score(
         members=[replace(own.members[0], index=index) for index, own in each.items()],
         weights={index: own.weights.get(0, {}) for index, own in each.items()},
     )
-    playing = {"policy": source.agent, "env": None if first.origin else source.env}
+    given = {"policy": source.agent, "env": None if first.origin else source.env}
     options = spec.model_dump(include={"seed", "plugins", "episodes"})
     if episodes := getattr(spec, "eval_episodes", None):
         options["episodes"] = episodes
-    checked = evaluation.prepare(EvaluateSpec.parse(playing | options), policies)
-    checked.warn(reporter)
+    checked = playing.prepare(EvaluateSpec.parse(given | options), policies)
+    checked.warn(launch.reporter)
     # A cohort for each, because another tool's members need not have one structure.
-    population = checked.populate(checked.workers(start), [[index] for index in each])
-    scores = evaluation.play(checked, population, reporter)
+    population = checked.populate(checked.workers(launch.workers), [[index] for index in each])
+    scores = playing.play(checked, population, launch.reporter)
     new.spaces = checked.plan.spaces.to_json()
     new.provenance["env_args"] = checked.origin.env_args or new.provenance["env_args"]
     new.layout = {"policy": {"agent": first.agent, **asdict(checked.origin)}}

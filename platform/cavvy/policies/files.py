@@ -16,9 +16,10 @@ from cavvy.contracts import Origin
 from cavvy.contracts.population import Member
 from cavvy.errors import InputError
 from cavvy.inputs import require_memory, user_path
-from cavvy.policies.finding import Policies
 from cavvy.policies.named_code import NamedCode
+from cavvy.policies.policies import Policies
 from cavvy.references.objects import Imports, strings_in
+from cavvy.references.parsing import Reference
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
@@ -164,7 +165,7 @@ def _digest(manifest: str, tensors: State) -> str:
 
 def _needed_plugins(policies: Policies) -> list[str]:
     """Without those, such as a tracker's, that register only what the policy does not use."""
-    env = policies.origin.env.partition(":")[0] if policies.origin else ""
+    env = Reference.parse(policies.origin.env).prefix if policies.origin else ""
     used = {policies.agent, env, *strings_in([member.settings for member in policies.members])}
     entries = Catalog(policies.plugins).entries.values()
     idle = {entry.package for entry in entries}

@@ -2,95 +2,25 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from cavvy.contracts import Origin, PolicySource
+from cavvy import results
+from cavvy.contracts import PolicySource
 from cavvy.contracts.population import Member
 from cavvy.engine.collection import NO_SCORE
-from cavvy.engine.envs.traits import Traits
 from cavvy.errors import InputError, suggest
-from cavvy.references.objects import LIVE, Imports, load_object, rebind, strings_in
-from cavvy.references.stored import PolicyReference
+from cavvy.policies.files import read_policy_file
+from cavvy.policies.policies import Policies
+from cavvy.references.objects import Imports
+from cavvy.references.parsing import Reference
 from cavvy.registry.catalog import Catalog
 from cavvy.runs import provenance
 from cavvy.runs.chosen_snapshots import choose
-from cavvy.spaces import Spaces
-from cavvy.specs.jobs import EngineSpec, Spec
-from cavvy.stacked import State
-from cavvy.stacked.rows import nest
+from cavvy.specs.jobs import Spec
 from cavvy.store import runs
 from cavvy.store.files.snapshots import Snapshots
-from cavvy.store.models import Run
 from cavvy.store.workspace import Workspace
-
-
-@dataclass
-class Policies:
-    """What a reference names. `run` is where it was trained, if that was here."""
-
-    name: str
-    agent: str
-    plugins: list[str]
-    members: list[Member]
-    weights: dict[int, State] = field(default_factory=dict)
-    spaces: Spaces | None = None
-    """What it was made for, if it works in nothing else."""
-    origin: Origin | None = None
-    """Where it is scored, with its arguments and wrappers as a spec keeps them."""
-    instruments: list[dict[str, Any]] = field(default_factory=list)
-    run: Run | None = None
-    notes: list[str] = field(default_factory=list)
-    critic: str = "true"
-    """As `EvalConfig.critic`."""
-    failures: dict[int, str] = field(default_factory=dict)
-    """Why each of the members that had failed did so."""
-
-    @classmethod
-    def of_run(cls, run: Run, plugins: list[str], members: list[Member]) -> "Policies":
-        """Without weights. A run that another tool trained says in its layout how to play it."""
-        made = (run.layout or {}).get("policy") or run.spec
-        wrappers = made["wrappers"] if made.get("eval_wrappers") is None else made["eval_wrappers"]
-        env = made.get("eval_env") or made["env"]
-        origin = Origin(env, made["env_args"], wrappers) if env else None
-        spaces = Spaces.from_json(run.spaces)
-        critic = (run.layout or {}).get(
-            "critic", "true" if wrappers == made["wrappers"] else "other"
-        )
-        return cls(
-            run.name, made["agent"], plugins, members, {}, spaces, origin, run=run, critic=critic
-        )
-
-    @classmethod
-    def of_source(cls, name: str, source: PolicySource, plugins: Sequence[str]) -> "Policies":
-        return cls(
-            name,
-            source.agent,
-            list(plugins),
-            [Member(0, 0, dict(source.settings), "completed", steps=source.steps)],
-            {0: nest("agent.", source.weights)} if source.weights else {},
-            source.spaces,
-            source.origin and plain_origin(source.origin),
-            EngineSpec.parse({"wrappers": list(source.instruments)}).wrappers,
-            notes=list(source.notes),
-        )
-
-    @property
-    def traits(self) -> Traits:
-        """What the probe found when it was trained, if that is known."""
-        return Traits(**((self.run and self.run.provenance.get("environment")) or {}))
-
-    def require_fit(self, spaces: Spaces, key: str) -> None:
-        if self.spaces and (reason := self.spaces.mismatch(spaces)):
-            message = f"The policy of '{self.name}' does not fit the environment: {reason}."
-            raise InputError(message, key)
-
-
-def plain_origin(origin: Origin) -> Origin:
-    """An origin with its arguments and wrappers as a spec keeps them."""
-    spec = EngineSpec.parse({"env_args": origin.env_args, "wrappers": list(origin.wrappers)})
-    return Origin(origin.env, spec.env_args, spec.wrappers)
 
 
 def find_policies(
@@ -104,21 +34,20 @@ def find_policies(
 
     A run's failed members are for scoring, not for use, so they come only `with_failed`.
     """
-    prefix, colon, name = reference.partition(":")
+    parsed = Reference.parse(reference)
+    prefix, name = parsed.prefix, parsed.name
     try:
         if prefix == "run":
-            return _from_run(PolicyReference.parse(reference), spec.plugins, only_best, with_failed)
+            return _from_run(parsed.require_policy(), spec.plugins, only_best, with_failed)
         if reference == "random":
             return Policies.of_source("random", PolicySource("random"), spec.plugins)
-        if colon and (found := Catalog(spec.plugins).connector(reference, spec.allow_import)):
+        if prefix and (found := Catalog(spec.plugins).connector(reference, spec.allow_import)):
             return Policies.of_source(reference, found[0].policy(name), spec.plugins)
         if prefix == "cavvy" or reference.lower().endswith(".cavvy"):
-            from cavvy.policies.files import read_policy_file
-
             path = name if prefix == "cavvy" else reference
             imports = Imports(spec.allow_import)
             return read_policy_file(path, spec.plugins, imports, only_best, with_failed)
-        hint = suggest(reference, ["random", *_run_references()])
+        hint = suggest(reference, ["random", *_trained_runs()])
         if Path(reference).suffix == ".zip" or os.path.isdir(reference):  # noqa: PTH112
             hint = f" Did you mean 'zoo:{reference}'?"
         raise InputError(
@@ -146,24 +75,11 @@ def with_every_snapshot(policies: Policies) -> Policies:
     )
 
 
-def take_again(run: Run, given: Sequence[str]) -> list[str]:
-    """Let objects from this process stand in for the run's, and return all of its plugins."""
-    stored = strings_in([run.spec, run.layout, [member.settings for member in run.members]])
-    rebind(stored, [load_object(reference) for reference in given if reference.startswith(LIVE)])
-    own: list[str] = run.spec["plugins"]
-    objects: list[Any] = [load_object(name) for name in own if name.startswith(LIVE)]
-    return own + [
-        name
-        for name in given
-        if name not in own and not (name.startswith(LIVE) and load_object(name) in objects)
-    ]
-
-
 def _from_run(
-    wanted: PolicyReference, plugins: Sequence[str], only_best: bool, with_failed: bool
+    wanted: Reference, plugins: Sequence[str], only_best: bool, with_failed: bool
 ) -> Policies:
     workspace = Workspace.current()
-    run = runs.find(workspace, wanted.run)
+    run = runs.find(workspace, wanted.name)
     if only_best and wanted.member is None:
         wanted = replace(wanted, member="best")
     provenance.revisit(run.provenance)
@@ -176,7 +92,7 @@ def _from_run(
         Member(s.member, rows[s.member].seed, rows[s.member].settings, "completed", steps=s.step)
         for s, _ in chosen
     ]
-    policies = Policies.of_run(run, take_again(run, plugins), members)
+    policies = Policies.of_run(run, provenance.take_again(run, plugins), members)
     policies.weights = {snapshot.member: weights for snapshot, weights in chosen}
     policies.notes = notes
     policies.failures = {
@@ -187,7 +103,5 @@ def _from_run(
     return policies
 
 
-def _run_references() -> list[str]:
-    from cavvy.results import runs as all_runs
-
-    return [f"run:{run.name}" for run in all_runs() if run.job not in ("evaluate", "collect")]
+def _trained_runs() -> list[str]:
+    return [f"run:{run.name}" for run in results.runs() if "policy" not in run.spec]

@@ -1,8 +1,9 @@
 """A stored policy, for use in one's own code."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from cavvy.engine.envs.state import EnvState
 from cavvy.engine.envs.statistics import freeze, statistics_in
 from cavvy.engine.learners.players import Player, make_player
 from cavvy.errors import InputError, suggest
-from cavvy.jobs import evaluation
+from cavvy.policies import playing
 from cavvy.policies.finding import find_policies
 from cavvy.registry.catalog import Catalog
+from cavvy.results import Result
 from cavvy.specs.jobs import EvaluateSpec
 from cavvy.specs.spelling import respelled
 from cavvy.stacked import Members
@@ -29,9 +31,9 @@ class Policy:
         self._spec = spec = respelled(spec)
         self._policies = policies = find_policies(spec.policy, spec, only_best=True)
         self._catalog = Catalog(policies.plugins)
-        [self._choice] = evaluation.settle(spec, policies, self._catalog)
+        [self._choice] = playing.settle(spec, policies, self._catalog)
         own = None if spec.env else policies.spaces
-        self._spaces = self._choice.own_spaces(own or evaluation.prepare(spec).plan.spaces)
+        self._spaces = self._choice.own_spaces(own or playing.prepare(spec).plan.spaces)
         self._player: Player | None = None
         self._memory: torch.Tensor | None = None
         self._fresh = True
@@ -44,7 +46,7 @@ class Policy:
         It is a `gymnasium.Env`, or for several agents has PettingZoo's parallel API.
         """
         spec = EvaluateSpec.parse(self._spec.model_dump() | {"env_args": arguments})
-        env_config = evaluation.environment(spec, self._policies, self._choice)
+        env_config = playing.environment(spec, self._policies, self._choice)
         statistics = statistics_in(self._policies.weights.get(self._policies.members[0].index))
         env = replace(env_config, traits=self._policies.traits).make(self._catalog)
         if statistics:
@@ -175,3 +177,19 @@ class Policy:
             )
             self._fresh = True
         return self._player
+
+
+def load(
+    reference: str | Path | Result,
+    *,
+    env: Any = None,
+    plugins: Sequence[Any] = (),
+    allow_import: Sequence[str] = (),
+    seed: int = 0,
+) -> Policy:
+    """A policy to call from your own code. Of a whole run, it is the best member.
+
+    A policy that was never trained, such as `random`, needs an `env` for its spaces.
+    """
+    given = {"policy": reference, "env": env, "plugins": plugins, "seed": seed}
+    return Policy(EvaluateSpec.parse(given | {"allow_import": allow_import}))

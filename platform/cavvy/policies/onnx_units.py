@@ -8,8 +8,8 @@ from cavvy.engine.envs.state import EnvState
 from cavvy.engine.envs.statistics import freeze, of_layers, statistics_in
 from cavvy.engine.processes.watchdog import close_all
 from cavvy.errors import InputError
-from cavvy.policies.finding import Policies
 from cavvy.policies.onnx_wrappers import Folding, fold
+from cavvy.policies.policies import Policies
 from cavvy.references.objects import display_name
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog

@@ -13,6 +13,7 @@ import pluggy
 from cavvy.errors import InputError, describe, suggest
 from cavvy.inputs import spelled
 from cavvy.references.objects import Imports, display_name, load_module, load_object
+from cavvy.references.parsing import Reference
 from cavvy.registry.hooks import Hooks, Plugin
 
 # Each kind's contracts are given by name, so that torch need not be loaded.
@@ -101,7 +102,8 @@ class Catalog:
 
     def connector(self, reference: str, allowed: Sequence[str] = ()) -> tuple[Any, str] | None:
         """The connector that a reference's prefix names, and the rest of the reference."""
-        prefix, _, name = reference.partition(":")
+        found = Reference.parse(reference)
+        prefix, name = (found.prefix, found.name) if found.prefix else (reference, "")
         if spelled(prefix, self.names("connector")) not in self.names("connector"):
             return None
         return self.load("connector", prefix)(Imports(allowed)), name
@@ -112,8 +114,7 @@ class Catalog:
             return [] if self.manager.is_registered(module) else self._register(module)
         found = load_object(source)
         if kind := _kind_of(found):
-            name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", found.__name__).lower()
-            return [(kind, Plugin(name, found))]
+            return [(kind, Plugin(name_of_class(found), found))]
         if not any(name.startswith("cavvy_") for name in dir(found)):
             return []
         return self._register(found() if isinstance(found, type) else found)
@@ -145,6 +146,11 @@ class Catalog:
                     "Rename it in one of them, or uninstall one."
                 )
             self.entries[kind, plugin.name] = Entry(kind, plugin, package, version)
+
+
+def name_of_class(kind: type) -> str:
+    """The name under which a class is a plugin if no hook gives it one: `my_agent` for MyAgent."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).lower()
 
 
 @functools.cache

@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pluggy
+
+from cavvy.contracts.point import Point
 
 hookimpl = pluggy.HookimplMarker("cavvy")
 hookspec = pluggy.HookspecMarker("cavvy")
@@ -17,12 +19,15 @@ class Plugin:
     """A name for a class. Give the class as `"module:Class"` and it is imported only when used.
 
     `requires` names an optional module that it needs, and `install` the package that brings it.
+    A job that is slow to import can name its `spec` apart. Its command then answers at once, and
+    its workers start while it is imported.
     """
 
     name: str
     target: str | Callable[..., Any]
     requires: str | None = None
     install: str | None = None
+    spec: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,15 +49,6 @@ class RunInfo:
 def folder_name(run_id: str, name: str) -> str:
     """The id keeps two names apart that differ only in what a path cannot hold."""
     return re.sub(r"[^\w-]+", "-", name)[:50] + f"-{run_id[:6]}"
-
-
-class Point(NamedTuple):
-    """One value of one member's metric."""
-
-    member: int
-    step: int
-    name: str
-    value: float
 
 
 class Hooks:

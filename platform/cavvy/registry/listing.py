@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from cavvy.contracts.settings import Part, PerMember
 from cavvy.errors import InputError, describe
+from cavvy.references.objects import name_object
 from cavvy.registry.catalog import KINDS, Catalog, Entry
 from cavvy.registry.choices import marked, settings_model
 
@@ -41,8 +42,9 @@ class PluginList:
     """The packages that failed to load."""
 
 
-def list_plugins(sources: Sequence[str]) -> PluginList:
-    catalog = Catalog(sources)
+def list_plugins(plugins: Sequence[str] = ()) -> PluginList:
+    """Every plugin with its settings, and what failed to load."""
+    catalog = Catalog(list(map(name_object, plugins)))
     entries = sorted(
         catalog.entries.values(), key=lambda e: (list(KINDS).index(e.kind), e.plugin.name)
     )

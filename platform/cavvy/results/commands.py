@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from cavvy.errors import InputError
+from cavvy.references.objects import LIVE, display_name, strings_in
 from cavvy.results.result import Result
+from cavvy.specs.catalog import find_job
 
 _SINGULAR = ("env_args", "wrappers", "eval_wrappers", "plugins", "tags", "metrics", "references")
 _FLAGS = {"settings": "--set", "tagged": "--tag"}
@@ -27,8 +29,6 @@ class Reproduction:
 
 def reproduction(run: Result) -> Reproduction:
     """How to make a run again. None of the run's own files is imported to find that out."""
-    from cavvy.runs.kinds import find_job
-
     try:
         job = find_job(run.job)
     except InputError:
@@ -48,11 +48,8 @@ def reproduction(run: Result) -> Reproduction:
         # A schedule changes the seed's default.
         if spec[key] != defaults[key] or (key == "seed" and spec.get("schedule"))
     }
-    if run.job == "compare":
-        leading = given.pop("runs", [])
-    else:
-        values = [given.pop(key, spec[key]) for key in job.positional]
-        leading = [str(word) for own in values for word in (own if type(own) is list else [own])]
+    values = [given.pop(key, spec[key]) for key in job.positional]
+    leading = [str(word) for own in values for word in (own if type(own) is list else [own])]
     flags = [word for key, value in given.items() for word in _flags(key, value)]
     command = run.job.split("_") if run.job.startswith("feedback_") else [run.job]
     dashed = any(word.startswith("-") for word in leading)
@@ -104,8 +101,6 @@ def _flow(value: Any) -> str:
 
 
 def _notes(run: Result, given: Mapping[str, Any]) -> Iterator[str]:
-    from cavvy.references.objects import LIVE, display_name, strings_in
-
     live = [text for text in strings_in(run.spec) if text.startswith(LIVE) and "#" in text]
     for name in dict.fromkeys(map(display_name, live)):
         yield f"'{name}' was defined in a script or notebook. Put it in a file, and name that."

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from cavvy.errors import InputError
+from cavvy.references.parsing import Reference
 from cavvy.results.result import VARIANT, MemberResult, Result, score_of, standing
 from cavvy.results.statistics import estimate
 from cavvy.store import generations, runs as stored
@@ -62,7 +63,7 @@ def checkpoints(run: str) -> "pd.DataFrame":
 
 def as_result(workspace: Workspace, run: Run, history: bool = True) -> Result:
     status, outcome = stored.status(workspace, run), run.outcome
-    if history and run.job == "pbt":
+    if history and "strategy" in run.spec:
         outcome = outcome | _history(workspace, run)
     if run.spec.get("reward_from"):
         outcome = outcome | _borrowed_feedback(workspace, run)
@@ -125,7 +126,7 @@ def _tags(workspace: Workspace, run: Run) -> list[str]:
 
 def _borrowed_feedback(workspace: Workspace, run: Run) -> dict[str, Any]:
     """The answers behind a reward that another run learned, so that scripted ones stay marked."""
-    name = run.spec["reward_from"].removeprefix("run:").partition("/")[0]
+    name = Reference.parse(run.spec["reward_from"], "run").name
     is_source = ((Run.name == name) | (Run.id == name)) & (Run.number < run.number)
     with workspace.reading() as session:
         source = session.execute(sa.select(Run.name, Run.outcome).where(is_source)).first()

@@ -15,7 +15,6 @@ from cavvy.results.statistics import Estimate, estimate
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-SEARCHES = ("pbt", "tune")
 VARIANT = "variant:"
 
 
@@ -69,20 +68,20 @@ def counted(run: "Result") -> list[MemberResult]:
     Each winner that a search ended without is a failed member with no score.
     """
     found = [own for own in run.reported if own.score is not None or own.failed]
-    if run.job not in SEARCHES or (run.job == "tune" and run.outcome.get("reported")):
+    if not run.is_search or (run.has_trials and run.outcome.get("reported")):
         return found
     if "reported" not in run.outcome:
         found = []
     if run.status not in ("completed", "failed") or not run.members:
         return found
     spec = run.spec
-    if run.job == "pbt":
-        size = len(run.members) // spec["seeds"]
-        won = {own.index // size for own in found}
-        lost = [own for own in run.members[::size] if own.index // size not in won]
-    else:
+    if run.has_trials:
         seeds = range(spec["seeds"], spec["seeds"] + spec["confirm_seeds"])
         lost = [replace(run.members[0], seed=spec["seed"] + seed) for seed in seeds]
+    else:
+        firsts = {own.group: own for own in reversed(run.members)}
+        won = {own.group for own in found}
+        lost = [own for group, own in reversed(firsts.items()) if group not in won]
     reason = run.error or "its population has no winner"
     return found + [replace(own, status="failed", reason=reason, returns=[]) for own in lost]
 
@@ -107,6 +106,16 @@ class Result:
     """What only its job has, such as `lineage`, `best` or `dataset`. JSON has these at the top."""
 
     @property
+    def is_search(self) -> bool:
+        """Whether its members had different settings, so that it counts by its winners."""
+        return "search" in self.spec
+
+    @property
+    def has_trials(self) -> bool:
+        """Whether it is a search that confirms its best trials on fresh seeds."""
+        return "confirm_seeds" in self.spec
+
+    @property
     def reported(self) -> list[MemberResult]:
         """The members whose scores are the run's: all, or the winners of a search."""
         chosen = self.outcome.get("reported")
@@ -120,7 +129,7 @@ class Result:
     @property
     def lacks_winner(self) -> bool:
         """Whether it is a search that ended with no member or trial that it could measure."""
-        return self.job in SEARCHES and self.outcome.get("reported") == []
+        return self.is_search and self.outcome.get("reported") == []
 
     @property
     def labels(self) -> str | None:
@@ -151,7 +160,7 @@ class Result:
         spec, steps, episodes = self.spec, self.spec.get("steps"), self.spec.get("episodes")
         if self.status == "completed":
             return 1.0
-        if self.job == "collect":
+        if "each_checkpoint" in spec:
             return float(self.outcome.get("episodes", 0) / spec["episodes"])
         if "policy" in spec or not (steps or episodes):
             return None
@@ -159,7 +168,7 @@ class Result:
             max(own.steps / steps if steps else 0, own.episodes / episodes if episodes else 0)
             for own in self.members
         ]
-        if self.job != "tune":
+        if not self.has_trials:
             return min(1.0, max(shares, default=0.0))
         planned = spec["trials"] * spec["seeds"] + spec["confirm"] * spec["confirm_seeds"]
         pairs = zip(self.members, shares, strict=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from cavvy.errors import InputError, suggest
+from cavvy.references.parsing import bare_name
 from cavvy.results import queries
 from cavvy.results.result import Result
 
@@ -12,7 +13,7 @@ def select(wanted: Sequence[str | Result], tags: Sequence[str]) -> list[Result]:
     """Each run once, in the order asked for. Tags narrow the globs, or else all runs."""
     if not wanted and not tags:
         raise InputError("Name the runs to compare, or give a glob or a tag.", "runs")
-    names = [own.id if isinstance(own, Result) else own.removeprefix("run:") for own in wanted]
+    names = [own.id if isinstance(own, Result) else bare_name(own, "run") for own in wanted]
     everything = queries.runs()[::-1] if tags or any(map(is_glob, names)) else []
     known = {tag for run in everything for tag in run.tags}
     for tag in tags:

@@ -10,6 +10,7 @@ import numpy as np
 
 from cavvy.results.queries import of_job
 from cavvy.results.searches import state_of, stored_trials
+from cavvy.specs.jobs import TuneSpec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -120,8 +121,6 @@ def _plain(value: Any) -> Any:
 
 
 def _rungs(trials: Sequence["FrozenTrial"], spec: dict[str, Any]) -> list[tuple[Any, ...]]:
-    from cavvy.specs.jobs import TuneSpec
-
     rung, rows = TuneSpec.model_construct(**spec).rung, []
     for own in trials:
         values = {number * rung: value for number, value in sorted(own.intermediate_values.items())}

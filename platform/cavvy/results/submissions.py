@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from cavvy.errors import InputError
 from cavvy.results.queries import show
 from cavvy.results.result import Result
+from cavvy.specs.sources import named_stages
 from cavvy.store import experiments as stored
 from cavvy.store.experiments import ExperimentRecord, StageRecord
 from cavvy.store.workspace import Workspace
@@ -96,9 +97,7 @@ def experiment(id: str) -> SubmissionResult:
 def _stage(
     record: StageRecord, earlier: dict[str, StageResult], whole: ExperimentRecord
 ) -> StageResult:
-    from cavvy.experiments.stage import Stage
-
-    needs = list(Stage(record.name, record.job, record.spec).needs)
+    needs = list(named_stages(record.spec))
     try:
         run = show(record.run_name) if record.run_name else None
     except InputError:

@@ -61,7 +61,7 @@ def _member(result: "Result", member: "MemberResult") -> dict[str, str]:
     spread = f" ± {number(statistics.pstdev(member.returns))}" if has_spread else ""
     notes = [
         "winner"
-        if result.job == "pbt" and member.index in result.outcome.get("reported", ())
+        if result.is_search and member.index in result.outcome.get("reported", ())
         else None,
         member.reason,
         "scored by its last good policy" if member.status == "failed" and member.returns else None,
@@ -71,7 +71,7 @@ def _member(result: "Result", member: "MemberResult") -> dict[str, str]:
     record |= {"steps": f"{member.steps:,}", "return": number(member.score) + spread}
     if len(member.agent_returns) <= _AGENT_COLUMNS:
         record |= {f"return of {name}": number(own) for name, own in member.agent_returns.items()}
-    if result.job in ("pbt", "tune"):
+    if result.is_search:
         record = {"member": record["member"], "return": record["return"]}
         record |= _settings(member.settings, result.spec["search"])
     return record | {"note": "; ".join(filter(None, notes))}
@@ -136,7 +136,7 @@ def _summary(result: "Result") -> list[str]:
 
 
 def _return(score: Estimate, result: "Result") -> list[str]:
-    what = {"pbt": "winners", "tune": "fresh seeds"}.get(result.job, "members")
+    what = "fresh seeds" if result.has_trials else "winners" if result.is_search else "members"
     if score.iqm is None or score.members == 1:
         return [f"return: {score}"] if score.iqm is not None or score.failed else []
     interval = "no interval" if score.low is None else "its 95% interval"

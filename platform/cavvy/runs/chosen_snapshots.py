@@ -4,7 +4,7 @@ from typing import Any
 
 from cavvy.engine.learners.players import mixture_of
 from cavvy.errors import InputError
-from cavvy.references.stored import PolicyReference
+from cavvy.references.parsing import Reference
 from cavvy.stacked import State
 from cavvy.store.files.snapshots import Snapshots, best
 from cavvy.store.models import Run, RunMember, Snapshot
@@ -13,39 +13,40 @@ _ByMember = dict[int, list[Snapshot]]
 
 
 def choose(
-    run: Run, snapshots: Snapshots, wanted: PolicyReference, notes: list[str], with_failed: bool
+    run: Run, snapshots: Snapshots, wanted: Reference, notes: list[str], with_failed: bool
 ) -> list[tuple[Snapshot, State]]:
     """A snapshot of each member that is wanted, with the weights that stand for it.
 
     With `with_failed`, a failed member that has no such policy stays, with its last good one.
     """
-    available = _members(run, snapshots.by_member(), wanted)
+    available, when = _members(run, snapshots.by_member(), wanted), wanted.when
+    when = "last" if when is None else when
     failed = {own.index: own for own in run.members if own.status == "failed"}
     failed = {index: own for index, own in failed.items() if index in available}
     with_failed &= wanted.member != "best"
-    is_at_end = wanted.when in ("last", "mixture")
+    is_at_end = when in ("last", "mixture")
     if is_at_end and not with_failed and 0 < len(failed) < len(available):
         notes.append(f"Left out failed members: {', '.join(map(str, failed))}.")
         available = {index: own for index, own in available.items() if index not in failed}
-    found = {index: _at(run, own, wanted.when) for index, own in available.items()}
+    found = {index: _at(run, own, when) for index, own in available.items()}
     for index in failed.keys() & available.keys():
         good = _last_good(run, failed[index], available[index])
-        has_stopped = not isinstance(wanted.when, int) or wanted.when > good.step
+        has_stopped = not isinstance(when, int) or when > good.step
         stands_in = with_failed and has_stopped and any(found.values())
-        if wanted.when == "last" or (stands_in and not found[index]):
+        if when == "last" or (stands_in and not found[index]):
             found[index] = good
     chosen = list(filter(None, found.values()))
     if not chosen:
         steps = sorted({snapshot.step for own in available.values() for snapshot in own})
         raise InputError(
-            f"The run '{run.name}' has no such policy @{wanted.when}. It has steps "
+            f"The run '{run.name}' has no such policy @{when}. It has steps "
             f"{', '.join(map(str, steps))}."
         )
     if wanted.member == "best":
         chosen = [_best_member(run, chosen, available)]
     return [
         (own, _mixture(run, snapshots, available[own.member]))
-        if wanted.when == "mixture" and _conclusion(run, own.member).get("mixture")
+        if when == "mixture" and _conclusion(run, own.member).get("mixture")
         else (own, snapshots.read(own))
         for own in chosen
     ]
@@ -63,7 +64,7 @@ def _last_good(run: Run, member: RunMember, snapshots: list[Snapshot]) -> Snapsh
     return scored[-1] if scored else final(run, snapshots)
 
 
-def _members(run: Run, available: _ByMember, wanted: PolicyReference) -> _ByMember:
+def _members(run: Run, available: _ByMember, wanted: Reference) -> _ByMember:
     if not available:
         raise InputError(f"The run '{run.name}' has no saved policy.")
     if isinstance(who := wanted.member, int):
@@ -71,10 +72,11 @@ def _members(run: Run, available: _ByMember, wanted: PolicyReference) -> _ByMemb
             known = ", ".join(map(str, available))
             raise InputError(f"The run '{run.name}' has no member {who}. It has {known}.")
         return {who: available[who]}
-    if "reported" in run.outcome and (who or run.job == "tune"):
+    is_confirmed = "confirmed" in run.outcome  # Then only the winner's members are the run's.
+    if "reported" in run.outcome and (who or is_confirmed):
         if not run.outcome["reported"]:
             raise InputError(f"The search '{run.name}' ended without a winner. Name a member.")
-        by_search = [run.outcome["winner"]] if run.job == "pbt" else run.outcome["reported"]
+        by_search = run.outcome["reported"] if is_confirmed else [run.outcome["winner"]]
         available = {index: available[index] for index in by_search}
     return available
 
@@ -89,7 +91,7 @@ def _mixture(run: Run, snapshots: Snapshots, own: list[Snapshot]) -> State:
     return mixture_of(shares.get(None, 0.0), parts or [(0.0, snapshots.read(own[-1]))])
 
 
-def _at(run: Run, snapshots: list[Snapshot], when: int | str) -> Snapshot | None:
+def _at(run: Run, snapshots: list[Snapshot], when: object) -> Snapshot | None:
     if when == "mixture" and not _conclusion(run, snapshots[0].member).get("mixture"):
         return None
     if when == "best":

@@ -14,7 +14,6 @@ from cavvy.registry.catalog import Catalog
 from cavvy.registry.user_code import named_files, user_files
 from cavvy.runs import provenance
 from cavvy.runs.reporter import Reporter
-from cavvy.runs.resuming import retries
 from cavvy.specs.jobs import Spec
 from cavvy.store.models import Run
 from cavvy.store.runs import RunWriter
@@ -33,7 +32,7 @@ def accounted_for(
     then, now = _versions(before, references)
     changed = sorted(path for path in then | now if then.get(path) != now.get(path))
     if not is_allowed:
-        _require_only_mends(run, changed, then, now)
+        _require_only_mends(type(spec), run, changed, then, now)
     after = before | {"files": now} | ({"references": references} if "references" in before else {})
     if changed:
         change = {"step": max((own.steps for own in run.members), default=0), "changed": changed}
@@ -51,6 +50,11 @@ def accounted_for(
         if now != before["files"]:
             writer.write(provenance=before)
         raise
+
+
+def retries(model: type[Spec], run: Run) -> bool:
+    """Whether a resume takes up members that a fault of the environment stopped."""
+    return model.retries_faults and any(blames_environment(own.reason) for own in run.members)
 
 
 def _references(run: Run, spec: Spec) -> list[str]:
@@ -86,9 +90,11 @@ def _versions(stored: dict[str, Any], references: list[str]) -> tuple[Digests, D
     return then, now
 
 
-def _require_only_mends(run: Run, changed: list[str], then: Digests, now: Digests) -> None:
+def _require_only_mends(
+    model: type[Spec], run: Run, changed: list[str], then: Digests, now: Digests
+) -> None:
     """A mend may also import a new module."""
-    mended = _failed_in(run, then) & {*changed}
+    mended = _failed_in(model, run, then) & {*changed}
     if others := [path for path in changed if path not in mended and (path in then or not mended)]:
         raise InputError(
             f"{_described(others, then, now)} since '{run.name}' ran, so going on would mix two "
@@ -96,10 +102,10 @@ def _require_only_mends(run: Run, changed: list[str], then: Digests, now: Digest
         )
 
 
-def _failed_in(run: Run, files: Digests) -> set[str]:
+def _failed_in(model: type[Spec], run: Run, files: Digests) -> set[str]:
     """The file that the error names, or else the environment's if that is to blame."""
     causes = [run.error or ""] if run.status == "failed" else []
-    if causes or retries(run):
+    if causes or retries(model, run):
         causes += [own.reason or "" for own in run.members if own.status == "failed"]
     # On a worker, the error names the copy that was carried there, which ends in the same path.
     places = [os.path.realpath(place) for cause in causes for place in _PLACE.findall(cause)]

@@ -110,7 +110,7 @@ def _sources(workspace: Workspace, stored: Collection[Run]) -> dict[int, set[int
     for run in stored:
         compared = [row["run"] for row in run.outcome.get("comparison", {}).get("members", ())]
         named = [of_run(name) for name in (*named_runs(run.spec), *compared)]
-        named += [of_dataset(reference) for _, reference in named_datasets(run.spec)]
+        named += [of_dataset(str(found)) for _, found in named_datasets(run.spec)]
         sources[run.number] = {own for own in named if own is not None and own < run.number}
     return sources
 
@@ -122,7 +122,7 @@ def _own_dataset(run: Run) -> str | None:
 def _remove(writer: RunWriter, deleted: Deleted) -> None:
     """The run's row goes last, so that deleting it again finishes what a kill cut short."""
     workspace, run = writer.workspace, writer.run
-    if run.job == "tune":
+    if "confirm_seeds" in run.spec:
         _remove_study(workspace, run.name)
     if dataset_id := _own_dataset(run):
         dataset = datasets.lookup(workspace, dataset_id)
@@ -157,7 +157,7 @@ def _release(workspace: Workspace, run: Run, dataset: DatasetRecord) -> bool:
         EpisodeRecord.dataset == dataset.id, EpisodeRecord.run.is_distinct_from(run.id)
     )
     about = FeedbackRecord.targets.any(TargetRecord.dataset == dataset.id)
-    lasting = about & ~FeedbackRecord.scripted if run.job == "feedback_loop" else about
+    lasting = about & ~FeedbackRecord.scripted if "teacher" in run.spec else about
     answers = sa.select(FeedbackRecord.number).where(lasting)
     with workspace.writing() as session:
         if session.scalar(sa.select(foreign.exists() | answers.exists())):

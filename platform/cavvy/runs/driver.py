@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from cavvy.contracts.population import Score
+from cavvy.contracts.point import Point
+from cavvy.contracts.population import Member, Score
 from cavvy.engine.collection import LOST_EPISODES, blames_environment
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.engine.learners.population import Population
 from cavvy.errors import RunError
-from cavvy.registry.hooks import Point
 from cavvy.results import metric_names
 from cavvy.results.statistics import number
 from cavvy.runs.chosen_snapshots import final
@@ -39,13 +39,14 @@ class Driver:
 
     keeps_policies = True
 
-    def __init__(
+    def attach(
         self,
         spec: LearningSpec,
         population: Population,
         context: RunContext,
         state: dict[str, Any] | None = None,
     ) -> None:
+        """Take a population over, at its start or as a checkpoint left it."""
         self.spec, self.population, self.context = spec, population, context
         self.state = state or {}
         """What the job keeps in each checkpoint, as JSON data."""
@@ -71,18 +72,26 @@ class Driver:
         running = [member.steps for member in self.population.running]
         return min(running, default=max(member.steps for member in self.population.members))
 
-    def run(self) -> None:
+    @property
+    def candidates(self) -> list[Member]:
+        """The members that a search can still choose."""
+        return self.population.running
+
+    def drive(self) -> None:
         self.train()
         self.finish()
 
     def stops(self) -> list[int]:
-        """The next steps at which something is due."""
-        return [self.next_multiple(self.eval_every)] if self.eval_every else []
+        """The steps at which to call `review`. Those that have passed do not count."""
+        return []
 
     def prepare(self) -> None:
         """Called before each advance."""
 
-    def review(self, before: int) -> None:
+    def review(self) -> None:
+        """Called at the end of the update that reaches a stop, after any evaluation there."""
+
+    def after_advance(self, before: int) -> None:
         """Called after each advance, which began at `before`, and ahead of any checkpoint."""
         if not any(member.status != "failed" for member in self.population.members):
             first = self.population.members[0]
@@ -109,14 +118,21 @@ class Driver:
                 raise Paused(reason)
             self.prepare()
             before, started = self.steps, time.monotonic()
-            stops = [*self.stops(), self.next_multiple(self._checkpoint_every), before + stride]
+            due = [step for step in self.stops() if step > before]
+            regular = map(
+                self.next_multiple, filter(None, (self.eval_every, self._checkpoint_every))
+            )
+            stops = [*due, *regular, before + stride]
             points = population.advance(min(*stops, budget or stops[-1]) - population.steps)
             stride = max(
                 1, int((self.steps - before) / (time.monotonic() - started) * _REPORT_SECONDS)
             )
-            is_over = budget is not None and self.steps >= budget
+            reached = self.steps
+            is_over = budget is not None and reached >= budget
             self.store(points + population.flush() if is_over else points)
-            self.review(before)
+            self.after_advance(before)
+            if due and reached >= min(due):
+                self.review()
             overdue = time.monotonic() - self._checkpointed[1] > _CHECKPOINT_SECONDS
             if self.crossed(self._checkpoint_every, before) or (
                 overdue and self.spec.checkpoint_every is None

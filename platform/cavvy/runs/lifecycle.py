@@ -2,47 +2,44 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from cavvy.contracts.population import Member
 from cavvy.engine.learners.population import Population
 from cavvy.errors import InputError
-from cavvy.jobs.training.learning import Setup
-from cavvy.references.objects import display_name
 from cavvy.results import Result
 from cavvy.runs import planning, provenance
 from cavvy.runs.context import RunContext
-from cavvy.runs.driver import BEFORE_FAULT, Driver
+from cavvy.runs.driver import BEFORE_FAULT
+from cavvy.runs.launching import Launch
 from cavvy.runs.reporter import Reporter
+from cavvy.runs.setup import Setup
 from cavvy.spaces import Spaces
-from cavvy.store.files.artifacts import Artifact
 from cavvy.store.files.checkpoints import Checkpoint, Checkpoints
 from cavvy.store.files.snapshots import Snapshots
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 
-MakeDriver = Callable[[Any, Population, RunContext, dict[str, Any]], Driver]
 _CHANGEABLE = {"steps", "trials", "timeout", "workers", "device", "env"}
 
 
 def run_new(
-    job: str,
+    launch: Launch,
+    stem: str,
     setup: Setup,
     members: Sequence[Member],
     layout: dict[str, Any],
-    reporter: Reporter,
     work: Callable[[RunContext], None],
 ) -> Result:
-    """Store a new run, and do its work."""
+    """Store a new run, and do its work. Without a name, it gets `stem` and its agent and env."""
+    reporter = launch.reporter
     for problem in setup.catalog.problems:
         reporter.warn(problem)
     for note in setup.notes:
         reporter.say(note)
     layout = layout | {"settings": setup.choice.flat()}
-    run = planning.new_run(job, setup.spec, setup.plan, setup.catalog, members, layout)
-    kind = display_name(getattr(setup.spec, "method", job))
-    stem = f"{run.agent}-{run.env}" if job == "train" else f"{kind}-{run.agent}-{run.env}"
+    run = planning.new_run(launch.job, setup.spec, setup.plan, setup.catalog, members, layout)
+    stem = "-".join(filter(None, (stem, run.agent, run.env)))
     with RunWriter.create(Workspace.current(), run, stem) as writer:
         context = RunContext(writer, setup.catalog, reporter, setup.choice.flat())
 
@@ -53,41 +50,10 @@ def run_new(
         return context.run(keep_and_work)
 
 
-def begin(
-    job: str,
-    driver: MakeDriver,
-    setup: Setup,
-    population: Population,
-    state: dict[str, Any],
-    reporter: Reporter,
-    kept: Callable[[Artifact], dict[str, Any]] | None = None,
-) -> Result:
-    """Store a new run of one population, and drive it.
-
-    `kept` writes files into the run's folder, and returns what its layout should say of them.
-    """
-    layout: dict[str, Any] = {"cohorts": population.cohorts, "threads": population.plan.threads}
-    layout["start"] = copy.deepcopy(
-        {"members": [asdict(m) for m in population.members], "job": state}
-    )
-
-    def work(context: RunContext) -> None:
-        if kept:
-            context.writer.write(layout=context.writer.run.layout | kept(context.writer.folder))
-        driver(setup.spec, population, context, state).run()
-
-    return run_new(job, setup, population.members, layout, reporter, work)
-
-
-def take_up(
-    driver: MakeDriver,
-    setup: Setup,
-    writer: RunWriter,
-    start: planning.StartWorkers,
-    reporter: Reporter,
-) -> Result:
-    """Restore the population of a stored run, and drive it on."""
+def restore(setup: Setup, writer: RunWriter, launch: Launch, drive: Callable[..., None]) -> Result:
+    """Restore a stored run's population, and call `drive(population, context, state)`."""
     layout, is_extended = writer.run.layout, setup.spec.steps != writer.run.spec["steps"]
+    reporter = launch.reporter
     _go_on_as_begun(setup, writer)
     latest = Checkpoints(writer).latest(reporter.warn)
     earlier = _before_fault(writer, latest, reporter) if latest and not is_extended else None
@@ -96,7 +62,7 @@ def take_up(
     members = [Member(**own) for own in saved["members"]]
     if is_extended:
         _announce_extension(setup, writer.run.name, members, reporter)
-    workers = start(len(layout["cohorts"]))
+    workers = launch.workers(len(layout["cohorts"]))
     population = setup.populate(members, layout["cohorts"], workers, layout["threads"], checkpoint)
     steps = max(member.steps for member in members)
     seconds = checkpoint.seconds if checkpoint else 0.0
@@ -107,7 +73,7 @@ def take_up(
         if earlier:
             writer.count_checkpoint(earlier.number, layout=layout | {"retried": earlier.number})
         rewind(writer, population, checkpoint, reporter)
-        driver(setup.spec, population, context, copy.deepcopy(saved["job"])).run()
+        drive(population, context, copy.deepcopy(saved["job"]))
 
     return context.run(work)
 

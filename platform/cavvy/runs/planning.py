@@ -1,6 +1,6 @@
 """What jobs share on the way from a spec to a population and a stored run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -8,8 +8,6 @@ from cavvy.contracts.population import Member, Score
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.envs.probe import probe
 from cavvy.engine.plan import Plan
-from cavvy.engine.processes.placement import Placement
-from cavvy.engine.processes.workers import Host
 from cavvy.errors import InputError, suggest
 from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
@@ -21,10 +19,6 @@ from cavvy.store.models import Run, RunMember
 
 OF_THE_ENVIRONMENT = ("frame_stack", "frame_padding", "max_episode_steps", "isolate_envs")
 """The settings that shape the environment, and so are the same for all of a run's members."""
-
-Workers = tuple[Placement, list[Host]]
-StartWorkers = Callable[[int], Workers]
-"""Gives the workers for a number of members. The caller of the job closes them."""
 
 
 def env_config(

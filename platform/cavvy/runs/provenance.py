@@ -4,20 +4,30 @@ import hashlib
 import platform
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from cavvy.references.copies import located, original
-from cavvy.references.objects import LIVE, file_of, name_object, search_in, searched_folders
+from cavvy.references.objects import (
+    LIVE,
+    file_of,
+    load_object,
+    name_object,
+    rebind,
+    search_in,
+    searched_folders,
+    strings_in,
+)
+from cavvy.references.parsing import STORED, Reference
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.user_code import OBJECT, named_files, user_files
 from cavvy.store.files.artifacts import Artifact
+from cavvy.store.models import Run
 
 _LIBRARIES = ("cavvy", "torch", "numpy", "numba", "gymnasium")
 _NO_CODE = ("name", "tags", "labels")
-_STORED = ("run", "stage", "dataset", "npz")
 
 
 def record(catalog: Catalog, data: Any) -> dict[str, Any]:
@@ -37,7 +47,7 @@ def record(catalog: Catalog, data: Any) -> dict[str, Any]:
 
 def references(catalog: Catalog, data: Any) -> list[str]:
     """The text in plain data that may name the user's code."""
-    return sorted(set(_references(data, "", {*catalog.names("connector"), *_STORED})))
+    return sorted(set(_references(data, "", {*catalog.names("connector"), *STORED, "npz"})))
 
 
 def digests(files: Iterable[str | Path]) -> dict[str, str]:
@@ -63,6 +73,19 @@ def revisit(provenance: dict[str, Any]) -> None:
         search_in(Path(folder))
 
 
+def take_again(run: Run, given: Sequence[str]) -> list[str]:
+    """Let objects from this process stand in for the run's, and return all of its plugins."""
+    stored = strings_in([run.spec, run.layout, [member.settings for member in run.members]])
+    rebind(stored, [load_object(reference) for reference in given if reference.startswith(LIVE)])
+    own: list[str] = run.spec["plugins"]
+    objects: list[Any] = [load_object(name) for name in own if name.startswith(LIVE)]
+    return own + [
+        name
+        for name in given
+        if name not in own and not (name.startswith(LIVE) and load_object(name) in objects)
+    ]
+
+
 def edited(provenance: dict[str, Any]) -> list[str]:
     """The run's files that are still there, with other contents."""
     then = provenance.get("files", {})
@@ -77,14 +100,15 @@ def _references(data: Any, key: str, prefixes: set[str]) -> Iterator[str]:
         for value in data:
             yield from _references(value, key, prefixes)
     elif isinstance(data, str):
-        prefix, _, rest = data.partition(":")
+        found = Reference.parse(data)
+        prefix, rest = found.prefix, found.name
         if prefix in ("gymnasium", "pettingzoo"):
             yield from _references(rest, "plugins" if prefix == "pettingzoo" else key, prefixes)
         elif data.startswith(LIVE) or file_of(data) or key in ("plugins", "wrapper"):
             yield data
         elif prefix not in prefixes:
             yield from [data] if OBJECT.fullmatch(data) else []
-            yield from _entry_point(rest or data) if key in ("env", "eval_env") else ()
+            yield from _entry_point(rest) if key in ("env", "eval_env") else ()
 
 
 def _entry_point(env: str) -> list[str]:

@@ -1,11 +1,11 @@
 """Rewards that a run learned, kept so that another run can train on them."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from cavvy.errors import InputError, damaged
+from cavvy.references.parsing import Reference
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 from cavvy.store import runs
@@ -32,21 +32,20 @@ def save_reward(writer: RunWriter, settings: dict[str, Any], weights: Mapping[in
 
 def find_reward(reference: str) -> LearnedReward:
     """`run:NAME` for every member's, or `run:NAME/MEMBER` for one."""
-    workspace, parts = Workspace.current(), re.fullmatch(r"([^/@]+)(?:/(\d+))?", reference)
+    workspace, wanted = Workspace.current(), Reference.parse(reference, "run")
     try:
-        if parts is None:
-            raise InputError(f"'{reference}' should look like run:NAME or run:NAME/MEMBER.")
-        run = runs.find(workspace, parts[1])
+        run = runs.find(workspace, wanted.require("run:NAME or run:NAME/MEMBER", [int]).name)
         if "reward" not in run.layout:
             raise InputError(f"The run '{run.name}' has learned no reward that can be reused.")
         files = run.layout["reward"]["files"]
-        if parts[2] and parts[2] not in files:
+        members = list(files) if wanted.member is None else [str(wanted.member)]
+        if not set(members) <= set(files):
             known = ", ".join(files)
-            raise InputError(f"'{run.name}' has no reward of member {parts[2]}. It has {known}.")
+            raise InputError(f"'{run.name}' has no reward of member {members[0]}. It has {known}.")
     except InputError as error:
         raise InputError(str(error), "reward_from") from None
     weights = []
-    for member in [parts[2]] if parts[2] else files:
+    for member in members:
         file = _file(runs.folder(workspace, run), member)
         if file.digest() != files[member]:
             raise damaged("reward", file)

@@ -32,6 +32,17 @@ class Spec(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
     )
 
+    positional: ClassVar[tuple[str, ...]] = ()
+    """The options that the command and the Python function take first, without their names."""
+    extended_by: ClassVar[str | None] = None
+    """The option that a resume may raise, to extend a finished run."""
+    retries_faults: ClassVar[bool] = False
+    """Whether a resume takes up the members that a fault of the environment stopped."""
+    scores_failures: ClassVar[bool] = False
+    """Whether as a stage it can read a run in which every member failed."""
+    stands_alone: ClassVar[bool] = True
+    """Whether its options name all that it reads, and its run is all that it leaves behind."""
+
     name: Name | None = option(None, "The run's name. One that is in use is refused.")
     tags: Tags = option([], "Labels to find the run by.")
     seed: int = option(0, "The first member's seed. It also keys evaluation.", ge=0, lt=2**62)
@@ -77,6 +88,9 @@ class EngineSpec(Spec):
 class LearningSpec(EngineSpec):
     """What every job that trains takes."""
 
+    positional = ("agent", "env")
+    extended_by = "steps"
+    retries_faults = True
     one_member: ClassVar[str | None] = "--seeds 1"
     """The flags with which only one member trains at a time, if there are any."""
 

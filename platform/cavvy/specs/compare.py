@@ -9,6 +9,10 @@ from cavvy.specs.jobs import Spec
 class CompareSpec(Spec):
     """Compare runs, with intervals over members and environments."""
 
+    positional = ("runs",)
+    scores_failures = True
+    stands_alone = False
+
     runs: Names = option([], "Runs, by name or glob.")
     tagged: Tags = option([], "Take the runs that have every one of these tags.")
     references: dict[str, Any] = option(

@@ -13,6 +13,9 @@ SAMPLER, REWARD = "sampler.", "feedback"
 class FitSpec(Spec):
     """Fit a reward model to the feedback on some datasets. Any agent can then train on it."""
 
+    positional = ("datasets",)
+    stands_alone = False
+
     datasets: RunReferences = Field(description="Stored datasets that have feedback.", min_length=1)
     labels: Literal["all", "people", "scripted"] = option(
         "all", "Whose answers to use: all, people or scripted."

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from cavvy.inputs import with_keys_spelled
 from cavvy.inputs.names import composed, is_printable
 from cavvy.references.objects import name_object
-from cavvy.references.stored import STORED, spelled_reference
+from cavvy.references.parsing import Reference as Parsed
 from cavvy.registry.arguments import encode_arguments
 
 
@@ -23,7 +23,7 @@ def _run_reference(value: Any) -> Any:
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, str):
-        return spelled_reference(value)
+        return str(Parsed.parse(value))
     if hasattr(value, "members"):
         return f"run:{value.name}"
     return getattr(value, "reference", value)  # A dataset has one.
@@ -76,7 +76,7 @@ def _run_name(name: str) -> str:
     name = composed(name)
     if not 0 < len(name) <= 200 or name != name.strip() or not is_printable(name):
         raise ValueError("use 1 to 200 printable characters, with no space at either end")
-    if "/" in name or "@" in name or STORED.match(name):
+    if "/" in name or "@" in name or Parsed.parse(name).is_stored:
         raise ValueError(
             "'/', '@' and prefixes like 'run:' have a meaning in references, so a name lacks them"
         )

@@ -48,6 +48,8 @@ class TrainSpec(LearningSpec):
 class SearchSpec(LearningSpec):
     """What the jobs that search settings take."""
 
+    retries_faults = False
+
     search: Values = option(
         {},
         "A setting's range: log:A:B, uniform:A:B, int:A:B, discount:A:B or choice:A,B,... "
@@ -83,6 +85,7 @@ class PBTSpec(SearchSpec):
 class TuneSpec(SearchSpec):
     """Search settings with Optuna, and confirm the best on fresh seeds."""
 
+    extended_by = "trials"
     one_member = "--seeds 1 --batch 1 --confirm 1 --confirm-seeds 1"
 
     seeds: int = option(3, "Seeds for each trial.", ge=1)
@@ -120,6 +123,8 @@ class TuneSpec(SearchSpec):
 class ImitateSpec(LearningSpec):
     """Learn from demonstrations or from an expert, and score on the true reward."""
 
+    positional = ("method", "env")
+
     method: Reference = Field(
         description="apprenticeship, bc, dagger, gail, airl, or file.py:Class."
     )
@@ -138,6 +143,8 @@ class ImitateSpec(LearningSpec):
 class PlayingSpec(EngineSpec):
     """What the jobs that play a finished policy take."""
 
+    positional = ("policy",)
+
     policy: RunReference = Field(
         description="run:NAME[/MEMBER|/best][@STEP|@best], random, FILE.cavvy, or as in zoo:PATH."
     )
@@ -149,6 +156,8 @@ class PlayingSpec(EngineSpec):
 
 class EvaluateSpec(PlayingSpec):
     """Play a policy, and report its return and metrics."""
+
+    scores_failures = True
 
     render: bool = option(False, "Show the episodes in a window, one at a time.")
 
@@ -164,6 +173,8 @@ class CollectSpec(PlayingSpec):
 
 class ImportSpec(Spec):
     """Store another tool's logs and policies as a run."""
+
+    positional = ("source",)
 
     source: RunReference = Field(description="What to import, as in zoo:FOLDER.")
     episodes: int = option(10, "Episodes to score each member's last policy on.", ge=1)

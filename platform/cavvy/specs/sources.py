@@ -1,39 +1,44 @@
-"""The runs and datasets that a job's options name."""
+"""The stages, runs and datasets that a job's options name."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
-from cavvy.experiments.stage import LABELS
 from cavvy.references.objects import strings_in
+from cavvy.references.parsing import Reference
+from cavvy.specs.paths import LABELS
 
-_TAKE_RUNS = ("reward_from",)
-_TAKE_DATASETS = ("demos", "append", "datasets")
+NO_REFERENCES = (*LABELS, "env_args", "to")
+_BARE = {"reward_from": "run", "demos": "dataset", "append": "dataset", "datasets": "dataset"}
 """Options whose references need no prefix."""
 
 
-def references(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+def references(options: Mapping[str, Any]) -> list[tuple[str, Reference]]:
     """Every text that may be a reference, with its option."""
     return [
-        (key, text)
+        (key, Reference.parse(text))
         for key, value in options.items()
-        if key not in (*LABELS, "to", "env_args")
+        if key not in NO_REFERENCES
         for text in strings_in(value)
     ]
 
 
+def named_stages(options: Mapping[str, Any]) -> dict[str, str]:
+    """Each with the option that names it."""
+    return {found.name: key for key, found in references(options) if found.prefix == "stage"}
+
+
 def named_runs(options: Mapping[str, Any]) -> list[str]:
     return [
-        re.split("[/@]", text.removeprefix("run:"))[0]
-        for key, text in references(options)
-        if text.startswith("run:") or key in _TAKE_RUNS
+        Reference.parse(str(found), "run").name
+        for key, found in references(options)
+        if "run" in (found.prefix, _BARE.get(key))
     ]
 
 
-def named_datasets(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+def named_datasets(options: Mapping[str, Any]) -> list[tuple[str, Reference]]:
     """Each with its option. A reference may also be to a file, or to the run that recorded it."""
     return [
-        (key, text)
-        for key, text in references(options)
-        if text.startswith("dataset:") or key in _TAKE_DATASETS
+        (key, found)
+        for key, found in references(options)
+        if "dataset" in (found.prefix, _BARE.get(key))
     ]

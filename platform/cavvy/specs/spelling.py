@@ -5,11 +5,12 @@ A name that is not known stays as it is, and is refused where it is used.
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from cavvy.errors import InputError
 from cavvy.inputs import spelled
-from cavvy.references.stored import spelled_reference
+from cavvy.references.parsing import Reference
 from cavvy.registry.catalog import Catalog
 from cavvy.specs.jobs import Spec
 
@@ -50,17 +51,19 @@ def _spelling(key: str, name: str, catalog: Catalog) -> str:
         return _environment(name, catalog)
     if key not in (*_REFERENCES, *_DATASETS):
         return name
-    prefix, colon, rest = spelled_reference(name).partition(":")
-    if colon or key == "preset":
-        return spelled(prefix, catalog.names("connector")) + colon + rest
+    found, connectors = Reference.parse(name), catalog.names("connector")
+    if found.prefix:
+        return str(replace(found, prefix=spelled(found.prefix, connectors)))
+    if key == "preset":
+        return spelled(name, connectors)
     return spelled(name, ["random"]) if key in _POLICIES else name
 
 
 def _environment(reference: str, catalog: Catalog) -> str:
-    prefix, colon, name = reference.partition(":")
-    prefix = spelled(prefix, catalog.names("connector"))
+    found = Reference.parse(reference)
+    prefix = spelled(found.prefix, catalog.names("connector"))
     with contextlib.suppress(InputError):
-        if colon and prefix in catalog.names("connector"):
-            return f"{prefix}:{catalog.load('connector', prefix)().spelling(name)}"
+        if prefix in catalog.names("connector"):
+            return f"{prefix}:{catalog.load('connector', prefix)().spelling(found.name)}"
         return str(catalog.load("connector", "gymnasium")().spelling(reference))
     return reference

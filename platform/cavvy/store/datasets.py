@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from cavvy.errors import InputError
+from cavvy.references.parsing import bare_name
 from cavvy.store import names
 from cavvy.store.files.artifacts import Artifact
 from cavvy.store.models import Base, now
@@ -61,7 +62,7 @@ def folder(workspace: Workspace, dataset_id: str) -> Artifact:
 
 def lookup(workspace: Workspace, name: str) -> DatasetRecord | None:
     """The dataset with this name or id, with or without `dataset:` before it."""
-    name = names.normal(name.removeprefix("dataset:"))
+    name = bare_name(name, "dataset")
     if not workspace.exists:
         return None
     with workspace.reading() as session:

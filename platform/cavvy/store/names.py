@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from cavvy.errors import InputError, suggest
+from cavvy.references.parsing import bare_name
 from cavvy.store.workspace import Workspace
 
 Column = InstrumentedAttribute[str] | InstrumentedAttribute[str | None]
@@ -28,7 +29,7 @@ def first_free(session: Session, stem: str, *columns: Column, numbered: bool = F
 def unknown(
     workspace: Workspace, kind: str, name: str, column: InstrumentedAttribute[str]
 ) -> InputError:
-    name, known = name.removeprefix(f"{kind}:"), list[str]()
+    name, known = bare_name(name, kind), list[str]()
     if workspace.exists:
         with workspace.reading() as session:
             known += session.scalars(sa.select(column))

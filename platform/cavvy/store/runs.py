@@ -12,9 +12,10 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from cavvy.contracts.point import Point
 from cavvy.errors import InputError
-from cavvy.registry.hooks import Point
-from cavvy.store import leases, names
+from cavvy.references.parsing import Reference, bare_name
+from cavvy.store import datasets, leases, names
 from cavvy.store.backends.connections import persistent
 from cavvy.store.files.artifacts import Artifact
 from cavvy.store.models import LeaseRecord, Metric, Run, RunMember, Snapshot
@@ -24,12 +25,24 @@ from cavvy.store.workspace import Workspace
 @persistent
 def find(workspace: Workspace, name: str) -> Run:
     """The run with this name or id, with or without `run:` before it."""
-    name = names.normal(name.removeprefix("run:"))
+    name = bare_name(name, "run")
     if workspace.exists:
         with workspace.reading() as session:
             if run := session.scalar(sa.select(Run).where((Run.name == name) | (Run.id == name))):
                 return run
     raise names.unknown(workspace, "run", name, Run.name)
+
+
+def find_dataset(workspace: Workspace, reference: str) -> datasets.DatasetRecord:
+    """`dataset:NAME`, a bare name, or `run:NAME` for what that run recorded."""
+    if Reference.parse(reference).prefix != "run":
+        return datasets.find(workspace, reference)
+    run = find(workspace, reference)
+    if "dataset" not in run.layout:
+        raise InputError(f"'{run.name}' is a run of {run.job}, which records no dataset.")
+    if found := datasets.lookup(workspace, run.layout["dataset"]):
+        return found
+    raise InputError(f"The dataset that '{run.name}' recorded is not there any more.")
 
 
 def require_free(workspace: Workspace, name: str | None) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cavvy.engine.learners.assembly import choose
-from cavvy.jobs.imitation.examples import Examples
-from cavvy.jobs.imitation.imitate import Course
+from cavvy.jobs.imitation.imitate import Imitate
 from cavvy.specs.jobs import ImitateSpec
 from cavvy.testing.subject import Subject
 from cavvy.testing.training import CONTINUOUS, DISCRETE, STEPS, check_training
@@ -23,9 +22,8 @@ def check_method(
     for env_config in (DISCRETE, CONTINUOUS):
         given = {"method": method, "env": env_config.reference, "env_args": env_config.arguments}
         given |= {"expert": "random", "steps": steps, "settings": _SMALL | dict(settings or {})}
-        spec = ImitateSpec.parse(given)
-        course = Course(spec)
-        course.take(Examples.gather(spec, course.setup, course.kind))
-        plan = course.setup.plan
-        choice = choose(plan, course.setup.catalog, course.setup.choice.flat())
+        job = Imitate()
+        job.check(ImitateSpec.parse(given))
+        plan = job.setup.plan
+        choice = choose(plan, job.setup.catalog, job.setup.choice.flat())
         check_training(Subject(choice, "method.", env_config, plan.spaces, plan.imitating), steps)

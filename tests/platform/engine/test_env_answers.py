@@ -12,7 +12,7 @@ import cavvy
 from cavvy import results
 from cavvy.contracts import PolicyInput
 from cavvy.jobs import measure_dataset
-from cavvy.jobs.api import check_env
+from cavvy.jobs.checking import check_env
 from tests.platform import unruly
 from tests.platform.engine.test_env_traits import HERE, SHORT, train
 from tests.platform.environments import Counting

@@ -9,7 +9,7 @@ import pytest
 import cavvy
 from cavvy import results
 from cavvy.engine.envs.config import HELD_OUT, episode_seed
-from cavvy.jobs.api import check_env
+from cavvy.jobs.checking import check_env
 from tests.platform import unruly
 from tests.platform.environments import Counting
 

@@ -1,8 +1,8 @@
 import cavvy
-from cavvy.experiments.stage import relocated
 from cavvy.references import copies
 from cavvy.registry.arguments import decode_arguments
 from cavvy.registry.user_code import user_files
+from cavvy.specs.paths import relocated
 
 KEY = "0123456789abcdef"
 

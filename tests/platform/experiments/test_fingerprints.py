@@ -1,5 +1,6 @@
 import cavvy
 from cavvy.experiments.fingerprints import fingerprint
+from cavvy.specs.catalog import find_job
 from cavvy.specs.compare import CompareSpec
 from cavvy.specs.jobs import CollectSpec, EvaluateSpec
 from tests.platform.stored_runs import store_run
@@ -12,7 +13,7 @@ def test_a_file_deep_in_another_tools_folder_is_watched(tmp_path):
     digests = []
     for content in (b"one", b"one", b"two"):
         model.write_bytes(content)
-        digests.append(fingerprint("evaluate", spec, tmp_path))
+        digests.append(fingerprint(find_job("evaluate"), spec, tmp_path))
     assert digests[0] == digests[1] != digests[2]
 
 
@@ -21,17 +22,17 @@ def test_a_dataset_is_watched_as_it_grows_except_by_the_stage_that_appends(tmp_p
     cavvy.collect("random", name="demos", **options)
     reading = EvaluateSpec.parse({"policy": "random", "settings": {"from": "dataset:demos"}})
     appending = CollectSpec.parse({"policy": "random", "append": "run:demos"})
-    before = [fingerprint("job", spec, tmp_path) for spec in (reading, appending)]
+    before = [fingerprint(find_job("evaluate"), spec, tmp_path) for spec in (reading, appending)]
     cavvy.collect("random", append="demos", **options)
-    assert fingerprint("job", reading, tmp_path) != before[0]
-    assert fingerprint("job", appending, tmp_path) == before[1]
+    assert fingerprint(find_job("evaluate"), reading, tmp_path) != before[0]
+    assert fingerprint(find_job("evaluate"), appending, tmp_path) == before[1]
 
 
 def test_a_comparison_changes_with_what_its_glob_matches_and_not_with_its_output(tmp_path):
     store_run("ppo-1", "ppo", "A", [1])
     spec = CompareSpec.parse({"runs": "ppo-*", "to": f"csv:{tmp_path}/out.csv"})
-    before = fingerprint("compare", spec, tmp_path)
+    before = fingerprint(find_job("compare"), spec, tmp_path)
     (tmp_path / "out.csv").write_text("written")
-    assert fingerprint("compare", spec, tmp_path) == before
+    assert fingerprint(find_job("compare"), spec, tmp_path) == before
     store_run("ppo-2", "ppo", "B", [1])
-    assert fingerprint("compare", spec, tmp_path) != before
+    assert fingerprint(find_job("compare"), spec, tmp_path) != before

@@ -17,7 +17,7 @@ from cavvy.feedback import Target
 from cavvy.inputs import read_value
 from cavvy.jobs import Spec
 from cavvy.references.objects import display_name, file_of, name_object
-from cavvy.references.stored import PolicyReference
+from cavvy.references.parsing import Reference
 from cavvy.specs.jobs import EvaluateSpec
 from cavvy_flows.assignments import read_assignments
 
@@ -50,7 +50,8 @@ def test_a_run_reference_gives_back_its_parts(name, member, when, case, grouped)
     ending = ("" if member is None else f"/{member}") + f"@{step}"
     text = case("run:") + unicodedata.normalize("NFD", name) + case(ending)
     stored = Spec.parse({"name": name}).name
-    assert PolicyReference.parse(text) == PolicyReference(stored, member, when)
+    found = Reference.parse(text).require_policy()
+    assert (found.prefix, found.name, found.member, found.when) == ("run", stored, member, when)
 
 
 @settings(seeded, max_examples=200)
@@ -59,7 +60,7 @@ def test_a_run_reference_gives_back_its_parts(name, member, when, case, grouped)
 @example("~absent/a.py:A")
 @example("a" * 300 + ".py")
 def test_any_reference_gives_a_value_or_an_input_error(text):
-    for parse in (PolicyReference.parse, Target.parse, name_object, display_name, file_of):
+    for parse in (Reference.parse, Target.parse, name_object, display_name, file_of):
         with value_or(InputError):
             parse(text)
     with value_or(InputError):
@@ -166,7 +167,7 @@ def test_any_assignment_gives_plain_data_or_an_input_error(text):
             json.dumps(value, ensure_ascii=False).encode()
 
 
-@pytest.mark.parametrize("text", ["run:a/x", "run:a@1/2", "run:", "run:a/\u0663", "a/0"])
+@pytest.mark.parametrize("text", ["run:a/x", "run:a@1/2", "run:", "run:a/\u0663", "run:a@1:2"])
 def test_a_malformed_run_reference_is_shown_the_form(text):
     with pytest.raises(InputError, match="should look like run:NAME"):
-        PolicyReference.parse(text)
+        Reference.parse(text).require_policy()

@@ -179,7 +179,7 @@ def test_sampled_actions_differ_from_greedy_ones():
 
 
 def test_check_reports_what_an_environment_is_like():
-    from cavvy.jobs.api import check_env
+    from cavvy.jobs.checking import check_env
     from tests.platform.environments import Unrepeatable
 
     report = check_env("Pendulum-v1")

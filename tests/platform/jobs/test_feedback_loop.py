@@ -131,7 +131,7 @@ def test_the_true_reward_steers_nothing():
 def test_a_kill_at_any_point_asks_nothing_twice_and_changes_nothing(monkeypatch):
     whole = loop(seeds=1)
     points = [(Asker, "_choose"), (feedback_loop, "scripted_answer"), (Fitter, "fit")]
-    points += [(feedback_loop, "save_reward"), (feedback_loop.Loop, "review")]
+    points += [(feedback_loop, "save_reward"), (feedback_loop.Loop, "after_advance")]
     for number, (owner, name) in enumerate(points):
         real = getattr(owner, name)
 

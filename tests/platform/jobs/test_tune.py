@@ -228,9 +228,10 @@ def test_real_trials_run_across_worker_processes():
 @pytest.mark.parametrize("agent", ["ppo", "a2c", "vdqn", "dqn", "ddpg", "td3", "sac"])
 def test_every_agent_has_a_default_space_that_both_searches_take(agent):
     given = {"agent": agent, "env": "CartPole-v1" if "dqn" in agent else "Pendulum-v1"}
-    assert {"learning_rate", "gamma"} < tuning.check(TuneSpec.parse(given)).space.keys()
+    defaults = tuning.Tune().set_up(TuneSpec.parse(given)).spec.search
+    assert {"learning_rate", "gamma"} < defaults.keys()
     fixed = PBTSpec.parse(given | {"settings": {"gamma": 0.9}})
-    assert "gamma" not in pbt.check(fixed).ranges
+    assert "gamma" not in pbt.PBT().set_up(fixed).spec.search
 
 
 @pytest.mark.parametrize(

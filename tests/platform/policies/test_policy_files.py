@@ -11,7 +11,7 @@ from cavvy import InputError
 from cavvy.contracts import Origin
 from cavvy.contracts.population import Member
 from cavvy.policies import files
-from cavvy.policies.finding import Policies
+from cavvy.policies.policies import Policies
 
 QUICK = {"workers": 1, "quiet": True}
 TINY = QUICK | {"steps": 40, "eval_every": 40, "eval_episodes": 2}

@@ -5,8 +5,8 @@ import textwrap
 import pytest
 
 import cavvy
-from cavvy.jobs.api import list_plugins
 from cavvy.registry import catalog
+from cavvy.registry.listing import list_plugins
 from tests.platform.environments import Counting
 
 

@@ -5,7 +5,6 @@ import cavvy
 from cavvy import InputError, feedback, results
 from cavvy.experiments.planning import plan_experiment
 from cavvy.experiments.saved import run_stage, save_experiment
-from cavvy.runs.kinds import JOBS
 from cavvy.store.files.artifacts import Artifact
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
@@ -53,7 +52,7 @@ def test_a_deleted_run_leaves_no_row_and_no_file_and_its_neighbour_all(workspace
         lambda run: cavvy.collect(f"run:{run.id}", name="heir", episodes=1, **HERE),
         lambda run: train("heir", start_from=run),
         lambda run: train("heir", preset="run:base"),
-        lambda run: JOBS["compare"].run(JOBS["compare"].parse({"runs": "b*", "name": "heir"})),
+        lambda run: cavvy.run_job("compare", "b*", name="heir"),
     ],
     ids=["evaluated", "recorded, by id", "started from", "a preset", "compared, by glob"],
 )

@@ -13,7 +13,7 @@ from cavvy.contracts import PolicyOutput, TeamEnv
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.team_collector import make_collector
-from cavvy.jobs.api import check_env
+from cavvy.jobs.checking import check_env
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
 from cavvy.stacked import Members, tree_map

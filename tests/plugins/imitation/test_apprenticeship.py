@@ -5,7 +5,7 @@ import torch
 import cavvy
 from cavvy import InputError, results
 from cavvy.contracts import Demonstrations
-from cavvy.jobs.imitation.iterations import Imitation
+from cavvy.jobs.imitation.iterations import Iterations
 from cavvy.registry.catalog import Catalog
 from cavvy_plugins.imitation.apprenticeship import Apprenticeship, ApprenticeshipSettings
 from cavvy_plugins.imitation.projection import Projection
@@ -150,7 +150,7 @@ def test_a_run_killed_within_an_iteration_ends_as_an_undisturbed_one(agent, sett
         return cavvy.imitate("apprenticeship", "CartPole-v1", name=name, **options)
 
     whole = imitate("whole")
-    run_and_kill(lambda: imitate("cut"), (Imitation, "_conclude_iteration"), at=2)
+    run_and_kill(lambda: imitate("cut"), (Iterations, "_conclude_iteration"), at=2)
     cavvy.jobs.delete_dataset(demos)
     resumed = cavvy.resume("cut", quiet=True)
     assert resumed.outcome == whole.outcome

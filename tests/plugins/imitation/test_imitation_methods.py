@@ -221,7 +221,9 @@ def test_a_killed_run_resumes_to_the_same_weights(method, agent, settings):
     options = {"agent": agent, "expert": expert(knows), "steps": 160, "settings": settings}
     options |= BRIEF | {"checkpoint_every": 32, "eval_episodes": 1}
     whole = cavvy.imitate(method, Cue, **options)
-    run_and_kill(lambda: cavvy.imitate(method, Cue, name="cut", **options), (Driver, "review"), 5)
+    run_and_kill(
+        lambda: cavvy.imitate(method, Cue, name="cut", **options), (Driver, "after_advance"), 5
+    )
     assert results.show("cut").status == "interrupted"
     resumed = cavvy.resume("cut", quiet=True)
     assert [m.weights_sha256 for m in resumed.members] == [m.weights_sha256 for m in whole.members]

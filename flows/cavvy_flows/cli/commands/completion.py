@@ -13,7 +13,7 @@ Shell = Annotated[Literal["bash", "zsh", "fish"], Parameter(help="The shell that
 
 
 def completion(shell: Shell, /) -> None:
-    output, app = Output(as_json=False), cli._app(None)
+    output, app = Output(as_json=False), cli._app()
     for name in list(app):
         try:
             app[name]

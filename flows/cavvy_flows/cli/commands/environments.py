@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from cavvy.jobs.api import check_env
+from cavvy.jobs.checking import check_env
 from cavvy.specs.jobs import TrainSpec
 from cavvy_flows.cli.flags import with_flags
 from cavvy_flows.cli.output import Json, Output

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from cavvy import feedback as api
-from cavvy.runs.kinds import JOBS
+from cavvy.runs.launching import start_run
+from cavvy.specs.catalog import find_job
 from cavvy.specs.jobs import TrainSpec
 from cavvy_flows.cli.commands.jobs import report
 from cavvy_flows.cli.flags import with_flags
@@ -17,7 +18,7 @@ from cavvy_flows.tables import table
 Datasets = Annotated[str, Parameter(help="Only feedback on these datasets.")]
 Rater = Annotated[str | None, Parameter(help="Only this rater's answers.")]
 Kind = Annotated[str | None, Parameter(help=f"Only one kind: {', '.join(api.KINDS)}.")]
-_LOOP, _FIT = JOBS["feedback_loop"], JOBS["feedback_fit"]
+_LOOP, _FIT = find_job("feedback_loop"), find_job("feedback_fit")
 _LOOP_FLAGS = sorted(
     (key for key in _LOOP.spec.model_fields if key not in ("video", "reward_from")),
     key=lambda key: key in TrainSpec.model_fields,
@@ -37,13 +38,13 @@ def loop(
     json: Json = False,
 ) -> None:
     spec = _LOOP.parse(given | {"video": not no_video})
-    report(Output(json), lambda: _LOOP.run(spec, quiet))
+    report(Output(json), lambda: start_run(_LOOP, spec, quiet))
 
 
 @feedback.command(name="fit", help=_FIT.spec.__doc__)
 @with_flags(_FIT.spec, _FIT.positional)
 def fit(given: dict[str, Any], *, quiet: Quiet = False, json: Json = False) -> None:
-    report(Output(json), lambda: _FIT.run(_FIT.parse(given), quiet))
+    report(Output(json), lambda: start_run(_FIT, _FIT.parse(given), quiet))
 
 
 @feedback.command(name="list")

@@ -1,12 +1,17 @@
 """The commands that run a job."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
-from cyclopts import Parameter
+from cyclopts import App, Parameter
 
-from cavvy import RunError, jobs
-from cavvy.runs.kinds import find_job
+import cavvy
+from cavvy import InputError, RunError
+from cavvy.errors import suggest
+from cavvy.runs.launching import start_run
+from cavvy.specs.base import Spec
+from cavvy.specs.catalog import RegisteredJob, find_job, job_names
 from cavvy.specs.jobs import TuneSpec
 from cavvy_flows.cli.flags import Command, with_flags
 from cavvy_flows.cli.output import Json, Output, Quiet, RunName
@@ -15,15 +20,36 @@ if TYPE_CHECKING:
     from cavvy.results import Result
 
 
+_UNDER_FEEDBACK = ("feedback_fit", "feedback_loop")
+
+
 def __getattr__(name: str) -> Command:
     """Each job is a command of its own name."""
     if name.startswith("_"):
         raise AttributeError(name)
-    job = find_job(name)
+    return _command(find_job(name))
+
+
+def add_plugin_jobs(app: App, words: Sequence[str], commands: Sequence[str]) -> None:
+    """The jobs of installed packages, and of the files that the words name with `--plugin`."""
+    files = [after for word, after in itertools.pairwise(words) if word == "--plugin"]
+    files += [word.removeprefix("--plugin=") for word in words if word.startswith("--plugin=")]
+    plugins = Spec.parse({"plugins": files}).plugins
+    added = [name for name in job_names(plugins) if name not in (*commands, *_UNDER_FEEDBACK)]
+    if words and not words[0].startswith("-") and words[0] not in added:
+        hint = suggest(words[0], [*commands, *added])
+        raise InputError(f"There is no command '{words[0]}'.{hint}")
+    for name in added:
+        command = _command(find_job(name, plugins)) if name in words[:1] else f"{__name__}:{name}"
+        summary = f"Run the {name} job, from a plugin."
+        app.command(command, name=name, help=summary, sort_key=len(commands))
+
+
+def _command(job: RegisteredJob) -> Command:
 
     @with_flags(job.spec, job.positional)
     def command(given: dict[str, Any], *, quiet: Quiet = False, json: Json = False) -> None:
-        report(Output(json), lambda: job.run(job.parse(given), quiet=quiet))
+        report(Output(json), lambda: start_run(job, job.parse(given), quiet))
 
     return command
 
@@ -48,7 +74,7 @@ def resume(
     json: Json = False,
 ) -> None:
     report(
-        Output(json), lambda: jobs.resume(run, allow_changes=allow_changes, quiet=quiet, **given)
+        Output(json), lambda: cavvy.resume(run, allow_changes=allow_changes, quiet=quiet, **given)
     )
 
 

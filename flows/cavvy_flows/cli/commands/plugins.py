@@ -11,7 +11,7 @@ from rich.console import RenderableType
 from cavvy import InputError
 from cavvy.errors import suggest
 from cavvy.jobs import Spec
-from cavvy.jobs.api import list_plugins
+from cavvy.registry.listing import list_plugins
 from cavvy_flows.cli.flags import with_flags
 from cavvy_flows.cli.output import Json, Output
 from cavvy_flows.tables import table

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
+from cavvy.runs.workspaces import copy_workspace
 from cavvy_flows.cli.output import Json, Output
 
 workspace = App(name="workspace")
@@ -22,8 +23,6 @@ def copy(
     ] = None,
     json: Json = False,
 ) -> None:
-    from cavvy.runs.workspaces import copy_workspace
-
     output = Output(json)
     copied = copy_workspace(database=database, artifacts=artifacts)
     lines = []

@@ -21,6 +21,7 @@ from cavvy.engine.envs.traits import Traits
 from cavvy.engine.processes.watchdog import close_all, guarded, renew_limit
 from cavvy.errors import InputError, describe, suggest
 from cavvy.references.objects import display_name, load_object
+from cavvy.references.parsing import Reference
 from cavvy.registry.arguments import decode_arguments
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Leaf, Spaces
@@ -151,10 +152,10 @@ class EnvConfig:
         return spaces
 
     def _connector(self, catalog: Catalog) -> tuple[Connector, str]:
-        prefix, colon, name = self.reference.partition(":")
-        if not colon or prefix not in catalog.names("connector"):
-            prefix, name = "gymnasium", self.reference
-        return catalog.load("connector", prefix, "env")(), name
+        found = Reference.parse(self.reference)
+        if found.prefix not in catalog.names("connector"):
+            found = Reference("gymnasium", self.reference)
+        return catalog.load("connector", found.prefix, "env")(), found.name
 
 
 def _meet(env: Any) -> tuple[Spaces, list[tuple[Leaf, Any]]]:

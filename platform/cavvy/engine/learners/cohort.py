@@ -11,6 +11,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from cavvy.contracts import Progress, ReplayBuffer, RewardSource, Steps
+from cavvy.contracts.point import Point
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.collection import LOST_EPISODES, Collection
 from cavvy.engine.envs.batches import Spares
@@ -24,7 +25,6 @@ from cavvy.engine.learners.training_envs import TrainingEnvs
 from cavvy.engine.plan import Plan
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.hooks import Point
 from cavvy.stacked import Members, State, pack, tree_map, unpack
 from cavvy.stacked.rows import join, nest, section, take, take_over, with_row
 from cavvy.store.files.pieces import StateFile, StoredState

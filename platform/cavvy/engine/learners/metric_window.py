@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cavvy.contracts.point import Point
 from cavvy.engine.collection import Collection
-from cavvy.registry.hooks import Point
 from cavvy.stacked import State
 from cavvy.stacked.rows import section
 

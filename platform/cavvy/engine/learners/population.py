@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from cavvy.contracts import Episode
+from cavvy.contracts.point import Point
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.envs.batches import Spares
 from cavvy.engine.evaluator import EvalConfig, Recorded
@@ -16,7 +17,6 @@ from cavvy.engine.processes.workers import Host, Kept, Worker, call_all
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
-from cavvy.registry.hooks import Point
 from cavvy.stacked import State
 from cavvy.store.files.checkpoints import Checkpoint
 from cavvy.store.files.pieces import StateFile, StoredState

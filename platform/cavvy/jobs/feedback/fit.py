@@ -3,35 +3,77 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from cavvy.contracts import Job
 from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DatasetCache, require_one_agent
+from cavvy.feedback.ensemble import Fitter
 from cavvy.feedback.ledger import records
+from cavvy.feedback.preferences import Preferences
 from cavvy.feedback.translators import Feedback
 from cavvy.references.objects import display_name
+from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
+from cavvy.registry.choices import resolve_part
 from cavvy.results import Result
 from cavvy.runs import provenance
 from cavvy.runs.context import RunContext, Waiting
+from cavvy.runs.launching import Launch
 from cavvy.runs.reporter import Reporter
+from cavvy.runs.rewards import save_reward
+from cavvy.spaces import Spaces
 from cavvy.specs.feedback import REWARD, FitSpec
 from cavvy.store.models import Run
 from cavvy.store.runs import RunWriter
 
-if TYPE_CHECKING:
-    from cavvy.registry.choices import Choice
-    from cavvy.spaces import Spaces
 
+class Fit(Job):
+    """Fit a reward model to the feedback on some datasets. Any agent can then train on it."""
 
-class Fit:
-    """A checked spec, with the preferences that its datasets have now."""
+    Spec = FitSpec
 
-    def __init__(self, spec: FitSpec) -> None:
-        from cavvy.feedback.ensemble import Fitter
-        from cavvy.feedback.preferences import Preferences
+    def check(self, spec: FitSpec) -> None:
+        require_spaces(spec.datasets)
+        own = {key.removeprefix("reward."): value for key, value in spec.settings.items()}
+        self.choice = resolve_part(Catalog(spec.plugins), "reward", REWARD, own)
 
-        self.choice, self.cache = check(spec), DatasetCache()
+    def makes(self, spec: FitSpec) -> set[str]:
+        return {"reward"}
+
+    def reads(self, spec: FitSpec) -> list[Any]:
+        """What changes when the feedback does, so that an experiment fits again."""
+        return [record.id for record in _chosen(spec)]
+
+    def start(self, spec: FitSpec, launch: Launch) -> Result:
+        self._read(spec)
+        is_a_stage = any(tag.startswith("experiment:") for tag in spec.tags)
+        if self.fitter is None and not is_a_stage:  # A stage waits, since its episodes may be new.
+            raise InputError(self.lack, "datasets")
+        new = Run(
+            name=spec.name,
+            job=launch.job,
+            status="running",
+            agent="",
+            env=display_name(self.first.origin.env) if self.first.origin else "",
+            spec=spec.model_dump(mode="json"),
+            spaces=self.first.spaces.to_json(),
+            layout={},
+            provenance=provenance.record(Catalog(spec.plugins), spec.model_dump()),
+        )
+        with RunWriter.create(self.cache.workspace, new, f"reward-{self.first.name}") as writer:
+            provenance.keep_files(new.provenance, writer.folder)
+            return self._fit(spec, writer, launch.reporter)
+
+    def resume(self, spec: FitSpec, writer: RunWriter, launch: Launch) -> Result:
+        self._read(spec)
+        writer.write(status="running", error=None)
+        return self._fit(spec, writer, launch.reporter)
+
+    def _read(self, spec: FitSpec) -> None:
+        """Gather the preferences that the datasets have now."""
+        self.check(spec)
+        self.cache = DatasetCache()
         self.first = self.cache.open(spec.datasets[0])
         spaces, settings = self.first.spaces, self.choice.settings
         preferences = Preferences(_chosen(spec), self.cache, spaces, spec.seed)
@@ -43,9 +85,7 @@ class Fit:
             "demonstrations in `cavvy dashboard`, or import them."
         )
 
-    def drive(self, spec: FitSpec, writer: RunWriter, reporter: Reporter) -> Result:
-        from cavvy.runs.rewards import save_reward
-
+    def _fit(self, spec: FitSpec, writer: RunWriter, reporter: Reporter) -> Result:
         def work() -> None:
             if self.fitter is None:
                 raise Waiting(self.lack)
@@ -71,57 +111,17 @@ def account(used: Sequence[Feedback], right: float, held_out: float) -> dict[str
     }
 
 
-def require_spaces(datasets: Sequence[str], spaces: "Spaces | None" = None) -> None:
+def require_spaces(datasets: Sequence[str], spaces: Spaces | None = None) -> None:
     """Each dataset must exist, and fit `spaces` or else the first. Stages are left for later."""
     cache = DatasetCache()
     try:
-        for own in [cache.open(name) for name in datasets if not name.startswith("stage:")]:
+        for own in [cache.open(name) for name in datasets if not is_stage(name)]:
             require_one_agent(own.spaces, f"'{own.name}'")
             spaces = spaces or own.spaces
             if reason := own.spaces.mismatch(spaces):
                 raise InputError(f"The dataset '{own.name}' does not fit: {reason}.")
     except InputError as error:
         raise InputError(str(error), "datasets") from None
-
-
-def digest(spec: FitSpec) -> list[str]:
-    """What changes when the feedback does, so that an experiment fits again."""
-    return [record.id for record in _chosen(spec)]
-
-
-def check(spec: FitSpec) -> "Choice":
-    from cavvy.registry.choices import resolve_part
-
-    require_spaces(spec.datasets)
-    own = {key.removeprefix("reward."): value for key, value in spec.settings.items()}
-    return resolve_part(Catalog(spec.plugins), "reward", REWARD, own)
-
-
-def run(spec: FitSpec, start: object, reporter: Reporter) -> Result:
-    fit = Fit(spec)
-    is_stage = any(tag.startswith("experiment:") for tag in spec.tags)
-    if fit.fitter is None and not is_stage:  # A stage waits, since its episodes may be new.
-        raise InputError(fit.lack, "datasets")
-    new = Run(
-        name=spec.name,
-        job="feedback_fit",
-        status="running",
-        agent="",
-        env=display_name(fit.first.origin.env) if fit.first.origin else "",
-        spec=spec.model_dump(mode="json"),
-        spaces=fit.first.spaces.to_json(),
-        layout={},
-        provenance=provenance.record(Catalog(spec.plugins), spec.model_dump()),
-    )
-    with RunWriter.create(fit.cache.workspace, new, f"reward-{fit.first.name}") as writer:
-        provenance.keep_files(new.provenance, writer.folder)
-        return fit.drive(spec, writer, reporter)
-
-
-def resume(spec: FitSpec, writer: RunWriter, start: object, reporter: Reporter) -> Result:
-    fit = Fit(spec)
-    writer.write(status="running", error=None)
-    return fit.drive(spec, writer, reporter)
 
 
 def _chosen(spec: FitSpec) -> list[Feedback]:

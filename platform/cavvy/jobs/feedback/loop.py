@@ -4,13 +4,13 @@ import math
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from cavvy.contracts.point import Point
 from cavvy.contracts.sampler import Sampler
 from cavvy.contracts.targets import Target
-from cavvy.engine.learners.population import Population
 from cavvy.errors import InputError
 from cavvy.feedback import ledger
 from cavvy.feedback.asking import make_sampler
@@ -23,32 +23,66 @@ from cavvy.feedback.translators import Feedback
 from cavvy.jobs.feedback.asking import Asker
 from cavvy.jobs.feedback.fit import account, require_spaces
 from cavvy.jobs.training import learning
+from cavvy.jobs.training.job import TrainingJob
 from cavvy.references.objects import display_name
-from cavvy.registry.hooks import Point
-from cavvy.results import Result
-from cavvy.runs import lifecycle, planning
-from cavvy.runs.context import RunContext, Waiting
-from cavvy.runs.driver import Driver
-from cavvy.runs.reporter import Reporter
+from cavvy.runs import planning
+from cavvy.runs.context import Waiting
 from cavvy.runs.rewards import save_reward
+from cavvy.runs.setup import Setup
 from cavvy.specs.feedback import REWARD, SAMPLER, LoopSpec
 from cavvy.store.feedback import QueryRecord
-from cavvy.store.runs import RunWriter
 from cavvy.video import require_video
 
 
-class Loop(Driver):
-    """`state` has the `plan` of rounds, each with its step and queries, and the `outcome` so far.
+class Loop(TrainingJob):
+    """Train on a reward learned from comparisons, in rounds of collect, ask, fit and train.
 
-    A round is redone from what the store has, so a kill at any point asks nothing twice.
+    `state` has the `plan` of rounds, each with its step and queries, and the `outcome` so far. A
+    round is redone from what the store has, so a kill at any point asks nothing twice.
     """
 
+    Spec = LoopSpec
     spec: LoopSpec
-    asker: Asker
-    reward: Any
-    """The choice of the reward source, with its settings."""
 
-    def run(self) -> None:
+    def set_up(self, spec: LoopSpec) -> Setup:
+        if spec.reward_from:
+            message = "A loop learns its own reward. Give it earlier feedback with 'datasets'."
+            raise InputError(message, "reward_from")
+        if spec.agent_settings["reward"] != REWARD:
+            message = "A loop supplies the reward. Set its model with reward.KEY."
+            raise InputError(message, "settings.reward")
+        if spec.noise and spec.teacher != "scripted":
+            raise InputError("Only the scripted teacher takes 'noise'.", "noise")
+        setup = learning.set_up(spec, learns_reward=True)
+        own = planning.under(SAMPLER, spec.settings)
+        self._sampler: Sampler = make_sampler(setup.catalog, spec.sampler, own)
+        if not self._sampler.uses_pool:
+            name = display_name(spec.sampler)
+            raise InputError(f"'{name}' cannot choose among a loop's new episodes.", "sampler")
+        require_one_agent(setup.plan.spaces, display_name(spec.env), "env")
+        require_spaces(spec.datasets, setup.plan.spaces)
+        if spec.teacher == "people" and spec.video:
+            try:
+                require_video()
+                filmed = replace(setup.plan.env, filmed=True)
+                planning.probed(filmed, spec.plugins, setup.choice)
+            except InputError as error:
+                advice = "People compare videos. To ask without them, give --no-video."
+                raise InputError(f"{error}\n{advice}", "video") from error
+        return setup
+
+    def makes(self, spec: LoopSpec) -> set[str]:
+        return super().makes(spec) | {"reward"}
+
+    def first_state(self) -> dict[str, Any]:
+        spec = cast(LoopSpec, self.setup.spec)
+        rounds, steps = min(spec.rounds, spec.queries), spec.budget or 0
+        plan = [[steps * n // rounds, len(range(n, spec.queries, rounds))] for n in range(rounds)]
+        return {"plan": plan, "outcome": {"teacher": spec.teacher, "rounds": []}}
+
+    def drive(self) -> None:
+        self.asker = Asker(self.spec, self.population, self.context, self._sampler)
+        self.reward: Any = self.setup.choice.parts["reward"]
         self._publish()
         self.train()
         if left := len(self.state["plan"]) - self._done:
@@ -183,61 +217,3 @@ class Loop(Driver):
     def progress(self) -> tuple[float, str]:
         fraction, remark = super().progress()
         return fraction, f"round {self._done}, {remark}"
-
-
-class Course:
-    """A checked spec. Calling it makes the driver."""
-
-    def __init__(self, spec: LoopSpec) -> None:
-        if spec.reward_from:
-            message = "A loop learns its own reward. Give it earlier feedback with 'datasets'."
-            raise InputError(message, "reward_from")
-        if spec.agent_settings["reward"] != REWARD:
-            message = "A loop supplies the reward. Set its model with reward.KEY."
-            raise InputError(message, "settings.reward")
-        if spec.noise and spec.teacher != "scripted":
-            raise InputError("Only the scripted teacher takes 'noise'.", "noise")
-        self.setup = setup = learning.set_up(spec, learns_reward=True)
-        own = planning.under(SAMPLER, spec.settings)
-        self._sampler: Sampler = make_sampler(setup.catalog, spec.sampler, own)
-        if not self._sampler.uses_pool:
-            name = display_name(spec.sampler)
-            raise InputError(f"'{name}' cannot choose among a loop's new episodes.", "sampler")
-        require_one_agent(setup.plan.spaces, display_name(spec.env), "env")
-        require_spaces(spec.datasets, setup.plan.spaces)
-        if spec.teacher == "people" and spec.video:
-            try:
-                require_video()
-                filmed = replace(setup.plan.env, filmed=True)
-                planning.probed(filmed, spec.plugins, setup.choice)
-            except InputError as error:
-                advice = "People compare videos. To ask without them, give --no-video."
-                raise InputError(f"{error}\n{advice}", "video") from error
-
-    def __call__(
-        self, spec: Any, population: Population, context: RunContext, state: dict[str, Any]
-    ) -> Loop:
-        driver = Loop(spec, population, context, state)
-        driver.asker = Asker(spec, population, context, self._sampler)
-        driver.reward = self.setup.choice.parts["reward"]
-        return driver
-
-
-def check(spec: LoopSpec) -> Course:
-    return Course(spec)
-
-
-def run(spec: LoopSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
-    course = check(spec)
-    setup, population = course.setup, course.setup.populate_seeds(start)
-    rounds, steps = min(spec.rounds, spec.queries), setup.spec.budget or 0
-    plan = [[steps * n // rounds, len(range(n, spec.queries, rounds))] for n in range(rounds)]
-    state = {"plan": plan, "outcome": {"teacher": spec.teacher, "rounds": []}}
-    return lifecycle.begin("feedback_loop", course, setup, population, state, reporter)
-
-
-def resume(
-    spec: LoopSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
-) -> Result:
-    course = Course(spec)
-    return lifecycle.take_up(course, course.setup, writer, start, reporter)

@@ -11,15 +11,16 @@ from torch import Tensor
 
 from cavvy.contracts import Demonstrations, Episode, Origin, Steps
 from cavvy.contracts.population import Member
+from cavvy.datasets.finding import open_reference
 from cavvy.engine.envs.statistics import as_weights, statistics_in
 from cavvy.engine.processes.placement import Placement
 from cavvy.engine.processes.workers import Host
 from cavvy.errors import InputError, damaged
-from cavvy.jobs import evaluation
-from cavvy.jobs.datasets import open_reference
-from cavvy.jobs.training.learning import Setup
-from cavvy.policies.finding import Policies, find_policies
+from cavvy.policies import playing
+from cavvy.policies.finding import find_policies
+from cavvy.policies.policies import Policies
 from cavvy.runs.planning import OF_THE_ENVIRONMENT
+from cavvy.runs.setup import Setup
 from cavvy.specs.jobs import EvaluateSpec, ImitateSpec
 from cavvy.stacked import State
 from cavvy.stacked.rows import nest, section
@@ -161,10 +162,10 @@ def _play(spec: ImitateSpec, setup: Setup, expert: Policies, method: Any) -> lis
     own = setup.choice.flat()
     options = spec.model_dump(include={"env", "seed", "plugins"})
     options["settings"] = {key: own[key] for key in OF_THE_ENVIRONMENT}
-    playing = EvaluateSpec.parse({"policy": spec.expert, **options})
+    play_spec = EvaluateSpec.parse({"policy": spec.expert, **options})
     here = replace(expert, origin=Origin(spec.env, setup.spec.env_args, setup.spec.wrappers))
     try:
-        checked = evaluation.prepare(playing, here)
+        checked = playing.prepare(play_spec, here)
     except InputError as error:
         raise InputError(str(error), "expert") from error
     count = (spec.max_demos or _RECORDED) if method.needs_demonstrations else _RECORDED

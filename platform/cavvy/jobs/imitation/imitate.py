@@ -4,30 +4,27 @@ from dataclasses import replace
 from typing import Any
 
 from cavvy.contracts import ImitationMethod, RewardSource
-from cavvy.engine.learners.population import Population
 from cavvy.engine.plan import Imitating
 from cavvy.errors import InputError, suggest
 from cavvy.jobs.imitation.examples import Examples
-from cavvy.jobs.imitation.iterations import Imitation
+from cavvy.jobs.imitation.iterations import Iterations
 from cavvy.jobs.training import learning
 from cavvy.references.objects import display_name
+from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve_part, settings_model
-from cavvy.results import Result
-from cavvy.runs import lifecycle, planning
-from cavvy.runs.context import RunContext
-from cavvy.runs.reporter import Reporter
+from cavvy.runs.setup import Setup
 from cavvy.specs.jobs import METHOD, ImitateSpec
 from cavvy.store.files.artifacts import Artifact
 from cavvy.store.runs import RunWriter
 
 
-class Course:
-    """A checked spec. Once it has its examples, calling it makes the driver."""
+class Imitate(Iterations):
+    """Learn from demonstrations or from an expert, and score on the true reward."""
 
-    method: ImitationMethod
+    Spec = ImitateSpec
 
-    def __init__(self, spec: ImitateSpec, resumed: bool = False) -> None:
+    def set_up(self, spec: ImitateSpec, resumed: bool = False) -> Setup:
         catalog, self._spec, name = Catalog(spec.plugins), spec, display_name(spec.method)
         self.kind = kind = catalog.load("method", spec.method)
         # A name that both have is the method's. A stored spec has its prefix on every one.
@@ -46,7 +43,7 @@ class Course:
             raise InputError(f"{name} takes 'demos' or an 'expert', but not both.", "expert")
         below = None if spec.preset or resumed else kind.agent_defaults.get(spec.agent)
         try:
-            self.setup = learning.set_up(spec.model_copy(update={"settings": others}), below)
+            setup = learning.set_up(spec.model_copy(update={"settings": others}), below)
         except InputError as error:
             key = (error.key or "").removeprefix("settings.")
             hint = suggest(key, bare) if key in others and "has no setting" in str(error) else ""
@@ -55,12 +52,54 @@ class Course:
                     f"Neither {name} nor its agent has '{key}'.{hint}", error.key
                 ) from None
             raise
-        source = self.setup.choice.parts.get("reward")
+        source = setup.choice.parts.get("reward")
         if source and issubclass(kind.part, RewardSource):
             message = f"{name} supplies the reward, so the learner cannot have '{source.name}' too."
             raise InputError(message, "settings.reward")
+        return setup
 
-    def take(self, examples: Examples) -> None:
+    def check(self, spec: ImitateSpec) -> None:
+        self.setup = self.set_up(spec)
+        if not (is_stage(spec.demos) or is_stage(spec.expert)):
+            self._take(Examples.gather(spec, self.setup, self.kind))
+
+    def check_stored(self, spec: ImitateSpec, writer: RunWriter) -> None:
+        self.setup, kept = self.set_up(spec, resumed=True), writer.run.layout.get("method")
+        if kept is None:  # It was stopped before it had its own copy.
+            self._take(Examples.gather(spec, self.setup, self.kind))
+            writer.write(layout=writer.run.layout | self.keep(writer.folder))
+        else:
+            self._take(Examples.restore(writer.folder, kept))
+        if self.setup.spec.steps != spec.steps:
+            raise InputError(
+                f"The iterations of '{writer.run.name}' come to {self.setup.spec.steps:,} steps, "
+                "so it cannot be extended.",
+                "steps",
+            )
+
+    def makes(self, spec: ImitateSpec) -> set[str]:
+        kind = Catalog(spec.plugins).load("method", spec.method)
+        optional = {"mixture": "review", "reward": "reusable_reward"}
+        return super().makes(spec) | {
+            product
+            for product, name in optional.items()
+            if getattr(kind, name) is not getattr(ImitationMethod, name)
+        }
+
+    def stem(self, job: str) -> str:
+        return display_name(self._spec.method)
+
+    def first_state(self) -> dict[str, Any]:
+        method, score = display_name(self._spec.method), self.examples.expert_return
+        return {"outcome": {"method": method, "expert_return": score}}
+
+    def drive(self) -> None:
+        if (shown := self.examples.demonstrations) and not self.population.restored:
+            episodes, say = len(shown.starts), self.context.reporter.say
+            say(f"Learning from {episodes:,} episodes, with {len(shown):,} steps.")
+        super().drive()
+
+    def _take(self, examples: Examples) -> None:
         spec, setup, self.examples = self._spec, self.setup, examples
         gamma, plan = setup.choice.flat()["gamma"], setup.plan
         self.method = self.kind(self._choice.settings, plan.spaces, examples.demonstrations, gamma)
@@ -81,46 +120,3 @@ class Course:
         """Copy the examples into the run's folder, and return what its layout says of them."""
         critic = "other" if issubclass(self.kind.part, RewardSource) else "untrained"
         return {"method": self.examples.keep(folder), "critic": critic}
-
-    def __call__(
-        self, spec: Any, population: Population, context: RunContext, state: dict[str, Any]
-    ) -> Imitation:
-        driver = Imitation(spec, population, context, state)
-        driver.method, driver.starts = self.method, self.examples.starts
-        return driver
-
-
-def check(spec: ImitateSpec) -> Course:
-    course = Course(spec)
-    if not any(own and own.startswith("stage:") for own in (spec.demos, spec.expert)):
-        course.take(Examples.gather(spec, course.setup, course.kind))
-    return course
-
-
-def run(spec: ImitateSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
-    course = check(spec)
-    setup, examples = course.setup, course.examples
-    population = setup.populate_seeds(start)
-    outcome = {"method": display_name(spec.method), "expert_return": examples.expert_return}
-    if shown := examples.demonstrations:
-        reporter.say(f"Learning from {len(shown.starts):,} episodes, with {len(shown):,} steps.")
-    state = {"outcome": outcome}
-    return lifecycle.begin("imitate", course, setup, population, state, reporter, course.keep)
-
-
-def resume(
-    spec: ImitateSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
-) -> Result:
-    course, kept = Course(spec, resumed=True), writer.run.layout.get("method")
-    if kept is None:  # It was stopped before it had its own copy.
-        course.take(Examples.gather(spec, course.setup, course.kind))
-        writer.write(layout=writer.run.layout | course.keep(writer.folder))
-    else:
-        course.take(Examples.restore(writer.folder, kept))
-    if course.setup.spec.steps != spec.steps:
-        raise InputError(
-            f"The iterations of '{writer.run.name}' come to {course.setup.spec.steps:,} steps, so "
-            "it cannot be extended.",
-            "steps",
-        )
-    return lifecycle.take_up(course, course.setup, writer, start, reporter)

@@ -6,21 +6,22 @@ from dataclasses import asdict
 from typing import Any
 
 from cavvy.contracts import ImitationMethod, IterationResult
+from cavvy.contracts.point import Point
 from cavvy.engine.evaluator import EvalConfig
-from cavvy.registry.hooks import Point
+from cavvy.jobs.imitation.examples import Examples
+from cavvy.jobs.training.job import TrainingJob
 from cavvy.results import estimate
-from cavvy.runs.driver import HELD_OUT_EPISODES, Driver
+from cavvy.runs.driver import HELD_OUT_EPISODES
 from cavvy.runs.rewards import save_reward
-from cavvy.stacked import State
 
 
-class Imitation(Driver):
+class Iterations(TrainingJob):
     """`state` has the method's `memory`, and the `outcome` so far."""
 
     method: ImitationMethod
-    starts: dict[int, State]
+    examples: Examples
 
-    def run(self) -> None:
+    def drive(self) -> None:
         if self.method.iteration_steps:
             self.snapshots_kept = sys.maxsize
             self.eval_every = self.spec.eval_every or 0
@@ -34,15 +35,12 @@ class Imitation(Driver):
 
     def stops(self) -> list[int]:
         every = self.method.iteration_steps
-        return super().stops() + ([self.next_multiple(every)] if every else [])
+        return [self.next_multiple(every), self.spec.budget or 0] if every else []
 
-    def review(self, before: int) -> None:
-        super().review(before)
-        every, budget = self.method.iteration_steps, self.spec.budget or 0
-        if every and (self.crossed(every, before) or self.steps >= budget):
-            self._conclude_iteration(is_last=self.steps >= budget)
-            self._restart()
-            self._publish()
+    def review(self) -> None:
+        self._conclude_iteration(is_last=self.steps >= (self.spec.budget or 0))
+        self._restart()
+        self._publish()
 
     def _begin(self) -> None:
         self.state["memory"], outcome = {}, self.state["outcome"]
@@ -57,7 +55,7 @@ class Imitation(Driver):
     def _restart(self) -> None:
         if self.population.running:
             end = min(self.next_multiple(self.method.iteration_steps or 1), self.spec.budget or 0)
-            self.population.restart(end - self.steps, self.starts)
+            self.population.restart(end - self.steps, self.examples.starts)
             self.state["since"] = self.steps
 
     def _conclude_iteration(self, is_last: bool) -> None:

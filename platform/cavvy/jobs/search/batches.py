@@ -28,7 +28,8 @@ class Batch(Driver):
         span: tuple[float, float],
         deadline: float,
     ) -> None:
-        super().__init__(spec, population, context, state)
+        self.attach(spec, population, context, state)
+        self.eval_every = 0
         self.objective, self._span, self._deadline = objective, span, deadline
         self.trials: defaultdict[int, list[int]] = defaultdict(list)
         for member in population.members:
@@ -38,7 +39,7 @@ class Batch(Driver):
         """The objective is measured at each rung, and over the last one at the end."""
         return [self.next_multiple(self.spec.rung)]
 
-    def review(self, before: int) -> None:
+    def after_advance(self, before: int) -> None:
         if self.steps >= (self.spec.budget or 0) or not self.population.running:
             self.state["values"] = {str(n): value for n, value in self.measure().items()}
 
@@ -77,14 +78,14 @@ class Search(Batch):
         self._study = study
         self.train()
         if "values" not in self.state:  # Every trial that was left had already reached the end.
-            self.review(self.steps)
+            self.after_advance(self.steps)
         self.checkpoint()
         running = self.population.running
         self.context.writer.write([{"index": m.index, "status": "completed"} for m in running])
         values = self.state["values"]
         study.complete({n: values[str(n)] for n in study.running() if n in self.trials})
 
-    def review(self, before: int) -> None:
+    def after_advance(self, before: int) -> None:
         """Trials are given up only at rungs, so that timing never decides who is stacked.
 
         After a resume, the study may be ahead. Then each is given up where it was the first time.
@@ -106,4 +107,4 @@ class Search(Batch):
                     reason = "pruned" if number in pruned else "another seed of its trial failed"
                     self.population.retire_all(members, reason)
             self.store(self.population.take_points())
-        super().review(before)
+        super().after_advance(before)

@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from cavvy.contracts import Range
+from cavvy.contracts.point import Point
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.errors import InputError, suggest
-from cavvy.jobs.training.learning import Setup
 from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice
-from cavvy.registry.hooks import Point
 from cavvy.runs import planning
 from cavvy.runs.driver import CHOOSING_EPISODES, Driver
+from cavvy.runs.setup import Setup
 from cavvy.specs.jobs import SearchSpec
 
 _OF_EPISODES = ("return", "length")

@@ -3,37 +3,40 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from cavvy.contracts import Move, Range, Standing, Strategy
+from cavvy.contracts import Move, Standing, Strategy
+from cavvy.contracts.point import Point
 from cavvy.contracts.population import Member
-from cavvy.engine.learners.population import Population, deal
+from cavvy.engine.learners.population import deal
 from cavvy.errors import InputError, RunError
-from cavvy.jobs.search.objective import Objective, read_ranges, searched, vary
-from cavvy.jobs.training import learning
+from cavvy.jobs.search.job import SearchJob
+from cavvy.jobs.search.objective import vary
 from cavvy.references.objects import display_name
 from cavvy.registry.choices import resolve_part
-from cavvy.registry.hooks import Point
-from cavvy.results import Result, metric_names
-from cavvy.runs import lifecycle, planning
-from cavvy.runs.context import RunContext
-from cavvy.runs.driver import Driver
-from cavvy.runs.reporter import Reporter
+from cavvy.results import metric_names
+from cavvy.runs import planning
+from cavvy.runs.setup import Setup
 from cavvy.specs.jobs import STRATEGY, PBTSpec
 from cavvy.store import generations
 from cavvy.store.models import Generation
-from cavvy.store.runs import RunWriter
 
 
-class Rules:
-    """A checked spec: what is searched, for what, and how. Called, it makes the driver."""
+class PBT(SearchJob):
+    """Train a population whose worst members copy the best and vary their settings.
 
-    def __init__(self, spec: PBTSpec) -> None:
-        setup = learning.set_up(spec, revivable=True, shared_buffer=spec.shared_buffer)
-        self.objective = Objective(spec, setup.catalog)
-        self.ranges = read_ranges(spec, setup)
+    A generation's replacements are made when the next one starts. So whatever is evaluated or
+    saved at a generation's end is the members as they trained, and a run that is extended goes on
+    as a longer one would have.
+    """
+
+    Spec = PBTSpec
+    spec: PBTSpec
+
+    def set_up(self, spec: PBTSpec, **plan: Any) -> Setup:
+        setup = super().set_up(spec, revivable=True, shared_buffer=spec.shared_buffer)
         for key, own_range in self.ranges.items():
             first, *others = (vary(setup, {key: value}) for value in own_range.examples)
             for other in others:
@@ -49,36 +52,28 @@ class Rules:
                 "shared_buffer",
             )
         interval = spec.interval or -(-(setup.spec.budget or 1) // 10)
-        settled = setup.spec.model_copy(
-            update={"search": searched(spec, setup), "interval": interval}
-        )
-        self.setup = self.objective.fit(replace(setup, spec=settled))
+        self.spec = cast(PBTSpec, setup.spec.model_copy(update={"interval": interval}))
+        return replace(setup, spec=self.spec)
 
-    def __call__(
-        self, spec: Any, population: Population, context: RunContext, state: dict[str, Any]
-    ) -> "Evolution":
-        driver = Evolution(spec, population, context, state)
-        driver.rules = self
-        return driver
+    def makes(self, spec: PBTSpec) -> set[str]:
+        return super().makes(spec) | {"schedule"}
 
+    def members(self) -> list[Member]:
+        return [replace(own, group=own.index // self.spec.population) for own in super().members()]
 
-class Evolution(Driver):
-    """A generation's replacements are made when the next one starts.
+    def cohorts(self, members: list[Member], workers: int) -> list[list[int]]:
+        if self.spec.shared_buffer:
+            # Cohorts exchange steps row for row, so each holds an equal part of one population.
+            size, wanted = self.spec.population, -(-workers // self.spec.seeds)
+            parts = max(number for number in range(1, wanted + 1) if size % number == 0)
+            workers = self.spec.seeds * parts
+        return deal(range(len(members)), workers)
 
-    So whatever is evaluated or saved at a generation's end is the members as they trained, and a
-    run that is extended goes on as a longer one would have.
-    """
-
-    spec: PBTSpec
-    rules: Rules
+    def first_state(self) -> dict[str, Any]:
+        return {"generation": 0, "evolved": 0, "step": 0, "members": [], "memory": {}}
 
     def stops(self) -> list[int]:
-        return [*super().stops(), self.next_multiple(self.spec.interval or 1)]
-
-    def review(self, before: int) -> None:
-        super().review(before)
-        if self.crossed(self.spec.interval or 1, before) or self.steps >= (self.spec.budget or 0):
-            self._score_generation()
+        return [self.next_multiple(self.spec.interval or 1), self.spec.budget or 0]
 
     def prepare(self) -> None:
         state = self.state
@@ -92,13 +87,12 @@ class Evolution(Driver):
                 lineage += [self._make(move) for move in self._moves(group, ranking, generator)]
         self._store_generation(lineage)
 
-    def finish(self) -> None:
-        super().finish()
+    def outcome(self) -> dict[str, Any]:
         rankings = [self._ranking(group) for group in range(self.spec.seeds)]
         winners = [ranking[0] for ranking in rankings if ranking[0].score > -math.inf]
         if not (winners or "search/objective" in metric_names(self.context.writer.run.id)):
             logged = [name for entry in self.state["members"] for name in entry["metrics"]]
-            raise RunError(self.rules.objective.never_measured(logged))
+            raise RunError(self.objective.never_measured(logged))
         self._store_generation([])
         outcome = {
             "reported": [winner.member for winner in winners],
@@ -107,30 +101,31 @@ class Evolution(Driver):
         }
         if winners:
             outcome["winner"] = max(winners, key=lambda winner: winner.score).member
-        self.context.writer.write(outcome=outcome)
+        return outcome
 
     def progress(self) -> tuple[float, str]:
         fraction, remark = super().progress()
         return fraction, f"generation {self.state['generation']}, {remark}"
 
-    def _score_generation(self) -> None:
+    def review(self) -> None:
+        """Score a generation."""
         state, members = self.state, self.population.members
         if self.spec.shared_buffer:
             sizes = self.population.share_buffers(since=state["step"])
             state["buffer_size"] = max(sizes.values())
             name = "search/shared_buffer_size"
             self.store([Point(m.index, m.steps, name, sizes[m.group or 0]) for m in members])
-        found = self.rules.objective.measure(self, state["generation"], since=state["step"])
+        found = self.objective.measure(self, state["generation"], since=state["step"])
         logged = {name for own in found.values() for name in own["metrics"]}
         # Once learning has begun, the agent has logged every name that it has.
         learning_names = [name for name in logged if name.startswith("train/")]
-        wanted = self.rules.objective.name
+        wanted = self.objective.name
         if (
             learning_names
             and wanted.startswith("train/")
             and all(o["objective"] is None for o in found.values())
         ):
-            raise RunError(self.rules.objective.never_measured(learning_names))
+            raise RunError(self.objective.never_measured(learning_names))
         missing: dict[str, Any] = {"objective": None, "return": None, "length": None, "metrics": {}}
         state["members"] = [
             {"member": m.index, "settings": self._values(m), "failure": m.reason}
@@ -143,7 +138,7 @@ class Evolution(Driver):
 
     def _ranking(self, group: int, generator: np.random.Generator | None = None) -> list[Standing]:
         """Best first. With a generator, ties fall at random."""
-        size, merit = self.spec.population, self.rules.objective.merit
+        size, merit = self.spec.population, self.objective.merit
         entries = self.state["members"][group * size : (group + 1) * size]
         order = range(size) if generator is None else generator.permutation(size).tolist()
         standings = [
@@ -158,7 +153,7 @@ class Evolution(Driver):
         moves, members = [], self.population.members
         if self.steps >= self.spec.warmup:
             memory = self.state["memory"].setdefault(str(group), {})
-            moves = self.rules.strategy.evolve(ranking, generator, memory)
+            moves = self.strategy.evolve(ranking, generator, memory)
         moves = [move for move in moves if members[move.source].status != "failed"]
         targets = {move.target for move in moves}
         if any(move.source in targets - {move.target} for move in moves):
@@ -181,45 +176,10 @@ class Evolution(Driver):
         return {"member": move.target, "source": move.source, "before": before, "after": after}
 
     def _values(self, member: Member) -> dict[str, Any]:
-        return {key: member.settings[key] for key in self.rules.ranges}
+        return {key: member.settings[key] for key in self.ranges}
 
     def _store_generation(self, lineage: list[dict[str, Any]]) -> None:
         writer, state = self.context.writer, self.state
         generation = Generation(run=writer.run.number, number=state["generation"], lineage=lineage)
         generation.step, generation.members = state["step"], state["members"]
         generations.replace_from(writer.workspace, generation)
-
-
-def check(spec: PBTSpec) -> Rules:
-    return Rules(spec)
-
-
-def run(spec: PBTSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
-    rules, size = Rules(spec), spec.population
-    members = []
-    for index in range(spec.seeds * size):
-        values = _sample(rules.ranges, np.random.default_rng([spec.seed + index]))
-        settings = vary(rules.setup, values).flat()
-        members.append(Member(index, spec.seed + index, settings, group=index // size))
-    workers = start(len(members))
-    count = workers[0].workers
-    cohorts = deal(range(len(members)), count)
-    if spec.shared_buffer:
-        # Cohorts exchange steps row for row, so each holds an equal part of one population.
-        wanted = -(-count // spec.seeds)
-        parts = max(number for number in range(1, wanted + 1) if size % number == 0)
-        cohorts = deal(range(len(members)), spec.seeds * parts)
-    population = rules.setup.populate(members, cohorts, workers)
-    state = {"generation": 0, "evolved": 0, "step": 0, "members": [], "memory": {}}
-    return lifecycle.begin("pbt", rules, rules.setup, population, state, reporter)
-
-
-def resume(
-    spec: PBTSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
-) -> Result:
-    rules = Rules(spec)
-    return lifecycle.take_up(rules, rules.setup, writer, start, reporter)
-
-
-def _sample(ranges: dict[str, Range], generator: np.random.Generator) -> dict[str, Any]:
-    return {key: own.sample(generator) for key, own in ranges.items()}

@@ -1,23 +1,23 @@
 """From the settings of trials to populations: stored ones, and others that only try something."""
 
 import contextlib
-import json
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
 
 from cavvy.contracts.population import Member
-from cavvy.engine.learners.population import Population, deal
-from cavvy.jobs.training.learning import Setup
+from cavvy.engine.learners.population import Population
+from cavvy.jobs.search.job import deal_by_structure
 from cavvy.outages import Raised
 from cavvy.registry.choices import Choice
-from cavvy.runs import lifecycle, planning
+from cavvy.runs import lifecycle
 from cavvy.runs.context import RunContext
+from cavvy.runs.launching import Workers
+from cavvy.runs.setup import Setup
 from cavvy.store.files.checkpoints import Checkpoint
 
 
 def try_out(
-    setup: Setup, workers: planning.Workers, choice: Choice, seeds: range = range(1), steps: int = 0
+    setup: Setup, workers: Workers, choice: Choice, seeds: range = range(1), steps: int = 0
 ) -> None:
     """Build members, and train and evaluate them if given `steps`. Nothing is stored."""
     members = [Member(n, setup.spec.seed + seed, choice.flat()) for n, seed in enumerate(seeds)]
@@ -34,7 +34,7 @@ class TrialPopulations:
         self,
         setup: Setup,
         context: RunContext,
-        workers: planning.Workers,
+        workers: Workers,
         checkpoint: Checkpoint | None,
     ) -> None:
         self._setup, self._context, self._workers = setup, context, workers
@@ -44,18 +44,12 @@ class TrialPopulations:
 
     def new(self, choices: Mapping[int, Choice], seeds: range) -> Population:
         """A member for each trial and seed. Trials of another structure get other cohorts."""
-        members, alike, first = [], defaultdict(list), self._setup.spec.seed
+        members, first = [], self._setup.spec.seed
         for number, choice in choices.items():
             for seed in seeds:
                 members.append(Member(self._next_index, first + seed, choice.flat(), group=number))
-                alike[json.dumps(choice.structure(), sort_keys=True)].append(self._next_index)
                 self._next_index += 1
-        count = self._layout["workers"]
-        cohorts = [
-            cohort
-            for own in sorted(alike.values(), key=len, reverse=True)
-            for cohort in deal(own, min(len(own), max(1, round(count * len(own) / len(members)))))
-        ]
+        cohorts = deal_by_structure(self._setup, members, self._layout["workers"])
         population = self._setup.populate(members, cohorts, self._workers, self._layout["threads"])
         self._context.writer.add_members([asdict(member) for member in members])
         return population

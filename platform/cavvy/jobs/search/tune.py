@@ -16,13 +16,15 @@ from cavvy.jobs.search.objective import Objective, read_ranges, searched, vary
 from cavvy.jobs.search.study import Space, Study
 from cavvy.jobs.search.trial_populations import TrialPopulations, try_out
 from cavvy.jobs.training import learning
+from cavvy.jobs.training.job import TrainingJob
 from cavvy.outages import Raised
 from cavvy.references.objects import load_object
 from cavvy.registry.choices import Choice, resolve
 from cavvy.results import Result, show
-from cavvy.runs import lifecycle, planning
+from cavvy.runs import lifecycle
 from cavvy.runs.context import RunContext
-from cavvy.runs.reporter import Reporter
+from cavvy.runs.launching import Launch, Workers
+from cavvy.runs.setup import Setup
 from cavvy.specs.jobs import TuneSpec
 from cavvy.store import studies
 from cavvy.store.files.checkpoints import Checkpoint, Checkpoints
@@ -32,10 +34,16 @@ SomeBatch = TypeVar("SomeBatch", bound=Batch)
 _LARGEST_GRID = 100_000
 
 
-class Tuning:
-    """A checked spec, and the loop over its batches."""
+class Tune(TrainingJob):
+    """Search settings with Optuna, and confirm the best on fresh seeds.
 
-    def __init__(self, spec: TuneSpec) -> None:
+    It trains a population for each batch of trials, so it starts and resumes in its own way.
+    """
+
+    Spec = TuneSpec
+    spec: TuneSpec
+
+    def set_up(self, spec: TuneSpec) -> Setup:
         setup = learning.set_up(spec)
         spec = cast(TuneSpec, setup.spec)
         self.objective = Objective(spec, setup.catalog)
@@ -50,9 +58,25 @@ class Tuning:
             if spec.sampler == "grid":
                 _require_grid(ranges)
         self.spec = spec
-        self.setup = self.objective.fit(replace(setup, spec=self.spec))
+        return self.objective.fit(replace(setup, spec=self.spec))
 
-    def work(self, context: RunContext, workers: planning.Workers, extending: bool = False) -> None:
+    def start(self, spec: TuneSpec, launch: Launch) -> Result:
+        self.check(spec)
+        workers = launch.workers(spec.members)
+        layout = {"workers": workers[0].workers, "threads": workers[0].threads}
+        # Building one member shows up what cannot work, before there is a run to leave half made.
+        try_out(self.setup, workers, self.setup.choice)
+        work = functools.partial(self.work, workers=workers)
+        return lifecycle.run_new(launch, launch.job, self.setup, [], layout, work)
+
+    def resume(self, spec: TuneSpec, writer: RunWriter, launch: Launch) -> Result:
+        self.check(spec)
+        workers = launch.workers(spec.members)
+        extending = writer.run.status == "completed" or spec.trials != writer.run.spec["trials"]
+        context = lifecycle.reopen(self.setup, writer, launch.reporter)
+        return context.run(lambda: self.work(context, workers, extending))
+
+    def work(self, context: RunContext, workers: Workers, extending: bool = False) -> None:
         self._context, self._workers = context, workers
         spec, writer = self.spec, context.writer
         self._deadline = time.monotonic() + (spec.timeout or math.inf)
@@ -157,7 +181,7 @@ class Tuning:
         seeds = range(spec.seeds, spec.seeds + spec.confirm_seeds)
         batch = self._batch(Batch, choices, seeds, unfinished)
         try:
-            batch.run()
+            batch.drive()
         except Raised as error:
             self._give_up(batch, error, ranked[:1])
             steps = batch.population.steps
@@ -198,28 +222,6 @@ class Tuning:
         """The checkpoint that this sitting began with, if it is of this phase."""
         checkpoint, self._checkpoint = self._checkpoint, None
         return checkpoint if checkpoint and checkpoint.job["confirming"] == confirming else None
-
-
-def check(spec: TuneSpec) -> Tuning:
-    return Tuning(spec)
-
-
-def run(spec: TuneSpec, start: planning.StartWorkers, reporter: Reporter) -> Result:
-    tuning, workers = Tuning(spec), start(spec.members)
-    layout = {"workers": workers[0].workers, "threads": workers[0].threads}
-    # Building one member shows up what cannot work, before there is a run to leave half made.
-    try_out(tuning.setup, workers, tuning.setup.choice)
-    work = functools.partial(tuning.work, workers=workers)
-    return lifecycle.run_new("tune", tuning.setup, [], layout, reporter, work)
-
-
-def resume(
-    spec: TuneSpec, writer: RunWriter, start: planning.StartWorkers, reporter: Reporter
-) -> Result:
-    tuning, workers = Tuning(spec), start(spec.members)
-    extending = writer.run.status == "completed" or spec.trials != writer.run.spec["trials"]
-    context = lifecycle.reopen(tuning.setup, writer, reporter)
-    return context.run(lambda: tuning.work(context, workers, extending))
 
 
 def _require_grid(ranges: dict[str, Range]) -> None:

@@ -6,8 +6,10 @@ from typing import Any
 
 from cavvy.engine.learners.players import SHARES
 from cavvy.errors import InputError
-from cavvy.policies.finding import Policies, find_policies
+from cavvy.policies.finding import find_policies
+from cavvy.policies.policies import Policies
 from cavvy.references.objects import display_name
+from cavvy.references.parsing import Reference, is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
 from cavvy.specs.jobs import LearningSpec
@@ -31,13 +33,16 @@ def starting_policies(spec: LearningSpec) -> Policies:
 def with_inherited_environment(spec: LearningSpec) -> LearningSpec:
     """With the arguments and wrappers of a run of the same environment that it builds on."""
     made: dict[str, Any] | None = None
-    if spec.start_from and not spec.start_from.startswith("stage:"):
+    if spec.start_from and not is_stage(spec.start_from):
         policies = starting_policies(spec)
         if policies.run:
             made = policies.run.layout.get("policy") or policies.run.spec
         elif policies.origin:
             made = asdict(policies.origin)
-    elif (source := getattr(spec, "schedule", None) or spec.preset or "").startswith("run:"):
+    elif (
+        Reference.parse(source := getattr(spec, "schedule", None) or spec.preset or "").prefix
+        == "run"
+    ):
         made = runs.find(Workspace.current(), source).spec
     return inheriting(spec, made) if made else spec
 

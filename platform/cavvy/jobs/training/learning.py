@@ -1,82 +1,28 @@
-"""What every job that trains does first: checking its spec, and building a population from it."""
+"""What every job that trains does first: checking its spec against its plugins and environment."""
 
-import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import functools
 from typing import Any
 
 from cavvy.contracts import Preset
-from cavvy.contracts.population import Member
-from cavvy.engine.learners.population import Population, deal
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement
-from cavvy.errors import InputError, RunError
+from cavvy.errors import InputError
 from cavvy.jobs.training import presets
 from cavvy.jobs.training.inheritance import (
     shaped_like,
     starting_policies,
     with_inherited_environment,
 )
-from cavvy.outages import Hung, Outage
+from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import Choice, is_written_out, resolve
+from cavvy.registry.choices import is_written_out, resolve
 from cavvy.runs import planning
 from cavvy.runs.context import add_trackers
 from cavvy.runs.rewards import find_reward
+from cavvy.runs.setup import Setup
+from cavvy.spaces import Spaces
 from cavvy.specs.jobs import LearningSpec
 from cavvy.stacked import State
-from cavvy.store.files.checkpoints import Checkpoint
-
-
-@dataclass(frozen=True)
-class Setup:
-    """A spec that has passed the common checks, with what they found out."""
-
-    spec: LearningSpec
-    plan: Plan
-    catalog: Catalog
-    choice: Choice
-    notes: Sequence[str] = ()
-    preset_steps: int | None = None
-
-    def populate(
-        self,
-        members: Sequence[Member],
-        cohorts: Sequence[Sequence[int]],
-        workers: planning.Workers,
-        threads: int | None = None,
-        checkpoint: Checkpoint | None = None,
-    ) -> Population:
-        placement, hosts = workers
-        threads = threads or placement.threads
-        plan = replace(self.plan, threads=threads, spare_cores=placement.spare_cores)
-        weights = None if checkpoint else self.starting_weights(members)
-        try:
-            made = Population(plan, members, cohorts, hosts, placement.devices, checkpoint, weights)
-            if self.spec.reward_from and not checkpoint:
-                rewards = find_reward(self.spec.reward_from).weights
-                for member, own in zip(made.running, itertools.cycle(rewards)):
-                    made.set_reward(member.index, own)
-        except (Outage, Hung):
-            raise
-        except RunError as error:
-            raise InputError(f"Could not start: {error}") from error
-        return made
-
-    def populate_seeds(self, start: planning.StartWorkers) -> Population:
-        """A member for each seed, all with the same settings."""
-        indices, workers = range(self.spec.seeds), start(self.spec.seeds)
-        members = [Member(index, self.spec.seed + index, self.choice.flat()) for index in indices]
-        return self.populate(members, deal(indices, workers[0].workers), workers)
-
-    def starting_weights(self, members: Sequence[Member]) -> dict[int, State] | None:
-        """The weights of `start_from`, dealt round if it has fewer members."""
-        if self.spec.start_from is None:
-            return None
-        policies = starting_policies(self.spec)
-        policies.require_fit(self.plan.spaces, "start_from")
-        indices = [member.index for member in members]
-        return dict(zip(indices, itertools.cycle(policies.weights.values())))
 
 
 def set_up(
@@ -90,7 +36,7 @@ def set_up(
     preset = Preset({})
     if spec.preset and below:
         raise InputError("A schedule brings its own settings, so it takes no preset.", "preset")
-    if spec.preset and not spec.preset.startswith("stage:"):
+    if spec.preset and not is_stage(spec.preset):
         preset = presets.find_preset(spec, catalog)
         spec, below = presets.on_top_of(preset, spec), dict(preset.settings)
     choice = resolve(catalog, spec.agent, below or spec.agent_settings)
@@ -100,9 +46,9 @@ def set_up(
     is_new, reward = not is_written_out(spec.settings), None
     if is_new:
         spec = with_inherited_environment(spec)
-    if is_new and spec.start_from and not spec.start_from.startswith("stage:"):
+    if is_new and spec.start_from and not is_stage(spec.start_from):
         choice = shaped_like(choice, spec, catalog)
-    if is_new and spec.reward_from and not spec.reward_from.startswith("stage:"):
+    if is_new and spec.reward_from and not is_stage(spec.reward_from):
         reward = find_reward(spec.reward_from)
         choice = choice.changed(catalog, reward.settings)
     source = choice.parts.get("reward")
@@ -141,4 +87,11 @@ def set_up(
     )
     planning.require_one_copy(plan, spec, choice)
     settled = spec.model_copy(update={"steps": spec.budget})
-    return Setup(settled, plan, catalog, choice, preset.notes, preset.steps)
+    weights = functools.partial(_starting_weights, spec, spaces) if spec.start_from else None
+    return Setup(settled, plan, catalog, choice, preset.notes, preset.steps, weights)
+
+
+def _starting_weights(spec: LearningSpec, spaces: Spaces) -> list[State]:
+    policies = starting_policies(spec)
+    policies.require_fit(spaces, "start_from")
+    return list(policies.weights.values())

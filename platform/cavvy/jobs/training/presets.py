@@ -10,6 +10,7 @@ from cavvy.inputs.json_text import parse_json
 from cavvy.inputs.text import MIB
 from cavvy.policies.named_code import NamedCode
 from cavvy.references.objects import Imports, display_name
+from cavvy.references.parsing import Reference
 from cavvy.registry.arguments import encode_arguments
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
@@ -20,7 +21,7 @@ _LARGEST_SCHEDULE = 64 * MIB
 
 def find_preset(spec: LearningSpec, catalog: Catalog) -> Preset:
     reference = spec.preset or ""
-    if reference.startswith("run:"):
+    if Reference.parse(reference).prefix == "run":
         return Preset(_finished(reference, spec.agent, "preset").winner.settings)
     found = catalog.connector(reference, spec.allow_import)
     if found is None and reference.lower().endswith((".yml", ".yaml")):
@@ -62,7 +63,7 @@ def on_top_of(preset: Preset, spec: LearningSpec) -> LearningSpec:
 
 def schedule_of(reference: str, spec: LearningSpec) -> list[dict[str, Any]]:
     """Entries of `step` and `settings`, from a PBT run or from the file that it was exported to."""
-    if reference.startswith("run:"):
+    if Reference.parse(reference).prefix == "run":
         _finished(reference, spec.agent, "schedule")
         return results.schedule(reference)
     try:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from cavvy.results.comparisons.contenders import SOURCES, Entry, differing, grouped, shared_envs
 from cavvy.results.intervals import FEWEST, FEWEST_IN_EACH, are_enough
-from cavvy.results.result import SEARCHES, standing
+from cavvy.results.result import standing
 from cavvy.results.tables import code_changes
 
 _MOST_LISTED = 6
@@ -54,7 +54,7 @@ def _budgets(entries: Sequence[Entry]) -> Iterator[str]:
             )
             yield f"Unequal budgets on {env}, in steps for each member: {budgets}."
     for run in (run for entry in entries for run in entry.runs):
-        if run.job in SEARCHES and run.status == "completed":
+        if run.is_search and run.status == "completed":
             total = run.outcome.get("total_steps") or sum(member.steps for member in run.members)
             yield f"'{run.name}' counts by its winners, and its search took {total:,} steps in all."
 
@@ -97,7 +97,7 @@ def _pooling(entry: Entry) -> Iterator[str]:
     for run in entry.runs:
         yield from (f"'{run.name}' is of mixed code: {own}." for own in code_changes(run))
         settings = [member.settings for own, member in entry.counted if own is run]
-        if run.job not in SEARCHES and any(own != settings[0] for own in settings):
+        if not run.is_search and any(own != settings[0] for own in settings):
             yield f"The members of '{run.name}' have different settings, and count together."
 
 

@@ -9,16 +9,10 @@ from operator import methodcaller
 from pathlib import PurePath
 from typing import Any, TypeVar
 
+from cavvy.references.objects import display_name
+from cavvy.references.parsing import Reference
 from cavvy.results.display import shortened
-from cavvy.results.result import (
-    SEARCHES,
-    VARIANT,
-    MemberResult,
-    Result,
-    counted,
-    score_of,
-    standing,
-)
+from cavvy.results.result import VARIANT, MemberResult, Result, counted, score_of, standing
 from cavvy.results.statistics import Estimate
 
 Item = TypeVar("Item")
@@ -134,9 +128,7 @@ def _family(run: Result, several_jobs: bool) -> str:
 
 def _method(run: Result) -> str | None:
     """How it imitated, or who answered its queries."""
-    from cavvy.references.objects import display_name
-
-    if run.job == "feedback_loop" and run.labels:
+    if "teacher" in run.spec and run.labels:
         return _FEEDBACK[run.labels]
     return display_name(run.spec["method"]) if run.spec.get("method") else None
 
@@ -192,14 +184,14 @@ def _by_seed(
 def _configuration(run: Result) -> Configuration:
     spec = run.spec
     # What a search ends with is its result. What it was asked is its configuration.
-    settings = spec.get("settings", {}) if run.job in SEARCHES else run.members[0].settings
+    settings = spec.get("settings", {}) if run.is_search else run.members[0].settings
     options = {k: v for k, v in spec.items() if k not in _ELSEWHERE | _IMMATERIAL}
     options |= {
         k: v for k, v in spec.get("settings", {}).items() if k.startswith(_BESIDE_THE_AGENT)
     }
     options["files"] = _code(run.provenance)
     options["wrappers"] = [_wrapper(own) for own in spec.get("wrappers", [])]
-    if str(spec.get("preset")).startswith("run:") and run.job not in SEARCHES:
+    if Reference.parse(spec.get("preset") or "").prefix == "run" and not run.is_search:
         options["preset"] = "tuned"
     if _scored_in(run) != run.env:
         options["trained_in"] = run.env
@@ -232,8 +224,6 @@ def _wrapper(wrapper: Mapping[str, Any]) -> str:
 
 
 def _scored_in(run: Result) -> str:
-    from cavvy.references.objects import display_name
-
     return display_name(run.spec["eval_env"]) if run.spec.get("eval_env") else run.env
 
 

@@ -9,7 +9,8 @@ import pytest
 
 import cavvy
 from cavvy import InputError
-from cavvy.runs.kinds import find_job
+from cavvy.runs.launching import start_run
+from cavvy.specs.catalog import find_job
 from cavvy_plugins.connectors.zoo.training.trainer import ZooSpec, ZooTrainer
 
 MONITOR = "stable_baselines3.common.monitor.Monitor"
@@ -59,7 +60,7 @@ def test_the_zoo_trains_each_seed_once_and_the_result_is_a_run(tmp_path, monkeyp
         return source
 
     monkeypatch.setattr(ZooTrainer, "run", twice)
-    result = job.run(spec, quiet=True).to_json()
+    result = start_run(job, spec, quiet=True).to_json()
     trained, failed = result["members"]
     assert (trained["seed"], trained["steps"], trained["return"]) == (5, 40, 4)
     assert trained["settings"]["policy_kwargs"]["activation_fn"]["class"].endswith(".ELU")
