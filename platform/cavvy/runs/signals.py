@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cavvy.errors import Interrupted
-from cavvy.stops import STOPS as STOPS, handle_stops
+from cavvy.stops import handle_stops
 
 ECHO_SECONDS = 0.3
 """A signal to a process group comes twice in this time, if a parent passes its own on."""

@@ -27,8 +27,8 @@ class PaddedStack(gymnasium.wrappers.FrameStackObservation[Any, Any]):
             self.obs_queue.extend(
                 [self.padding_value] * (self.stack_size - 1) + [self.obs_queue[-1]]
             )
-            frames = concatenate(self.env.observation_space, self.obs_queue, self.stacked_obs)
-            stack = copy.deepcopy(frames)
+            out: Any = self.stacked_obs
+            stack = copy.deepcopy(concatenate(self.env.observation_space, self.obs_queue, out))
         return stack, reward, terminated, truncated, info
 
 
@@ -67,5 +67,5 @@ def blank_frame(space: Space[Any], padding: Padding) -> Any:
             sizes = ", ".join(f"{own.size} for '{name}'" for name, own in blank.items())
             message = f"frame_padding should have one number, or one for each entry: {sizes}."
             raise InputError(message, "settings.frame_padding")
-        blank[key].flat = np.array(numbers)
+        blank[key].flat[:] = np.array(numbers)
     return observations.unpack(blank, 0)

@@ -9,9 +9,12 @@ import pytest
 
 import cavvy
 from cavvy import InputError
+from cavvy.children import Child
 from cavvy.runs.launching import start_run
 from cavvy.specs.catalog import find_job
+from cavvy_plugins.connectors.zoo.training import processes
 from cavvy_plugins.connectors.zoo.training.trainer import ZooSpec, ZooTrainer
+from tests.flows.waiting import until
 
 MONITOR = "stable_baselines3.common.monitor.Monitor"
 CORRIDOR = """
@@ -111,6 +114,24 @@ def test_a_seed_ends_when_its_parent_is_killed(tmp_path):
     while alive(children[0]) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not alive(children[0])
+
+
+def test_an_interrupt_ends_the_running_seeds_and_starts_no_other(tmp_path, monkeypatch):
+    started = []
+
+    def start(place, request):
+        started.append(Child("timeit", "-n1", "import time; time.sleep(600)"))
+        return started[-1]
+
+    def interrupt(*_):
+        until(lambda: len(started) == 2)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(processes, "_start", start)
+    monkeypatch.setattr(processes, "wait", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        processes.train_all({tmp_path / str(seed): {"seed": seed} for seed in range(5)}, 2, print)
+    assert len(started) == 2 and all(own.returncode < 0 for own in started)
 
 
 def alive(process):
