@@ -1,14 +1,17 @@
 """Agents: networks, a loss and an update. An agent never steps an environment."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
 
-from cavvy.contracts.component import Component
+from cavvy.contracts.component import Component, Context
 from cavvy.contracts.settings import Added, Settings, part, per_member, structural
-from cavvy.contracts.steps import PolicyInput, PolicyOutput
+from cavvy.contracts.steps import PolicyInput, PolicyOutput, Steps
+from cavvy.errors import InputError
 from cavvy.spaces import Categorical, Spaces
 
 Padding = float | dict[str, tuple[float, ...]]
@@ -77,6 +80,15 @@ class Agent(Component):
     acts_as_team: bool = False
     """Whether one agent's action depends on the rows of the others."""
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._logs: list[dict[str, Tensor]] = []
+
+    @classmethod
+    def trains_alone(cls, settings: Any) -> bool:
+        """Whether members update at moments of their own, so that each needs a cohort to itself."""
+        return False
+
     @classmethod
     def own_spaces(cls, settings: Any, spaces: Spaces) -> Spaces:
         """An environment's spaces as this agent takes them, if its tool has other conventions."""
@@ -109,6 +121,35 @@ class Agent(Component):
             diagnostics.value = legal.amax(-1)
         return diagnostics
 
+    def collected(self, steps: Steps) -> None:
+        """Take note of the latest raw steps, before `learn`."""
+
     def learn(self, buffer: Any) -> dict[str, Tensor]:
         """Update after a collection, and return metrics with one value for each member."""
         return {}
+
+    def log(self, name: str, value: Tensor) -> None:
+        """During `learn`, report each member's mean of `value` as the metric `train/NAME`.
+
+        In a built-in agent's loss, values `[member, time, batch]` count only where they are valid.
+        """
+        if not isinstance(value, Tensor) or value.shape[:1] != (len(self.members),):
+            found = (
+                f"has shape {tuple(value.shape)}" if isinstance(value, Tensor) else "is no tensor"
+            )
+            raise InputError(
+                f"{type(self).__name__}'s '{name}' {found}. Give a value for each sample, [member, "
+                "time, batch], with no mean() or item(): Cavvy takes each member's mean.",
+                "agent",
+            )
+        if self._logs:
+            self._logs[-1][name] = value.detach()
+
+    @contextmanager
+    def logs(self) -> Iterator[dict[str, Tensor]]:
+        """Catch what is logged inside the block, so that a gradient step can return it."""
+        self._logs.append({})
+        try:
+            yield self._logs[-1]
+        finally:
+            self._logs.pop()

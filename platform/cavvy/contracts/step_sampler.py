@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from operator import methodcaller
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from cavvy.stacked import Members, pick, tree_map
+from cavvy.stacked import Members, pick, tree_map, unstack
 
 Tree = TypeVar("Tree")
 
@@ -75,7 +74,7 @@ class StepSampler:
             for (number, _), own in zip(shares, epoch.split(widths, dim=1), strict=True):
                 # One gather serves all the minibatches of one size, since the cost is in calls.
                 batches = pick(flat, own.view(len(own), number, 1, -1) + offsets)
-                cut += [tree_map(methodcaller("select", 1, n), batches) for n in range(number)]
+                cut += unstack(batches, 1)
             yield cut
 
     def _shares(self, units: int, length: int) -> list[tuple[int, int]]:

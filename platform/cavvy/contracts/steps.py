@@ -101,6 +101,16 @@ class Steps(PolicyInput):
             critic_observation=self.critic_observation,
         )
 
+    def next_input(self, memory: Tensor | None) -> PolicyInput:
+        """What followed each step, for a network that holds `memory` after it."""
+        return PolicyInput(
+            observation=self.next_observation,
+            first=self.first.new_zeros(self.first.shape) if self.active is None else ~self.active,
+            memory=memory,
+            active=self.next_active,
+            critic_observation=self.next_critic_observation,
+        )
+
     def pairs(self, transform: Callable[[Observation, Tensor], Any] | None = None) -> Any:
         """Only what the critic saw and what was done: a pair, or what `transform` makes of it."""
         pair = self.for_critic().observation, self.action

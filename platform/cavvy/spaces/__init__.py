@@ -1,7 +1,7 @@
 """Gymnasium spaces as tensors, and distributions over actions."""
 
 from cavvy.spaces.actions import Actions
-from cavvy.spaces.distributions import Categorical, Distribution, Gaussian
+from cavvy.spaces.distributions import Categorical, Distribution, Gaussian, SquashedGaussian
 from cavvy.spaces.observations import Leaf, Observation, Observations
 from cavvy.spaces.pair import Spaces
 
@@ -14,4 +14,5 @@ __all__ = [
     "Observation",
     "Observations",
     "Spaces",
+    "SquashedGaussian",
 ]

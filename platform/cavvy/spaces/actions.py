@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cavvy.errors import InputError
-from cavvy.spaces.distributions import Categorical, Gaussian
+from cavvy.spaces.distributions import Categorical, Gaussian, SquashedGaussian
 from cavvy.stacked import Members
 
 _NO_BOUND = 1e30
@@ -69,6 +69,10 @@ class Actions:
             return Gaussian(mean, log_std)
         centre, radius = self.scale_on(mean.device)
         return Gaussian(torch.addcmul(centre, mean, radius), log_std + radius.log())
+
+    def squashed(self, mean: Tensor, log_std: Tensor) -> SquashedGaussian:
+        """The distribution over a bounded Box for a mean and deviation before a tanh."""
+        return SquashedGaussian(Gaussian(mean, log_std), *self._table(mean.device))
 
     def scale_on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         if device not in self._scales:

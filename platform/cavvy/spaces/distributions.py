@@ -4,9 +4,11 @@ import math
 from functools import cached_property
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 _IMPOSSIBLE = -1e9  # Finite, so that an illegal option's share of the entropy is 0 and not NaN.
+_EPSILON = 1e-6
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -69,3 +71,45 @@ class Gaussian:
 
     def entropy(self) -> Tensor:
         return (self.log_std + (0.5 + _LOG_ROOT_TWO_PI)).sum(-1).expand(self.mean.shape[:-1])
+
+
+class SquashedGaussian:
+    """A normal distribution pressed through tanh into a Box with this `centre` and `radius`.
+
+    Actions are in the Box's own units. Densities are those of actions scaled to [-1, 1].
+    """
+
+    def __init__(self, normal: Gaussian, centre: Tensor, radius: Tensor) -> None:
+        self.normal = normal
+        self._centre, self._radius = centre, radius
+
+    def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """A sample scaled to [-1, 1] and its log density, both differentiable."""
+        unit = self.normal.sample(noise).tanh()
+        surprise = 0.5 * noise.square() + _LOG_ROOT_TWO_PI
+        return unit, -(surprise + self.normal.log_std + _log_slope(unit)).sum(-1)
+
+    def squash(self, values: Tensor) -> Tensor:
+        """The action for values of the normal distribution."""
+        return self._centre + values.tanh() * self._radius
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return self.squash(self.normal.sample(noise))
+
+    def mode(self) -> Tensor:
+        return self.squash(self.normal.mean)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        unit = (action - self._centre) / self._radius.clamp(min=1e-30)
+        unit = unit.clamp(_EPSILON - 1, 1 - _EPSILON)
+        return self.normal.log_prob(unit.atanh()) - _log_slope(unit).sum(-1)
+
+    def entropy(self) -> Tensor:
+        """An estimate, from one deviation either side of the mean: there is no closed form."""
+        ones = torch.ones_like(self.normal.mean)
+        return -0.5 * (self.draw(ones)[1] + self.draw(-ones)[1])
+
+
+def _log_slope(unit: Tensor) -> Tensor:
+    """The log of tanh's slope where its value is `unit`."""
+    return (1 - unit.square() + _EPSILON).log()

@@ -3,20 +3,32 @@
 from cavvy.stacked.graphs import graphed
 from cavvy.stacked.layers import MLP, Activation
 from cavvy.stacked.members import Members
-from cavvy.stacked.moments import RunningMoments, masked_mean, standardize
+from cavvy.stacked.moments import RunningMoments, masked_mean, standardize, weighted_sum
+from cavvy.stacked.norms import (
+    BatchNorm,
+    Dropout,
+    LayerNorm,
+    Norm,
+    batch_statistics,
+    running_statistics,
+)
 from cavvy.stacked.optimizers import Adam, Optimizer, RMSprop
 from cavvy.stacked.pages import give_up, move, reserve
 from cavvy.stacked.plain import is_plain, pack, unpack
 from cavvy.stacked.spools import forget, is_spooled
 from cavvy.stacked.state import Counter, State, Stateful, TargetNetwork, TrainingOnly
-from cavvy.stacked.trees import pick, tree_map
+from cavvy.stacked.trees import pick, tree_map, unstack
 
 __all__ = [
     "MLP",
     "Activation",
     "Adam",
+    "BatchNorm",
     "Counter",
+    "Dropout",
+    "LayerNorm",
     "Members",
+    "Norm",
     "Optimizer",
     "RMSprop",
     "RunningMoments",
@@ -24,6 +36,7 @@ __all__ = [
     "Stateful",
     "TargetNetwork",
     "TrainingOnly",
+    "batch_statistics",
     "forget",
     "give_up",
     "graphed",
@@ -34,7 +47,10 @@ __all__ = [
     "pack",
     "pick",
     "reserve",
+    "running_statistics",
     "standardize",
     "tree_map",
     "unpack",
+    "unstack",
+    "weighted_sum",
 ]

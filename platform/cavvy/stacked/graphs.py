@@ -1,6 +1,6 @@
 """CUDA graphs: an update is recorded once, and then replayed without its Python."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import torch
@@ -18,23 +18,53 @@ _WARM_UP_CALLS = 2
 def graphed(members: Members, update: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`update` itself on the CPU; on a GPU, a function that replays it as a CUDA graph.
 
-    Whatever varies between calls must come in as an argument (noise too) or live in a tensor
-    that is changed in place. `update` may not read a tensor's value in Python, or change Python
-    state. Each combination of shapes and of arguments that are not tensors gets its own graph.
+    Whatever varies between calls must come in as an argument, be drawn from `members`, or live in
+    a tensor that is changed in place. `update` may not read a tensor's value in Python, or change
+    Python state. Each combination of shapes and of arguments that are not tensors gets a graph.
     """
     if members.device.type != "cuda":
         return update
-    recordings: dict[Hashable, _Recording[Result]] = {}
+    recordings: dict[Hashable, tuple[NoiseAsInput[Result], _Recording[Result]]] = {}
 
     def replay(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if not members.capturable:
             return update(*args, **kwargs)
         key = repr(tree_map(lambda tensor: (tensor.shape, tensor.dtype), (args, kwargs)))
         if key not in recordings:
-            recordings[key] = _Recording(update)
-        return recordings[key]((args, kwargs))
+            pure = NoiseAsInput(members, update)
+            recordings[key] = pure, _Recording(pure)
+        pure, recording = recordings[key]
+        return recording(((pure.draw(), *args), kwargs))
 
     return replay
+
+
+class NoiseAsInput(Generic[Result]):
+    """`update`, with the noise that it would draw from `members` as a first argument.
+
+    Pass what `draw` gives. A graph of this function thus gets fresh noise at each replay, and the
+    very noise that `update` alone would have drawn.
+    """
+
+    def __init__(self, members: Members, update: Callable[..., Result]) -> None:
+        self._members, self._update = members, update
+        self._draws: list[tuple[str, Sequence[int]]] | None = None
+
+    def draw(self) -> list[Tensor] | None:
+        """The noise for the next call. It is None for the first, which finds out what is needed."""
+        return None if self._draws is None else [self._members.take(*own) for own in self._draws]
+
+    def __call__(self, noise: list[Tensor] | None, /, *args: Any, **kwargs: Any) -> Result:
+        draws: list[tuple[str, Sequence[int]]] = []
+
+        def source(stream: str, shape: Sequence[int]) -> Tensor:
+            draws.append((stream, shape))
+            return self._members.take(stream, shape) if noise is None else noise[len(draws) - 1]
+
+        with self._members.drawing_from(source):
+            result = self._update(*args, **kwargs)
+        self._draws = draws
+        return result
 
 
 class _Recording(Generic[Result]):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cavvy.stacked.kernels.perceptron import fused_mlp
 from cavvy.stacked.members import Members
+from cavvy.stacked.norms import BatchNorm, Dropout, LayerNorm, Norm
 
 Activation = Literal["tanh", "relu", "elu", "leaky_relu", "gelu", "silu"]
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -27,7 +28,8 @@ class MLP(nn.Module):
 
     With `gains`, one for each output, weights start orthogonal: hidden layers with gain sqrt(2),
     and each run of outputs that share a gain as a head of its own. Without, they start as
-    `torch.nn.Linear`'s do. The last layer is linear unless `activate_output` is set.
+    `torch.nn.Linear`'s do. The last layer is linear unless `activate_output` is set. Before each
+    activation come `dropout` and then `norm`, if they are given.
 
     All layers share one parameter, `weights[member, :]`: each layer's `[output, input]` matrix,
     then its bias. So an optimiser, a target network and autograd handle one tensor, not many.
@@ -41,6 +43,8 @@ class MLP(nn.Module):
         *,
         gains: Sequence[float] | None = None,
         activate_output: bool = False,
+        norm: Norm | None = None,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.sizes = tuple(sizes)
@@ -48,23 +52,27 @@ class MLP(nn.Module):
         self.activate_output = activate_output
         rows = [_initial_weights(self.sizes, gains) for _ in members.each("weights")]
         self.weights = nn.Parameter(torch.stack(rows))
+        self._is_plain = not (norm or dropout)
+        self.regularizers = nn.ModuleList()
+        for width in () if self._is_plain else self.sizes[1 : None if activate_output else -1]:
+            stages: list[nn.Module] = [Dropout(members, dropout)]
+            if norm:
+                stages.append((LayerNorm if norm == "layer" else BatchNorm)(members, width))
+            self.regularizers.append(nn.Sequential(*stages))
 
     def layers(self) -> list[tuple[Tensor, Tensor]]:
         """Views of each layer's matrix `[member, output, input]` and bias `[member, output]`."""
         return self._split(self.weights)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if not self._is_plain:
+            return self._reference(inputs, self.weights)
         shape = self.sizes, self.activation, self.activate_output
         return fused_mlp(inputs, self.weights, *shape, self._reference)
 
     def hidden(self, inputs: Tensor) -> Tensor:
         """The last hidden layer's values, which are the inputs if there is none."""
-        if self.activate_output:
-            return self._reference(inputs, self.weights)
-        values = inputs.reshape(len(inputs), -1, self.sizes[0])
-        for matrix, bias in self.layers()[:-1]:
-            values = ACTIVATIONS[self.activation](values @ matrix.mT + bias.unsqueeze(1))
-        return values.view(*inputs.shape[:-1], self.sizes[-2])
+        return self._reference(inputs, self.weights, None if self.activate_output else -1)
 
     def _split(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         shapes = list(itertools.pairwise(self.sizes))
@@ -76,14 +84,17 @@ class MLP(nn.Module):
             )
         ]
 
-    def _reference(self, inputs: Tensor, weights: Tensor) -> Tensor:
-        """The forward pass in plain torch, which a fused kernel must agree with."""
-        values = inputs.reshape(len(inputs), -1, self.sizes[0])
-        for depth, (matrix, bias) in enumerate(self._split(weights), start=2):
+    def _reference(self, inputs: Tensor, weights: Tensor, stop: int | None = None) -> Tensor:
+        """The layers up to `stop` in plain torch, which a fused kernel must agree with."""
+        values, batch = inputs.reshape(len(inputs), -1, self.sizes[0]), inputs.shape[:-1]
+        for depth, (matrix, bias) in enumerate(self._split(weights)[:stop]):
             values = torch.baddbmm(bias.unsqueeze(1), values, matrix.mT)
-            if depth < len(self.sizes) or self.activate_output:
+            if depth + 2 < len(self.sizes) or self.activate_output:
+                if not self._is_plain:
+                    spread = values.view(*batch, values.shape[-1])
+                    values = self.regularizers[depth](spread).view_as(values)
                 values = ACTIVATIONS[self.activation](values)
-        return values.view(*inputs.shape[:-1], self.sizes[-1])
+        return values.view(*batch, values.shape[-1])
 
 
 def _initial_weights(sizes: tuple[int, ...], gains: Sequence[float] | None) -> Tensor:

@@ -2,7 +2,8 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,9 @@ import torch
 from torch import Tensor
 
 _BLOCK = 16_384
+
+Source = Callable[[str, Sequence[int]], Tensor]
+"""Gives noise, for a stream's name and the shape of one member's share."""
 
 
 class _Stream:
@@ -56,6 +60,7 @@ class Members:
         self.capturable = self.device.type == "cuda"
         """Whether an update may be recorded as a CUDA graph. Code that cannot be sets it False."""
         self._streams: dict[str, _Stream] = {}
+        self._stand_in: Source | None = None
 
     def __len__(self) -> int:
         return len(self.seeds)
@@ -65,15 +70,15 @@ class Members:
 
     def uniform(self, purpose: str, *shape: int) -> Tensor:
         """Uniform noise in [0, 1)."""
-        return self._stream(f"{purpose}/uniform").take(shape)
+        return (self._stand_in or self.take)(f"{purpose}/uniform", shape)
 
     def normal(self, purpose: str, *shape: int) -> Tensor:
         """Standard normal noise."""
-        return self._stream(f"{purpose}/normal").take(shape)
+        return (self._stand_in or self.take)(f"{purpose}/normal", shape)
 
     def gumbel(self, purpose: str, *shape: int) -> Tensor:
         """Standard Gumbel noise: the argmax of logits plus this is a sample from their softmax."""
-        return self._stream(f"{purpose}/gumbel").take(shape)
+        return (self._stand_in or self.take)(f"{purpose}/gumbel", shape)
 
     def integers(self, purpose: str, below: int, *shape: int) -> Tensor:
         """Integers in [0, below). Two draws make each, since a float32 has only 24 bits."""
@@ -96,6 +101,19 @@ class Members:
                 if self.device.type == "cuda":
                     torch.cuda.default_generators[self.device.index or 0].manual_seed(seed)
                 yield member
+
+    def take(self, stream: str, shape: Sequence[int]) -> Tensor:
+        """The next noise of a stream."""
+        return self._stream(stream).take(shape)
+
+    @contextmanager
+    def drawing_from(self, source: Source) -> Iterator[None]:
+        """Let `source` answer every draw, in place of the streams."""
+        before, self._stand_in = self._stand_in, source
+        try:
+            yield
+        finally:
+            self._stand_in = before
 
     def state(self) -> dict[str, Tensor]:
         """Where each stream stands, repeated for each member."""

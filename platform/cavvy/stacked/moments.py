@@ -12,6 +12,18 @@ def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
     return values.where(valid, 0.0).sum((-2, -1), keepdim=True) / count
 
 
+def weighted_sum(values: Tensor, share: Tensor) -> Tensor:
+    """One number for each member, given each sample's `share`, `[member, time, batch]`.
+
+    Axes after those are averaged. So is all of a member's tensor if it has no value a sample.
+    """
+    if values.shape[:3] != share.shape:
+        values = values.reshape(len(values), 1, 1, -1)
+    if values.dim() > 3:
+        values = values.flatten(3).float().mean(-1)
+    return (values * share).sum((1, 2))
+
+
 def standardize(values: Tensor, valid: Tensor) -> Tensor:
     """Give each member's valid samples mean 0 and deviation 1. A lone sample stays as it is."""
     count = valid.sum((-2, -1), keepdim=True)

@@ -1,7 +1,8 @@
 """Apply one function to every tensor in nested tuples, dicts and dataclasses."""
 
 import dataclasses
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -27,6 +28,24 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
         kind: Any = type(tree)
         result = kind(**tree_map(function, vars(tree), *map(vars, others)))
     return result  # type: ignore[no-any-return]
+
+
+def unstack(tree: Tree, axis: int) -> list[Tree]:
+    """A tree for each index along an axis of its tensors. It takes one torch call a tensor."""
+
+    def each(node: Any) -> Iterable[Any]:
+        if isinstance(node, Tensor):
+            return node.unbind(axis)
+        if isinstance(node, dict) and node:
+            rows = zip(*map(each, node.values()), strict=False)
+            return (dict(zip(node, row, strict=True)) for row in rows)
+        if isinstance(node, tuple | list) and node:
+            return map(type(node), zip(*map(each, node), strict=False))
+        if dataclasses.is_dataclass(node):
+            return (type(node)(**fields) for fields in each(vars(node)))  # type: ignore[misc]
+        return itertools.repeat(node)
+
+    return list(each(tree))
 
 
 def spread(values: Tensor, like: Tensor) -> Tensor:

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from cavvy.contracts import ReplayBuffer, RolloutBuffer, Steps, StepSampler
+from cavvy.engine.learners.isolation import SEEDS
 from cavvy.references.objects import name_object
 from cavvy.registry.catalog import Catalog
-from cavvy.testing.subject import SEEDS, Subject, subjects
+from cavvy.testing.subject import Subject, subjects
 from cavvy.testing.training import DISCRETE, STEPS, check_training
 
 _KEY = "observation"

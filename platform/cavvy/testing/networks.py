@@ -9,8 +9,9 @@ from torch import Tensor
 
 from cavvy.contracts import Network, Outputs, PolicyInput
 from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.learners.isolation import SEEDS
 from cavvy.stacked import Members, tree_map
-from cavvy.testing.subject import SEEDS, Subject, subjects
+from cavvy.testing.subject import Subject, subjects
 from cavvy.testing.training import DISCRETE, STEPS, check_training
 
 _PICTURE = EnvConfig(DISCRETE.reference, {"picture": True})

@@ -7,29 +7,15 @@ from typing import Any
 
 from cavvy.contracts import Progress
 from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.learners.isolation import SEEDS, shrunk
 from cavvy.engine.learners.learner import Learner
 from cavvy.engine.plan import Imitating
 from cavvy.errors import InputError, describe
 from cavvy.references.objects import display_name, name_object
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import Choice, resolve
+from cavvy.registry.choices import Choice
 from cavvy.spaces import Spaces
 from cavvy.stacked import Members
-
-SEEDS = (11, 12, 13)
-# Enough for several updates in a short trial. Each applies only where there is such a setting.
-_SMALL = {
-    "agent": {
-        "n_envs": 2,
-        "n_steps": 7,
-        "train_freq": 3,
-        "n_epochs": 2,
-        "batch_size": 8,
-        "learning_starts": 8,
-        "target_update_interval": 16,
-    },
-    "buffer": {"buffer_size": 40},
-}
 
 
 class ContractError(AssertionError):
@@ -83,7 +69,10 @@ def subjects(
     if env is not None:
         hosts = [(agent, EnvConfig(name_object(env))) for agent in dict(hosts)]
     for agent, env_config in hosts:
-        choice, spaces = _shrunk(catalog, name_object(agent), given), env_config.spaces(catalog)
+        choice, spaces = (
+            shrunk(catalog, name_object(agent), given, given),
+            env_config.spaces(catalog),
+        )
         if refusal := choice.refusal(spaces):
             refusals.append(refusal)
         else:
@@ -92,13 +81,3 @@ def subjects(
         reasons = "; ".join(dict.fromkeys(refusals))
         raise InputError(f"Nothing can be checked: {reasons}. Pass an env that fits.", "env")
     return found
-
-
-def _shrunk(catalog: Catalog, agent: str, given: dict[str, Any]) -> Choice:
-    small = {
-        choice.key(prefix, field): value
-        for prefix, choice in resolve(catalog, agent, given).walk()
-        for field, value in _SMALL.get(choice.kind, {}).items()
-        if field in type(choice.settings).model_fields and prefix + field not in given
-    }
-    return resolve(catalog, agent, small | given)

@@ -10,21 +10,20 @@ from cavvy.contracts.settings import PerMember
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.engine.learners.cohort import Cohort
+from cavvy.engine.learners.isolation import SEEDS, WATCHED, difference, mixing, unseeded
 from cavvy.engine.plan import Plan
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import marked, resolve
 from cavvy.stacked import State
-from cavvy.stacked.rows import join, section, take
+from cavvy.stacked.rows import section
 from cavvy.store.files.artifacts import Artifact
 from cavvy.store.files.pieces import StateFile
-from cavvy.testing.subject import SEEDS, Subject, subjects
+from cavvy.testing.subject import Subject, subjects
 
 DISCRETE = EnvConfig("cavvy.testing:Recall")
 CONTINUOUS = EnvConfig("cavvy.testing:Recall", {"continuous": True})
 STEPS = 60
-_WATCHED = 1
-_OTHER_COMPANY = (21, SEEDS[_WATCHED], 23)
 
 
 def check_agent(
@@ -84,20 +83,12 @@ class _Trials:
         return state
 
     def repeats(self, expected: State) -> None:
-        key = _difference(expected, self._trained(SEEDS))
-        self._require(
-            key is None,
-            f"trained differently from the same seeds, in '{key}'. Draw all noise from "
-            "self.members, or in a solo plugin from torch's global generator.",
-        )
+        key = difference(expected, self._trained(SEEDS))
+        self._require(key is None, unseeded(key or ""))
 
     def members_never_mix(self, expected: State) -> None:
-        key = _difference(expected, self._trained(_OTHER_COMPANY), [_WATCHED])
-        self._require(
-            key is None,
-            f"mixes members: one member's '{key}' changed when only the others' seeds did. Look "
-            "for a mean, a norm or a random draw that spans the first axis.",
-        )
+        problem = mixing(self._trained, expected)
+        self._require(problem is None, problem or "")
 
     def resumes_exactly(self, expected: State) -> None:
         with self._cohort(self._members(SEEDS)) as cohort:
@@ -105,7 +96,7 @@ class _Trials:
             cohort.save(self._file)
         with self._cohort(members, self._file) as cohort:
             self._advance(cohort, self._steps)
-            key = _difference(expected, self._state(cohort))
+            key = difference(expected, self._state(cohort))
         self._require(
             key is None,
             f"does not resume exactly: '{key}' differs from that of a run left alone. Something "
@@ -117,9 +108,9 @@ class _Trials:
         if changed == self._settings:
             return
         with self._cohort(self._members(SEEDS)) as cohort:
-            cohort.retune(_WATCHED, changed)
+            cohort.retune(WATCHED, changed)
             self._advance(cohort, self._steps)
-            key = _difference(self._trained(SEEDS, changed), self._state(cohort), [_WATCHED])
+            key = difference(self._trained(SEEDS, changed), self._state(cohort), [WATCHED])
         self._require(
             key is None,
             f"does not follow a retune: '{key}' differs from that of a member which began with the "
@@ -133,9 +124,9 @@ class _Trials:
             self._advance(cohort, self._steps // 2)
             with during("after one member was copied over another"):
                 donor = cohort.weights([0])[0]
-                cohort.adopt(_WATCHED, cohort.export(0))
-                for index, weights in cohort.weights([0, _WATCHED]).items():
-                    key = _difference(donor, weights)
+                cohort.adopt(WATCHED, cohort.export(0))
+                for index, weights in cohort.weights([0, WATCHED]).items():
+                    key = difference(donor, weights)
                     self._require(
                         key is None,
                         f"does not survive a copy: member {index}'s '{key}' is not what the donor "
@@ -187,14 +178,3 @@ class _Trials:
     def _state(self, cohort: Cohort) -> State:
         cohort.save(self._file)
         return section("learner.", self._file.read())
-
-
-def _difference(first: State, second: State, rows: Sequence[int] | None = None) -> str | None:
-    """The first key under which two states differ, in `rows` if given. Padding does not count."""
-    if rows is not None:
-        first, second = take(first, rows), take(second, rows)
-    for key, both in join([first, second]).items():
-        ours, theirs = both.chunk(2)
-        if not ((ours == theirs) | (ours.isnan() & theirs.isnan())).all():
-            return key
-    return None

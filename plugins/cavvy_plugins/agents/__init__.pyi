@@ -1,9 +1,14 @@
 from .a2c import A2C as A2C
+from .actor_critic import ActorCritic as ActorCritic
 from .dqn import DQN as DQN, VanillaDQN as VanillaDQN
 from .mappo import MAPPO as MAPPO
 from .mat import MAT as MAT
-from .off_policy import OffPolicy as OffPolicy
-from .on_policy import OnPolicy as OnPolicy, generalized_advantage as generalized_advantage
+from .off_policy import OffPolicy as OffPolicy, ReplayBufferSamples as ReplayBufferSamples
+from .on_policy import (
+    OnPolicy as OnPolicy,
+    RolloutBufferSamples as RolloutBufferSamples,
+    generalized_advantage as generalized_advantage,
+)
 from .ppo import PPO as PPO
 from .q_critics import QActorCritic as QActorCritic
 from .sac import SAC as SAC

@@ -5,11 +5,20 @@ from typing import ClassVar
 from torch import Tensor
 
 from cavvy.contracts import Context, RolloutBuffer, Schedule, per_member, structural
-from cavvy.stacked import Adam, RMSprop, graphed, masked_mean, standardize
-from cavvy_plugins.agents.on_policy import OnPolicy, OnPolicySettings, Samples, explained_variance
+from cavvy.spaces import Distribution
+from cavvy.stacked import Adam, RMSprop, graphed
+from cavvy_plugins.agents.actor_critic import ActorCriticSettings
+from cavvy_plugins.agents.on_policy import (
+    Metrics,
+    OnPolicy,
+    RolloutBufferSamples,
+    RolloutSettings,
+    ScoredSteps,
+    explained_variance,
+)
 
 
-class A2CSettings(OnPolicySettings):
+class A2CSettings(RolloutSettings, ActorCriticSettings):
     search: ClassVar = {
         "learning_rate": "log:1e-5:1e-2",
         "gamma": "discount:0.9:0.999",
@@ -43,29 +52,32 @@ class A2C(OnPolicy):
             if settings.use_rms_prop
             else Adam(weights, eps=1e-5)
         )
-        self._update = graphed(self.members, self._gradient_step)
+        self._update = graphed(self.members, self.gradient_step)
 
-    def learn(self, buffer: RolloutBuffer) -> dict[str, Tensor]:
-        steps = self.rollout(buffer)
-        return self._update(self.samples(steps), steps.valid)
+    def policy_loss(self, batch: RolloutBufferSamples, policy: Distribution) -> Tensor:
+        return -batch.advantage * policy.log_prob(batch.action)
 
-    def loss(self, batch: Samples, valid: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """Each member's loss `[member, 1, 1]`, and its terms."""
-        distribution, value, _ = self.policy(self.encoded(batch.inputs))
-        advantage = batch.advantage
-        if self.settings.normalize_advantage:
-            advantage = standardize(advantage, valid)
-        policy_loss = -masked_mean(advantage * distribution.log_prob(batch.action), valid)
-        value_loss = masked_mean((value - batch.returns).square(), valid)
-        entropy = masked_mean(distribution.entropy(), valid)
-        loss = policy_loss + self.values.vf_coef * value_loss - self.values.ent_coef * entropy
-        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+    def value_loss(self, batch: RolloutBufferSamples, value: Tensor) -> Tensor:
+        return (value - batch.returns).square()
 
-    def _gradient_step(self, samples: Samples, valid: Tensor) -> dict[str, Tensor]:
-        loss, terms = self.loss(samples, valid)
-        self.optimizer.backward(loss)
+    def loss(self, batch: RolloutBufferSamples) -> Tensor:
+        policy, value, _ = self.policy(self.encoded(batch.inputs))
+        policy_loss, value_loss = self.policy_loss(batch, policy), self.value_loss(batch, value)
+        entropy: Tensor = policy.entropy()
+        self.log("policy_loss", policy_loss)
+        self.log("value_loss", value_loss)
+        self.log("entropy", entropy)
+        return policy_loss + self.values.vf_coef * value_loss - self.values.ent_coef * entropy
+
+    def gradient_step(self, samples: ScoredSteps, valid: Tensor) -> Metrics:
+        (batch,) = self.minibatches([(samples, valid)])
+        terms = self.backward(batch)
         self.optimizer.step(self.values.learning_rate, self.values.max_grad_norm)
-        return {name: term.detach() for name, term in terms.items()} | {
+        return self.means([batch], [terms]) | {
             "explained_variance": explained_variance(samples, valid),
             "learning_rate": self.values.learning_rate,
         }
+
+    def learn(self, buffer: RolloutBuffer) -> Metrics:
+        steps = self.rollout(buffer)
+        return self._update(self.samples(steps), steps.valid)

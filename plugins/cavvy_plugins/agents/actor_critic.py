@@ -1,5 +1,6 @@
 """A stochastic policy with a state-value critic."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -17,8 +18,11 @@ from cavvy.contracts import (
     part,
     structural,
 )
-from cavvy.spaces import Distribution, Gaussian
-from cavvy.stacked import MLP, Activation, Counter
+from cavvy.spaces import Distribution, Gaussian, Spaces, SquashedGaussian
+from cavvy.stacked import MLP, Activation
+from cavvy_plugins.agents.sde import StateDependentNoise
+
+_LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class GaussianSettings(AgentSettings):
@@ -46,29 +50,45 @@ class ActorCriticSettings(GaussianSettings):
     sde_sample_freq: int = structural(
         -1, "Steps between draws of that function. -1 draws once for each rollout.", ge=-1
     )
+    state_dependent_std: bool = structural(
+        False, "Let the actor's network give the deviation of continuous actions, beside the mean."
+    )
+    squash_output: bool = structural(
+        False, "Press continuous actions into their bounds with a tanh, and do not clip them."
+    )
+
+    def refusal(self, spaces: Spaces) -> str | None:
+        """Why these settings cannot work in `spaces`."""
+        for name in ("use_sde", "state_dependent_std", "squash_output"):
+            if getattr(self, name) and not spaces.actions.is_continuous:
+                return f"needs continuous actions for {name}"
+        if self.squash_output and not spaces.actions.is_bounded:
+            return "needs finite bounds on its actions for squash_output"
+        if self.use_sde and self.state_dependent_std:
+            return "takes use_sde or state_dependent_std, since each sets the deviation"
+        return None
 
 
 class ActorCritic(nn.Module):
     """Two networks, or one with two heads. Without hidden layers, those are its last outputs.
 
-    A `centralized` critic sees what the environment offers a critic. `with_value_head` makes the
-    value's last layer that of `value_head`, whatever the network.
+    A `centralized` critic sees what the environment offers a critic. For PopArt, the value's last
+    layer is that of `value_head`, whatever the network.
     """
 
-    def __init__(
-        self,
-        context: Context,
-        steps_per_update: int,
-        centralized: bool = False,
-        with_value_head: bool = False,
-    ) -> None:
+    def __init__(self, context: Context, centralized: bool = False) -> None:
         super().__init__()
-        settings: ActorCriticSettings = context.settings
+        settings, with_value_head = context.settings, context.settings.normalize_values == "popart"
         self._context, self._actions = context, context.spaces.actions
         members, logits = context.members, self._actions.logits
         self._shared, self._scales = settings.share_trunk, settings.scale_actions
-        self._gaussian = self._actions.gaussian if self._scales else Gaussian
-        self._centralized = centralized and context.spaces.critic is not None
+        self._gaussian: Callable[[Tensor, Tensor], Distribution] = Gaussian
+        if settings.squash_output:
+            self._gaussian = self._actions.squashed
+        elif self._scales:
+            self._gaussian = self._actions.gaussian
+        self._gives_std = settings.state_dependent_std
+        self.is_centralized = centralized and context.spaces.critic is not None
 
         def gains(*values: float) -> tuple[float, ...] | None:
             return values if settings.ortho_init else None
@@ -76,7 +96,7 @@ class ActorCritic(nn.Module):
         forks = self._shared and bool(
             settings.actor_head or settings.critic_head or with_value_head
         )
-        heads = [0.01] * logits + [1.0] * (self._shared and not forks)
+        heads = [0.01] * logits * (1 + self._gives_std) + [1.0] * (self._shared and not forks)
         self.head = self.neck = self.value_head = None
         self._uses_sde = settings.use_sde
         spread = [logits]
@@ -92,7 +112,7 @@ class ActorCritic(nn.Module):
                 self.neck = MLP(members, sizes, activation, gains=hidden, activate_output=True)
             self.head = MLP(members, [width, len(heads)], gains=gains(*heads))
             if settings.use_sde:
-                self.exploration = StateDependentNoise(context, width, steps_per_update)
+                self.exploration = StateDependentNoise(context, width, settings.n_steps)
                 spread = [width, logits]
         else:
             self.actor = context.network("network", Outputs(len(heads), gains=gains(*heads)))
@@ -101,25 +121,29 @@ class ActorCritic(nn.Module):
             wanted = (
                 Outputs(None, gains=gains()) if with_value_head else Outputs(1, gains=gains(1.0))
             )
-            self.critic = context.network("critic", replace(wanted, for_critic=self._centralized))
+            self.critic = context.network("critic", replace(wanted, for_critic=self.is_centralized))
             if with_value_head:
                 self.value_head = MLP(members, [self.critic.size, 1], gains=gains(1.0))
         self._with_value_head = with_value_head
-        if self._actions.is_continuous:
+        if self._actions.is_continuous and not self._gives_std:
             self.log_std = nn.Parameter(torch.full((len(members), *spread), settings.log_std_init))
 
     def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
         distribution, _, features, memory = self._policy(inputs)
         if inputs.memory is not None and self.critic is not None and self.critic.memory_size:
-            if self._centralized and inputs.critic_observation is None:  # Outside training.
+            if self.is_centralized and inputs.critic_observation is None:  # Outside training.
                 memory = _joined(memory, self.critic.recall(inputs).unsqueeze(1))
             else:
                 memory = _joined(memory, self._criticize(inputs)[1])
         if greedy:
             action = distribution.mode()
         elif features is not None:
-            radius = self._actions.scale_on(features.device)[1] if self._scales else 1.0
-            action = distribution.mode() + radius * self.exploration(features, self.log_std)
+            offset = self.exploration(features, self.log_std)
+            if isinstance(distribution, SquashedGaussian):
+                action = distribution.squash(distribution.normal.mean + offset)
+            else:
+                radius = self._actions.scale_on(features.device)[1] if self._scales else 1.0
+                action = distribution.mode() + radius * offset
         else:
             batch = inputs.first.shape[1:]
             action = distribution.sample(self._actions.noise(self._context.members, "act", *batch))
@@ -140,11 +164,12 @@ class ActorCritic(nn.Module):
         return self.forward(inputs)[1] if self._shared else self._criticize(inputs)[0]
 
     def features(self, inputs: PolicyInput) -> Tensor | None:
-        return self.actor.features(inputs)
+        features: Tensor | None = self.actor.features(inputs)
+        return features
 
     def _criticize(self, inputs: PolicyInput) -> tuple[Tensor, Tensor | None]:
         critic: Any = self.critic
-        output, memory = critic(inputs.for_critic() if self._centralized else inputs)
+        output, memory = critic(inputs.for_critic() if self.is_centralized else inputs)
         if self._with_value_head and self.value_head is not None:
             output = self.value_head(output)
         return output.squeeze(-1), memory
@@ -164,35 +189,15 @@ class ActorCritic(nn.Module):
             output, value = output[..., :-1], output[..., -1]
         if not self._actions.is_continuous:
             return self._actions.categorical(output, inputs.mask), value, None, memory
+        if self._gives_std:
+            mean, change = output.chunk(2, dim=-1)
+            log_std = self._context.settings.log_std_init + change.clamp(*_LOG_STD_RANGE)
+            return self._gaussian(mean, log_std), value, None, memory
         log_std = self.log_std.unsqueeze(1)
         if features is None:
             return self._gaussian(output, log_std.unsqueeze(1)), value, None, memory
         variance = features.square() @ (2 * log_std).exp()
         return self._gaussian(output, 0.5 * (variance + 1e-6).log()), value, features, memory
-
-
-class StateDependentNoise(nn.Module):
-    """Raffin's gSDE: the features times a random matrix, which each environment keeps a while."""
-
-    def __init__(self, context: Context, features: int, steps_per_update: int) -> None:
-        super().__init__()
-        self._members = context.members
-        self._shape = (features, context.spaces.actions.size)
-        self._rollout = steps_per_update
-        frequency = context.settings.sde_sample_freq
-        self._period = frequency if frequency > 0 else steps_per_update
-        self.calls = Counter(context.members)
-        # Drawn anew at the start of each rollout, so a checkpoint need not hold it.
-        self._noise: Tensor | None = None
-
-    def forward(self, features: Tensor, log_std: Tensor) -> Tensor:
-        envs = features.shape[2]
-        due = self.calls.value % self._rollout % self._period == 0
-        if self._noise is None or due or self._noise.shape[2] != envs:
-            self._noise = self._members.normal("sde", 1, envs, *self._shape)
-        self.calls.value += 1
-        matrices = self._noise * log_std.exp()[:, None, None]
-        return (features.unsqueeze(-1) * matrices).sum(-2)
 
 
 def _joined(first: Tensor | None, second: Tensor | None) -> Tensor | None:

@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from cavvy.contracts import (
-    Batch,
     Context,
     Diagnostics,
     Outputs,
@@ -24,8 +23,16 @@ from cavvy.contracts import (
     structural,
 )
 from cavvy.spaces import Spaces
-from cavvy.stacked import Adam, TargetNetwork, graphed
-from cavvy_plugins.agents.off_policy import Lesson, Metrics, OffPolicy, OffPolicySettings, Update
+from cavvy.stacked import Adam, TargetNetwork
+from cavvy_plugins.agents.off_policy import (
+    TRAIN_FREQ,
+    Metrics,
+    OffPolicy,
+    OffPolicySettings,
+    ReplayBufferSamples,
+    TrainFreq,
+    Update,
+)
 
 _HARD = re.compile(r"hard\[update_freq=([^],]+)]")
 _SOFT = re.compile(r"soft\[tau=([^],]+)(?:,update_freq=([^],]+))?]")
@@ -40,7 +47,7 @@ class VanillaDQNSettings(OffPolicySettings):
 
     learning_rate: Schedule = per_member(1e-4, "Adam's step size.", ge=0)
     batch_size: int = structural(32, "Steps drawn from replay for each gradient.", ge=1)
-    train_freq: int = structural(4, "Steps in each environment between rounds of updates.", ge=1)
+    train_freq: TrainFreq = structural(4, TRAIN_FREQ)
     max_grad_norm: float | None = per_member(
         10.0, "Longer gradients are scaled down to this.", gt=0
     )
@@ -99,7 +106,6 @@ class VanillaDQN(OffPolicy):
         outputs = self.spaces.actions.logits + self.settings.duelling
         self.network = context.network("network", Outputs(outputs))
         self.optimizer = Adam(self.network.parameters())
-        self._update = graphed(self.members, self._gradient_step)
 
     @classmethod
     def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
@@ -128,29 +134,21 @@ class VanillaDQN(OffPolicy):
         """The value of each state, `[member, time, batch]`."""
         return _best_value(self.q_values(self.network(following)[0]), following.mask)
 
-    def loss(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
-        """Each member's Huber loss, and each step's error."""
-        batch = lesson.batch
-        with torch.no_grad():
-            target = batch.target(self.bootstrap(batch.following))
-        return self.huber(lesson, self.taken(batch), target)
-
-    def taken(self, batch: Batch) -> Tensor:
-        """The Q-value of each step's action."""
+    def q(self, batch: ReplayBufferSamples) -> Tensor:
         return self.q_values(self.network(batch.current)[0]).gather(-1, batch.action).squeeze(-1)
 
-    def huber(self, lesson: Lesson, q: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    def target(self, batch: ReplayBufferSamples) -> Tensor:
+        return batch.target(self.bootstrap(batch.following))
+
+    def critic_loss(self, batch: ReplayBufferSamples, q: Tensor, target: Tensor) -> Tensor:
+        """The Huber loss."""
         loss = smooth_l1_loss(q, target, reduction="none")
-        if self.settings.q_penalty is not None:
-            loss = loss + self.values.q_penalty * q.square()
-        return lesson.mean(loss), q.detach() - target
+        return (
+            loss if self.settings.q_penalty is None else loss + self.values.q_penalty * q.square()
+        )
 
-    def update(self, lessons: list[Lesson]) -> Update:
-        return self._update(lessons)
-
-    def _gradient_step(self, lessons: list[Lesson]) -> Update:
-        loss, errors = self.descend(self.optimizer, self.loss, lessons)
-        return errors, {"loss": loss}
+    def gradient_step(self, batches: list[ReplayBufferSamples], due: bool) -> Update:
+        return self.update_critics("loss", self.optimizer, batches)
 
 
 class DQN(VanillaDQN):
@@ -161,17 +159,22 @@ class DQN(VanillaDQN):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.target = TargetNetwork(self.network)
+        # Checkpoints know the network as `target`, which as an attribute is the method.
+        self._modules["target"] = TargetNetwork(self.network)
+
+    @property
+    def target_network(self) -> Any:
+        return self._modules["target"]
 
     def learn(self, buffer: ReplayBuffer) -> Metrics:
         interval, tau = self.settings.target_update_interval, self.values.tau
         # The online network stood still while collecting, so the updates that fell due make one.
         if due := self.progress.steps // interval - self.progress.previous // interval:
-            self.target.update(tau if due == 1 else 1 - (1 - tau) ** due)
+            self.target_network.update(tau if due == 1 else 1 - (1 - tau) ** due)
         return super().learn(buffer)
 
     def bootstrap(self, following: PolicyInput) -> Tensor:
-        q = self.q_values(self.target(following)[0])
+        q = self.q_values(self.target_network(following)[0])
         if not self.settings.double:
             return _best_value(q, following.mask)
         choice = _best(self.q_values(self.network(following)[0]), following.mask)

@@ -5,11 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
-from cavvy.contracts import Context, PolicyInput, Schedule, Steps, part, per_member, structural
-from cavvy.spaces import Spaces
-from cavvy_plugins.agents.on_policy import Samples, ValueNormalization
+from cavvy.contracts import Context, Schedule, Steps, StepSampler, part, per_member, structural
+from cavvy.spaces import Distribution, Spaces
+from cavvy_plugins.agents.actor_critic import ActorCritic
+from cavvy_plugins.agents.on_policy import RolloutBufferSamples, ScoredSteps, ValueNormalization
 from cavvy_plugins.agents.ppo import PPO, PPOSettings, ProximalSettings
-from cavvy_plugins.agents.teams import team_mean, team_sum
+from cavvy_plugins.agents.teams import team_mean, team_sum, with_team_flags
 
 
 class TeamSettings(ProximalSettings):
@@ -50,17 +51,38 @@ class MAPPOSettings(TeamSettings, PPOSettings):
     )
 
 
-class MAPPO(PPO):
+class TeamPPO(PPO):
+    """What MAPPO and MAT share: a team's advantages, and minibatches of whole teams."""
+
+    together = 1
+    """How many agents a minibatch keeps side by side."""
+
+    def advantages(self, steps: Steps, value: Tensor, next_value: Tensor) -> tuple[Tensor, Tensor]:
+        if self.learns_as_team and steps.next_active is not None:
+            agents = self.spaces.n_agents
+            value = team_mean(value, steps.valid, agents)
+            next_value = team_mean(next_value, steps.next_active, agents)
+            reward = team_sum(steps.reward, steps.valid, agents) / agents
+            steps = replace(with_team_flags(steps, agents), reward=reward)
+        return super().advantages(steps, value, next_value)
+
+    def sampler(self, recurrent: bool) -> StepSampler:
+        return replace(super().sampler(recurrent), agents=self.together)
+
+
+class MAPPO(TeamPPO):
     """PPO for teams: agents share an actor, and its critic sees the state of the whole game."""
 
     Settings = MAPPOSettings
     settings: MAPPOSettings
-    is_centralized = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.learns_as_team = self.settings.team_reward
         self.together = self.spaces.n_agents if self.settings.joint_ratio else 1
+
+    def make_policy(self) -> ActorCritic:
+        return ActorCritic(self.context, centralized=True)
 
     @classmethod
     def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
@@ -68,14 +90,14 @@ class MAPPO(PPO):
             return "has a critic that sees other input than its actor, and cannot take share_trunk"
         return super().refuses(settings, spaces)
 
-    def samples(self, steps: Steps) -> Samples:
+    def samples(self, steps: Steps) -> ScoredSteps:
         samples = super().samples(steps)
         if self.together == 1:
             return samples
         return replace(samples, advantage=team_mean(samples.advantage, steps.valid, self.together))
 
-    def log_ratio(self, own: Tensor, inputs: PolicyInput) -> Tensor:
-        own = super().log_ratio(own, inputs)
+    def log_ratio(self, batch: RolloutBufferSamples, policy: Distribution) -> Tensor:
+        own = super().log_ratio(batch, policy)
         if self.together == 1:
             return own
         # Each agent's row has the joint ratio, and the gradient of its own factor alone. So the

@@ -10,8 +10,7 @@ from cavvy.contracts import Context, Outputs, PolicyInput, PolicyOutput, part, s
 from cavvy.spaces import Distribution, Gaussian
 from cavvy.stacked import MLP
 from cavvy_plugins.agents.actor_critic import GaussianSettings
-from cavvy_plugins.agents.mappo import TeamSettings
-from cavvy_plugins.agents.ppo import PPO
+from cavvy_plugins.agents.mappo import TeamPPO, TeamSettings
 from cavvy_plugins.agents.transformer import Block
 
 
@@ -38,6 +37,8 @@ class TeamTransformer(nn.Module):
 
     Nobody attends to an inactive agent, or to its action.
     """
+
+    is_centralized = False
 
     def __init__(self, context: Context) -> None:
         super().__init__()
@@ -114,7 +115,7 @@ class TeamTransformer(nn.Module):
         return active.view(*active.shape[:2], -1, self._agents)
 
 
-class MAT(PPO):
+class MAT(TeamPPO):
     """A transformer that chooses for a whole team, trained by PPO on the team's mean reward."""
 
     Settings = MATSettings

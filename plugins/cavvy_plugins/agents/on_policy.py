@@ -1,5 +1,6 @@
 """What PPO and A2C share: an actor-critic, and advantages estimated from one rollout."""
 
+import itertools
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, Literal
@@ -22,15 +23,22 @@ from cavvy.contracts import (
     structural,
 )
 from cavvy.spaces import Spaces
-from cavvy.stacked import masked_mean, tree_map
+from cavvy.stacked import (
+    Optimizer,
+    batch_statistics,
+    masked_mean,
+    standardize,
+    tree_map,
+    weighted_sum,
+)
 from cavvy_plugins.agents.actor_critic import ActorCritic, ActorCriticSettings
-from cavvy_plugins.agents.teams import team_mean, team_sum, with_team_flags
 from cavvy_plugins.agents.value_scale import ValueScale
 
 _FEATURES_AT_A_TIME = 2**22
 _ALL = slice(None)
 
 ValueNormalization = Literal["moments", "popart"] | None
+Metrics = dict[str, Tensor]
 
 
 class RolloutSettings(AgentSettings):
@@ -42,29 +50,35 @@ class RolloutSettings(AgentSettings):
     ent_coef: Schedule = per_member(0.0, "The entropy bonus. More keeps the policy random.", ge=0)
     vf_coef: float = per_member(0.5, "The weight of the value loss.", ge=0)
     max_grad_norm: float = per_member(0.5, "Longer gradients are scaled down to this.", gt=0)
+    normalize_advantage: bool = structural(True, "Standardise advantages in each minibatch.")
     normalize_values: ValueNormalization = structural(
         None, "Let the critic predict standardised returns. popart also preserves its values."
     )
     buffer: str = part("buffer", "rollout", "Holds the latest collection.", needs=RolloutBuffer)
 
 
-class OnPolicySettings(RolloutSettings, ActorCriticSettings):
-    pass
-
-
 @dataclass
-class Samples:
-    """A rollout as the loss needs it. `log_prob` and `value` are the collecting policy's.
+class ScoredSteps:
+    """Steps `[member, time, batch]`, with what the policy that took them made of them.
 
-    With normalised values, `value` and `returns` are in the critic's units.
+    With normalised values, `old_value` and `returns` are in the critic's units.
     """
 
     inputs: PolicyInput
     action: Tensor
-    log_prob: Tensor
-    value: Tensor
+    old_log_prob: Tensor
+    old_value: Tensor
     advantage: Tensor
     returns: Tensor
+
+
+@dataclass
+class RolloutBufferSamples(ScoredSteps):
+    """A minibatch, as a loss gets it."""
+
+    valid: Tensor
+    share: Tensor
+    """Each sample's weight in the mean of one optimiser step. It is 0 where it is not valid."""
 
 
 def generalized_advantage(
@@ -86,39 +100,38 @@ def generalized_advantage(
     return advantage
 
 
-def explained_variance(samples: Samples, valid: Tensor) -> Tensor:
+def explained_variance(samples: ScoredSteps, valid: Tensor) -> Tensor:
     """1 if the critic predicts the returns, and 0 if it does no better than their mean."""
 
     def variance(values: Tensor) -> Tensor:
         return masked_mean((values - masked_mean(values, valid)).square(), valid)
 
-    return 1 - variance(samples.returns - samples.value) / variance(samples.returns)
+    return 1 - variance(samples.returns - samples.old_value) / variance(samples.returns)
 
 
 class OnPolicy(Agent):
-    """Subclasses supply `learn`."""
+    """Subclasses supply `optimizer`, `loss` and `learn`."""
 
     settings: RolloutSettings
-    is_centralized = False
-    """Whether the critic sees what a multi-agent environment offers it."""
+    optimizer: Optimizer
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.policy = self.make_policy()
-        self.value_scale = ValueScale(self.members) if self.settings.normalize_values else None
+        self.value_scale = None
+        if kind := self.settings.normalize_values:
+            head = self.policy.value_head if kind == "popart" else None
+            self.value_scale = ValueScale(self.members, head)
         leaves = [*self.spaces.observations.leaves, *self.spaces.for_critic().observations.leaves]
         self._encodes_late = any(leaf.is_pixels for leaf in leaves)
 
     def make_policy(self) -> Any:
-        """An `ActorCritic`, or a module with the same methods and a `value_head`."""
-        popart = self.settings.normalize_values == "popart"
-        return ActorCritic(self.context, self.settings.n_steps, self.is_centralized, popart)
+        """An `ActorCritic`, or a module with the same methods and attributes."""
+        return ActorCritic(self.context)
 
     @classmethod
     def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
-        if getattr(settings, "use_sde", False) and not spaces.actions.is_continuous:
-            return "needs continuous actions for use_sde"
-        return None
+        return settings.refusal(spaces) if isinstance(settings, ActorCriticSettings) else None
 
     @property
     def steps_per_update(self) -> int:
@@ -134,12 +147,58 @@ class OnPolicy(Agent):
             value = self.value_scale.true(value)
         return replace(super().explain(inputs, output), value=value, features=features)
 
+    def advantages(self, steps: Steps, value: Tensor, next_value: Tensor) -> tuple[Tensor, Tensor]:
+        """Each step's advantage, and the return that the critic should learn."""
+        gamma, gae_lambda = self.values.gamma, self.values.gae_lambda
+        advantage = generalized_advantage(steps, value, next_value, gamma, gae_lambda)
+        return advantage, advantage + value
+
+    def loss(self, batch: RolloutBufferSamples) -> Tensor:
+        """Each sample's loss, `[member, time, batch]`."""
+        raise NotImplementedError
+
+    def backward(self, batch: RolloutBufferSamples) -> Metrics:
+        """Add a minibatch's gradient to the next optimiser step. Returns what the loss logged."""
+        with self.logs() as terms, batch_statistics(batch.valid):
+            self.optimizer.backward(self.loss(batch) * batch.share)
+        return terms
+
+    def means(self, batches: list[RolloutBufferSamples], terms: list[Metrics]) -> Metrics:
+        """Each member's mean of the terms that the minibatches of one optimiser step logged."""
+        means: Metrics = {}
+        for batch, own in zip(batches, terms, strict=True):
+            for name, values in own.items():
+                mean = weighted_sum(values, batch.share)
+                means[name] = means[name] + mean if name in means else mean
+        return means
+
+    def minibatches(
+        self, epoch: list[tuple[ScoredSteps, Tensor]], as_one: bool = False
+    ) -> list[RolloutBufferSamples]:
+        """Standardise each one's advantages. `as_one` weighs them for one optimiser step in all."""
+        in_epoch = None
+        if as_one:
+            in_epoch = torch.cat([valid for _, valid in epoch], dim=2).sum((1, 2), keepdim=True)
+        batches = []
+        for _, alike in itertools.groupby(epoch, key=lambda pair: pair[1].shape):
+            samples, masks = zip(*alike, strict=True)
+            valid, advantage = torch.stack(masks), torch.stack([own.advantage for own in samples])
+            if self.settings.normalize_advantage:
+                advantage = standardize(advantage, valid)
+            count = valid.sum((-2, -1), keepdim=True) if in_epoch is None else in_epoch
+            rows = zip(samples, masks, advantage, valid / count.clamp(min=1), strict=True)
+            batches += [
+                RolloutBufferSamples(**vars(own) | {"advantage": scaled}, valid=mask, share=share)
+                for own, mask, scaled, share in rows
+            ]
+        return batches
+
     def rollout(self, buffer: RolloutBuffer) -> Steps:
         """The latest collection. Pictures stay bytes until `encoded` gets a batch of them."""
         steps = buffer.rollout(raw_observations=True) if self._encodes_late else buffer.rollout()
-        if steps.critic_observation is not None and not self.is_centralized:
-            return replace(steps, critic_observation=None, next_critic_observation=None)
-        return steps
+        if self.policy.is_centralized:
+            return steps
+        return replace(steps, critic_observation=None, next_critic_observation=None)
 
     def encoded(self, inputs: PolicyInput) -> PolicyInput:
         if not self._encodes_late:
@@ -151,17 +210,16 @@ class OnPolicy(Agent):
         )
 
     @torch.no_grad()
-    def samples(self, steps: Steps) -> Samples:
+    def samples(self, steps: Steps) -> ScoredSteps:
         """Score a rollout in large passes, which costs less than scoring steps while acting.
 
         The weights are still those that acted and each step carries its memory, so all steps can
         be scored side by side.
         """
-        was_training = self.training
+        was_training, width = self.training, steps.valid.shape[2]
         self.eval()
         flat = tree_map(lambda field: field.flatten(1, 2).unsqueeze(1), steps)
-        agents = self.spaces.n_agents
-        size = max(1, _FEATURES_AT_A_TIME // self.spaces.observations.features // agents) * agents
+        size = max(1, _FEATURES_AT_A_TIME // self.spaces.observations.features // width) * width
         pieces = [
             self._score(tree_map(itemgetter((_ALL, _ALL, slice(start, start + size))), flat))
             for start in range(0, flat.valid.shape[2], size)
@@ -169,38 +227,14 @@ class OnPolicy(Agent):
         log_prob, value, next_value = torch.cat(pieces, dim=-1).view(3, *steps.valid.shape)
         self.train(was_training)
         if (scale := self.value_scale) is None:
-            advantage, returns = self._estimate(steps, value, next_value)
-            return Samples(steps.policy_input(), steps.action, log_prob, value, advantage, returns)
-        true_value = scale.true(value)
-        advantage, returns = self._estimate(steps, true_value, scale.true(next_value))
-        popart = self.settings.normalize_values == "popart"
-        scale.update(returns, steps.valid, self.policy.value_head if popart else None)
-        value, target = scale.standard(true_value) if popart else value, scale.standard(returns)
-        advantage = target - scale.standard(returns - advantage)
-        return Samples(steps.policy_input(), steps.action, log_prob, value, advantage, target)
-
-    def _estimate(self, steps: Steps, value: Tensor, next_value: Tensor) -> tuple[Tensor, Tensor]:
-        """Advantages and returns: each agent's own, or its team's."""
-        if self.learns_as_team and steps.next_active is not None:
-            agents = self.spaces.n_agents
-            value = team_mean(value, steps.valid, agents)
-            next_value = team_mean(next_value, steps.next_active, agents)
-            reward = team_sum(steps.reward, steps.valid, agents) / agents
-            steps = replace(with_team_flags(steps, agents), reward=reward)
-        advantage = generalized_advantage(
-            steps, value, next_value, self.values.gamma, self.values.gae_lambda
-        )
-        return advantage, advantage + value
+            advantage, returns = self.advantages(steps, value, next_value)
+        else:
+            estimates = self.advantages(steps, scale.true(value), scale.true(next_value))
+            value, advantage, returns = scale.update(value, *estimates, steps.valid)
+        return ScoredSteps(steps.policy_input(), steps.action, log_prob, value, advantage, returns)
 
     def _score(self, steps: Steps) -> Tensor:
         """Each step's log-probability, value and next value, stacked."""
-        distribution, value, memory = self.policy(self.encoded(steps.policy_input()), steps.action)
-        following = PolicyInput(
-            observation=steps.next_observation,
-            first=torch.zeros_like(steps.first) if steps.active is None else ~steps.active,
-            memory=memory,
-            active=steps.next_active,
-            critic_observation=steps.next_critic_observation,
-        )
-        next_value = self.policy.value(self.encoded(following))
-        return torch.stack([distribution.log_prob(steps.action), value, next_value])
+        policy, value, memory = self.policy(self.encoded(steps.policy_input()), steps.action)
+        next_value = self.policy.value(self.encoded(steps.next_input(memory)))
+        return torch.stack([policy.log_prob(steps.action), value, next_value])

@@ -3,7 +3,6 @@
 Inside these agents, actions are scaled to [-1, 1].
 """
 
-import functools
 from typing import Any, ClassVar
 
 import torch
@@ -21,8 +20,8 @@ from cavvy.contracts import (
     structural,
 )
 from cavvy.spaces import Distribution, Spaces
-from cavvy.stacked import MLP, Adam, TargetNetwork
-from cavvy_plugins.agents.off_policy import Lesson, OffPolicy, OffPolicySettings
+from cavvy.stacked import MLP, Adam, TargetNetwork, running_statistics
+from cavvy_plugins.agents.off_policy import OffPolicy, OffPolicySettings, ReplayBufferSamples
 
 
 class QActorCriticSettings(OffPolicySettings):
@@ -84,19 +83,20 @@ class Critics(nn.Module):
         features, memory = self.trunk(inputs)
         return PolicyInput(observation={"features": features}, first=inputs.first), memory
 
-    def forward(self, seen: PolicyInput, action: Tensor, count: int | None = None) -> Tensor:
-        """The lowest Q-value of the first `count` critics, `[member, time, batch]`."""
-        values = [critic(seen, action)[0] for critic in list(self.each)[:count]]
-        lowest: Tensor = functools.reduce(torch.minimum, values)
-        return lowest.squeeze(-1)
+    def forward(self, inputs: PolicyInput, action: Tensor) -> Tensor:
+        """Each critic's Q-value, `[member, time, batch, critic]`."""
+        return self.heads(self.read(inputs)[0], action)
+
+    def heads(self, seen: PolicyInput, action: Tensor, count: int | None = None) -> Tensor:
+        """The same for the first `count` critics, given what `read` made of the input."""
+        values: list[Tensor] = [critic(seen, action)[0] for critic in list(self.each)[:count]]
+        return values[0] if len(values) == 1 else torch.cat(values, dim=-1)
 
 
 class QActorCritic(OffPolicy):
-    """Subclasses supply `choose`, `bootstrap` and `update`."""
+    """Subclasses supply `choose`, `target`, `actor_loss` and `gradient_step`."""
 
     settings: QActorCriticSettings
-    error_weight = 1.0
-    """What each critic's squared error is multiplied by."""
 
     def __init__(self, context: Context, outputs: int) -> None:
         super().__init__(context)
@@ -117,15 +117,12 @@ class QActorCritic(OffPolicy):
     def make_actor(self, outputs: int | None) -> nn.Module:
         """A network, or a head on the critics' trunk. None asks for its last hidden layer."""
         if self.critics.trunk is None:
-            return self.context.network("network", Outputs(outputs))
+            network: nn.Module = self.context.network("network", Outputs(outputs))
+            return network
         return Head(self.context, self.critics.trunk.size, outputs)
 
     def choose(self, output: Tensor, greedy: bool) -> tuple[Tensor, Distribution | None]:
         """The action for the actor's output, and the distribution behind it if there is one."""
-        raise NotImplementedError
-
-    def bootstrap(self, lesson: Lesson) -> Tensor:
-        """The value of each following state, `[member, time, batch]`."""
         raise NotImplementedError
 
     def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
@@ -143,7 +140,8 @@ class QActorCritic(OffPolicy):
 
     def explain(self, inputs: PolicyInput, output: PolicyOutput) -> Diagnostics:
         diagnostics, seen = super().explain(inputs, output), self.seen(inputs)
-        diagnostics.value = self.critics(seen, self.spaces.actions.to_unit(output.action))
+        action = self.spaces.actions.to_unit(output.action)
+        diagnostics.value = self.critics.heads(seen, action).amin(-1)
         actor: Any = self.actor
         diagnostics.features = actor.features(seen)
         return diagnostics
@@ -153,16 +151,18 @@ class QActorCritic(OffPolicy):
         """The actor's input. No gradient of the actor's reaches a shared trunk."""
         return self.critics.read(inputs)[0]
 
-    def critic_loss(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
-        """The sum of the critics' squared errors, and the size of each step's mean error."""
-        batch = lesson.batch
-        with torch.no_grad():
-            target = batch.target(self.bootstrap(lesson))
-        seen, action = (
-            self.critics.read(batch.current)[0],
-            self.spaces.actions.to_unit(batch.action),
-        )
-        q = torch.stack([critic(seen, action)[0] for critic in self.critics.each]).squeeze(-1)
-        error = q - target
-        loss = (error.square() * (self.error_weight * lesson.share)).sum((0, 2, 3))
-        return loss, error.detach().abs().mean(0)
+    def q(self, batch: ReplayBufferSamples) -> Tensor:
+        q: Tensor = self.critics(batch.current, self.spaces.actions.to_unit(batch.action))
+        return q
+
+    def critic_loss(self, batch: ReplayBufferSamples, q: Tensor, target: Tensor) -> Tensor:
+        """The sum of the critics' squared errors. `q` is `[member, time, batch, critic]`."""
+        return (q - target.unsqueeze(-1)).square().sum(-1)
+
+    def q_for_actor(self, seen: PolicyInput, action: Tensor, count: int | None = None) -> Tensor:
+        """The critics' values of the actor's actions.
+
+        A batch's own statistics would hide from the actor whatever all its actions have in common.
+        """
+        with running_statistics():
+            return self.critics.heads(seen, action, count)

@@ -8,18 +8,16 @@ from pydantic import field_validator
 from torch import Tensor, nn
 
 from cavvy.contracts import Batch, Context, PolicyInput, Schedule, part, per_member, structural
-from cavvy.spaces import Actions, Gaussian
-from cavvy.stacked import Adam, Counter, graphed
-from cavvy_plugins.agents.off_policy import Lesson, Update
+from cavvy.spaces import SquashedGaussian
+from cavvy.stacked import Adam, Counter, weighted_sum
+from cavvy_plugins.agents.off_policy import ReplayBufferSamples, Update
 from cavvy_plugins.agents.q_critics import QActorCritic, QActorCriticSettings
-from cavvy_plugins.agents.smooth_actor import SmoothActor, SmoothSettings
+from cavvy_plugins.agents.sde import SDESettings, StateDependentActor
 
 _LOG_STD_RANGE = (-20.0, 2.0)
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-_EPSILON = 1e-6
 
 
-class SACSettings(SmoothSettings, QActorCriticSettings):
+class SACSettings(SDESettings, QActorCriticSettings):
     learning_rate: Schedule = per_member(3e-4, "Every optimiser's step size.", ge=0)
     network: str = part(
         "network",
@@ -57,49 +55,11 @@ def _first_ent_coef(spelt: str) -> float:
     return 1.0 if spelt == "auto" else float(spelt.removeprefix("auto_"))
 
 
-class Squashed:
-    """A normal distribution pressed through tanh into a Box.
-
-    Actions are in the Box's own units. Densities are those of actions scaled to [-1, 1].
-    """
-
-    def __init__(self, normal: Gaussian, actions: Actions) -> None:
-        self.normal = normal
-        self._actions = actions
-
-    def draw(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """A sample scaled to [-1, 1] and its log density, both differentiable."""
-        unit = self.normal.sample(noise).tanh()
-        surprise = 0.5 * noise.square() + _LOG_ROOT_TWO_PI
-        return unit, -(surprise + self.normal.log_std + _log_slope(unit)).sum(-1)
-
-    def sample(self, noise: Tensor) -> Tensor:
-        return self._actions.from_unit(self.normal.sample(noise).tanh())
-
-    def mode(self) -> Tensor:
-        return self._actions.from_unit(self.normal.mean.tanh())
-
-    def log_prob(self, action: Tensor) -> Tensor:
-        unit = self._actions.to_unit(action).clamp(_EPSILON - 1, 1 - _EPSILON)
-        return self.normal.log_prob(unit.atanh()) - _log_slope(unit).sum(-1)
-
-    def entropy(self) -> Tensor:
-        """An estimate, from one deviation either side of the mean: there is no closed form."""
-        ones = torch.ones_like(self.normal.mean)
-        return -0.5 * (self.draw(ones)[1] + self.draw(-ones)[1])
-
-
-def _log_slope(unit: Tensor) -> Tensor:
-    """The log of tanh's slope where its value is `unit`."""
-    return (1 - unit.square() + _EPSILON).log()
-
-
 class SAC(QActorCritic):
     """A stochastic actor that earns a bonus for entropy, with twin critics."""
 
     Settings = SACSettings
     settings: SACSettings
-    error_weight = 0.5
 
     def __init__(self, context: Context) -> None:
         super().__init__(context, 2 * context.spaces.actions.size)
@@ -109,7 +69,6 @@ class SAC(QActorCritic):
             self.log_ent_coef = nn.Parameter(torch.full((len(self.members), 1, 1), start))
             self.ent_coef_optimizer = Adam([self.log_ent_coef])
         self.updates = Counter(self.members)
-        self._update = graphed(self.members, self._gradient_step)
 
     @property
     def ent_coef(self) -> Tensor:
@@ -123,77 +82,94 @@ class SAC(QActorCritic):
     def make_actor(self, outputs: int | None) -> nn.Module:
         if not self.settings.use_sde:
             return super().make_actor(outputs)
-        return SmoothActor(self.context, super().make_actor(None), self.steps_per_update)
+        round_steps = None if self.trains_alone(self.settings) else self.steps_per_update
+        return StateDependentActor(self.context, super().make_actor(None), round_steps)
 
-    def policy(self, output: Tensor) -> Squashed:
+    def policy(self, output: Tensor) -> SquashedGaussian:
         """The distribution that the actor's output stands for."""
         if self.settings.use_sde:
-            return Squashed(self._smooth.normal(output), self.spaces.actions)
+            return self.spaces.actions.squashed(*self._sde.normal(output))
         mean, log_std = output.chunk(2, dim=-1)
-        return Squashed(Gaussian(mean, log_std.clamp(*_LOG_STD_RANGE)), self.spaces.actions)
+        return self.spaces.actions.squashed(mean, log_std.clamp(*_LOG_STD_RANGE))
 
     def draw(self, seen: PolicyInput, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The actor's actions for a lesson's noise, and their log densities."""
+        """The actor's actions for a batch's noise, and their log densities."""
         output = self.actor(seen)[0]
         policy = self.policy(output)
         if self.settings.use_sde:
-            noise = self._smooth.offset(output, noise) / policy.normal.log_std.exp()
+            noise = self._sde.offset(output, noise) / policy.normal.log_std.exp()
         return policy.draw(noise)
 
-    def choose(self, output: Tensor, greedy: bool) -> tuple[Tensor, Squashed]:
+    def choose(self, output: Tensor, greedy: bool) -> tuple[Tensor, SquashedGaussian]:
         policy = self.policy(output)
         if greedy:
             return policy.normal.mean.tanh(), policy
         if self.settings.use_sde:
-            return (policy.normal.mean + self._smooth.explore(output)).tanh(), policy
+            return (policy.normal.mean + self._sde.explore(output)).tanh(), policy
         noise = self.spaces.actions.noise(self.members, "act", *output.shape[1:3])
         return policy.normal.sample(noise).tanh(), policy
 
-    def noise(self, batch: Batch) -> tuple[Tensor, ...]:
+    def noise(self, batch: Batch) -> dict[str, Tensor]:
         if self.settings.use_sde:
-            return (self._smooth.matrix(),) * 2
-        return tuple(
-            self.spaces.actions.noise(self.members, "policy", *inputs.first.shape[1:])
-            for inputs in (batch.current, batch.following)
-        )
+            return dict.fromkeys(("current", "following"), self._sde.matrix())
+        return {
+            name: self.spaces.actions.noise(self.members, "policy", *inputs.first.shape[1:])
+            for name, inputs in (("current", batch.current), ("following", batch.following))
+        }
 
-    def bootstrap(self, lesson: Lesson) -> Tensor:
-        following, critics = lesson.batch.following, self.target_critics.network
-        action, log_prob = self.draw(self.seen(following), lesson.noise[1])
-        return critics.forward(critics.read(following)[0], action) - self.ent_coef * log_prob
+    def target(self, batch: ReplayBufferSamples) -> Tensor:
+        action, log_prob = self.draw(self.seen(batch.following), batch.noise["following"])
+        q = self.target_critics(batch.following, action)
+        return batch.target(q.amin(-1) - self.ent_coef * log_prob)
 
-    def actor_loss(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
-        """Minus the mean soft value of the actor's actions, and their log densities."""
-        seen = self.seen(lesson.batch.current)
-        action, log_prob = self.draw(seen, lesson.noise[0])
-        return lesson.mean(self.ent_coef * log_prob - self.critics(seen, action)), log_prob
+    def critic_loss(self, batch: ReplayBufferSamples, q: Tensor, target: Tensor) -> Tensor:
+        return 0.5 * super().critic_loss(batch, q, target)
 
-    def update(self, lessons: list[Lesson]) -> Update:
-        with_target = self.updates.value % self.settings.target_update_interval == 0
+    def actor_loss(
+        self, batch: ReplayBufferSamples, action: Tensor, q: Tensor, log_prob: Tensor
+    ) -> Tensor:
+        """Minus the soft value of the actor's `action`. `q` is `[member, time, batch, critic]`."""
+        return self.ent_coef * log_prob - q.amin(-1)
+
+    def count_update(self) -> bool:
         self.updates.value += 1
-        return self._update(lessons, with_target)
+        return (self.updates.value - 1) % self.settings.target_update_interval == 0
 
-    @property
-    def _smooth(self) -> SmoothActor:
-        return cast(SmoothActor, self.actor)
-
-    def _gradient_step(self, lessons: list[Lesson], with_target: bool) -> Update:
-        critic_loss, errors = self.descend(self.critic_optimizer, self.critic_loss, lessons)
-        actor_loss, log_probs = self.descend(self.actor_optimizer, self.actor_loss, lessons)
-        metrics = {"critic_loss": critic_loss, "actor_loss": actor_loss}
+    def gradient_step(self, batches: list[ReplayBufferSamples], due: bool) -> Update:
+        metrics, errors = self.update_critics("critic_loss", self.critic_optimizer, batches)
+        of_actor, log_probs = self.descend("actor_loss", self.actor_optimizer, self._climb, batches)
+        metrics |= of_actor
         if self._learns_ent_coef:
             metrics["ent_coef"] = self.ent_coef.flatten()
-            metrics["ent_coef_loss"] = self._adapt_ent_coef(lessons, log_probs)
-        if with_target:
+            metrics["ent_coef_loss"] = self._adapt_ent_coef(batches, log_probs)
+        if due:
             self.target_critics.update(self.values.tau)
-        return errors, metrics
+        return metrics, errors
 
-    def _adapt_ent_coef(self, lessons: list[Lesson], log_probs: list[Tensor]) -> Tensor:
+    def end_round(self) -> int:
+        steps = super().end_round()
+        if steps and self.settings.use_sde:
+            self._sde.exploration.redraw()
+        return steps
+
+    @property
+    def _sde(self) -> StateDependentActor:
+        return cast(StateDependentActor, self.actor)
+
+    def _climb(self, batch: ReplayBufferSamples) -> tuple[Tensor, Tensor]:
+        seen = self.seen(batch.current)
+        action, log_prob = self.draw(seen, batch.noise["current"])
+        return self.actor_loss(batch, action, self.q_for_actor(seen, action), log_prob), log_prob
+
+    def _adapt_ent_coef(
+        self, batches: list[ReplayBufferSamples], log_probs: list[Tensor]
+    ) -> Tensor:
         """Raise the bonus while the entropy is below its target, and lower it while above."""
         automatic = self.settings.target_entropy == "auto"
         target = -self.spaces.actions.size if automatic else self.values.target_entropy
         excess = [
-            lesson.mean(-log - target) for lesson, log in zip(lessons, log_probs, strict=True)
+            weighted_sum(-log_prob - target, batch.weighted_share)
+            for batch, log_prob in zip(batches, log_probs, strict=True)
         ]
         loss = self.log_ent_coef.flatten() * sum(excess[1:], excess[0])
         self.ent_coef_optimizer.backward(loss)

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from cavvy.contracts import Batch, Context, part, per_member, structural
-from cavvy.stacked import Counter, TargetNetwork, graphed
-from cavvy_plugins.agents.off_policy import Lesson, Update
+from cavvy.stacked import Counter, TargetNetwork
+from cavvy_plugins.agents.off_policy import ReplayBufferSamples, Update
 from cavvy_plugins.agents.q_critics import QActorCritic, QActorCriticSettings
 
 
@@ -43,45 +43,47 @@ class TD3(QActorCritic):
         super().__init__(context, context.spaces.actions.size)
         self.target_actor = TargetNetwork(self.actor)
         self.updates = Counter(self.members)
-        self._update = graphed(self.members, self._gradient_step)
 
     def choose(self, output: Tensor, greedy: bool) -> tuple[Tensor, None]:
         return output.tanh(), None
 
-    def noise(self, batch: Batch) -> tuple[Tensor, ...]:
+    def noise(self, batch: Batch) -> dict[str, Tensor]:
         if self.settings.target_policy_noise is None:
-            return ()
+            return {}
         shape = batch.following.first.shape[1:]
-        return (self.spaces.actions.noise(self.members, "smoothing", *shape),)
+        return {"following": self.spaces.actions.noise(self.members, "smoothing", *shape)}
 
-    def bootstrap(self, lesson: Lesson) -> Tensor:
+    def target(self, batch: ReplayBufferSamples) -> Tensor:
         critics = self.target_critics.network
-        seen = critics.read(lesson.batch.following)[0]
+        seen = critics.read(batch.following)[0]
         action = self.target_actor(seen)[0].tanh()
-        if lesson.noise:
-            noise = self.values.target_policy_noise.unsqueeze(-1) * lesson.noise[0]
+        if self.settings.target_policy_noise is not None:
+            noise = self.values.target_policy_noise.unsqueeze(-1) * batch.noise["following"]
             limit = self.values.target_noise_clip.unsqueeze(-1)
             action = (action + noise.clamp(-limit, limit)).clamp(-1, 1)
-        return critics.forward(seen, action)
+        return batch.target(critics.heads(seen, action).amin(-1))
 
-    def actor_loss(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
-        """Minus the first critic's mean value of the actor's actions, and those values."""
-        seen = self.seen(lesson.batch.current)
-        q = self.critics(seen, self.actor(seen)[0].tanh(), count=1)
-        return -lesson.mean(q), q
+    def actor_loss(self, batch: ReplayBufferSamples, action: Tensor, q: Tensor) -> Tensor:
+        """`q` is the first critic's value of the actor's `action`, `[member, time, batch]`."""
+        return -q
 
-    def update(self, lessons: list[Lesson]) -> Update:
+    def count_update(self) -> bool:
         self.updates.value += 1
-        return self._update(lessons, self.updates.value % self.settings.policy_delay == 0)
+        return self.updates.value % self.settings.policy_delay == 0
 
-    def _gradient_step(self, lessons: list[Lesson], with_actor: bool) -> Update:
-        critic_loss, errors = self.descend(self.critic_optimizer, self.critic_loss, lessons)
-        metrics = {"critic_loss": critic_loss}
-        if with_actor:
-            metrics["actor_loss"] = self.descend(self.actor_optimizer, self.actor_loss, lessons)[0]
+    def gradient_step(self, batches: list[ReplayBufferSamples], due: bool) -> Update:
+        metrics, errors = self.update_critics("critic_loss", self.critic_optimizer, batches)
+        if due:
+            metrics |= self.descend("actor_loss", self.actor_optimizer, self._climb, batches)[0]
             self.target_critics.update(self.values.tau)
             self.target_actor.update(self.values.tau)
-        return errors, metrics
+        return metrics, errors
+
+    def _climb(self, batch: ReplayBufferSamples) -> tuple[Tensor, Tensor]:
+        seen = self.seen(batch.current)
+        action = self.actor(seen)[0].tanh()
+        q = self.q_for_actor(seen, action, count=1).squeeze(-1)
+        return self.actor_loss(batch, action, q), q
 
 
 class DDPG(TD3):

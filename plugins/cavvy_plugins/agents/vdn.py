@@ -1,11 +1,10 @@
 """Value decomposition (Sunehag et al., 2018): a team's Q is the sum of its agents'."""
 
-import torch
 from torch import Tensor
 
 from cavvy.contracts import Schedule, part, per_member, structural
 from cavvy_plugins.agents.dqn import DQN, DQNSettings
-from cavvy_plugins.agents.off_policy import Lesson
+from cavvy_plugins.agents.off_policy import TRAIN_FREQ, ReplayBufferSamples, TrainFreq
 from cavvy_plugins.agents.teams import team_sum
 
 
@@ -17,7 +16,7 @@ class VDNSettings(DQNSettings):
     batch_size: int = structural(
         384, "Agents' steps drawn from replay for each gradient, rounded up to whole teams.", ge=1
     )
-    train_freq: int = structural(2, "Steps in each environment between rounds of updates.", ge=1)
+    train_freq: TrainFreq = structural(2, TRAIN_FREQ)
     target_update_interval: int = structural(
         2000, "Environment steps between updates of the target network.", ge=1
     )
@@ -38,12 +37,12 @@ class VDN(DQN):
     Settings = VDNSettings
     learns_as_team = True
 
-    def loss(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
-        """Every row of an environment holds its team's loss and error."""
-        batch, agents = lesson.batch, self.spaces.n_agents
-        with torch.no_grad():
-            following = self.bootstrap(batch.following)
-            if batch.following.active is not None:
-                following = following.where(batch.following.active, 0.0)
-            target = team_sum(batch.target(following), None, agents)
-        return self.huber(lesson, team_sum(self.taken(batch), batch.current.active, agents), target)
+    def q(self, batch: ReplayBufferSamples) -> Tensor:
+        """Every row of an environment holds its team's value, as it does its team's target."""
+        return team_sum(super().q(batch), batch.current.active, self.spaces.n_agents)
+
+    def target(self, batch: ReplayBufferSamples) -> Tensor:
+        following = self.bootstrap(batch.following)
+        if batch.following.active is not None:
+            following = following.where(batch.following.active, 0.0)
+        return team_sum(batch.target(following), None, self.spaces.n_agents)

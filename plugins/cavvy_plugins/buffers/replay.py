@@ -1,13 +1,12 @@
 """Uniform replay: single steps, n-step returns, and sequences for recurrent learners."""
 
 from collections.abc import Iterator, Sequence
-from operator import itemgetter
 
 import torch
 from torch import Tensor
 
 from cavvy.contracts import Batch, Context, PolicyInput, ReplayBuffer, Settings, Steps, structural
-from cavvy.stacked import State, tree_map
+from cavvy.stacked import State, tree_map, unstack
 from cavvy_plugins.buffers.columns import Columns, choose, split
 from cavvy_plugins.buffers.stacked_ring import StackedRing
 from cavvy_plugins.buffers.team_ring import TeamRing
@@ -105,7 +104,7 @@ class Replay(ReplayBuffer):
                 lambda field: field.unflatten(2, (-1, batch_size)).movedim(2, 0).contiguous(),
                 self.sample(size * batch_size),
             )
-            yield from (tree_map(itemgetter(index), block) for index in range(size))
+            yield from unstack(block, 0)
 
     def draw(self, count: int) -> tuple[Tensor, Tensor | None]:
         """The ranks of steps to learn from, `[member, 1, count]`, and any importance weights."""

@@ -101,7 +101,7 @@ class BabyAINetwork(Network):
         if settings.memory:
             self.core = GRUCore(members, features, settings.memory, outputs.gains is not None)
         self.head, self.size = dense(
-            members, features + settings.memory, settings.hidden, settings.activation, outputs
+            members, features + settings.memory, settings.hidden, settings, outputs
         )
 
     @classmethod

@@ -62,18 +62,17 @@ class Branches(Network):
                 stages.append(convolutions := Convolutions(members, shape, layers, orthogonal))
                 width = convolutions.size
                 if settings.features_dim:
-                    layer, width = dense(members, width, [settings.features_dim], "relu", hidden)
+                    relu = settings.model_copy(update={"activation": "relu"})
+                    layer, width = dense(members, width, [settings.features_dim], relu, hidden)
                     stages += [] if layer is None else [layer]
-            own, width = dense(members, width, settings.branch, settings.activation, hidden)
+            own, width = dense(members, width, settings.branch, settings, hidden)
             self.branches.append(nn.Sequential(*stages, *([] if own is None else [own])))
             features += width
         self.core = None
         if self.core_type is not None:
             self.core = self.core_type(members, features, settings.memory, orthogonal)
             features, self.memory_size = settings.memory, settings.memory * self.core.vectors
-        self.head, self.size = dense(
-            members, features, settings.hidden, settings.activation, outputs
-        )
+        self.head, self.size = dense(members, features, settings.hidden, settings, outputs)
 
     @classmethod
     def refuses(cls, settings: Any, spaces: Spaces) -> str | None:

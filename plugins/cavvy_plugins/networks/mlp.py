@@ -1,22 +1,38 @@
 """The multilayer perceptron, which is also the last stage of every other network."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveInt, field_validator
 from torch import Tensor
 
 from cavvy.contracts import Context, Network, Outputs, PolicyInput, Settings, structural
-from cavvy.stacked import MLP, Activation, Members
+from cavvy.stacked import MLP, Activation, Members, Norm
 
 
 class PerceptronSettings(Settings):
     hidden: tuple[PositiveInt, ...] = structural((64, 64), "The width of each hidden layer.")
     activation: Activation = structural("tanh", "What follows each hidden layer.")
+    norm: Norm | None = structural(
+        None, "Normalise each fully connected hidden layer, over its features or over the batch."
+    )
+    dropout: float = structural(
+        0.0, "The share of each such layer's units that an update drops at random.", ge=0, lt=1
+    )
+
+    @field_validator("norm", mode="before")
+    @classmethod
+    def _read_none(cls, value: Any) -> Any:
+        return None if isinstance(value, str) and value.lower() == "none" else value
 
 
 def dense(
-    members: Members, inputs: int, hidden: Sequence[int], activation: Activation, outputs: Outputs
+    members: Members,
+    inputs: int,
+    hidden: Sequence[int],
+    settings: PerceptronSettings,
+    outputs: Outputs,
 ) -> tuple[MLP | None, int]:
     """The layers from `inputs` features to `outputs`, if any are needed, and their final width."""
     sizes, gains = [inputs + outputs.extra, *hidden], outputs.gains
@@ -26,7 +42,15 @@ def dense(
         gains = (2**0.5,) * sizes[-1]
     if len(sizes) == 1:
         return None, sizes[0]
-    layers = MLP(members, sizes, activation, gains=gains, activate_output=outputs.size is None)
+    layers = MLP(
+        members,
+        sizes,
+        settings.activation,
+        gains=gains,
+        activate_output=outputs.size is None,
+        norm=settings.norm,
+        dropout=settings.dropout,
+    )
     return layers, sizes[-1]
 
 
@@ -39,9 +63,7 @@ class Perceptron(Network):
     def __init__(self, context: Context, outputs: Outputs) -> None:
         super().__init__(context, outputs)
         features, settings = self.spaces.observations.features, self.settings
-        self.layers, self.size = dense(
-            self.members, features, settings.hidden, settings.activation, outputs
-        )
+        self.layers, self.size = dense(self.members, features, settings.hidden, settings, outputs)
 
     def forward(
         self, policy_input: PolicyInput, extra: Tensor | None = None

@@ -3,8 +3,10 @@
 import math
 from functools import partial
 
+import gymnasium
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict
 from torch import nn
 
 from cavvy import InputError
@@ -72,7 +74,7 @@ def test_dropout_and_batch_norm_follow_the_mode_for_each_member():
     means = agent.network.state()["module/1/running_mean"]
     assert agent.network(seen)[0].equal(agent.network(seen)[0])
     agent.train()
-    assert agent.target(seen)[0].equal(agent.target(seen)[0])
+    assert agent.target_network(seen)[0].equal(agent.target_network(seen)[0])
     assert not means.any()
     state = agent.network.state()
     hidden = seen.observation["observation"][:, 0] @ state["module/0/weight"].mT
@@ -116,3 +118,32 @@ def test_built_in_agents_learn_with_a_users_module(agent, settings):
 def test_a_module_that_does_not_fit_is_refused(factory, message):
     with pytest.raises(InputError, match=message):
         learner("dqn", "CartPole-v1", {"network": factory})
+
+
+class ActionAware(nn.Module):
+    def __init__(self, shapes, size, action_size):
+        super().__init__()
+        self.seen = nn.Linear(*shapes["goal"], size)
+        self.done = nn.Linear(action_size, size, bias=False) if action_size else None
+
+    def forward(self, observation, action=None):
+        return self.seen(observation["goal"]) + (0 if action is None else self.done(action))
+
+
+def test_a_critic_module_gets_the_action_beside_a_dict_observation():
+    class Reaching(gymnasium.Env):
+        action_space = Box(-1, 1, (2,))
+        observation_space = Dict(goal=Box(-1, 1, (3,)), hand=Box(-1, 1, (1,)))
+
+        def reset(self, *, seed=None, options=None):
+            return self.observation_space.sample(), {}
+
+    agent = learner("ddpg", Reaching, {"network": ActionAware}, seeds=(0, 1)).agent
+    noise, own = agent.members.normal, agent.critics.each[0].state()
+    goal, action = noise("goal", 1, 5, 3), noise("action", 1, 5, 2)
+    observation = {"goal": goal, "hand": noise("hand", 1, 5, 1)}
+    inputs = PolicyInput(observation=observation, first=torch.zeros(2, 1, 5, dtype=torch.bool))
+    expected = goal[:, 0] @ own["module/seen/weight"].mT + own["module/seen/bias"][:, None]
+    expected += action[:, 0] @ own["module/done/weight"].mT
+    torch.testing.assert_close(agent.critics(inputs, action)[:, 0], expected)
+    assert agent.act(inputs, greedy=True).action.shape == (2, 1, 5, 2)

@@ -98,7 +98,7 @@ def test_a_shared_trunk_is_trained_by_the_critics_alone(name):
     start, agent = (after(name, batches(1), share_trunk=True, gradient_steps=n) for n in (0, 1))
     before, trunk = (next(each.critics.trunk.parameters()) for each in (start, agent))
     assert not torch.equal(before, trunk)
-    loss = agent.actor_loss(agent.lesson(batches(1)[0]))[0]
+    loss = agent._climb(agent.samples(batches(1)[0]))[0]
     of_trunk, of_head = torch.autograd.grad(
         loss.sum(), [trunk, *agent.actor.parameters()], materialize_grads=True
     )

@@ -16,7 +16,10 @@ THREE = world(POINT, spaces.Discrete(3))
 def constant(name, online, target=None, **settings):
     """An agent whose networks give the same outputs everywhere."""
     agent = learner(name, THREE, settings | {"network.hidden": []}).agent
-    for network, outputs in ((agent.network, online), (getattr(agent, "target", None), target)):
+    for network, outputs in (
+        (agent.network, online),
+        (getattr(agent, "target_network", None), target),
+    ):
         if outputs is not None:
             next(network.parameters()).data[0] = torch.tensor([0.0] * len(outputs) + outputs)
     return agent
@@ -34,7 +37,8 @@ def loss_and_error(agent, mask=None, discount=0.5):
         discount=discount * one,
         following=inputs(one[None], mask),
     )
-    return [value.item() for value in agent.loss(agent.lesson(batch))]
+    metrics, (error,) = agent.gradient_step([agent.samples(batch)], True)
+    return [metrics["loss"].item(), error.item()]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +120,7 @@ def test_how_far_four_steps_move_the_target(spelt, moved):
     agent = constant("dqn", [1, 1, 1], [0, 0, 0], target_update=spelt)
     agent.progress.steps = 4
     agent.learn(None)
-    assert next(agent.target.parameters())[0, -1].item() == pytest.approx(moved)
+    assert next(agent.target_network.parameters())[0, -1].item() == pytest.approx(moved)
 
 
 @pytest.mark.parametrize(

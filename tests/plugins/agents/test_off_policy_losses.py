@@ -73,7 +73,7 @@ def test_dqn(settings):
     for parameter in model.q_net_target.parameters():
         parameter.data.normal_(0, 0.3)
     adopt(agent.network, model.q_net.parameters())
-    adopt(agent.target, model.q_net_target.parameters())
+    adopt(agent.target_network, model.q_net_target.parameters())
     for step in range(3):
         action = (torch.arange(BATCH) % 3).view(-1, 1)
         batch = random_batch(3, action, step)

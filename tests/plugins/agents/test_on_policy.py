@@ -10,8 +10,10 @@ import torch
 from stable_baselines3.common.logger import Logger
 
 from cavvy.contracts import PolicyInput, Steps, StepSampler
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.choices import resolve
 from cavvy.testing import check_agent
-from cavvy_plugins.agents.on_policy import Samples, generalized_advantage
+from cavvy_plugins.agents.on_policy import ScoredSteps, generalized_advantage
 from tests.platform.engine.test_collector import collect
 from tests.platform.environments import Counting
 from tests.support import env_config, learner, population, same
@@ -113,9 +115,10 @@ def test_loss_gradients_and_step_match_stable_baselines3(agent, env, settings):
     observation, action, *rest = stored.values()
     valid = torch.ones(1, 64, 1, dtype=torch.bool)
     inputs = PolicyInput(observation={"observation": observation}, first=~valid)
-    samples = Samples(inputs, action.to(ours.spaces.actions.dtype), *rest)
-    batch = ours.minibatches([(samples, valid)])[0] if agent == "ppo" else (samples, valid)
-    loss, terms = ours.loss(*batch)
+    samples = ScoredSteps(inputs, action.to(ours.spaces.actions.dtype), *rest)
+    (batch,) = ours.minibatches([(samples, valid)])
+    with ours.logs() as terms:
+        loss = ours.loss(batch).mean()
     gradients = torch.autograd.grad(loss.sum(), [weight for weight, _ in pairs], retain_graph=True)
     norm = torch.cat([gradient.flatten() for gradient in gradients]).norm()
     ours.optimizer.backward(loss)
@@ -124,8 +127,14 @@ def test_loss_gradients_and_step_match_stable_baselines3(agent, env, settings):
 
     logged = peer.logger.name_to_value
     if agent == "ppo":
-        assert 0 < logged["train/clip_fraction"] == pytest.approx(terms[4].item())
-        assert logged["train/approx_kl"] == pytest.approx(terms[3].item(), rel=1e-3)
+        assert (
+            0
+            < logged["train/clip_fraction"]
+            == pytest.approx(terms["clip_fraction"].float().mean().item())
+        )
+        assert logged["train/approx_kl"] == pytest.approx(
+            terms["approx_kl"].mean().item(), rel=1e-3
+        )
     policy_loss = logged["train/policy_gradient_loss" if agent == "ppo" else "train/policy_loss"]
     expected = policy_loss + 0.5 * logged["train/value_loss"] + 0.02 * logged["train/entropy_loss"]
     assert loss.sum().item() == pytest.approx(expected, rel=1e-5)
@@ -231,3 +240,45 @@ def test_pictures_scored_in_pieces_give_the_same_update(monkeypatch):
     monkeypatch.setattr("cavvy_plugins.agents.on_policy._FEATURES_AT_A_TIME", 5 * 36 * 36 * 3)
     late.learn(steps)
     torch.testing.assert_close(late.weights(), early.weights(), atol=1e-5, rtol=0)
+
+
+def at(*values):
+    observation = torch.tensor(values).view(1, 1, -1, 1)
+    return PolicyInput(observation={"observation": observation}, first=observation[..., 0] > 99)
+
+
+class Wide(TwoMotors):
+    action_space = gymnasium.spaces.Box(2, 10, (1,))
+
+
+def test_the_network_may_give_the_deviation():
+    settings = {"state_dependent_std": True, "network.hidden": [], "log_std_init": -1}
+    agent = learner("ppo", Wide, settings).agent
+    agent.policy.actor.layers.weights.data[0] = torch.tensor([0.5, 1.0, 0, 0])
+    normal = agent.act(at(0.0, 1.0), greedy=True).distribution
+    assert normal.mean.flatten().tolist() == [6, 8]
+    assert normal.log_std.exp().flatten().tolist() == pytest.approx([4 / np.e, 4])
+
+
+@pytest.mark.parametrize("use_sde", [False, True])
+def test_squashed_actions_stay_in_bounds_and_have_the_stated_density(use_sde):
+    settings = {"squash_output": True, "use_sde": use_sde, "network.hidden": [], "n_envs": 4000}
+    agent = learner("ppo", Wide, settings).agent
+    with torch.no_grad():
+        output = agent.act(at(*[1.0] * 4000), greedy=False)
+    assert 2 <= output.action.min() < output.action.max() <= 10
+    # Before the tanh, the distribution is a standard normal one, with a mean near zero.
+    assert ((output.action - 6).abs() < 4 * np.tanh(1)).float().mean() == pytest.approx(0.68, 0.05)
+    density = output.distribution.log_prob(torch.linspace(2, 10, 4000).view(1, 1, -1, 1)).exp()
+    assert 2 * density.mean().item() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "reason"),
+    [
+        ("CartPole-v1", {"squash_output": True}, "needs continuous actions for squash_output"),
+        (Wide, {"use_sde": True, "state_dependent_std": True}, "use_sde or state_dependent_std"),
+    ],
+)
+def test_a_gaussian_that_cannot_be_is_refused(env, settings, reason):
+    assert reason in resolve(Catalog(), "ppo", settings).refusal(learner("random", env).spaces)

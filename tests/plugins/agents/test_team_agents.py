@@ -1,10 +1,12 @@
 """Agents and jobs on a cooperative game whose optimum is known."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 import cavvy
-from cavvy.contracts import PolicyInput, decode_video
+from cavvy.contracts import decode_video
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.testing import check_agent
 from tests.plugins import relay
@@ -68,7 +70,8 @@ def test_a_joint_ratio_is_the_product_of_the_active_agents():
     agent = learner("mappo", ENV, SMALL | {"joint_ratio": True}).agent
     own = torch.tensor([[[0.1, 0.2, 9.0, 0.4, 0.5, 0.6]]], requires_grad=True)
     active = torch.tensor([[[True, True, False, True, True, True]]])
-    joint = agent.log_ratio(own, PolicyInput(observation={}, first=active, active=active))
+    batch = SimpleNamespace(action=None, old_log_prob=0, valid=active)
+    joint = agent.log_ratio(batch, SimpleNamespace(log_prob=lambda action: own))
     assert joint[active].tolist() == pytest.approx([0.3, 0.3, 1.5, 1.5, 1.5])
     assert torch.autograd.grad(joint[active].sum(), own)[0].equal(active.float())
 

@@ -148,8 +148,11 @@ class Learner:
         self._values.follow_schedules()
         metrics = self._observe(steps) if steps is not None and self.tutor is None else {}
         self.agent.train()
-        own = self.agent.learn(self.buffer) if self.tutor is None else self.tutor.learn(steps)
+        with self.agent.logs() as logged:
+            own = self.agent.learn(self.buffer) if self.tutor is None else self.tutor.learn(steps)
         self.agent.eval()
+        for name, value in logged.items():
+            metrics[f"train/{name}"] = value.reshape(len(value), -1).float().mean(1)
         # Last, so that an on-policy agent learns from the very inputs that it acted on.
         if steps is not None:
             self.view.observe_observations(steps)
@@ -205,6 +208,7 @@ class Learner:
         self.view.observe_rewards(steps, self._values.tensors[""].gamma)
         if self.buffer is not None:
             self.buffer.add(steps)
+        self.agent.collected(steps)
         return metrics
 
     def _take_method(self) -> None:

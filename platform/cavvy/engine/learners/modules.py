@@ -1,5 +1,6 @@
 """A user's ordinary `torch.nn.Module` as a network on the member axis."""
 
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -20,9 +21,12 @@ class ModuleNetwork(Network):
     """Stacks the weights of `factory(input_shape, output_size, **settings)` for each member.
 
     The module maps `[batch, *input_shape]` to `[batch, output_size]`. For an observation with
-    several leaves, both the shape and the input are dicts. An agent's `extra` input is appended
-    to an observation that is one vector. Beside any other observation, and when an agent asks for
-    a hidden layer, the module gives `FEATURES` outputs, and a ReLU and our own layers follow.
+    several leaves, both the shape and the input are dicts.
+
+    A factory with a parameter `action_size` is told the width of an agent's `extra` input, and its
+    module gets that input as a second argument. For any other, it is appended to an observation
+    that is one vector. Beside any other observation, and when an agent asks for a hidden layer, the
+    module gives `FEATURES` outputs, and a ReLU and our own layers follow.
     """
 
     def __init__(self, context: Context, outputs: Outputs, factory: Callable[..., Any]) -> None:
@@ -31,12 +35,16 @@ class ModuleNetwork(Network):
         self._name = getattr(factory, "__name__", type(factory).__name__)
         shapes = self.spaces.observations.shapes
         shape: Any = shapes if len(shapes) > 1 else next(iter(shapes.values()))
-        self._appends = isinstance(shape, tuple) and len(shape) == 1
+        self._options = dict(self.settings)
+        self._action_size = 0
+        if "action_size" in inspect.signature(factory).parameters:
+            self._options["action_size"] = self._action_size = outputs.extra
+        self._appends = isinstance(shape, tuple) and len(shape) == 1 and not self._action_size
         if self._appends:
             shape = (shape[0] + outputs.extra,)
         self.size = outputs.size or FEATURES
         self.head = None
-        if outputs.extra and not self._appends:
+        if outputs.extra and not (self._appends or self._action_size):
             sizes = [FEATURES + outputs.extra, FEATURES, self.size]
             self.head = MLP(self.members, sizes)
         self._is_hidden = outputs.size is None
@@ -58,6 +66,7 @@ class ModuleNetwork(Network):
             (inputs,) = inputs.values()
         if extra is not None and self._appends:
             inputs = torch.cat([inputs, extra], dim=-1)
+        inputs = (inputs, extra) if self._action_size else (inputs,)
         inputs = tree_map(lambda leaf: leaf.flatten(1, 2), inputs)
         if self._vmaps[self.training] and not torch.compiler.is_exporting():
             output = vmap(self._call)(self._tensors(), inputs)
@@ -71,7 +80,7 @@ class ModuleNetwork(Network):
     def _build(self, factory: Callable[..., Any], shape: Any) -> nn.Module:
         call = f"{self._name}({shape}, {self._width})"
         try:
-            module = factory(shape, self._width, **dict(self.settings))
+            module = factory(shape, self._width, **self._options)
         except Exception as error:
             raise self._refusal(
                 f"is built from an input shape and output size, but {call} raised {describe(error)}"
@@ -95,7 +104,7 @@ class ModuleNetwork(Network):
         return {name: getattr(self, _own(name)) for name in self._names}
 
     def _call(self, tensors: dict[str, Tensor], inputs: Any) -> Any:
-        return functional_call(self._template[0], tensors, (inputs,))
+        return functional_call(self._template[0], tensors, inputs)
 
     def _loop(self, inputs: Any) -> Tensor:
         stacked = self._tensors()
@@ -118,14 +127,16 @@ class ModuleNetwork(Network):
             if isinstance(shape, dict)
             else torch.ones(*batch, *shape)
         )
+        inputs = (inputs, torch.ones(*batch, self._action_size)) if self._action_size else (inputs,)
         self.train(training)
         first = tree_map(lambda tensor: tensor[0].detach().clone(), (self._tensors(), inputs))
         with torch.random.fork_rng([]), torch.no_grad():
             try:
                 output = self._call(*first)
             except Exception as error:
+                actions = f" and actions of size {self._action_size}" if self._action_size else ""
                 raise self._refusal(
-                    f"failed on a batch of inputs of shape {shape}: {describe(error)}"
+                    f"failed on a batch of inputs of shape {shape}{actions}: {describe(error)}"
                 ) from error
         found = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
         if found != (_TRIAL_BATCH, self._width):

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cavvy.contracts import Episode
+from cavvy.contracts import Agent, Episode
 from cavvy.contracts.point import Point
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.envs.batches import Spares
 from cavvy.engine.evaluator import EvalConfig, Recorded
 from cavvy.engine.learners.cohort import Cohort
+from cavvy.engine.learners.isolation import require_isolation
 from cavvy.engine.meter import with_defaults
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.workers import Host, Kept, Worker, call_all
@@ -44,12 +45,14 @@ class Population:
         checkpoint: Checkpoint | None = None,
         weights: Mapping[int, State] | None = None,
     ) -> None:
+        self._catalog = Catalog(plan.plugins)
+        if checkpoint is None:
+            cohorts = self._checked(plan, members, cohorts)
         memories = {(host.machine, devices[n % len(devices)]) for n, host in enumerate(hosts)}
         self.plan = plan = replace(plan, neighbours=-(-len(cohorts) // len(memories)))
         self.members = copy.deepcopy(list(members))
         self.steps = checkpoint.steps if checkpoint else 0
         """The steps asked for so far. Members may be ahead, by less than one collection."""
-        self._catalog = Catalog(plan.plugins)
         self.restored = checkpoint is not None
         self._by_index = {member.index: member for member in self.members}
         self.cohorts = [list(cohort) for cohort in cohorts]
@@ -205,6 +208,21 @@ class Population:
         """Free the cohorts, so that the hosts can take others."""
         for number in reversed(range(len(self.cohorts))):
             call_all([(self._hosts[number], number, "close")])
+
+    def _checked(
+        self, plan: Plan, members: Sequence[Member], cohorts: Sequence[Sequence[int]]
+    ) -> Sequence[Sequence[int]]:
+        """The cohorts in which members can train without affecting one another."""
+        if sum(member.status == "running" for member in members) < 2:
+            return cohorts
+        settings = {member.index: member.settings for member in members}
+        choices = [resolve(self._catalog, plan.agent, settings[own[0]]) for own in cohorts]
+        require_isolation(self._catalog, choices[0], plan.spaces)
+        checked: list[Sequence[int]] = []
+        for cohort, choice in zip(cohorts, choices, strict=True):
+            alone = issubclass(choice.plugin, Agent) and choice.plugin.trains_alone(choice.settings)
+            checked += [[index] for index in cohort] if alone else [cohort]
+        return checked
 
     def _choice(self, member: int) -> Choice:
         return resolve(self._catalog, self.plan.agent, self._by_index[member].settings)

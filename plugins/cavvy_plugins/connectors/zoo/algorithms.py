@@ -75,10 +75,10 @@ def _replay(entry: Keys) -> None:
             pass
         case (int() | float() as steps) | [int() | float() as steps, "step"]:
             entry.result.settings["train_freq"] = steps
-        case [_, "episode"]:
-            entry.refuse("train_freq", "members update together, so give steps and not episodes")
+        case [int() as episodes, "episode"]:
+            entry.result.settings["train_freq"] = [episodes, "episode"]
         case other:
-            entry.refuse("train_freq", f"should be a number of steps, not {other!r}")
+            entry.refuse("train_freq", f"should be a number of steps or episodes, not {other!r}")
     entry.idle("optimize_memory_usage", "replay always stores each observation once")
     kind = entry.name("replay_buffer_class", "ReplayBuffer")
     if kind in ("ReplayBuffer", "DictReplayBuffer", "NStepReplayBuffer"):

@@ -28,6 +28,7 @@ from tests.support import learner
 
 PAGE = (Path(__file__).parents[4] / "docs" / "zoo-presets.md").read_text()
 QUICK = {"seeds": 1, "workers": 1, "eval_episodes": 1, "eval_every": 0, "quiet": True}
+BY_EPISODES = {"max_episode_steps": 4, "learning_starts": 4, "gradient_steps": 2}
 
 
 def zoo(agent, env, name=""):
@@ -147,6 +148,7 @@ def test_networks_have_as_many_weights_as_the_originals(own, algorithm, policy, 
             ["policy_kwargs: dict(optimizer_class=RMSpropTFLike)"],
             {"rms_prop_tf_like": True, "rms_prop_eps": 1e-8},
         ),
+        ("td3", ["train_freq: [2, episode]"], {"train_freq": [2, "episode"]}),
         ("dqn", ["train_freq: [8, step]", "n_steps: 3"], {"train_freq": 8, "n_steps": 3}),
         (
             "td3",
@@ -165,7 +167,7 @@ def test_one_message_names_every_key_that_cannot_be_honoured(own):
         own(
             "sac",
             "gama: 0.9",
-            "train_freq: [1, episode]",
+            "train_freq: [1, epoch]",
             "noise_std: 0.1",
             "n_timesteps: many",
             "normalize: dict(clip_obs=5)",
@@ -279,10 +281,13 @@ def test_a_trained_folders_config_is_a_preset(data):
         ("ppo", "CarRacing-v3", "zoo", {"n_envs": 1, "n_steps": 8, "n_epochs": 1}),
         ("td3", "Hopper-v5", "zoo:td3/Hopper-v4", {"learning_starts": 6}),
         ("a2c", "ALE/Pong-v5", "zoo", {"n_envs": 1}),
+        ("ddpg", "Pendulum-v1", "zoo:ddpg/HumanoidBulletEnv-v0", BY_EPISODES),
+        ("sac", "Pendulum-v1", "zoo:sac/donkey-generated-track-v0", BY_EPISODES),
+        ("sac", "Pendulum-v1", "zoo:sac/NeckEnvRelative-v2", BY_EPISODES),
     ],
 )
 def test_each_family_starts_training(agent, env, preset, shorter):
-    settings = shorter | {"max_episode_steps": 10}
+    settings = {"max_episode_steps": 10} | shorter
     run = cavvy.train(agent, env, preset=preset, steps=8, settings=settings, **QUICK)
     assert run.status == "completed"
     assert any("loss" in name for name in results.metric_names(run.name))

@@ -1,19 +1,18 @@
-"""SAC's actor with state-dependent exploration (gSDE; Raffin et al., 2021)."""
+"""State-dependent exploration (gSDE; Raffin et al., 2021), and SAC's actor for it."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cavvy.contracts import Context, PolicyInput, Settings, structural
-from cavvy.spaces import Gaussian
-from cavvy.stacked import MLP
-from cavvy_plugins.agents.actor_critic import StateDependentNoise
+from cavvy.stacked import MLP, Counter, TrainingOnly
 
 _EPSILON = 1e-6
 
 
-class SmoothSettings(Settings):
+class SDESettings(Settings):
     use_sde: bool = structural(
         False, "Explore with noise that is a function of the state, which moves more smoothly."
     )
@@ -32,10 +31,41 @@ class SmoothSettings(Settings):
     )
 
 
-class SmoothActor(nn.Module):
+class StateDependentNoise(nn.Module):
+    """The features times a random matrix, which each environment keeps a while.
+
+    A round of collection draws new ones. It has `round_steps`, or for None lasts until `redraw`.
+    """
+
+    def __init__(self, context: Context, features: int, round_steps: int | None) -> None:
+        super().__init__()
+        self._members = context.members
+        self._shape = (features, context.spaces.actions.size)
+        self._round = round_steps or math.inf
+        frequency = context.settings.sde_sample_freq
+        self._period = frequency if frequency > 0 else math.inf
+        self.calls = Counter(context.members)
+        # Only a round of whole episodes can have a checkpoint in its middle.
+        self.held: Any = TrainingOnly()
+        noise = torch.zeros(len(self._members), 1, context.n_envs, *self._shape)
+        self.held.register_buffer("noise", noise, persistent=round_steps is None)
+
+    def redraw(self) -> None:
+        self.calls.value = 0
+
+    def forward(self, features: Tensor, log_std: Tensor) -> Tensor:
+        envs, noise = features.shape[2], self.held.noise
+        if self.calls.value % self._round % self._period == 0 or noise.shape[2] != envs:
+            noise = self.held.noise = self._members.normal("sde", 1, envs, *self._shape).clone()
+        self.calls.value += 1
+        matrices: Tensor = noise * log_std.exp()[:, None, None]
+        return (features.unsqueeze(-1) * matrices).sum(-2)
+
+
+class StateDependentActor(nn.Module):
     """Outputs the features of `body`. An action's mean and its noise are both linear in them."""
 
-    def __init__(self, context: Context, body: Any, steps_per_update: int) -> None:
+    def __init__(self, context: Context, body: Any, round_steps: int | None) -> None:
         super().__init__()
         self._members, self._settings = context.members, context.settings
         self._shape = (body.size, context.spaces.actions.size)
@@ -43,7 +73,7 @@ class SmoothActor(nn.Module):
         self.head = MLP(self._members, self._shape)
         start = torch.full((len(self._members), *self._shape), self._settings.log_std_init)
         self.log_std = nn.Parameter(start)
-        self.exploration = StateDependentNoise(context, body.size, steps_per_update)
+        self.exploration = StateDependentNoise(context, body.size, round_steps)
 
     def forward(self, inputs: PolicyInput) -> Any:
         return self.body(inputs)
@@ -51,13 +81,11 @@ class SmoothActor(nn.Module):
     def features(self, inputs: PolicyInput) -> Any:
         return self.body(inputs)[0]
 
-    def normal(self, features: Tensor) -> Gaussian:
-        """The distribution of an action before the tanh, over all the matrices of noise."""
+    def normal(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """An action's mean and log deviation before the tanh, over all the matrices of noise."""
         mean, limit = self.head(features), self._settings.clip_mean
         variance = _times(features.square(), (2 * self._log_std()).exp())
-        return Gaussian(
-            mean.clamp(-limit, limit) if limit else mean, 0.5 * (variance + _EPSILON).log()
-        )
+        return mean.clamp(-limit, limit) if limit else mean, 0.5 * (variance + _EPSILON).log()
 
     def matrix(self) -> Tensor:
         """Standard noise `[member, feature, action]`. One matrix serves a whole batch."""
