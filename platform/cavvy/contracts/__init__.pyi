@@ -52,9 +52,12 @@ from .solo import Experience as Experience, SoloAgent as SoloAgent, SoloExplorer
 from .sources import (
     DatasetSource as DatasetSource,
     MemberSource as MemberSource,
+    Moments as Moments,
     PolicySource as PolicySource,
     Preset as Preset,
     RunSource as RunSource,
+    StartSource as StartSource,
+    StartWeights as StartWeights,
 )
 from .step_sampler import StepSampler as StepSampler
 from .steps import PolicyInput as PolicyInput, PolicyOutput as PolicyOutput, Steps as Steps

@@ -8,7 +8,7 @@ import gymnasium
 from numpy.typing import NDArray
 
 from cavvy.contracts.episode import Dataset, Episode
-from cavvy.contracts.sources import DatasetSource, PolicySource, Preset, RunSource
+from cavvy.contracts.sources import DatasetSource, PolicySource, Preset, RunSource, StartSource
 from cavvy.contracts.team import TeamEnv
 from cavvy.errors import InputError
 from cavvy.files import new_path as new_path
@@ -76,6 +76,13 @@ class Connector:
     def policy(self, name: str) -> PolicySource:
         """A policy."""
         raise InputError(f"'{name}' is not a policy: this connector has none.", "policy")
+
+    def start(self, name: str, agent: str) -> StartSource | None:
+        """A trained model as a start for the agent of this name. None takes `policy` as it is.
+
+        For an agent that extends others, Cavvy tries each name in turn until one is not refused.
+        """
+        return None
 
     def dataset(self, name: str) -> DatasetSource:
         """Recorded episodes."""

@@ -1,8 +1,10 @@
 """What connectors and jobs bring in from other tools, as plain data for Cavvy to check."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from numpy.typing import NDArray
 
 from cavvy.contracts.episode import Episode, Origin
 from cavvy.spaces import Spaces
@@ -23,6 +25,48 @@ class PolicySource:
     steps: int = 0
     instruments: Sequence[Any] = ()
     """Wrappers that it needs wherever it plays. They may only add to `info`."""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A normaliser's statistics. Values become `(value - mean) / deviation`."""
+
+    mean: NDArray[Any]
+    deviation: NDArray[Any]
+    count: float
+    """How many values they are of. The more there were, the less new ones move them."""
+
+
+@dataclass(frozen=True)
+class StartWeights:
+    """A trained model as one member of one of Cavvy's agents."""
+
+    settings: Mapping[str, Any]
+    """All that the weights need in order to act as the model does. A user cannot change these."""
+    weights: State
+    """What the agent's `weights()` would give. Any that are left out start afresh."""
+    state: State = field(default_factory=dict)
+    """More of its `state()`, such as target networks. What it has no place for is left out."""
+    observations: Mapping[str, Moments] = field(default_factory=dict)
+    """For each leaf that the settings normalise, in its raw shape, with any stack of frames."""
+    returns: Moments | None = None
+    """Of the discounted return, for `scale_rewards=deviation`."""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class StartSource:
+    """A trained model for a run to start from."""
+
+    weights: Callable[[Spaces], StartWeights]
+    """Converts it for the spaces of the run's environment, before any frames are stacked."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """The settings that it was trained with. A preset and the user's own go on top."""
+    origin: Origin | None = None
+    """Where it was trained."""
+    eval_wrappers: Sequence[Any] | None = None
+    """The wrappers to be scored in, if they differ from the origin's."""
     notes: Sequence[str] = ()
 
 

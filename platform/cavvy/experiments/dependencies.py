@@ -75,5 +75,8 @@ def _check_policy(job: Job, spec: Spec, key: str, setup: Setup, reference: Refer
     if isinstance(spec, PlayingSpec):
         playing.prepare(spec.model_copy(update={"render": False}), policies)
     elif isinstance(job, TrainingJob) and isinstance(spec, LearningSpec):
-        heir = inheriting(spec, stored) if key == "start_from" else spec
+        heir = spec
+        if key == "start_from":
+            frames = {"frame_stack": setup.choice.flat()["frame_stack"]}
+            heir = inheriting(spec, stored).model_copy(update={"settings": frames | spec.settings})
         policies.require_fit(job.set_up(heir).plan.spaces, key)

@@ -45,6 +45,8 @@ def run_new(
 
         def keep_and_work() -> None:
             provenance.keep_files(run.provenance, writer.folder)
+            if setup.start:
+                setup.start.keep(writer)
             work(context)
 
         return context.run(keep_and_work)
@@ -142,6 +144,8 @@ def _go_on_as_begun(setup: Setup, writer: RunWriter) -> None:
     if reason := then.mismatch(plan.spaces):
         raise InputError(f"The run does not fit this environment: {reason}.", "env")
     plan.spaces.masked &= then.masked
+    if setup.start:
+        setup.start.use_copy(writer)
     found = writer.run.provenance
     if traits := found.get("evaluation_environment", found.get("environment")):
         plan.eval_env.traits.slow_to_build = traits["slow_to_build"]

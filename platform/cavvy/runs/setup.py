@@ -1,5 +1,6 @@
 """A checked spec of a job that trains, from which populations are built."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from dataclasses import dataclass, replace
 from cavvy.contracts.population import Member
 from cavvy.engine.learners.population import Population
 from cavvy.engine.plan import Plan
-from cavvy.errors import InputError, RunError
+from cavvy.errors import InputError, RunError, damaged
 from cavvy.outages import Hung, Outage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice
@@ -15,7 +16,39 @@ from cavvy.runs.launching import Workers
 from cavvy.runs.rewards import find_reward
 from cavvy.specs.jobs import LearningSpec
 from cavvy.stacked import State
+from cavvy.stacked.rows import nest, section
 from cavvy.store.files.checkpoints import Checkpoint
+from cavvy.store.runs import RunWriter
+
+
+class StartingWeights:
+    """The policies of `start_from`. A run keeps a copy, so that a resume needs no other file."""
+
+    _FILE, _KEY = "start.safetensors", "starting_weights"
+
+    def __init__(self, read: Callable[[], Sequence[State]]) -> None:
+        self.read = functools.cache(read)
+
+    def keep(self, writer: RunWriter) -> None:
+        policies, tensors = self.read(), {}
+        for index, weights in enumerate(policies):
+            tensors |= nest(f"{index}.", weights)
+        digest = (writer.folder / self._FILE).write_tensors(tensors)
+        writer.write(layout=writer.run.layout | {self._KEY: [len(policies), digest]})
+
+    def use_copy(self, writer: RunWriter) -> None:
+        """From now on, if the run got as far as making one."""
+        if self._KEY not in writer.run.layout:
+            return
+        file, (count, digest) = writer.folder / self._FILE, writer.run.layout[self._KEY]
+
+        def read() -> list[State]:
+            if file.digest() != digest:
+                raise damaged("starting weights", file)
+            tensors = file.read_tensors()
+            return [section(f"{index}.", tensors) for index in range(count)]
+
+        self.read = functools.cache(read)
 
 
 @dataclass(frozen=True)
@@ -28,8 +61,7 @@ class Setup:
     choice: Choice
     notes: Sequence[str] = ()
     preset_steps: int | None = None
-    read_start: Callable[[], Sequence[State]] | None = None
-    """Reads the weights of `start_from`."""
+    start: StartingWeights | None = None
 
     def populate(
         self,
@@ -57,6 +89,6 @@ class Setup:
 
     def starting_weights(self, members: Sequence[Member]) -> dict[int, State] | None:
         """Dealt round, if there are more members than policies."""
-        if self.read_start is None:
+        if self.start is None:
             return None
-        return dict(zip([own.index for own in members], itertools.cycle(self.read_start())))
+        return dict(zip([own.index for own in members], itertools.cycle(self.start.read())))

@@ -103,7 +103,9 @@ class LearningSpec(EngineSpec):
     preset: RunReference | None = option(
         None, "Settings to start from: zoo, a file in the Zoo's format, or the best of run:NAME."
     )
-    start_from: RunReference | None = option(None, "Start from these weights, as run:NAME.")
+    start_from: RunReference | None = option(
+        None, "Start from these weights: run:NAME, FILE.cavvy, or as in zoo:PATH."
+    )
     reward_from: RunReference | None = option(None, "Train on the reward that run:NAME learned.")
     checkpoint_every: int | None = option(
         None, "Steps between checkpoints: by default a tenth of the run, or ten minutes.", ge=1

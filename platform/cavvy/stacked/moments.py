@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from cavvy.stacked.members import Members
 
+_EPSILON = 1e-8
+
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
     """Each member's mean over its valid samples: `[..., time, batch]` to `[..., 1, 1]`."""
@@ -61,6 +63,12 @@ class RunningMoments(nn.Module):
         self.mean += shift * count / total
         self.count.copy_(total)
 
+    def assign(self, mean: Tensor, deviation: Tensor, count: float) -> None:
+        """Go on from statistics that were gathered elsewhere."""
+        self.mean.copy_(mean)
+        self.variance.copy_(deviation.square() - _EPSILON)
+        self.count.fill_(count)
+
     @property
     def deviation(self) -> Tensor:
-        return (self.variance + 1e-8).sqrt()
+        return (self.variance + _EPSILON).sqrt()

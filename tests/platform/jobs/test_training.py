@@ -151,6 +151,7 @@ def test_a_schedule_file_imports_no_code_unasked(tmp_path):
         cavvy.train("ppo", "CartPole-v1", schedule=file, workers=1)
 
 
-def test_a_model_that_only_plays_is_no_start(data):
-    with pytest.raises(cavvy.InputError, match="clone it first"):
-        cavvy.train("ppo", "CartPole-v1", start_from=f"zoo:{data}/zoo/ppo/CartPole-v1_1", workers=1)
+def test_a_copy_of_a_model_that_only_plays_is_no_start(data, tmp_path):
+    cavvy.export(f"zoo:{data}/zoo/ppo/CartPole-v1_1", f"cavvy:{tmp_path}/copy.cavvy")
+    with pytest.raises(cavvy.InputError, match="start from the original"):
+        cavvy.train("ppo", "CartPole-v1", start_from=tmp_path / "copy.cavvy", workers=1)

@@ -32,6 +32,8 @@ from cavvy.stacked import Members, State, Stateful
 from cavvy.stacked.rows import nest, section
 
 _OWN = ("buffer", "noise")  # What a member keeps when it is given another's state.
+TRAINING = "training."
+"""Among starting weights, the prefix of state that only training needs."""
 LARGE = 10**6
 """So many numbers are worth a sweep of the heap, which alone frees a learner: its parts refer
 to it."""
@@ -186,7 +188,9 @@ class Learner:
         return nest("view.", self.view.weights()) | nest("agent.", self.agent.weights())
 
     def load_weights(self, weights: State) -> None:
-        own = self.weights()
+        """Take over a snapshot, and any state that it has under `TRAINING` that there is here."""
+        own, further = self.weights(), section(TRAINING, weights)
+        weights = {key: value for key, value in weights.items() if not key.startswith(TRAINING)}
         for key in sorted((own.keys() | weights.keys()) - {statistics.KEY}):
             ours, theirs = own.get(key), weights.get(key)
             # Bytes hold plain data, whose length is free to differ.
@@ -198,6 +202,8 @@ class Learner:
         parts: dict[str, Stateful] = {"view.": self.view, "agent.": self.agent}
         for prefix, part in parts.items():
             part.load_weights(section(prefix, weights))
+            if given := section(prefix, further):
+                part.restore({key: given.get(key, value) for key, value in part.state().items()})
 
     def _observe(self, steps: Steps) -> dict[str, Tensor]:
         metrics: dict[str, Tensor] = {}

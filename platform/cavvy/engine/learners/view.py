@@ -1,5 +1,6 @@
 """Each member's normalisers and reward source, applied whenever steps are read."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cavvy.contracts import AgentSettings, RewardSource, Steps
+from cavvy.contracts import AgentSettings, Moments, RewardSource, Steps
 from cavvy.spaces import Leaf, Observation, Observations, Spaces
 from cavvy.stacked import Members, RunningMoments, Stateful, TrainingOnly
 
@@ -44,8 +45,7 @@ class RewardScale(TrainingOnly):
         return (reward / self.divisor.where(self.divisor > 0, 1.0)).clamp(-_LIMIT, _LIMIT)
 
 
-def normalized_leaves(observations: Observations, settings: AgentSettings) -> list[Leaf]:
-    """The leaves that have running moments, in the order in which those are stored."""
+def _normalized_leaves(observations: Observations, settings: AgentSettings) -> list[Leaf]:
     keys = settings.norm_obs_keys
     leaves = observations.leaves if settings.normalize_observations else []
     return [leaf for leaf in leaves if leaf.is_measurement and (keys is None or leaf.key in keys)]
@@ -57,7 +57,7 @@ class Encoder(nn.ModuleList):
     def __init__(
         self, members: Members, observations: Observations, settings: AgentSettings
     ) -> None:
-        leaves = normalized_leaves(observations, settings)
+        leaves = _normalized_leaves(observations, settings)
         each = [RunningMoments(members, int(np.prod(leaf.encoded_shape))) for leaf in leaves]
         super().__init__(each)
         self._observations, self._normalized = observations, list(zip(leaves, each, strict=True))
@@ -74,6 +74,13 @@ class Encoder(nn.ModuleList):
     def update(self, raw: Observation, valid: Tensor) -> None:
         for leaf, moments in self._normalized:
             moments.update(leaf.encode(raw[leaf.key], whole=True).flatten(3), valid)
+
+    def take(self, given: Mapping[str, Moments]) -> None:
+        for leaf, moments in self._normalized:
+            if own := given.get(leaf.key):
+                pair = torch.tensor(np.array([own.mean, own.deviation], np.float64))
+                mean, deviation = leaf.encode(pair, whole=True).flatten(1)
+                moments.assign(mean, deviation, own.count)
 
 
 class MemberView(Stateful):
@@ -125,6 +132,14 @@ class MemberView(Stateful):
             next_critic_observation=self.critic_observation(steps.next_critic_observation),
             reward=self.reward(steps),
         )
+
+    def take_moments(self, observations: Mapping[str, Moments], returns: Moments | None) -> None:
+        """Give every member another tool's statistics, each in its leaf's raw shape."""
+        self.moments.take(observations)
+        if returns and self.reward_scale is not None and self.reward_scale.moments is not None:
+            mean, deviation = torch.tensor(returns.mean), torch.tensor(returns.deviation)
+            self.reward_scale.moments.assign(mean, deviation, returns.count)
+            self.reward_scale.divisor.copy_(deviation)
 
     def observe_rewards(self, steps: Steps, gamma: Tensor) -> None:
         if self.reward_scale is not None:

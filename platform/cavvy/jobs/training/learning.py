@@ -1,6 +1,5 @@
 """What every job that trains does first: checking its spec against its plugins and environment."""
 
-import functools
 from typing import Any
 
 from cavvy.contracts import Preset
@@ -8,21 +7,15 @@ from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement
 from cavvy.errors import InputError
 from cavvy.jobs.training import presets
-from cavvy.jobs.training.inheritance import (
-    shaped_like,
-    starting_policies,
-    with_inherited_environment,
-)
+from cavvy.jobs.training.inheritance import inherit, own_choice
 from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import is_written_out, resolve
+from cavvy.registry.choices import is_written_out
 from cavvy.runs import planning
 from cavvy.runs.context import add_trackers
 from cavvy.runs.rewards import find_reward
-from cavvy.runs.setup import Setup
-from cavvy.spaces import Spaces
+from cavvy.runs.setup import Setup, StartingWeights
 from cavvy.specs.jobs import LearningSpec
-from cavvy.stacked import State
 
 
 def set_up(
@@ -39,15 +32,10 @@ def set_up(
     if spec.preset and not is_stage(spec.preset):
         preset = presets.find_preset(spec, catalog)
         spec, below = presets.on_top_of(preset, spec), dict(preset.settings)
-    choice = resolve(catalog, spec.agent, below or spec.agent_settings)
-    if below:
-        choice = choice.changed(catalog, spec.agent_settings)
     # A stored run has every setting written out, and can go on without the runs it began from.
     is_new, reward = not is_written_out(spec.settings), None
-    if is_new:
-        spec = with_inherited_environment(spec)
-    if is_new and spec.start_from and not is_stage(spec.start_from):
-        choice = shaped_like(choice, spec, catalog)
+    heir = inherit(spec, below, catalog) if is_new else None
+    spec, choice = (heir.spec, heir.choice) if heir else (spec, own_choice(spec, below, catalog))
     if is_new and spec.reward_from and not is_stage(spec.reward_from):
         reward = find_reward(spec.reward_from)
         choice = choice.changed(catalog, reward.settings)
@@ -87,11 +75,8 @@ def set_up(
     )
     planning.require_one_copy(plan, spec, choice)
     settled = spec.model_copy(update={"steps": spec.budget})
-    weights = functools.partial(_starting_weights, spec, spaces) if spec.start_from else None
-    return Setup(settled, plan, catalog, choice, preset.notes, preset.steps, weights)
-
-
-def _starting_weights(spec: LearningSpec, spaces: Spaces) -> list[State]:
-    policies = starting_policies(spec)
-    policies.require_fit(spaces, "start_from")
-    return list(policies.weights.values())
+    start = None
+    if spec.start_from:
+        start = StartingWeights(lambda: (heir or inherit(spec, below, catalog)).weights(spaces))
+    notes = [*preset.notes, *(heir.notes if heir else ())]
+    return Setup(settled, plan, catalog, choice, notes, preset.steps, start)

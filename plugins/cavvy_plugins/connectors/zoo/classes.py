@@ -80,6 +80,15 @@ def name_class(named: StandIn | Name, imports: Imports, where: str) -> str:
     return f"{module}:{last}"
 
 
+def written_name(named: Any) -> str:
+    """What a pickle calls a class or a function, for one who will not load it."""
+    if not isinstance(named, StandIn):
+        return repr(named)
+    if stored := _stored_class(named):
+        return f"__main__.{stored}"
+    return _SAME_AS.get(named.name, named.name)
+
+
 def to_plain(value: Any, imports: Imports, where: str) -> Any:
     """Keyword arguments as plain data, with `{"class": name}` for each class among them."""
     if isinstance(value, StandIn) and value.called and not value.name.startswith("cloudpickle."):

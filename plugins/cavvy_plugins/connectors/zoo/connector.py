@@ -1,6 +1,6 @@
 """The `zoo:` prefix. Each part is imported when it is used, since only some need the extra."""
 
-from cavvy.contracts import Connector, PolicySource, Preset, RunSource
+from cavvy.contracts import Connector, PolicySource, Preset, RunSource, StartSource
 
 
 class Zoo(Connector):
@@ -15,6 +15,12 @@ class Zoo(Connector):
         from cavvy_plugins.connectors.zoo.models import read_policy
 
         return read_policy(name, self.imports)
+
+    def start(self, name: str, agent: str) -> StartSource:
+        from cavvy_plugins.connectors.zoo.models import find_model
+        from cavvy_plugins.connectors.zoo.starts.source import read_start
+
+        return read_start(*find_model(name), agent, self.imports)
 
     def run(self, name: str) -> RunSource:
         from cavvy_plugins.connectors.zoo.logs.runs import read_run

@@ -19,6 +19,10 @@ from cavvy_plugins.connectors.zoo.wrappers import clips_rewards, translate_wrapp
 
 
 def read_policy(name: str, imports: Imports) -> PolicySource:
+    return describe(*find_model(name), imports)
+
+
+def find_model(name: str) -> tuple[SavedModel, Folder]:
     """`name` is a path, which may end in `@best`, `@last` or `@STEP`, and `@normalizer=FILE`."""
     name, normalizer = split_reference(name)
     path, when = user_path(name), None
@@ -31,7 +35,7 @@ def read_policy(name: str, imports: Imports) -> PolicySource:
     path = path.absolute()
     folder = Folder.read(path if path.is_dir() else path.parent, normalizer)
     file = folder.model(when) if path.is_dir() or when is not None else path
-    return describe(read_model(file), folder, imports)
+    return read_model(file), folder
 
 
 def describe(saved: SavedModel, folder: Folder, imports: Imports) -> PolicySource:

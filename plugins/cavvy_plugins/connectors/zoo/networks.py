@@ -7,7 +7,7 @@ from typing import Any
 from cavvy.inputs import spelled
 from cavvy_plugins.connectors.zoo.settings.entry import Keys
 
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "Tanh": "tanh",
     "ReLU": "relu",
     "ELU": "elu",
@@ -77,9 +77,9 @@ def _kind(entry: Keys, policy: Keys, algorithm: str) -> tuple[str, bool]:
 def _layers(policy: Keys, algorithm: str, inputs: str) -> _Layers:
     is_on_policy, is_cnn = algorithm in _ON_POLICY, inputs == "Cnn"
     function = policy.name("activation_fn", "Tanh" if is_on_policy else "ReLU")
-    function = spelled(function, _ACTIVATIONS)
-    if function not in _ACTIVATIONS:
-        policy.refuse("activation_fn", f"{function} is none of {', '.join(_ACTIVATIONS)}")
+    function = spelled(function, ACTIVATIONS)
+    if function not in ACTIVATIONS:
+        policy.refuse("activation_fn", f"{function} is none of {', '.join(ACTIVATIONS)}")
     usual = [] if is_cnn else [64, 64]
     if algorithm in ("sac", "td3", "ddpg"):
         usual = [256, 256] if is_cnn or algorithm == "sac" else [400, 300]
@@ -100,7 +100,7 @@ def _layers(policy: Keys, algorithm: str, inputs: str) -> _Layers:
         policy.refuse("net_arch", f"should be a list of widths{forms}, not {given!r}")
         widths = [[], [], []]
     shared, actor, critic_widths = map(list, widths)
-    return _Layers(shared, actor, critic_widths, _ACTIVATIONS.get(function, "relu"))
+    return _Layers(shared, actor, critic_widths, ACTIVATIONS.get(function, "relu"))
 
 
 def _are_widths(widths: Any) -> bool:

@@ -16,13 +16,15 @@ from cavvy_plugins.connectors.zoo.wrappers import plain_arguments, translate_wra
 _ID = re.compile(r"(?!GymV2)(\w[\w-]*/)?\w[\w.-]*(?<!\.py)")
 
 
-def read_origin(folder: Folder, imports: Imports) -> tuple[Origin | None, list[str]]:
+def read_origin(
+    folder: Folder, imports: Imports, training: bool = False
+) -> tuple[Origin | None, list[str]]:
     """The origin, if the files name one, and what the user should know about it."""
     name = _env_id(folder)
     if name is None:
         return None, []
     config, args = (str(folder.details / file) for file in ("config.yml", "args.yml"))
-    wrappers = translate_wrappers(folder.config.get("env_wrapper"), imports, config)
+    wrappers = translate_wrappers(folder.config.get("env_wrapper"), imports, config, training)
     given = folder.config.get("env_kwargs") or folder.args.get("env_kwargs")
     arguments = plain_arguments(given, f"env_kwargs in {folder.details}")
     arguments.pop("render_mode", None)

@@ -23,6 +23,8 @@ from cavvy_plugins.connectors.pickles import StandIn, load, loads
 PLAIN = "observation"
 """The key of an observation that is no Dict."""
 _VERSION = "_stable_baselines3_version"
+_VARIABLES = "pytorch_variables.pth"
+_OBJECTS = "learning_rate clip_range clip_range_vf train_freq action_noise replay_buffer_class"
 _SIGNS = {
     "cg_max_steps": "trpo",
     "n_delta": "ars",
@@ -53,6 +55,8 @@ class SavedModel:
     """Its last input in training, with a row for each environment."""
     last_raw: dict[str, NDArray[Any]] = field(default_factory=dict)
     """An observation as the environments gave it."""
+    hyperparameters: dict[str, Any] = field(default_factory=dict)
+    """The algorithm's attributes that are plain values, and stand-ins for a few that are not."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,10 @@ class Normalizer:
     scales_rewards: bool = False
     spaces: tuple[Space[Any], Space[Any]] | None = None
     """What its environment observed and did."""
+    counts: dict[str, float] = field(default_factory=dict)
+    """How many observations each part's moments are of."""
+    returns: tuple[Any, Any, float] | None = None
+    """The mean, deviation and count of the discounted returns that rewards were scaled by."""
 
 
 def read_model(path: Path) -> SavedModel:
@@ -89,6 +97,10 @@ def read_model(path: Path) -> SavedModel:
                 return {name: own for name, own in each.items() if _is_numbers(own)}
             return {}
 
+        hyperparameters = {k: v for k, v in data.items() if isinstance(v, int | float | str)}
+        for key in _OBJECTS.split():
+            with contextlib.suppress(InputError, LookupError):
+                hyperparameters[key] = stored(key)
         policy_class, arguments = stored("policy_class"), dict(stored("policy_kwargs") or {})
         if not isinstance(policy_class, StandIn):
             raise ValueError("its 'policy_class' is no class")
@@ -118,25 +130,42 @@ def read_model(path: Path) -> SavedModel:
             version,
             leaves("_last_obs"),
             leaves("_last_original_obs"),
+            hyperparameters,
         )
+
+
+def read_log_ent_coef(path: Path) -> Tensor | None:
+    """SAC's, if it was learned."""
+    archive = Archive(path, "a Stable-Baselines3 zip")
+    variables = _read_tensors(archive, _VARIABLES) if _VARIABLES in archive.names else {}
+    return variables.get("log_ent_coef")
 
 
 def read_normalizer(path: Path) -> Normalizer:
     with reading(path, "a saved VecNormalize"):
         state = load(path).state
         each = state["obs_rms"] if state["norm_obs"] else {}
-        moments = {}
+        moments, counts = {}, {}
         for key, own in each.items() if isinstance(each, dict) else [(PLAIN, each)]:
-            mean, variance = (np.array(own.state[name], np.float64) for name in ("mean", "var"))
-            deviation = np.sqrt(np.abs(variance) + float(state["epsilon"]))
-            usable = np.isfinite(mean).all() and (variance >= 0).all() and (deviation > 0).all()
-            if mean.shape != variance.shape or not usable:
-                raise ValueError("its mean or variance is impossible")
+            mean, deviation, count = _moments(own.state, float(state["epsilon"]))
             if key in (state.get("norm_obs_keys") or [key]):
-                moments[str(key)] = mean, np.asarray(deviation)
+                moments[str(key)], counts[str(key)] = (mean, deviation), count
         clip = min(float(state["clip_obs"]), float(np.finfo(np.float32).max))
         seen, done = (read_space(state[f"{name}_space"]) for name in ("observation", "action"))
-        return Normalizer(moments, clip, bool(state["norm_reward"]), (seen, done))
+        returns = None
+        with contextlib.suppress(AttributeError, LookupError, ValueError):  # Playing needs none.
+            returns = _moments(state["ret_rms"].state, float(state["epsilon"]))
+        return Normalizer(moments, clip, bool(state["norm_reward"]), (seen, done), counts, returns)
+
+
+def _moments(state: dict[str, Any], epsilon: float) -> tuple[NDArray[Any], NDArray[Any], float]:
+    """The mean, deviation and count of a `RunningMeanStd`."""
+    mean, variance = (np.array(state[name], np.float64) for name in ("mean", "var"))
+    deviation, count = np.asarray(np.sqrt(np.abs(variance) + epsilon)), float(state["count"])
+    usable = np.isfinite(mean).all() and (variance >= 0).all() and (deviation > 0).all()
+    if mean.shape != variance.shape or not usable or not 0 <= count < np.inf:
+        raise ValueError("its mean or variance is impossible")
+    return mean, deviation, count
 
 
 def read_space(saved: Any) -> Space[Any]:
@@ -161,8 +190,8 @@ def _is_numbers(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and value.size > 0
 
 
-def _read_tensors(archive: Archive) -> dict[str, Tensor]:
-    data, where = archive.read("policy.pth"), archive.path / "policy.pth"
+def _read_tensors(archive: Archive, file: str = "policy.pth") -> dict[str, Tensor]:
+    data, where = archive.read(file), archive.path / file
     if data.startswith(b"PK"):
         Archive(where, "a torch file", data)
     try:
@@ -170,10 +199,11 @@ def _read_tensors(archive: Archive) -> dict[str, Tensor]:
             tensors = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as error:
         raise InputError(f"{where} is damaged, or holds something other than tensors.") from error
+    tensors = {name: tensor for name, tensor in tensors.items() if tensor is not None}
     for name, tensor in tensors.items():
         if not isinstance(name, str) or not isinstance(tensor, Tensor) or tensor.nbytes > len(data):
-            raise ValueError(f"'{name}' in policy.pth is not a weight")
-    return dict(tensors)
+            raise ValueError(f"'{name}' in {file} is not a weight")
+    return tensors
 
 
 def _algorithm(policy_class: str, data: dict[str, Any]) -> str:

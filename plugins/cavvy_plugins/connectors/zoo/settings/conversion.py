@@ -29,7 +29,7 @@ _FOR_TRAINING = ("optimizer_class", "optimizer_kwargs", "ortho_init", "device")
 _UNUSED = re.compile(
     rf"({'|'.join(TARGETS)})\..*|.*\.normalize\.(count|inv_learning_rate|num_batches)"
 )
-_OLD_KEYS = {r"^critic\.q1_net\.": "critic.qf0.", r"^critic\.q2_net\.": "critic.qf1."}
+_OLD_KEYS = {r"^(critic\w*)\.q1_net\.": r"\1.qf0.", r"^(critic\w*)\.q2_net\.": r"\1.qf1."}
 _OLD_LINEAR_KEYS = {r"^action_net\.(weight|bias)$": r"action_net.0.\1"}
 
 
@@ -48,7 +48,7 @@ def convert(
 ) -> PolicySource:
     """`stack` is the number of stacked frames, if a file says."""
     with reading(saved.where, "a model that Cavvy can read"):
-        tensors = _current_tensors(saved.tensors)
+        tensors = current_tensors(saved.tensors)
         policy = name_class(saved.policy_class, imports, f"The policy in {saved.where}")
         trained = Spaces(saved.observation_space, saved.action_space)
         settings = SB3Settings(
@@ -119,7 +119,7 @@ def _layers(tensors: dict[str, Tensor], prefix: str) -> list[int]:
     return sorted(int(match[1]) for match in found if match)
 
 
-def _current_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def current_tensors(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Before 1.8, actor and critic could share layers. Giving each a copy computes the same."""
     shift = 2 * len(_layers(tensors, "mlp_extractor.shared_net"))
     renamed = _OLD_KEYS | ({} if "value_net.weight" in tensors else _OLD_LINEAR_KEYS)
