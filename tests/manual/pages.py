@@ -24,13 +24,13 @@ def name_of(page):
     return str(page.relative_to(ROOT))
 
 
-def blocks(page):
+def blocks(page, name=None):
     found = []
     for token in _tokens(page):
         if token.type in ("fence", "code_block"):
             language, _, file = token.info.partition(" ")
             comment = re.match(r"# ([\w./-]+\.\w+)\n", token.content)
-            place = f"{name_of(page)}, line {token.map[0] + 1}"
+            place = f"{name or name_of(page)}, line {token.map[0] + 1}"
             found.append(Block(language, token.content, file or (comment and comment[1]), place))
     return found
 

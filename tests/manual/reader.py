@@ -1,7 +1,9 @@
 """Does what a page says, block by block, in the working folder."""
 
+import logging
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -13,11 +15,47 @@ import pytest
 from cavvy.experiments.saved import run_stage, save_experiment
 from cavvy.registry import catalog
 from cavvy_flows.experiment_result import ExperimentResult
-from tests.manual import commands
-from tests.manual.pages import blocks
+from tests.manual import budgets, commands
+from tests.manual.pages import ROOT, blocks
 
 FLOW = "cavvy_flows.orchestration.experiments"
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
+
+
+@pytest.fixture
+def run_blocks(cavvy, tmp_path, monkeypatch, request):
+    """Runs a page's blocks in a folder that holds only what the page takes for granted.
+
+    `examples` gives the text of files by their paths, in place of today's `examples/`.
+    """
+
+    def call(program, examples=None):
+        text = "".join(block.text for block in program)
+        folder = tmp_path / "project"
+        shutil.copytree(ROOT / "examples", folder / "examples")
+        for path, content in (examples or {}).items():
+            _write(folder / path, content)
+        monkeypatch.chdir(folder)
+        monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+        if "zoo:logs/" in text or "imitation:expert.npz" in text:
+            data = request.getfixturevalue("data")
+            shutil.copytree(data / "zoo", "logs")
+            shutil.copy(data / "imitation/cartpole.npz", "expert.npz")
+        if "prefect_server()" in text:
+            request.getfixturevalue("prefect_api")
+        for handler in logging.root.handlers:  # Prefect's keeps an earlier test's closed stream.
+            if hasattr(handler, "console"):
+                monkeypatch.setattr(handler.console, "file", sys.stderr)
+        budgets.shrink(monkeypatch)
+        Reader(cavvy, monkeypatch).run(program)
+
+    return call
+
+
+@pytest.fixture
+def follow(run_blocks):
+    """Does what a page of today's manual says."""
+    return lambda page: run_blocks(blocks(page))
 
 
 class Reader:
@@ -25,8 +63,8 @@ class Reader:
         self._cavvy, self._monkeypatch = cavvy, monkeypatch
         self._variables = {"__name__": "__main__"}
 
-    def follow(self, page):
-        for block in blocks(page):
+    def run(self, program):
+        for block in program:
             try:
                 self._do(block)
             except Exception as error:
@@ -35,8 +73,7 @@ class Reader:
 
     def _do(self, block):
         if block.file:
-            Path(block.file).parent.mkdir(parents=True, exist_ok=True)
-            Path(block.file).write_text(block.text)
+            _write(Path(block.file), block.text)
             if block.language == "toml":
                 tomllib.loads(block.text)
         elif block.language == "bash":
@@ -76,6 +113,11 @@ class Reader:
         subprocess.run(pip, check=True, capture_output=True)
         self._monkeypatch.syspath_prepend(site)
         self._monkeypatch.setattr(catalog, "_entry_points", catalog._entry_points.__wrapped__)
+
+
+def _write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
 
 
 def _in_this_process(experiment, *, redo, **_):

@@ -7,16 +7,9 @@ from tests.manual.pages import PAGES, blocks, name_of
 
 TOPICS = [page for page in PAGES if page.parent.name != "plugins" and blocks(page)]
 
-WITH_FLOWS = [page for page in TOPICS if "prefect_server()" in page.read_text()]
 
-
-@pytest.mark.parametrize("page", [own for own in TOPICS if own not in WITH_FLOWS], ids=name_of)
+@pytest.mark.parametrize("page", TOPICS, ids=name_of)
 def test_a_page_works_from_top_to_bottom(page, follow):
-    follow(page)
-
-
-@pytest.mark.parametrize("page", WITH_FLOWS, ids=name_of)
-def test_a_page_with_a_flow_of_its_own_works(page, prefect_api, follow):
     follow(page)
 
 

@@ -1,0 +1,3 @@
+from tests.manual.reader import follow, run_blocks
+
+__all__ = ["follow", "run_blocks"]
