@@ -7,7 +7,7 @@ import argparse
 import os
 import tempfile
 
-import measure
+from helpers import limits, measure
 
 import cavvy
 from cavvy.results import Result
@@ -31,6 +31,7 @@ def report(policy: str, steps: str, result: Result, target: float) -> None:
     each = ", ".join(f"{member.metrics['success_rate']:.1%}" for member in result.members)
     success = f"{result.metrics['success_rate']:.1%}"
     measure.row(policy, result.env, steps, success, each, f"{target:.0%}", result.score)
+    limits.at_least(f"the success rate of {policy}", result.metrics["success_rate"], target)
 
 
 def main() -> None:
@@ -47,6 +48,7 @@ def main() -> None:
         budget = {"steps": options.steps, "seeds": options.seeds}
         run = cavvy.train("ppo", "babyai:GoToObj", settings=SETTINGS, **budget, **common)
         report("ppo", f"{run.steps:,}", cavvy.evaluate(run, episodes=EPISODES, **common), 0.9)
+    limits.finish()
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ import tempfile
 import time
 from typing import Any
 
-import measure
 import speed
-from works import WORKS
+from helpers import measure
+from helpers.works import WORKS
 
 import cavvy
 from cavvy.engine.envs.batches import Looped

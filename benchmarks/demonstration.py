@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
+from helpers import limits
 
 from cavvy import feedback
 
@@ -51,7 +52,7 @@ def play(tab, address: str, env: str, steps: int) -> list[float]:
     return times
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("environments", nargs="*", default=ENVIRONMENTS)
     parser.add_argument("--steps", type=int, default=300)
@@ -70,8 +71,9 @@ def main() -> int:
                 print(f"{name:24}" + "".join(f"{own:8.0f}" for own in figures), flush=True)
                 slowest = max(slowest, *times)
     print(f"The slowest step took {slowest:.0f} ms, and the limit is {LIMIT} ms.")
-    return int(slowest >= LIMIT)
+    limits.below("the slowest step, in ms,", slowest, LIMIT)
+    limits.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -23,16 +23,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import measure
 import psutil
-import workspace_contents
+from helpers import limits, measure, workspace_contents
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.dashboards import browser
 
 KILLS, WITH_WORKERS, WARNED, KILLS_OF_A_RUN = 300, 0.25, 1 / 3, 7
 PPO = "--set n_steps=32 --set batch_size=32 --set n_epochs=1 --eval-episodes 1"
-CATCH = f"{Path(__file__).with_name('catch.py')}:Catch"
+CATCH = f"{Path(__file__).parent / 'helpers/catch.py'}:Catch"
 DQN = (
     "--set frame_stack=4 --set buffer_size=4000 --set buffer=prioritized --set n_envs=8 "
     "--set train_freq=25 --set network=mlp --set network.hidden=[4] --eval-episodes 1"
@@ -73,7 +72,7 @@ def start(words: list[str], home: Path, **variables: str) -> psutil.Popen:
 def start_wired(words: list[str], home: Path, trip: str = ":0:0") -> tuple[psutil.Popen, Path]:
     """With the folder in which it counts its writes."""
     wires = Path(tempfile.mkdtemp(dir=home.parent))
-    path = [str(Path(__file__).with_name("tripwire")), os.environ.get("PYTHONPATH", "")]
+    path = [str(Path(__file__).parent / "helpers/tripwire"), os.environ.get("PYTHONPATH", "")]
     variables = {"PYTHONPATH": os.pathsep.join(filter(None, path)), "TRIPWIRE": str(wires)}
     return start(words, home, TRIP=trip, **variables), wires
 
@@ -263,8 +262,7 @@ def main() -> None:
                 problems += share(folder)
         finally:
             signal_all(psutil.Process().children(recursive=True), signal.SIGKILL)
-    print(*problems, sep="\n")
-    sys.exit(bool(problems))
+    limits.finish(*problems)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ import os
 import tempfile
 from typing import Any
 
-import measure
-from works import WORKS
+from helpers import limits, measure
+from helpers.works import WORKS
 
 import cavvy
 from cavvy import feedback
@@ -41,6 +41,8 @@ def main() -> None:
         each = ", ".join(f"{member.score:.0f}" for member in result.members)
         outcome = "" if answers == "-" else ", met" if way >= TARGET else ", missed"
         measure.row(name, answers, result.score, each, f"{way:.1%}{outcome}", accuracy)
+        if answers != "-":
+            limits.at_least(f"the share of the way for a reward {name}", way, TARGET)
 
     measure.header(
         "Reward", "Scripted comparisons a seed", "IQM", "Each seed", "Of the way", "Last accuracy"
@@ -59,6 +61,7 @@ def main() -> None:
                 answers = len(feedback.records(run.outcome["dataset"])) / options.seeds
                 accuracy = f"{run.outcome['feedback']['accuracy']:.1%}"
                 row(f"learned, by {sampler} sampling", played(run), f"{answers:,.0f}", accuracy)
+    limits.finish()
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@ Each side is one process. Cavvy is timed whole, and the peer for its `learn` cal
 import argparse
 from dataclasses import replace
 
-import measure
-from works import WORKS
+from helpers import measure
+from helpers.works import WORKS
 
 STEPS = {"ppo-cartpole": 25_000, "sac-pendulum": 5_000}
 

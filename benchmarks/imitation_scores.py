@@ -9,7 +9,7 @@ import tempfile
 from dataclasses import dataclass, field
 from typing import Any
 
-import measure
+from helpers import measure
 
 import cavvy
 

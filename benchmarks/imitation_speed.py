@@ -12,8 +12,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import measure
-from imitation_env import VARIABLES, imitation_python
+from helpers import measure
+from peers.imitation_env import VARIABLES, imitation_python
 
 from cavvy.results import estimate
 
@@ -37,7 +37,7 @@ def compare(method: str, seeds: int, peer_seeds: int, fraction: float) -> None:
         ours = measure.measure([*command, *flags], {"CAVVY_HOME": home})
 
     def peer(seed: int) -> measure.Measured:
-        script = Path(__file__).with_name("imitation_peer.py")
+        script = Path(__file__).parent / "peers/imitation_peer.py"
         own = [python, "-W", "ignore", script, method, demos, steps, seed, EPISODES]
         return measure.measure(own, measure.ONE_THREAD | VARIABLES | {"TQDM_DISABLE": "1"})
 

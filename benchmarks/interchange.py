@@ -11,8 +11,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from imitation_env import VARIABLES, imitation_python
-from measure import header, row
+from helpers import limits
+from helpers.measure import header, row
+from peers.imitation_env import VARIABLES, imitation_python
 
 import cavvy
 from cavvy.contracts import Dataset
@@ -37,8 +38,8 @@ def agree(ours: dict[str, float], theirs: dict[str, float]) -> bool:
     return all(np.isclose(ours[name], theirs[name], rtol=1e-6) for name in ours)
 
 
-def main(venv: str | None = None) -> int:
-    python, outcomes = imitation_python(venv), []
+def main(venv: str | None = None) -> None:
+    python = imitation_python(venv)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CAVVY_HOME"] = f"{scratch}/workspace"
         folders = {env: f"{scratch}/{number}" for number, env in enumerate(ENVS)}
@@ -47,17 +48,18 @@ def main(venv: str | None = None) -> int:
             run = cavvy.collect("random", env=env, episodes=EPISODES, workers=1, quiet=True)
             cavvy.export(run, f"imitation:{folder}")
             ours[env] = figures(cavvy.dataset(run))
-        command = [python, Path(__file__).with_name("interchange_peer.py"), *folders.values()]
+        command = [python, Path(__file__).parent / "peers/interchange_peer.py", *folders.values()]
         theirs = json.loads(subprocess.check_output(command, env=os.environ | VARIABLES))
         header("Environment", "Episodes", "Steps", "It loads ours", "We load its", "Its BC trains")
         for env, folder in folders.items():
             copies = [cavvy.dataset(f"imitation:{c}", env=env) for c in theirs[folder]["copies"]]
             there = agree(ours[env], theirs[folder])
             back = all(agree(ours[env], figures(copy)) for copy in copies)
-            outcomes += [there, back]
+            limits.require(there, f"imitation reads other figures from our {env}")
+            limits.require(back, f"we read other figures from its {env}")
             row(env, EPISODES, ours[env]["steps"], there, back, theirs[folder]["trained"])
-    return int(not all(outcomes))
+    limits.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -12,8 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from unittest import mock
 
-import measure
 import numpy as np
+from helpers import measure
 
 from cavvy.results import intervals
 from cavvy.results.bootstrap import Sample, iqm_curve

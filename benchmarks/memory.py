@@ -16,9 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
-import measure
 import numpy as np
-import workspace_contents
+from helpers import measure, workspace_contents
 
 FRAME, DEPTH = 84 * 84, 4
 ENV = f"{Path(__file__).resolve()}:Static"

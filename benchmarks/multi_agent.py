@@ -9,7 +9,7 @@ import argparse
 import os
 import tempfile
 
-import measure
+from helpers import limits, measure
 
 import cavvy
 
@@ -61,6 +61,9 @@ def main() -> None:
                 ", ".join(f"{score:.1f}" for score in scores),
                 f"{sum(score >= TARGET for score in scores)} of {len(scores)}",
             )
+            if agent == "mappo":
+                limits.at_least("MAPPO's mean return", run.score.mean, TARGET)
+    limits.finish()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import tempfile
 import warnings
 
 import gymnasium
+from helpers import limits
 
 import cavvy
 from cavvy import results
@@ -75,7 +76,8 @@ def main() -> None:
                     print(f"{algorithm:9}{entry:34}{env:34}{outcomes[-1]}", flush=True)
     kinds = [outcome.partition(":")[0] for outcome in outcomes]
     print(", ".join(f"{kinds.count(kind)} {kind}" for kind in ("started", "refused", "failed")))
-    raise SystemExit("failed" in kinds)
+    limits.require("failed" not in kinds, f"{kinds.count('failed')} presets failed to start")
+    limits.finish()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import argparse
 import sys
 import tempfile
 
-import measure
+from helpers import measure
 
 
 def main() -> None:

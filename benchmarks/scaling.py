@@ -4,9 +4,9 @@ import argparse
 import timeit
 from dataclasses import replace
 
-import measure
 import torch
-from works import WORKS
+from helpers import measure
+from helpers.works import WORKS
 
 from cavvy.contracts import Progress, Steps
 from cavvy.engine.envs.config import EnvConfig

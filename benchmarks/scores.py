@@ -1,14 +1,15 @@
 """Do the agents learn as well as the Zoo's? Each is scored on 100 unseen episodes a seed.
 
 Where the IQM is more than 10% short of the Zoo's figure, Stable-Baselines3 runs on as many seeds.
+The benchmark fails if the IQM is more than 10% short of that too.
 """
 
 import argparse
 import os
 import tempfile
 
-import measure
-from works import WORKS
+from helpers import limits, measure
+from helpers.works import WORKS
 
 import cavvy
 from cavvy.results import estimate
@@ -29,6 +30,10 @@ PUBLISHED = {
 BY_BEST_CHECKPOINT = {"dqn-cartpole"}
 
 
+def floor(figure: float) -> float:
+    return figure - 0.1 * abs(figure)
+
+
 def score(name: str, seeds: int, fraction: float, device: str) -> None:
     work, published = WORKS[name], PUBLISHED[name]
     steps = int(work.steps * fraction)
@@ -44,9 +49,11 @@ def score(name: str, seeds: int, fraction: float, device: str) -> None:
     which = "best" if name in BY_BEST_CHECKPOINT else "last"
     result = cavvy.evaluate(f"run:{run.name}@{which}", episodes=EPISODES, quiet=True)
     ours, theirs = result.score, "not run"
-    if published is not None and ours.iqm < published - 0.1 * abs(published):
+    if published is not None and ours.iqm < floor(published):
         peers = measure.peer(name, steps, seeds, EPISODES)
-        theirs = str(estimate([peer.output["return"] for peer in peers]))
+        reached = estimate([peer.output["return"] for peer in peers])
+        limits.at_least(f"the IQM of {name}", ours.iqm, floor(min(published, reached.iqm)))
+        theirs = str(reached)
     each = ", ".join(f"{member.score:.4g}" for member in result.members)
     measure.row(name, f"{steps:,}", which, ours, each, published or "-", theirs)
 
@@ -62,6 +69,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as os.environ["CAVVY_HOME"]:
         for name in options.works:
             score(name, options.seeds, options.fraction, options.device)
+    limits.finish()
 
 
 if __name__ == "__main__":

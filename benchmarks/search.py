@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import measure
-from works import WORKS, Work
+from helpers import measure
+from helpers.works import WORKS, Work
 
 PPO_RANGES = {
     "learning_rate": "log:1e-5:3e-3",
@@ -89,7 +89,7 @@ def tuning(fraction: float, trials: int = 32, seeds: int = 3) -> None:
 def peer_trials(steps: int, seeds: int, sampler_seed: int) -> list[float]:
     """One core's share of the peer's trials. Returns the seconds that each took."""
     import optuna
-    import peer
+    from peers import peer
 
     def objective(trial: Any) -> float:
         values = {}

@@ -11,8 +11,8 @@ import statistics
 from dataclasses import replace
 from pathlib import Path
 
-import measure
-from works import WORKS
+from helpers import limits, measure
+from helpers.works import WORKS
 
 ROWS = {
     "ppo": ("ppo-cartpole", 16),
@@ -21,6 +21,7 @@ ROWS = {
     "dqn": ("dqn-cartpole", 8),
     "sac": ("sac-pendulum", 4),
 }
+FLOORS = {"ppo": 6, "ppo-defaults": 10, "ppo-one-seed": 2, "dqn": 2.5, "sac": 1.3}
 
 
 def compare(label: str, fraction: float, rejax_python: str | None) -> None:
@@ -44,8 +45,9 @@ def compare(label: str, fraction: float, rejax_python: str | None) -> None:
         )
 
     report(label, ours, ours.output["return"]["iqm"])
+    limits.at_least(f"the ratio of {label}", theirs / ours.seconds, FLOORS[label])
     if label == "ppo" and rejax_python:
-        script = Path(__file__).with_name("rejax_peer.py")
+        script = Path(__file__).parent / "peers/rejax_peer.py"
         rejax = measure.measure([rejax_python, script, seeds, work.steps, measure.CORES])
         report("ppo, by rejax", rejax, rejax.output["iqm"])
 
@@ -62,6 +64,7 @@ def main() -> None:
     measure.header("Work", "Seeds", "Seconds", "SB3 seconds", "Ratio", "MB", "IQM", "SB3 returns")
     for label in options.rows:
         compare(label, options.fraction, options.rejax)
+    limits.finish()
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ CASES = [
     ("ppo", "CartPole-v1", PPO | {"target_kl": 0.001, "normalize_observations": True}),
     ("ppo", "Pendulum-v1", PPO | {"use_sde": True, "scale_rewards": "deviation"}),
     ("ppo", "Taxi-v4", PPO | {"network": "lstm", "accumulate_gradients": True}),
-    ("ppo", "benchmarks/catch.py:Catch", PPO | {"network": "cnn", "share_trunk": True}),
+    ("ppo", "benchmarks/helpers/catch.py:Catch", PPO | {"network": "cnn", "share_trunk": True}),
     ("a2c", "CartPole-v1", ROLLOUT),
     ("dqn", "CartPole-v1", REPLAY | {"gradient_steps": 3, "target_update_interval": 16}),
     ("dqn", "Taxi-v4", REPLAY | {"buffer": "prioritized", "n_steps": 3, "double": True}),

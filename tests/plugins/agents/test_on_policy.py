@@ -232,7 +232,8 @@ def test_memory_and_a_shared_trunk_keep_the_contract(agent, settings):
 
 
 def test_pictures_scored_in_pieces_give_the_same_update(monkeypatch):
-    settings, env = {"n_steps": 12, "batch_size": 5, "n_epochs": 1}, "benchmarks/catch.py:Catch"
+    settings = {"n_steps": 12, "batch_size": 5, "n_epochs": 1}
+    env = "benchmarks/helpers/catch.py:Catch"
     late, early = (learner("ppo", env, settings) for _ in range(2))
     early.agent._encodes_late = False
     steps = collect(env_config(env), envs=1, length=12).steps

@@ -3,7 +3,7 @@
 It needs an environment of its own: pip install rejax==0.1.3 gymnax==0.0.9
 rejax has no schedules, so the learning rate and the clip range stay at their first values.
 
-python benchmarks/rejax_peer.py SEEDS STEPS CORES
+python benchmarks/peers/rejax_peer.py SEEDS STEPS CORES
 """
 
 import json

@@ -1,6 +1,6 @@
 """A virtual environment with the real `imitation`, whose pins rule it out as a dependency.
 
-python benchmarks/imitation_env.py [FOLDER]    makes it if it is missing, and prints its Python
+python benchmarks/peers/imitation_env.py [FOLDER]    makes it if need be, and prints its Python
 """
 
 import os

@@ -1,6 +1,6 @@
 """One seed of one work in Stable-Baselines3, on one thread. Prints JSON.
 
-python benchmarks/peer.py WORK SEED STEPS EPISODES [DEVICE]
+PYTHONPATH=benchmarks python -m peers.peer WORK SEED STEPS EPISODES [DEVICE]
 """
 
 import json
@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import stable_baselines3
 import torch
+from helpers.works import WORKS, Work
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
-from works import WORKS, Work
 
 
 def build(work: Work, seed: int, device: str = "cpu") -> Any:

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from works import Work
+
+from helpers.works import Work
 
 CORES = len(psutil.Process().cpu_affinity())
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -59,10 +60,12 @@ def cavvy(job: str, work: Work, *flags: Any) -> Measured:
 
 def peer(name: str, steps: int, seeds: int, episodes: int, device: str = "cpu") -> list[Measured]:
     """Stable-Baselines3 on each seed, with one single-threaded process on each core."""
-    script = Path(__file__).with_name("peer.py")
-    commands = [[sys.executable, script, name, s, steps, episodes, device] for s in range(seeds)]
+    module = [sys.executable, "-m", "peers.peer"]
+    commands = [[*module, name, seed, steps, episodes, device] for seed in range(seeds)]
+    path = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    variables = ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
     with ThreadPoolExecutor(CORES) as pool:
-        return list(pool.map(lambda command: measure(command, ONE_THREAD), commands))
+        return list(pool.map(lambda command: measure(command, variables), commands))
 
 
 def row(*cells: Any) -> None:

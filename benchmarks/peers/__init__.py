@@ -1,0 +1,1 @@
+"""The other libraries' side of a benchmark. Most run as processes of their own."""
