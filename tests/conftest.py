@@ -36,6 +36,26 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a CUDA device")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    return report if item.get_closest_marker("gpu") else _failed_if_skipped_in_ci(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_if_skipped_in_ci((yield))
+
+
+def _failed_if_skipped_in_ci(report):
+    """Users may lack a program, an extra or the sample data. CI may lack only a GPU."""
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        file, line, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"{file}:{line}: {reason}\nIn CI, only a test that needs a GPU may skip."
+    return report
+
+
 @pytest.fixture
 def data():
     """Real files from other tools, in the folder that CAVVY_TEST_DATA names."""

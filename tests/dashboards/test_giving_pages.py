@@ -71,7 +71,10 @@ def test_every_sampler_opens_without_an_error_whatever_else_is_stored():
     swings("swings")
     for sampler in feedback.sampler_names():
         page = open_page("feedback", sampler=sampler)
-        assert "swings/0" in texts(page) or "List the queries" in page.info[0].value
+        if sampler == "manual":
+            assert "List the queries" in page.info[0].value
+        else:
+            assert "swings/0" in texts(page), sampler
     page = open_page("feedback", sampler="disagreement", datasets="dials")
     assert page.selectbox("model").value == "taste"
     assert "Choose a dataset" in page.multiselect("datasets").set_value([]).run().info[0].value

@@ -19,6 +19,14 @@ from tests.dashboards.harness import chart, load_page, markdown, open_page, text
 from tests.dashboards.sample import ODD
 from tests.platform.stored_runs import store_run
 
+VIEW_COLUMNS = {
+    "Members": "seed",
+    "Settings": "option",
+    "Checkpoints": "reference",
+    "Reproduce": "package",
+}
+"""For each view of a run, a column that only its own table has."""
+
 
 def listed(page):
     return [label.partition(": ")[2] for label in page.dataframe[0].value["run"]]
@@ -93,7 +101,13 @@ def test_every_view_of_every_run_opens(filled):
             page.segmented_control("view").set_value(view).run()
             errors = ["This run failed:"] if run.name == "diverged" else []
             assert [own.value for own in page.error] == errors, (run.name, view)
-            assert page.dataframe or page.get("vega_lite_chart") or page.info
+            if view == "Curves":
+                assert page.get("vega_lite_chart"), run.name
+            elif view == "Checkpoints" and run.job in ("evaluate", "collect"):
+                assert page.info[0].value == "No policies have been saved.", run.name
+            else:
+                columns = {name for table in page.dataframe for name in table.value}
+                assert VIEW_COLUMNS[view] in columns, (run.name, view)
         assert page.code[-1].value == results.reproduction(run).command
         assert "torch" in set(page.dataframe[0].value["package"])
 
