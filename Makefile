@@ -9,9 +9,10 @@ EXTRAS = $(shell $(BIN)/python -c "import tomllib; \
 	extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
 	print(*(f'--extra {name}' for name in extras if name != 'dev'))")
 TORCH ?= $(shell sed -n 's/^torch==//p' constraints.txt)
-QUICK ?= tests/platform tests/plugins tests/flows tests/promises tests/dashboards/test_pages.py
+KERNELS := $(BIN)/python -c "from cavvy.stacked.kernels.native import kernel; kernel('step')"
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-lowest lint install constraints reference
+.PHONY: demo quick test test-lowest lint install constraints reference
 
 demo: install
 	$(BIN)/cavvy run examples/quickstart.yaml
@@ -19,11 +20,20 @@ demo: install
 # The kernels are compiled once, and not by every process that finds them missing. The tests go in
 # the files' own order, so that the cluster's long one starts first.
 test: lint
-	$(BIN)/python -c "from cavvy.stacked.kernels.native import kernel; kernel('step')"
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(KERNELS)
+	$(PYTEST)
 
-# The quick tests, on the lowest versions that pyproject.toml admits. torch stays as pinned, since
+# Some tests of every layer, with no server, browser or long training. Keep it under three minutes
+# on two cores, linters included.
+quick: QUICK ?= $(shell cat tests/quick.txt)
+quick: lint
+	$(KERNELS)
+	$(PYTEST) $(QUICK)
+
+# Most tests, on the lowest versions that pyproject.toml admits. torch stays as pinned, since
 # another may bring several GB of CUDA: give TORCH=2.11.0 to lower it too.
+test-lowest: QUICK ?= tests/platform tests/plugins tests/flows tests/promises \
+	tests/dashboards/test_pages.py
 test-lowest: install
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet --no-deps torch==$(TORCH)
