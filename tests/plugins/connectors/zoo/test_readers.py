@@ -58,7 +58,8 @@ def test_arithmetic_agrees_with_python(text):
         with pytest.raises(InputError, match="has no value"):
             evaluate(text)
     else:
-        assert evaluate(text) == expected or math.isnan(expected)
+        found = evaluate(text)
+        assert math.isnan(found) if math.isnan(expected) else found == expected
 
 
 @settings(seeded, max_examples=400)
