@@ -10,10 +10,10 @@ from cavvy.references.parsing import Reference, is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.results import Result, show
 from cavvy.results.comparisons.comparing import compare
-from cavvy.results.comparisons.comparison import Comparison
-from cavvy.results.comparisons.files import read_targets
 from cavvy.results.comparisons.labels import read_label
 from cavvy.results.comparisons.scales import read_reference, require_known
+from cavvy.results.reports.comparison import Comparison
+from cavvy.results.reports.files import read_targets
 from cavvy.results.selection import is_glob, select
 from cavvy.runs import provenance
 from cavvy.runs.launching import Launch

@@ -2,12 +2,13 @@
 
 from cavvy.results.commands import reproduction
 from cavvy.results.comparisons.comparing import compare
-from cavvy.results.comparisons.comparison import Comparison
 from cavvy.results.curves import curve, member_curves, metric_names, metrics
 from cavvy.results.overviews import overview, revision
 from cavvy.results.queries import checkpoints, runs, show
+from cavvy.results.record import MemberResult
 from cavvy.results.recordings import datasets, episodes
-from cavvy.results.result import MemberResult, Result
+from cavvy.results.reports.comparison import Comparison
+from cavvy.results.result import Result
 from cavvy.results.searches import ancestry, schedule, trials
 from cavvy.results.spreadsheets import to_csv
 from cavvy.results.statistics import Estimate, estimate

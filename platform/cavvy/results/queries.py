@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from cavvy.errors import InputError
 from cavvy.references.parsing import Reference
-from cavvy.results.result import VARIANT, MemberResult, Result, score_of, standing
+from cavvy.results.record import VARIANT, MemberResult, score_of, standing
+from cavvy.results.result import Result
 from cavvy.results.statistics import estimate
 from cavvy.store import generations, runs as stored
 from cavvy.store.files import snapshots

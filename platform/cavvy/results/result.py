@@ -1,215 +1,143 @@
-"""A run's result, as an object, as JSON and as a table."""
+"""A run's result, which shows itself as a table in a terminal or a notebook."""
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
-from datetime import datetime
-from functools import cached_property
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from cavvy.results import tables
-from cavvy.results.display import as_text
-from cavvy.results.statistics import Estimate, estimate
+from cavvy.results.display import Table, as_text, tagged
+from cavvy.results.feedback_summary import summary
+from cavvy.results.record import MemberResult, RunRecord
+from cavvy.results.reports.comparison import Comparison
+from cavvy.results.statistics import Estimate, number
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-VARIANT = "variant:"
+_TEXT_COLUMNS = ("status", "note")
+_AGENT_COLUMNS = 3
 
 
-@dataclass(frozen=True, kw_only=True)
-class MemberResult:
-    index: int
-    seed: int
-    group: int | None
-    """Its population in PBT, or its trial in tuning."""
-    status: str
-    reason: str | None
-    steps: int
-    episodes: int
-    """How many training episodes it finished."""
-    returns: list[float]
-    """The true return of each held-out episode of the final policy, or of the last good one."""
-    capped: int
-    """How many of those were cut off because the environment would not end them."""
-    metrics: dict[str, float | None]
-    settings: dict[str, Any]
-    weights_sha256: str | None
-    agent_returns: dict[str, float] = field(default_factory=dict)
-    """In a multi-agent environment, each agent's mean return."""
-    lost: int = 0
-    """In a search, how many held-out episodes met a fault of the environment and were replaced."""
-
-    @property
-    def score(self) -> float | None:
-        """The mean of `returns`. JSON calls it `return`."""
-        return statistics.fmean(self.returns) if self.returns else None
-
-    @property
-    def failed(self) -> bool:
-        """Whether it stopped on a fault, or its score is no number."""
-        return self.status == "failed" or not math.isfinite(self.score or 0)
-
-
-def standing(member: MemberResult) -> float:
-    """Its score, or -inf if it has none, so that it ranks below all others."""
-    score = member.score
-    return score if score is not None and math.isfinite(score) else -math.inf
-
-
-def score_of(members: Sequence[MemberResult]) -> Estimate:
-    return estimate(list(map(standing, members)), failed=sum(own.failed for own in members))
-
-
-def counted(run: "Result") -> list[MemberResult]:
-    """The members that a run is judged by: those reported that have a score, or failed.
-
-    Each winner that a search ended without is a failed member with no score.
-    """
-    found = [own for own in run.reported if own.score is not None or own.failed]
-    if not run.is_search or (run.has_trials and run.outcome.get("reported")):
-        return found
-    if "reported" not in run.outcome:
-        found = []
-    if run.status not in ("completed", "failed") or not run.members:
-        return found
-    spec = run.spec
-    if run.has_trials:
-        seeds = range(spec["seeds"], spec["seeds"] + spec["confirm_seeds"])
-        lost = [replace(run.members[0], seed=spec["seed"] + seed) for seed in seeds]
-    else:
-        firsts = {own.group: own for own in reversed(run.members)}
-        won = {own.group for own in found}
-        lost = [own for group, own in reversed(firsts.items()) if group not in won]
-    reason = run.error or "its population has no winner"
-    return found + [replace(own, status="failed", reason=reason, returns=[]) for own in lost]
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Result:
-    id: str
-    name: str
-    job: str
-    status: str
-    """`running`, `waiting`, `completed`, `interrupted` or `failed`."""
-    error: str | None
-    agent: str
-    env: str
-    tags: list[str]
-    created_at: datetime
-    seconds: float
-    members: list[MemberResult]
-    spec: dict[str, Any]
-    provenance: dict[str, Any]
-    outcome: dict[str, Any]
-    """What only its job has, such as `lineage`, `best` or `dataset`. JSON has these at the top."""
-
-    @property
-    def is_search(self) -> bool:
-        """Whether its members had different settings, so that it counts by its winners."""
-        return "search" in self.spec
-
-    @property
-    def has_trials(self) -> bool:
-        """Whether it is a search that confirms its best trials on fresh seeds."""
-        return "confirm_seeds" in self.spec
-
-    @property
-    def reported(self) -> list[MemberResult]:
-        """The members whose scores are the run's: all, or the winners of a search."""
-        chosen = self.outcome.get("reported")
-        return [member for member in self.members if chosen is None or member.index in chosen]
-
-    @property
-    def winner(self) -> MemberResult:
-        """A member with the settings that a search chose. Without a search, all have the same."""
-        return next(m for m in self.members if self.outcome.get("winner", m.index) == m.index)
-
-    @property
-    def lacks_winner(self) -> bool:
-        """Whether it is a search that ended with no member or trial that it could measure."""
-        return self.is_search and self.outcome.get("reported") == []
-
-    @property
-    def labels(self) -> str | None:
-        """If its reward was learned from feedback, whose: `people`, `scripted` or `mixed`."""
-        learned = self.outcome.get("feedback")
-        if not (learned and learned["answers"]):
-            return self.spec.get("teacher")
-        return {0: "people", learned["answers"]: "scripted"}.get(learned["scripted"], "mixed")
-
-    @cached_property
-    def score(self) -> Estimate:
-        """The return across the reported members, failed ones included. JSON calls it `return`."""
-        members = counted(self)
-        is_under_way = self.status not in ("completed", "failed")
-        if is_under_way and len(members) < len(self.reported):
-            failed = sum(member.failed for member in members)
-            return Estimate(members=len(self.reported), failed=failed)
-        return score_of(members)
-
-    @property
-    def steps(self) -> int:
-        """The most steps that any member has taken."""
-        return max((member.steps for member in self.members), default=0)
-
-    @property
-    def progress(self) -> float | None:
-        """The share of the work that is done, from 0 to 1, where the budget tells."""
-        spec, steps, episodes = self.spec, self.spec.get("steps"), self.spec.get("episodes")
-        if self.status == "completed":
-            return 1.0
-        if "each_checkpoint" in spec:
-            return float(self.outcome.get("episodes", 0) / spec["episodes"])
-        if "policy" in spec or not (steps or episodes):
-            return None
-        shares = [
-            max(own.steps / steps if steps else 0, own.episodes / episodes if episodes else 0)
-            for own in self.members
-        ]
-        if not self.has_trials:
-            return min(1.0, max(shares, default=0.0))
-        planned = spec["trials"] * spec["seeds"] + spec["confirm"] * spec["confirm_seeds"]
-        pairs = zip(self.members, shares, strict=True)
-        done = sum(1 if own.reason else min(1, share) for own, share in pairs)
-        return min(1.0, float(done / planned))
-
-    @property
-    def metrics(self) -> dict[str, float | None]:
-        """Each metric processor's mean over members."""
-        found: dict[str, list[float]] = {}
-        for member in self.members:
-            for name, value in member.metrics.items():
-                found.setdefault(name, []).extend([] if value is None else [value])
-        return {name: statistics.fmean(own) if own else None for name, own in found.items()}
-
-    @property
-    def agent_returns(self) -> dict[str, float]:
-        """Each agent's return, as a mean over the reported members."""
-        each = [member.agent_returns for member in self.reported]
-        names = dict.fromkeys(name for own in each for name in own)
-        return {name: statistics.fmean(own[name] for own in each if name in own) for name in names}
-
-    def to_json(self) -> dict[str, Any]:
-        document = asdict(self)
-        document["created_at"] = self.created_at.isoformat(timespec="seconds")
-        document |= document.pop("outcome")
-        for member, own in zip(self.members, document["members"], strict=True):
-            own["return"] = member.score
-        return document | {
-            "steps": self.steps,
-            "return": asdict(self.score),
-            "labels": self.labels,
-            "metrics": self.metrics,
-            "agent_returns": self.agent_returns,
-        }
+@dataclass(frozen=True, repr=False)
+class Result(RunRecord):
+    """A run: its members, their scores, and how it was made."""
 
     def __repr__(self) -> str:
         return as_text(self, 100, soft_wrap=True)
 
     def __rich__(self) -> "RenderableType":
-        return tables.for_terminal(self)
+        from rich.console import Group
+        from rich.text import Text
+
+        if stored := self.outcome.get("comparison"):
+            return Group(Text(_title(self), style="bold"), Comparison.from_json(stored))
+        return Group(*_table(self).for_terminal(), *map(Text, _summary(self)))
 
     def _repr_html_(self) -> str:
-        return tables.as_html(self)
+        if stored := self.outcome.get("comparison"):
+            return tagged("b", [_title(self)]) + Comparison.from_json(stored)._repr_html_()
+        return _table(self).as_html() + tagged("div", _summary(self))
+
+
+def _title(result: Result) -> str:
+    what = f"{result.agent} on {result.env}" if result.members else result.job
+    return f"{result.name}: {what}, {result.status}"
+
+
+def _table(result: Result) -> Table:
+    """A row for each member or confirmed trial. Empty columns are left out."""
+    if "confirmed" in result.outcome:
+        records = [_trial(result, trial) for trial in result.outcome["confirmed"]]
+    else:
+        records = [_member(result, member) for member in result.members]
+    names = list(dict.fromkeys(name for record in records for name, text in record.items() if text))
+    rows = [[record.get(name, "") for name in names] for record in records]
+    labels = [place for place, name in enumerate(names) if name in _TEXT_COLUMNS]
+    return Table(_title(result), names, rows, labels)
+
+
+def _member(result: Result, member: MemberResult) -> dict[str, str]:
+    has_spread = len(member.returns) > 1 and all(map(math.isfinite, member.returns))
+    spread = f" ± {number(statistics.pstdev(member.returns))}" if has_spread else ""
+    notes = [
+        "winner"
+        if result.is_search and member.index in result.outcome.get("reported", ())
+        else None,
+        member.reason,
+        "scored by its last good policy" if member.status == "failed" and member.returns else None,
+        f"{member.capped} episodes capped" if member.capped else None,
+    ]
+    record = {"member": str(member.index), "seed": str(member.seed), "status": member.status}
+    record |= {"steps": f"{member.steps:,}", "return": number(member.score) + spread}
+    if len(member.agent_returns) <= _AGENT_COLUMNS:
+        record |= {f"return of {name}": number(own) for name, own in member.agent_returns.items()}
+    if result.is_search:
+        record = {"member": record["member"], "return": record["return"]}
+        record |= _settings(member.settings, result.spec["search"])
+    return record | {"note": "; ".join(filter(None, notes))}
+
+
+def _trial(result: Result, trial: dict[str, Any]) -> dict[str, str]:
+    others = [own["settings"] for own in result.outcome["confirmed"]]
+    varied = [k for k, v in trial["settings"].items() if any(own.get(k) != v for own in others)]
+    return {
+        "trial": str(trial["trial"]),
+        "searched": number(trial["searched"]),
+        "confirmed": number(trial["confirmed"]),
+        "failed": str(trial["return"]["failed"] or ""),
+    } | _settings(trial["settings"], result.spec["search"] or varied)
+
+
+def _settings(settings: dict[str, Any], keys: Any) -> dict[str, str]:
+    values = {key: settings.get(key) for key in keys}
+    return {key: f"{v:.4g}" if isinstance(v, float) else str(v) for key, v in values.items()}
+
+
+def code_changes(result: Result) -> list[str]:
+    """A phrase for each time that a run went on with other code."""
+    changes = result.provenance.get("changes", ())
+    return [f"{', '.join(own['changed'])} changed at step {own['step']:,}" for own in changes]
+
+
+def _summary(result: Result) -> list[str]:
+    lines, outcome = [result.error] if result.error else [], result.outcome
+    lines += code_changes(result)
+    if "total_steps" in outcome:
+        lines.append(
+            f"{len(outcome['generations'])} generations, {len(outcome['lineage'])} replacements, "
+            f"{outcome['total_steps']:,} steps in all"
+        )
+    if "dataset" in outcome:
+        lines.append(f"The episodes are in dataset:{outcome['dataset']}")
+    if size := outcome.get("shared_buffer_size"):
+        lines.append(f"shared buffer: {size:,} steps")
+    if "best" in outcome:
+        best = f"Trial {outcome['best']['trial']} is the best of {outcome['trials']}."
+        lines.append(f"{best} Use its settings with: --preset run:{result.name}")
+    if result.lacks_winner:
+        lines.append("There is no winner: at the end, none could be measured.")
+    if lost := sum(member.lost for member in result.reported):
+        lines.append(f"Held-out episodes that met a fault and were replaced by others: {lost}")
+    if "method" in outcome:
+        ends = [number(outcome.get(f"{who}_return")) for who in ("random", "expert")]
+        lines.append(
+            f"{outcome['method']}: random actions return {ends[0]}, and the expert {ends[1]}"
+        )
+    if outcome.get("mixture_return"):
+        lines.append(
+            f"mixture: {Estimate(**outcome['mixture_return'])}, as run:{result.name}@mixture. "
+            "Each member's own policy is the one nearest the expert."
+        )
+    lines += summary(result.name, outcome)
+    lines += _return(result.score, result)
+    if each := result.agent_returns:
+        lines.append("each agent: " + ", ".join(f"{k} {number(v)}" for k, v in each.items()))
+    return lines + [f"{name}: {number(value)}" for name, value in result.metrics.items()]
+
+
+def _return(score: Estimate, result: Result) -> list[str]:
+    what = "fresh seeds" if result.has_trials else "winners" if result.is_search else "members"
+    if score.iqm is None or score.members == 1:
+        return [f"return: {score}"] if score.iqm is not None or score.failed else []
+    interval = "no interval" if score.low is None else "its 95% interval"
+    return [f"return: {score}, the IQM of {score.members} {what}, with {interval}"]

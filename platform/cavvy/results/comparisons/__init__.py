@@ -1,1 +1,1 @@
-"""Comparisons of runs: contenders, statistics, tables and figures."""
+"""From runs to the numbers of a comparison. `reports` shows them."""

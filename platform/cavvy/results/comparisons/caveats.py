@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 from cavvy.results.comparisons.contenders import SOURCES, Entry, differing, grouped, shared_envs
 from cavvy.results.intervals import FEWEST, FEWEST_IN_EACH, are_enough
-from cavvy.results.result import standing
-from cavvy.results.tables import code_changes
+from cavvy.results.record import standing
+from cavvy.results.result import code_changes
 
 _MOST_LISTED = 6
 _OWN_TO_AN_ENV = (*SOURCES, "files", "policy", "trained_in")

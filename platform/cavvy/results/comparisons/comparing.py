@@ -10,12 +10,12 @@ import numpy as np
 from cavvy.errors import InputError
 from cavvy.results.bootstrap import Sample, resamples_for
 from cavvy.results.comparisons.caveats import caveats, listed
-from cavvy.results.comparisons.comparison import Comparison
 from cavvy.results.comparisons.contenders import Entry, differing, group, grouped, shared_envs
 from cavvy.results.comparisons.labels import Labels, labelled
 from cavvy.results.comparisons.learning_curves import choose_metric, curve_rows
 from cavvy.results.comparisons.scales import Scale, describe, scales_of
 from cavvy.results.intervals import Array
+from cavvy.results.reports.comparison import Comparison
 from cavvy.results.result import Result
 from cavvy.results.selection import select
 from cavvy.results.statistics import number

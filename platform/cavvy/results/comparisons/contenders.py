@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from cavvy.references.objects import display_name
 from cavvy.references.parsing import Reference
 from cavvy.results.display import shortened
-from cavvy.results.result import VARIANT, MemberResult, Result, counted, score_of, standing
+from cavvy.results.record import VARIANT, MemberResult, counted, score_of, standing
+from cavvy.results.result import Result
 from cavvy.results.statistics import Estimate
 
 Item = TypeVar("Item")

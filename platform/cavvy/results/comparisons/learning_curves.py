@@ -10,7 +10,7 @@ from cavvy.results.bootstrap import iqm_curve
 from cavvy.results.comparisons.contenders import Entry
 from cavvy.results.curves import RETURNS, metric_names, metrics, return_after_stop
 from cavvy.results.intervals import Array
-from cavvy.results.result import MemberResult, standing
+from cavvy.results.record import MemberResult, standing
 
 MOST_STEPS = 100
 

@@ -3,9 +3,9 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from cavvy.results.comparisons import latex
-from cavvy.results.comparisons.contenders import grouped
 from cavvy.results.display import Table, shortened, tagged
+from cavvy.results.reports import latex
+from cavvy.results.reports.findings import Findings
 from cavvy.results.spreadsheets import to_csv
 from cavvy.results.statistics import number
 
@@ -13,15 +13,13 @@ if TYPE_CHECKING:
     import pandas as pd
     from rich.console import RenderableType
 
-    from cavvy.results.comparisons.comparison import Comparison
-
 STATISTICS = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
 Counts = dict[str, tuple[int, int]]
 """How many of each contender's members failed, and how many there are."""
 _DIFFERENCES = "Settings that differ"
 
 
-def for_terminal(comparison: "Comparison") -> "RenderableType":
+def for_terminal(comparison: Findings) -> "RenderableType":
     from rich.console import Group
     from rich.text import Text
 
@@ -30,12 +28,12 @@ def for_terminal(comparison: "Comparison") -> "RenderableType":
     return Group(*parts, Text(comparison.method), *notes)
 
 
-def as_html(comparison: "Comparison") -> str:
+def as_html(comparison: Findings) -> str:
     tables = "".join(own.as_html() for own in _tables(comparison))
     return tables + tagged("div", [comparison.method, *comparison.notes])
 
 
-def as_csv(comparison: "Comparison") -> str:
+def as_csv(comparison: Findings) -> str:
     """A row for each number, with its interval."""
     import pandas as pd
 
@@ -51,7 +49,7 @@ def as_csv(comparison: "Comparison") -> str:
     return to_csv(frame.astype(dict.fromkeys(counts, "Int64")))
 
 
-def as_latex(comparison: "Comparison") -> str:
+def as_latex(comparison: Findings) -> str:
     """The ranking, the other aggregates, the returns and all pairs, ready for `\\input`."""
     tables = [own for own in _tables(comparison) if own.title != _DIFFERENCES]
     return latex.document(tables, [comparison.method, *comparison.notes])
@@ -62,13 +60,13 @@ def failures(returns: "pd.DataFrame") -> Counts:
     return {str(name): (failed, members) for name, failed, members in sums.itertuples()}
 
 
-def shared_returns(comparison: "Comparison") -> "pd.DataFrame":
+def shared_returns(comparison: Findings) -> "pd.DataFrame":
     """Of the contenders and environments in the aggregates."""
     returns = comparison.returns
     return returns[returns["env"].isin(comparison.envs) & (returns["members"] > 0)]
 
 
-def _tables(comparison: "Comparison") -> list[Table]:
+def _tables(comparison: Findings) -> list[Table]:
     makers = (_ranking, _others, _pairs, _returns, _differences)
     return [table for make in makers if (table := make(comparison)).rows]
 
@@ -86,7 +84,7 @@ def _by(frame: "pd.DataFrame", *columns: str) -> dict[Any, Any]:
     return {tuple(getattr(row, own) for own in columns): row for row in frame.itertuples()}
 
 
-def _ranking(comparison: "Comparison") -> Table:
+def _ranking(comparison: Findings) -> Table:
     """Contenders share a rank if they have the same IQM, and failed as often."""
     names, envs = comparison.ranking, comparison.envs
     counts = failures(shared_returns(comparison))
@@ -107,7 +105,7 @@ def _ranking(comparison: "Comparison") -> Table:
     return Table(title, header[:width], [row[:width] for row in rows], [1])
 
 
-def _others(comparison: "Comparison") -> Table:
+def _others(comparison: Findings) -> Table:
     found = _by(comparison.aggregates, "contender", "statistic")
     others = [own for own in STATISTICS if own != "iqm"]
     rows = [
@@ -117,7 +115,7 @@ def _others(comparison: "Comparison") -> Table:
     return Table("Other aggregates", ["Contender", *(STATISTICS[own] for own in others)], rows)
 
 
-def _pairs(comparison: "Comparison") -> Table:
+def _pairs(comparison: Findings) -> Table:
     """Only if there are more than the ranking shows."""
     pairs = pairs_in_order(comparison)
     rows = [
@@ -129,13 +127,13 @@ def _pairs(comparison: "Comparison") -> Table:
     return Table("Probability of improvement", header, rows, range(2))
 
 
-def pairs_in_order(comparison: "Comparison") -> "pd.DataFrame":
+def pairs_in_order(comparison: Findings) -> "pd.DataFrame":
     """The probability of improvement of each pair once, for the one that ranks higher."""
     frame, places = comparison.improvement, {n: i for i, n in enumerate(comparison.ranking)}
     return frame[frame["contender"].map(places) < frame["against"].map(places)]
 
 
-def _returns(comparison: "Comparison") -> Table:
+def _returns(comparison: Findings) -> Table:
     """Left out where it would repeat the ranking."""
     found, rows = _by(comparison.returns, "env", "contender"), []
     ranking = comparison.ranking
@@ -149,18 +147,16 @@ def _returns(comparison: "Comparison") -> Table:
     return Table("Return in each environment", header, rows, range(2))
 
 
-def _differences(comparison: "Comparison") -> Table:
+def _differences(comparison: Findings) -> Table:
     """Those between contenders with one agent, unless their names show them."""
     frame = comparison.differences
-    found: list[Any] = list(frame[frame["same_agent"].astype(bool)].itertuples())
-    short = {
-        setting: shortened({row.value for row in own})
-        for setting, own in grouped(found, lambda row: row.setting).items()
-    }
-    envs: dict[tuple[str, str], list[str]] = {}
-    for (name, env), own in grouped(found, lambda row: (row.contender, row.env)).items():
-        hidden = [row for row in own if f" {row.setting}=" not in name]
-        if text := " ".join(f"{row.setting}={short[row.setting][row.value]}" for row in hidden):
+    found = frame[frame["same_agent"].astype(bool)]
+    short = {setting: shortened(set(own)) for setting, own in found.groupby("setting")["value"]}
+    envs: dict[tuple[Any, str], list[Any]] = {}
+    for (name, env), own in found.groupby(["contender", "env"], sort=False):
+        pairs = zip(own["setting"], own["value"], strict=True)
+        hidden = [(key, value) for key, value in pairs if f" {key}=" not in str(name)]
+        if text := " ".join(f"{key}={short[key][value]}" for key, value in hidden):
             envs.setdefault((name, text), []).append(env)
     rows = [[name, ", ".join(own), text] for (name, text), own in envs.items()]
     return Table(_DIFFERENCES, ["Contender", "Environment", "Settings"], rows, range(3))

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from cavvy.results.comparisons.tables import (
+from cavvy.results.reports.findings import Findings
+from cavvy.results.reports.tables import (
     STATISTICS,
     Counts,
     failures,
@@ -22,8 +23,6 @@ from cavvy.results.statistics import with_failures
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from cavvy.results.comparisons.comparison import Comparison
 
 _PAGE_INCHES = 6.75
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -50,7 +49,7 @@ _STYLE: Any = {
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
-def draw(comparison: "Comparison", kind: str, file_format: str) -> bytes:
+def draw(comparison: Findings, kind: str, file_format: str) -> bytes:
     """The same comparison gives the same bytes, whatever the user's own matplotlib settings."""
     makers = {
         "curves": _curves,
@@ -66,7 +65,7 @@ def draw(comparison: "Comparison", kind: str, file_format: str) -> bytes:
     return file.getvalue()
 
 
-def _curves(comparison: "Comparison") -> Figure:
+def _curves(comparison: Findings) -> Figure:
     panels = list(comparison.curves.groupby("env", sort=False))
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
@@ -84,7 +83,7 @@ def _curves(comparison: "Comparison") -> Figure:
     return figure
 
 
-def _profiles(comparison: "Comparison") -> Figure:
+def _profiles(comparison: Findings) -> Figure:
     figure = Figure((_PAGE_INCHES / 2, 2.2))
     axes = figure.add_subplot()
     _bands(axes, comparison, comparison.profiles, "threshold")
@@ -95,7 +94,7 @@ def _profiles(comparison: "Comparison") -> Figure:
     return figure
 
 
-def _intervals(comparison: "Comparison") -> Figure:
+def _intervals(comparison: Findings) -> Figure:
     frame, counts = comparison.aggregates, failures(shared_returns(comparison))
     names = [_named(name, counts, 28) for name in frame["contender"].unique()]
     figure = Figure((_PAGE_INCHES, _height(names)))
@@ -108,7 +107,7 @@ def _intervals(comparison: "Comparison") -> Figure:
     return figure
 
 
-def _improvement(comparison: "Comparison") -> Figure:
+def _improvement(comparison: Findings) -> Figure:
     frame, counts = pairs_in_order(comparison), failures(shared_returns(comparison))
     full = {name: with_failures(name, *own) for name, own in counts.items()}
     pairs = frame["contender"].map(full) + " > " + frame["against"].map(full)
@@ -121,7 +120,7 @@ def _improvement(comparison: "Comparison") -> Figure:
     return figure
 
 
-def _unit(comparison: "Comparison") -> str:
+def _unit(comparison: Findings) -> str:
     return "Normalised score" if comparison.normalised else f"Return on {comparison.envs[0]}"
 
 
@@ -135,13 +134,13 @@ def _height(names: list[str]) -> float:
     return 0.7 + len(names) * (0.13 + 0.13 * max(len(name.splitlines()) for name in names))
 
 
-def _look(comparison: "Comparison", contender: Any) -> dict[str, Any]:
+def _look(comparison: Findings, contender: Any) -> dict[str, Any]:
     """The same in every figure. Dashes tell lines apart in grey, too."""
     place = comparison.contenders.index(contender)
     return {"color": _COLOURS[place % len(_COLOURS)], "linestyle": _DASHES[place % len(_DASHES)]}
 
 
-def _bands(axes: Axes, comparison: "Comparison", frame: "pd.DataFrame", across: str) -> None:
+def _bands(axes: Axes, comparison: Findings, frame: "pd.DataFrame", across: str) -> None:
     for contender, own in frame.groupby("contender", sort=False):
         look = _look(comparison, contender)
         axes.plot(own[across], own["value"], marker="o" if len(own) == 1 else "", **look)
@@ -150,7 +149,7 @@ def _bands(axes: Axes, comparison: "Comparison", frame: "pd.DataFrame", across: 
         )
 
 
-def _bars(axes: Axes, comparison: "Comparison", frame: "pd.DataFrame", names: list[str]) -> None:
+def _bars(axes: Axes, comparison: Findings, frame: "pd.DataFrame", names: list[str]) -> None:
     colours = [_look(comparison, contender)["color"] for contender in frame["contender"]]
     places = range(len(names))
     axes.hlines(places, frame["low"], frame["high"], colours, linewidth=9, alpha=0.7)
@@ -163,7 +162,7 @@ def _bars(axes: Axes, comparison: "Comparison", frame: "pd.DataFrame", names: li
     axes.spines["left"].set_visible(False)
 
 
-def _legend(figure: Figure, comparison: "Comparison", counts: Counts) -> None:
+def _legend(figure: Figure, comparison: Findings, counts: Counts) -> None:
     names = list(counts)
     handles = [Line2D([], [], **_look(comparison, name)) for name in names]
     width, height = figure.get_size_inches()

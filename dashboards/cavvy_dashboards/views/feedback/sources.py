@@ -10,7 +10,7 @@ import streamlit as st
 from cavvy import feedback, results
 from cavvy.feedback import Target
 from cavvy_dashboards import address, elements, pages, run_choice
-from cavvy_dashboards.views import feedback_records
+from cavvy_dashboards.views.feedback import records
 
 _SAMPLED = "datasets"
 _SEGMENTS = (0, 10, 25, 50, 100, 200)
@@ -99,7 +99,7 @@ class Sampled:
     @classmethod
     def ask(cls, datasets: list[dict[str, Any]]) -> "Sampled":
         kinds = sorted(feedback.KINDS, key=lambda kind: kind != "comparison")
-        kind = address.one("Kind", "kind", kinds, format_func=feedback_records.worded, width=180)
+        kind = address.one("Kind", "kind", kinds, format_func=records.worded, width=180)
         usual = max(datasets, key=lambda own: bool(own["videos"]))["name"]
         st.query_params.setdefault("datasets", usual)  # A new one must not take its place.
         names = [own["name"] for own in datasets]

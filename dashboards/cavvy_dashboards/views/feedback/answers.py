@@ -17,7 +17,7 @@ import streamlit as st
 from cavvy import CavvyError, InputError, feedback
 from cavvy.feedback import Target
 from cavvy_dashboards import controls, elements, pages, raters
-from cavvy_dashboards.views import feedback_records, feedback_targets
+from cavvy_dashboards.views.feedback import clips, records
 
 Answer = Callable[[], dict[str, Any]]
 
@@ -65,11 +65,11 @@ def ask(asked: Asked, shows_reward: bool) -> None:
     elif form in (_features, _text):
         screen, answer = st.columns(2, gap="medium")
         with screen:
-            feedback_targets.show(asked.targets, shows_reward)
+            clips.show(asked.targets, shows_reward)
         with answer:
             form(asked)
     else:
-        feedback_targets.show(asked.targets, shows_reward, _rank_of(asked))
+        clips.show(asked.targets, shows_reward, _rank_of(asked))
         form(asked)
 
 
@@ -78,9 +78,7 @@ def offer_undo(rater: str) -> None:
         with _bar("undo"):
             undo = functools.partial(_undo, last.id)
             _button("Undo", f"undo-{last.id}", undo, icon=":material/undo:")
-            st.text(
-                f"Last saved by {last.rater}. {feedback_records.summary(last)}", width="stretch"
-            )
+            st.text(f"Last saved by {last.rater}. {records.summary(last)}", width="stretch")
 
 
 def _undo(answer: str, rater: str) -> None:
@@ -161,7 +159,7 @@ def _demonstration(asked: Asked) -> None:
 
 
 def _features(asked: Asked) -> None:
-    names = controls.features(feedback_targets.clip(asked.targets[0]).spaces)
+    names = controls.features(clips.clip(asked.targets[0]).spaces)
     hint = "Choose parts of the observation, or type your own"
     key = asked.key("features")
     st.multiselect("Features", names, key=key, accept_new_options=True, placeholder=hint)
@@ -181,15 +179,15 @@ def _save_or_skip(asked: Asked, name: str) -> None:
 
 def _correction(asked: Asked, shows_reward: bool) -> None:
     [target] = asked.targets
-    clip = feedback_targets.clip(target)
+    clip = clips.clip(target)
     left, middle, right = st.columns(3, gap="medium")
     with left:
-        feedback_targets.show([target], shows_reward)
+        clips.show([target], shows_reward)
     step = clip.steps.start
     if len(clip.steps) > 1:
         step = right.slider("Step", step, clip.steps.stop - 1, key=asked.key("step"))
     with middle:
-        feedback_targets.show_step(clip, step)
+        clips.show_step(clip, step)
     with right:
         taken = None if clip.episode.actions is None else clip.episode.actions[step]
         if taken is not None:

@@ -5,16 +5,13 @@ import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cavvy.errors import InputError
 from cavvy.files import new_path
 from cavvy.inputs import user_path
-from cavvy.results.comparisons import tables
+from cavvy.results.reports import tables
+from cavvy.results.reports.findings import Findings
 from cavvy.results.spreadsheets import to_csv
-
-if TYPE_CHECKING:
-    from cavvy.results.comparisons.comparison import Comparison
 
 _TABLES = {"csv": tables.as_csv, "latex": tables.as_latex}
 _FIGURES = {
@@ -49,7 +46,7 @@ def read_targets(targets: Sequence[str], overwrite: bool) -> dict[Path, str]:
     return found
 
 
-def render(comparison: "Comparison", kind: str, suffix: str) -> bytes:
+def render(comparison: Findings, kind: str, suffix: str) -> bytes:
     _require_format(kind, suffix)
     if kind in _TABLES:
         return _TABLES[kind](comparison).encode()
@@ -62,12 +59,12 @@ def render(comparison: "Comparison", kind: str, suffix: str) -> bytes:
     if kind == "improvement" and len(data) > 2 * _MOST_PAIRS:
         message = f"{len(data) // 2:,} pairs are too many to draw. Write them to a .csv file."
         raise InputError(message, "to")
-    from cavvy.results.comparisons import figures
+    from cavvy.results.reports import figures  # It needs matplotlib, which is optional.
 
     return figures.draw(comparison, kind, suffix.removeprefix("."))
 
 
-def write(comparison: "Comparison", targets: Sequence[str], overwrite: bool) -> None:
+def write(comparison: Findings, targets: Sequence[str], overwrite: bool) -> None:
     """No file takes its place until all have been written beside theirs."""
     kinds = read_targets(targets, overwrite)
     contents = {path: render(comparison, kind, path.suffix.lower()) for path, kind in kinds.items()}

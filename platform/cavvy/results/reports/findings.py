@@ -1,15 +1,11 @@
-"""A comparison of runs, as tidy tables."""
+"""What a comparison found, as tidy tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
-
-from cavvy.results.comparisons import files, tables
-from cavvy.results.display import as_text
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     import pandas as pd
-    from rich.console import RenderableType
 
 _INTERVAL = ("value", "low", "high")
 _COUNTS = ("members", "failed")
@@ -27,7 +23,7 @@ _FLOATS = ("low", "high", "mean", "return", "score")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Comparison:
+class Findings:
     """`low` and `high` bound the 95% interval of a `value`. What is not known is NaN.
 
     `members` counts all that a value stands on, and `failed` those of them that failed.
@@ -74,7 +70,7 @@ class Comparison:
         return list(iqms.sort_values("value", ascending=False, kind="stable")["contender"])
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Comparison":
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
         """The inverse of `to_json`. A row may also be a tuple."""
         import pandas as pd
 
@@ -91,24 +87,3 @@ class Comparison:
             frame = document[name]
             document[name] = frame.astype(object).where(frame.notna(), None).to_dict("records")
         return document
-
-    def render(self, kind: str, suffix: str = "") -> bytes:
-        """A file's contents: `csv`, `latex`, or a figure as `.pdf`, `.svg`, `.png` or `.csv`.
-
-        The figures are `curves`, `intervals`, `profiles` and `improvement`.
-        """
-        return files.render(self, kind, suffix)
-
-    def write(self, targets: str | Sequence[str], *, overwrite: bool = False) -> None:
-        """Write each `FORMAT:PATH`, as in `latex:table.tex` or `curves:curves.pdf`."""
-        listed = [targets] if isinstance(targets, str) else targets
-        files.write(self, listed, overwrite)
-
-    def __repr__(self) -> str:
-        return as_text(self, 120)
-
-    def __rich__(self) -> "RenderableType":
-        return tables.for_terminal(self)
-
-    def _repr_html_(self) -> str:
-        return tables.as_html(self)

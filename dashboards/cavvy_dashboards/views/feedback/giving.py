@@ -8,9 +8,9 @@ import streamlit as st
 from cavvy import feedback, results
 from cavvy.feedback import Target
 from cavvy_dashboards import address, elements, raters
-from cavvy_dashboards.views import feedback_answers, feedback_records, feedback_sources
-from cavvy_dashboards.views.feedback_answers import Asked
-from cavvy_dashboards.views.feedback_sources import Source, Targets
+from cavvy_dashboards.views.feedback import answers, records, sources
+from cavvy_dashboards.views.feedback.answers import Asked
+from cavvy_dashboards.views.feedback.sources import Source, Targets
 
 _COMMAND = "cavvy collect run:NAME --episodes 10 --video --each-checkpoint"
 
@@ -18,7 +18,7 @@ _COMMAND = "cavvy collect run:NAME --episodes 10 --video --each-checkpoint"
 def page() -> None:
     views = ["give feedback", "stored feedback"]
     if address.switch("View", "view", views, label_visibility="collapsed") == views[1]:
-        feedback_records.show()
+        records.show()
         return
     datasets = [own for own in results.datasets() if own["episodes"]]
     datasets = [own for own in datasets if "agents" not in own["spaces"]]
@@ -28,7 +28,7 @@ def page() -> None:
         return
     with st.container(horizontal=True, vertical_alignment="bottom"):
         rater = raters.ask()
-        source = feedback_sources.choose(datasets)
+        source = sources.choose(datasets)
         shows_reward = address.flag("Show the true reward", "reward")
     with st.container():
         source.introduce()
@@ -36,13 +36,13 @@ def page() -> None:
     if refusal := st.session_state.pop("refusal", None):
         elements.problem("Nothing was changed.", refusal)
     if targets:
-        feedback_answers.ask(Asked(source.kind, targets), shows_reward)
+        answers.ask(Asked(source.kind, targets), shows_reward)
     elif passed := st.session_state["passed"]:
         st.info(f"All that is left here is what you skipped: {len(passed):,}.")
         st.button("Ask those again", on_click=passed.clear)
     else:
         source.conclude()
-    feedback_answers.offer_undo(rater)
+    answers.offer_undo(rater)
     elements.run_script(Path(__file__).with_name("answering.js"))
 
 
