@@ -1,3 +1,3 @@
-from tests.manual.reader import follow, run_blocks
+from tests.manual.reader import follow, program, run_blocks
 
-__all__ = ["follow", "run_blocks"]
+__all__ = ["follow", "program", "run_blocks"]

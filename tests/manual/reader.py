@@ -23,6 +23,17 @@ OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-ver
 
 
 @pytest.fixture
+def program(request):
+    """The blocks given as an indirect parameter, with a Prefect server if they need one.
+
+    Ask for it before `run_blocks`: the server outlives the test's folder and captured output.
+    """
+    if any("prefect_server()" in block.text for block in request.param):
+        request.getfixturevalue("prefect_api")
+    return request.param
+
+
+@pytest.fixture
 def run_blocks(cavvy, tmp_path, monkeypatch, request):
     """Runs a page's blocks in a folder that holds only what the page takes for granted.
 
@@ -41,8 +52,6 @@ def run_blocks(cavvy, tmp_path, monkeypatch, request):
             data = request.getfixturevalue("data")
             shutil.copytree(data / "zoo", "logs")
             shutil.copy(data / "imitation/cartpole.npz", "expert.npz")
-        if "prefect_server()" in text:
-            request.getfixturevalue("prefect_api")
         for handler in logging.root.handlers:  # Prefect's keeps an earlier test's closed stream.
             if hasattr(handler, "console"):
                 monkeypatch.setattr(handler.console, "file", sys.stderr)

@@ -8,9 +8,11 @@ from tests.manual.pages import PAGES, blocks, name_of
 TOPICS = [page for page in PAGES if page.parent.name != "plugins" and blocks(page)]
 
 
-@pytest.mark.parametrize("page", TOPICS, ids=name_of)
-def test_a_page_works_from_top_to_bottom(page, follow):
-    follow(page)
+@pytest.mark.parametrize(
+    "program", [pytest.param(blocks(page), id=name_of(page)) for page in TOPICS], indirect=True
+)
+def test_a_page_works_from_top_to_bottom(program, run_blocks):
+    run_blocks(program)
 
 
 def test_each_reason_not_to_run_a_command_is_needed():

@@ -70,7 +70,7 @@ def programs_to_run():
     return found
 
 
-@pytest.mark.parametrize(("program", "examples"), programs_to_run())
+@pytest.mark.parametrize(("program", "examples"), programs_to_run(), indirect=["program"])
 def test_a_released_program_that_the_manual_has_changed_still_runs(program, examples, run_blocks):
     run_blocks(program, examples)
 
