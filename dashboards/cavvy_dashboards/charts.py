@@ -139,6 +139,16 @@ def lines(x: Spec, y: Spec, group: Spec, *, band: bool, dots: bool, **style: Any
     return {"layer": [layer("area", edges, opacity=0.18, clip=True, **style)] * band + [line]}
 
 
+def mark_at(x: Spec, place: float, label: str) -> list[Spec]:
+    """Layers for an upright line at one place along `x`, with a label at its top."""
+    once = {"data": {"values": [{x["field"]: place}]}}
+    text = {"x": x, "y": {"value": 0}, "text": {"value": label}}
+    return [
+        layer("rule", {"x": x}, color=GREY, strokeDash=[4, 4], clip=True) | once,
+        layer("text", text, align="left", baseline="top", dx=4, clip=True) | once,
+    ]
+
+
 def intervals(x: Spec, y: Spec, group: Spec) -> Spec:
     """A bar from `low` to `high` for each row, with a dot at its `value`, and how many `failed`."""
     base = {"y": y, "color": group, "tooltip": tips(y["field"], numbers=["value", "low", "high"])}

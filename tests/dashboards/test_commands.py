@@ -27,6 +27,8 @@ EXTRAS = {
     "stochastic": True,
     "shared_buffer": True,
     "metrics": ["length"],
+    "callbacks": ["my.module:Plain", {"my.module:Levels": {"start": 2, "name": "a: b"}}],
+    "eval_env_args": {"level": 5},
     "log_info": ["lives"],
     "episodes": 3,
 }
@@ -64,6 +66,7 @@ def test_the_command_makes_the_same_weights_and_scores(name, filled, command_lin
 def test_a_comparison_is_reproduced_by_cavvy_compare(filled, command_line):
     given = {"runs": ["study-floor"], "tagged": ["rival"], "resample_envs": True}
     given |= {"references": {"CartPole-v1": [-5, 500]}, "metric": "rollout/return"}
+    given |= {"direction": "min", "all_pairs": True, "labels": {"fast": "Ours: a=1"}}
     run = cavvy.run_job("compare", **given)
     assert command_line(*words_of(run), "--json").json == run.outcome["comparison"]
 

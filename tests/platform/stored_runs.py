@@ -1,6 +1,7 @@
 """Runs with chosen scores, put straight into the workspace."""
 
 from cavvy.contracts.point import Point
+from cavvy.results import show
 from cavvy.store.models import Run, RunMember
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
@@ -10,11 +11,14 @@ def store_run(name, agent, env, scores, *, curves=(), settings=None, seed=0, **c
     """A score of None is a failed member. `curves` has each member's {step: value}.
 
     `stopped` has the step at which each member failed, whether or not it has a score. Members in
-    `pending` are still running.
+    `pending` are still running. `measured` has each metric's held-out value for each member, and
+    `logged` each metric's `curves`.
     """
     stopped, pending = changes.pop("stopped", {}), changes.pop("pending", ())
     job, status = changes.pop("job", "train"), changes.pop("status", "completed")
     outcome, files = changes.pop("outcome", {}), changes.pop("files", {})
+    measured, logged = changes.pop("measured", {}), changes.pop("logged", {})
+    provenance = {"files": files} | changes.pop("provenance", {})
     spec = {"tags": [], "steps": 1000, "seeds": len(scores), "settings": settings or {}}
     spec |= {"seed": seed} | changes
     members = [
@@ -30,17 +34,28 @@ def store_run(name, agent, env, scores, *, curves=(), settings=None, seed=0, **c
         )
         for index, score in enumerate(scores)
     ]
+    for metric, values in measured.items():
+        for member, value in zip(members, values, strict=True):
+            if member.score:
+                member.score.setdefault("metrics", {})[metric] = value
     for index in pending:
         members[index].status, members[index].reason = "running", None
     run = Run(name=name, job=job, status=status, agent=agent, env=env, spec=spec, members=members)
-    run.spaces, run.layout, run.provenance, run.outcome = {}, {}, {"files": files}, outcome
+    run.spaces, run.layout, run.provenance, run.outcome = {}, {}, provenance, outcome
     with RunWriter.create(Workspace.current(), run, name) as writer:
         points = [
-            Point(member, step, "eval/return", float(value))
-            for member, curve in enumerate(curves)
+            Point(member, step, metric, float(value))
+            for metric, each in ({"eval/return": curves} | logged).items()
+            for member, curve in enumerate(each)
             for step, value in curve.items()
         ]
         writer.write(points=points)
+
+
+def store_fork(name, parent, step, scores, options=None, **changes):
+    source = show(parent)
+    origin = {"id": source.id, "name": parent, "step": step, "options": options or {}}
+    store_run(name, source.agent, source.env, scores, provenance={"forked_from": origin}, **changes)
 
 
 def interval(frame, **where):

@@ -39,10 +39,11 @@ def page() -> None:
 
 
 def _statistics(comparison: results.Comparison, scheme: dict[str, str]) -> None:
-    score = "normalised score" if comparison.normalised else "return"
+    is_lower = comparison.is_lower_better
     left, right = st.columns(2, gap="medium")
     with left:
-        elements.section("Scores", "With 95% intervals. For the optimality gap, lower is better.")
+        better = "Lower is better." if is_lower else "For the optimality gap, lower is better."
+        elements.section("Scores", f"With 95% intervals. {better}")
         statistic = address.switch(
             "Statistic",
             "statistic",
@@ -51,8 +52,8 @@ def _statistics(comparison: results.Comparison, scheme: dict[str, str]) -> None:
             label_visibility="collapsed",
         )
         data = comparison.aggregates[comparison.aggregates["statistic"] == statistic]
-        data = data.sort_values("value", ascending=statistic == "optimality_gap")
-        x = charts.number("value", f"{_STATISTICS[statistic]} of the {score}", padding=12)
+        data = data.sort_values("value", ascending=is_lower or statistic == "optimality_gap")
+        x = charts.number("value", f"{_STATISTICS[statistic]} of the {comparison.unit}", padding=12)
         y = charts.names("contender", list(data["contender"]))
         spec = charts.intervals(x, y, charts.colour("contender", scheme, {}))
         charts.show(spec, data, "scores", 80 + _ROW * len(data))
@@ -83,11 +84,10 @@ def _curves(comparison: results.Comparison, scheme: dict[str, str]) -> None:
     height = 300 + 10 * len(scheme)
     if len(comparison.profiles):
         with left:
-            elements.section("Performance profiles", "Higher and further right is better.")
-            x = charts.number(
-                "threshold", "normalised score" if comparison.normalised else "return"
-            )
-            y = charts.number("value", "share of members above it", domain=[0, 1])
+            way, side = ("left", "below") if comparison.is_lower_better else ("right", "above")
+            elements.section("Performance profiles", f"Higher and further {way} is better.")
+            x = charts.number("threshold", comparison.unit)
+            y = charts.number("value", f"share of members {side} it", domain=[0, 1])
             spec = charts.lines(x, y, group, band=True, dots=False, interpolate="step-after")
             charts.show(spec, comparison.profiles, "profiles", height)
     if envs := list(dict.fromkeys(comparison.curves["env"])):
@@ -103,9 +103,11 @@ def _curves(comparison: results.Comparison, scheme: dict[str, str]) -> None:
 
 
 def _tables(comparison: results.Comparison) -> None:
-    elements.section("Return in each environment")
+    is_return = comparison.ranked_by == "return"  # A metric's name must not become Markdown.
+    elements.section(f"{'Return' if is_return else 'The metric'} in each environment")
     returns = comparison.returns.assign(runs=comparison.returns["runs"].str.join(", "))
-    names = {"env": "environment", "value": "IQM", "low": "95% low", "high": "95% high"}
+    names = {"env": "environment", "low": "95% low", "high": "95% high"}
+    names["value"] = "IQM" if is_return else f"IQM of {comparison.ranked_by}"
     elements.table(returns.rename(columns=names).round(3), "returns")
     if len(comparison.differences):
         elements.section("Settings that differ")

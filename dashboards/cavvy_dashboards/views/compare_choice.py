@@ -7,6 +7,7 @@ import pandas as pd
 import streamlit as st
 
 from cavvy import results
+from cavvy.results.display import metric_label
 from cavvy_dashboards import address, curves, elements
 
 _PRESELECTED = 3
@@ -77,15 +78,33 @@ def _preselected(everything: pd.DataFrame) -> list[str]:
 
 
 def _ask_metric(chosen: pd.DataFrame) -> dict[str, Any]:
-    """Until one is chosen, the comparison takes the return that most of the runs have."""
-    names = chosen["name"][:_MOST_ASKED_FOR_METRICS]
-    logged = curves.in_order(own for run in names for own in results.metric_names(run))
-    metric = address.one("Curves of", "metric", logged, width=160) if logged else None
-    return {"metric": metric if st.query_params.get("metric") == metric else None}
+    """A held-out metric takes the place of the return. A logged one chooses only the curves."""
+    names = list(chosen["name"][:_MOST_ASKED_FOR_METRICS])
+    means = [item for run in names for item in results.show(run).metrics.items()]
+    held_out = sorted({metric_label(name) for name, mean in means if mean is not None})
+    logged = curves.in_order(
+        metric_label(own) for run in names for own in results.metric_names(run)
+    )
+    logged = [own for own in logged if own.removeprefix("eval/") not in held_out]
+    metric = address.one(
+        "Metric",
+        "metric",
+        ["return", *held_out, *logged],
+        format_func=lambda own: f"curves of {own}" if own in logged else own,
+        resets=["direction"],
+        width=220,
+    )
+    if metric in logged:
+        return {"metric": metric}
+    hint = "Which end of the metric is best. By default, what the runs sought, or else the max."
+    direction = address.switch("Best is", "direction", ["auto", "max", "min"], help=hint)
+    return {"metric": metric, "direction": None if direction == "auto" else direction}
 
 
 def _ask_references(plain: results.Comparison, elsewhere: Collection[str]) -> dict[str, str]:
-    caption = "The returns that score 0 and 1, as LOW:HIGH. By default, the worst and best here."
+    caption = (
+        "The values that are scaled to 0 and 1, as LOW:HIGH. By default, the worst and best here."
+    )
     elements.section("Reference ranges", caption)
     given, fields = _given("range"), {}
     for env in plain.returns["env"]:

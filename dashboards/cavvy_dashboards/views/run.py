@@ -7,6 +7,8 @@ import streamlit as st
 from streamlit import column_config as column
 
 from cavvy import results
+from cavvy.results.display import metric_label
+from cavvy.results.queries import lookup
 from cavvy_dashboards import address, charts, curves, elements, pages, run_choice
 
 _FIRST_DRAWN = 4
@@ -38,6 +40,8 @@ def page() -> None:
         picked = _pick(run)
         if run.job in _PAGES:
             pages.link(*_PAGES[run.job], run=run.name)
+        if (fork := _fork(run)) and fork.parent:
+            pages.link("run", "The run it was forked from", run=fork.parent)
         if "comparison" in run.outcome:
             pages.link("compare", "The comparison", saved=run.name)
         if "dataset" in run.outcome:
@@ -68,6 +72,22 @@ def _pick(run: results.Result) -> Picked:
     return groups.get(address.exactly(noun.title(), noun, [_ALL, *groups], **style))
 
 
+def _fork(run: results.Result) -> curves.Fork | None:
+    """The parent is found by its id, since another run may have taken its name."""
+    if not run.forked_from:
+        return None
+    parent = lookup(run.forked_from["id"])
+    return curves.Fork(run.forked_from["step"], parent.name if parent else None)
+
+
+def _origin(run: results.Result) -> str | None:
+    if not (origin := run.forked_from):
+        return None
+    return (
+        f"{origin['name']} at step {origin['step']:,}{'' if lookup(origin['id']) else ' (deleted)'}"
+    )
+
+
 def _summary(run: results.Result) -> None:
     has_interval = run.score.low is not None
     elements.facts(
@@ -78,6 +98,7 @@ def _summary(run: results.Result) -> None:
             "Environment": run.env,
             "Return: IQM [95% interval]" if has_interval else "Return": str(run.score),
             "Reward's labels": run.labels,
+            "Forked from": _origin(run),
             "Members": len(run.members) or None,
             "Steps": f"{run.steps:,}" if run.steps else None,
             "Time": elements.duration(run.seconds),
@@ -85,10 +106,21 @@ def _summary(run: results.Result) -> None:
             "Tags": ", ".join(run.tags),
         },
     )
+    _metrics(run)
     run_choice.show_state(run)
     if not run.error and (failed := [own for own in run.members if own.status == "failed"]):
         reasons = "\n".join(f"Member {own.index}: {own.reason}" for own in failed[:5])
         elements.problem(f"{len(failed)} of {len(run.members)} members failed:", reasons)
+
+
+def _metrics(run: results.Result) -> None:
+    """As text, since a metric's name is the user's."""
+    measured = [name for name, mean in run.metrics.items() if mean is not None]
+    if measured:
+        with st.container(horizontal=True, gap="medium", vertical_alignment="center"):
+            st.caption("Held-out metrics: IQM [95% interval]", width="content")
+            for name in measured:
+                st.text(f"{run.metric_headings[name]}: {run.metric_estimates[name]}")
 
 
 def _curves(run: results.Result, picked: Picked) -> None:
@@ -97,7 +129,9 @@ def _curves(run: results.Result, picked: Picked) -> None:
         st.info("This run has logged nothing yet.")
         return
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        metrics = address.several("Metrics", "metrics", logged, _first(logged))
+        metrics = address.several(
+            "Metrics", "metrics", logged, _first(run, logged), format_func=metric_label
+        )
         how = "each" if picked else address.switch("Members", "members", ["band", "each"])
         look = curves.Look.ask()
     usual = run.reported if "best" in run.outcome else run.members
@@ -116,14 +150,15 @@ def _curves(run: results.Result, picked: Picked) -> None:
         st.info("Choose a metric to draw.")
     runs = results.overview(run.name)
     scheme = charts.colours({run.name: int(runs["number"][runs["name"] == run.name].iloc[0])})
+    fork = _fork(run)
     for first in range(0, len(metrics), 2):
         places = st.columns(min(2, len(metrics)), gap="medium")
         for place, metric in zip(places, metrics[first:], strict=False):
             with place:
                 if how == "each":
-                    curves.each_member(run.id, metric, look, members)
+                    curves.each_member(run.name, metric, look, members, fork)
                 else:
-                    curves.bands(scheme, metric, look, members=members)
+                    curves.bands(scheme, metric, look, members=members, fork=fork)
     elements.download(
         "metrics", lambda: _of(results.metrics(run.id), picked), "Every point of every metric"
     )
@@ -133,13 +168,15 @@ def _of(frame: pd.DataFrame, picked: Picked) -> pd.DataFrame:
     return frame[frame["member"].isin([own.index for own in picked])] if picked else frame
 
 
-def _first(logged: list[str]) -> list[str]:
+def _first(run: results.Result, logged: list[str]) -> list[str]:
+    asked = [run.spec.get("objective"), *run.spec.get("metrics", ())]
+    measured = [own for name in ("return", *asked) if (own := f"eval/{name}") in logged]
     telling = [name for name in logged if name.endswith(("return", "loss", "entropy"))]
-    return list(dict.fromkeys([*telling, *logged]))[:_FIRST_DRAWN]
+    return list(dict.fromkeys([*measured, *telling, *logged]))[:_FIRST_DRAWN]
 
 
 def _members(run: results.Result, picked: Picked) -> None:
-    varied = _varied(run)
+    varied, headings = _varied(run), run.metric_headings
     rows = pd.DataFrame(
         {
             "member": own.index,
@@ -150,13 +187,15 @@ def _members(run: results.Result, picked: Picked) -> None:
             "training episodes": own.episodes,
             "return": own.score,
             **{f"return of {name}": value for name, value in own.agent_returns.items()},
-            **own.metrics,
+            **{headings[name]: value for name, value in own.metrics.items()},
             **{key: elements.as_text(own.settings.get(key)) for key in varied},
             "note": own.reason,
         }
         for own in picked or run.members
     )
-    st.caption("A member's return is the mean over held-out episodes of its final policy.")
+    st.caption(
+        "A member's return and metrics are means over held-out episodes of its final policy."
+    )
     columns = {"steps": column.NumberColumn(format="localized")}
     elements.table(rows.dropna(axis="columns", how="all"), "members", columns, most_rows=16)
 

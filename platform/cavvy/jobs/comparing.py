@@ -67,6 +67,7 @@ class Compare(Job):
             references=spec.references,
             labels=spec.labels,
             metric=spec.metric,
+            direction=spec.direction,
             resample_envs=spec.resample_envs,
             all_pairs=spec.all_pairs,
         )

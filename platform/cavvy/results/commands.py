@@ -10,12 +10,19 @@ from typing import Any
 
 from cavvy.errors import InputError
 from cavvy.references.objects import LIVE, display_name, strings_in
+from cavvy.results.queries import lookup
 from cavvy.results.result import Result
 from cavvy.specs.catalog import find_job
 
-_SINGULAR = ("env_args", "wrappers", "eval_wrappers", "plugins", "tags", "metrics", "references")
+_SINGULAR = (
+    *("env_args", "eval_env_args", "wrappers", "eval_wrappers", "callbacks"),
+    *("plugins", "tags", "metrics", "references", "labels"),
+)
 _FLAGS = {"settings": "--set", "tagged": "--tag"}
-_COMPARED = ("runs", "tagged", "references", "metric", "resample_envs")
+_COMPARED = (
+    *("runs", "tagged", "references", "labels"),
+    *("metric", "direction", "resample_envs", "all_pairs"),
+)
 _BARE = re.compile(r"(?!(?:true|false|null)$)[a-z_/][\w:.,/+-]*", re.IGNORECASE)
 
 
@@ -29,6 +36,8 @@ class Reproduction:
 
 def reproduction(run: Result) -> Reproduction:
     """How to make a run again. None of the run's own files is imported to find that out."""
+    if run.forked_from:
+        return _fork(run, run.forked_from)
     try:
         job = find_job(run.job)
     except InputError:
@@ -50,11 +59,28 @@ def reproduction(run: Result) -> Reproduction:
     }
     values = [given.pop(key, spec[key]) for key in job.positional]
     leading = [str(word) for own in values for word in (own if type(own) is list else [own])]
-    flags = [word for key, value in given.items() for word in _flags(key, value)]
     command = run.job.split("_") if run.job.startswith("feedback_") else [run.job]
+    return Reproduction(_joined(command, leading, given), list(_notes(run, given)))
+
+
+def _fork(run: Result, parent: Mapping[str, Any]) -> Reproduction:
+    """The steps are the run's own, since a resume may have raised them."""
+    options = parent.get("options", {})
+    given = {"steps": run.spec.get("steps")} | {
+        k: v for k, v in options.items() if k not in ("name", "steps")
+    }
+    given = {key: value for key, value in given.items() if value not in (None, [], {})}
+    notes = list(_notes(run, given))
+    if lookup(parent["id"]) is None:
+        notes.append(f"'{parent['name']}' has been deleted, so it must be made again first.")
+    return Reproduction(_joined(["fork"], [f"{parent['name']}@{parent['step']}"], given), notes)
+
+
+def _joined(command: list[str], leading: list[str], given: Mapping[str, Any]) -> str:
+    flags = [word for key, value in given.items() for word in _flags(key, value)]
     dashed = any(word.startswith("-") for word in leading)
     words = [*flags, "--", *leading] if dashed else [*leading, *flags]
-    return Reproduction(shlex.join(["cavvy", *command, *words]), list(_notes(run, given)))
+    return shlex.join(["cavvy", *command, *words])
 
 
 def _flags(key: str, value: Any) -> Iterator[str]:
@@ -65,10 +91,12 @@ def _flags(key: str, value: Any) -> Iterator[str]:
         return
     if key == "references":
         texts = [f"{env}={_ends(ends)}" for env, ends in value.items()]
+    elif key == "labels":
+        texts = [f"{contender}={label}" for contender, label in value.items()]
     elif isinstance(value, Mapping):
         texts = [f"{inner}={_value(item)}" for inner, item in value.items()]
-    elif key.endswith("wrappers"):
-        texts = [_wrapper(**own) for own in value]
+    elif key.endswith(("wrappers", "callbacks")):
+        texts = [_call(own[name.removeprefix("eval_")], own["arguments"]) for own in value]
     elif isinstance(value, list):
         texts = [str(item) for item in value]
     else:
@@ -81,8 +109,8 @@ def _ends(ends: Any) -> str:
     return ends if isinstance(ends, str) else ":".join(map(str, ends))
 
 
-def _wrapper(wrapper: str, arguments: Mapping[str, Any]) -> str:
-    return _value({wrapper: arguments} if arguments else wrapper)
+def _call(reference: str, arguments: Mapping[str, Any]) -> str:
+    return _value({reference: arguments} if arguments else reference)
 
 
 def _value(value: Any) -> str:

@@ -1,6 +1,5 @@
 """Metrics as tables, and as curves that are small enough to draw."""
 
-import statistics
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -9,7 +8,8 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from cavvy.errors import InputError, suggest
-from cavvy.results import series
+from cavvy.results import queries, series
+from cavvy.results.record import RETURN, Measure
 from cavvy.store import runs
 from cavvy.store.models import Metric, Run
 from cavvy.store.workspace import Workspace
@@ -76,7 +76,8 @@ def curve(
     keeps its previous value there, until it stops. `smoothing`, from 0 up to 1, is the weight of
     the past in each member's moving average.
 
-    A member that failed stays in a curve of returns. With no score, it is level with the lowest.
+    A member that failed stays in a curve of returns, or of a metric that is also held out. With no
+    score, it is level with the worst.
     """
     import pandas as pd
 
@@ -94,22 +95,21 @@ def curve(
         total[span] += values
         count[span] += 1
         low[span], high[span] = np.minimum(low[span], values), np.maximum(high[span], values)
-    stops = _stops(run, metric, by_member, members) if metric in RETURNS else []
-    for stop, held in stops:
+    for stop, held in _stops(run, metric, by_member, members):
         after = grid > stop
-        value = low[after] if held == -np.inf else held
+        value = low[after] if held == -np.inf else high[after] if held == np.inf else held
         total[after] += value
         count[after] += 1
         low[after], high[after] = np.minimum(low[after], value), np.maximum(high[after], value)
     return thin(pd.DataFrame({against: grid, "mean": total / count, "low": low, "high": high}))
 
 
-def return_after_stop(metric: str, score: float, logged: NDArray[Any]) -> float:
-    """What a failed member holds: its score, which is -inf if it has none.
+def value_after_stop(metric: str, score: float, logged: NDArray[Any]) -> float:
+    """What a failed member holds: its score, which is infinite if it has none.
 
     In training it keeps its last value instead, since a greedy score would flatter it there.
     """
-    keeps_last = metric == "rollout/return" and len(logged) and score > -np.inf
+    keeps_last = metric == "rollout/return" and len(logged) and np.isfinite(score)
     return float(logged[-1]) if keeps_last else score
 
 
@@ -194,14 +194,23 @@ def _lines(
 def _stops(
     run: str, metric: str, lines: dict[int, _Line], members: Collection[int] | None
 ) -> list[tuple[float, float]]:
-    """Where each failed member's line ends, and its return from then on. The lowest come last."""
+    """Where each failed member's line ends, and its value from then on. The worst come last."""
+    stored = runs.find(Workspace.current(), run)
+    if not any(member.status == "failed" for member in stored.members):
+        return []
+    result = queries.as_result(Workspace.current(), stored, history=False)
+    measure, name = RETURN, metric.removeprefix("eval/")
+    if metric not in RETURNS:
+        if name == metric or name not in result.metrics:
+            return []
+        measure = Measure(name, result.direction_of(name) or "max")
     stops = []
-    for member in runs.find(Workspace.current(), run).members:
+    for member in result.members:
         if member.status == "failed" and (members is None or member.index in members):
-            score = statistics.fmean((member.score or {}).get("returns") or [-np.inf])
             _, values, end = lines.get(member.index, (None, np.empty(0), -np.inf))
-            stops.append((end, return_after_stop(metric, score, values)))
-    return sorted(stops, key=lambda stop: -stop[1])
+            score = measure.sign * measure.merit(member)
+            stops.append((end, value_after_stop(metric, score, values)))
+    return sorted(stops, key=lambda stop: -measure.sign * stop[1])
 
 
 def _times(points: series.Series) -> NDArray[Any]:

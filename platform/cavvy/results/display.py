@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from cavvy.references.objects import display_name
+
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
@@ -38,6 +40,12 @@ class Table:
         rows = [tagged("th", self.header), *(tagged("td", row) for row in self.rows)]
         body = "".join(f"<tr>{row}</tr>" for row in rows)
         return f"{tagged('b', [self.title])}<table>{body}</table>"
+
+
+def metric_label(name: str) -> str:
+    """A metric, held out or logged, without the folder of its processor's file."""
+    own = name.removeprefix("eval/")
+    return name.removesuffix(own) + display_name(own)
 
 
 def shortened(texts: Collection[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Runs, read from the workspace."""
 
+import contextlib
 from dataclasses import asdict
 from datetime import UTC
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ import sqlalchemy as sa
 
 from cavvy.errors import InputError
 from cavvy.references.parsing import Reference
-from cavvy.results.record import VARIANT, MemberResult, score_of, standing
+from cavvy.results.record import RETURN, VARIANT, MemberResult
 from cavvy.results.result import Result
 from cavvy.results.statistics import estimate
 from cavvy.store import generations, runs as stored
@@ -34,6 +35,13 @@ def show(run: str) -> Result:
     """The run with this name or id."""
     workspace = Workspace.current()
     return as_result(workspace, stored.find(workspace, run))
+
+
+def lookup(run: str | None) -> Result | None:
+    """A run that another names by its id, unless it has been deleted since."""
+    with contextlib.suppress(InputError):
+        return show(run) if run else None
+    return None
 
 
 def of_job(run: str, job: str) -> Result:
@@ -100,7 +108,7 @@ def _estimates(outcome: dict[str, Any], members: list[MemberResult]) -> dict[str
     by_index = {member.index: member for member in members}
     if "confirmed" in outcome:
         found["confirmed"] = [
-            own | {"return": asdict(score_of([by_index[index] for index in own["members"]]))}
+            own | {"return": asdict(RETURN.estimate([by_index[index] for index in own["members"]]))}
             for own in outcome["confirmed"]
         ]
     if "best" in outcome:
@@ -108,7 +116,7 @@ def _estimates(outcome: dict[str, Any], members: list[MemberResult]) -> dict[str
         found["best"] = trials.get(outcome["best"]["trial"], outcome["best"])
     if "mixture_return" in outcome:
         mixed = {own["member"]: own["mixture_return"] for own in outcome["conclusions"]}
-        lost = {own.index: standing(own) for own in members if own.failed}
+        lost = {own.index: RETURN.merit(own) for own in members if own.failed}
         returns = lost | {index: own for index, own in mixed.items() if own is not None}
         found["mixture_return"] = asdict(estimate(list(returns.values()), failed=len(lost)))
     return found

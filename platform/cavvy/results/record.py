@@ -2,12 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from cavvy.results.display import metric_label
+from cavvy.results.intervals import Interval
 from cavvy.results.statistics import Estimate, estimate
 
 VARIANT = "variant:"
@@ -47,14 +49,48 @@ class MemberResult:
         return self.status == "failed" or not math.isfinite(self.score or 0)
 
 
-def standing(member: MemberResult) -> float:
-    """Its score, or -inf if it has none, so that it ranks below all others."""
-    score = member.score
-    return score if score is not None and math.isfinite(score) else -math.inf
+@dataclass(frozen=True)
+class Measure:
+    """What members are judged by on their held-out episodes, and which end of it is the best."""
+
+    name: str = "return"
+    direction: str = "max"
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.direction == "min" else 1
+
+    def key_in(self, metrics: Collection[str]) -> str | None:
+        """This metric among a member's. A processor is known by its file's name, in any folder."""
+        if self.name in metrics:
+            return self.name
+        return next((own for own in metrics if metric_label(own) == metric_label(self.name)), None)
+
+    def value(self, member: MemberResult) -> float | None:
+        """As measured. A member without a return has no other value either."""
+        found = member.score
+        if self.name != "return" and found is not None and math.isfinite(found):
+            found = member.metrics.get(self.key_in(member.metrics) or "")
+        return found if found is not None and math.isfinite(found) else None
+
+    def merit(self, member: MemberResult) -> float:
+        """Higher is better in either direction, and a member without a value has -inf."""
+        value = self.value(member)
+        return -math.inf if value is None else self.sign * value
+
+    def as_measured(self, merits: Interval) -> Interval:
+        """A statistic of merits and its interval, in the metric's own units."""
+        value, low, high = (None if own is None else self.sign * own + 0.0 for own in merits)
+        return (value, low, high) if self.sign > 0 else (value, high, low)
+
+    def estimate(self, members: Sequence[MemberResult]) -> Estimate:
+        found = estimate(list(map(self.merit, members)), failed=sum(own.failed for own in members))
+        iqm, low, high = self.as_measured((found.iqm, found.low, found.high))
+        mean, _, _ = self.as_measured((found.mean, None, None))
+        return replace(found, iqm=iqm, mean=mean, low=low, high=high)
 
 
-def score_of(members: Sequence[MemberResult]) -> Estimate:
-    return estimate(list(map(standing, members)), failed=sum(own.failed for own in members))
+RETURN = Measure()
 
 
 def counted(run: "RunRecord") -> list[MemberResult]:
@@ -127,6 +163,11 @@ class RunRecord:
         return self.is_search and self.outcome.get("reported") == []
 
     @property
+    def forked_from(self) -> dict[str, Any] | None:
+        """If it is a fork, the `id` and `name` of its parent, and the `step` at which they part."""
+        return self.provenance.get("forked_from")
+
+    @property
     def labels(self) -> str | None:
         """If its reward was learned from feedback, whose: `people`, `scripted` or `mixed`."""
         learned = self.outcome.get("feedback")
@@ -137,12 +178,28 @@ class RunRecord:
     @cached_property
     def score(self) -> Estimate:
         """The return across the reported members, failed ones included. JSON calls it `return`."""
+        return self._estimate(RETURN)
+
+    @cached_property
+    def metric_estimates(self) -> dict[str, Estimate]:
+        """Each of `metrics`, as `score` is for the return. A member without a value ranks last."""
+        return {
+            name: self._estimate(Measure(name, self.direction_of(name) or "max"))
+            for name in self.metrics
+        }
+
+    def direction_of(self, metric: str) -> str | None:
+        """`max` or `min`, if this metric was the run's objective."""
+        is_sought = metric_label(self.spec.get("objective") or "") == metric_label(metric)
+        return self.spec.get("direction") if is_sought else None
+
+    def _estimate(self, measure: Measure) -> Estimate:
         members = counted(self)
         is_under_way = self.status not in ("completed", "failed")
         if is_under_way and len(members) < len(self.reported):
             failed = sum(member.failed for member in members)
             return Estimate(members=len(self.reported), failed=failed)
-        return score_of(members)
+        return measure.estimate(members)
 
     @property
     def steps(self) -> int:
@@ -172,9 +229,9 @@ class RunRecord:
 
     @property
     def metrics(self) -> dict[str, float | None]:
-        """Each metric processor's mean over members."""
+        """Each metric's mean over the reported members that have a value."""
         found: dict[str, list[float]] = {}
-        for member in self.members:
+        for member in self.reported:
             for name, value in member.metrics.items():
                 found.setdefault(name, []).extend([] if value is None else [value])
         return {name: statistics.fmean(own) if own else None for name, own in found.items()}
@@ -197,5 +254,6 @@ class RunRecord:
             "return": asdict(self.score),
             "labels": self.labels,
             "metrics": self.metrics,
+            "metric_estimates": {name: asdict(own) for name, own in self.metric_estimates.items()},
             "agent_returns": self.agent_returns,
         }

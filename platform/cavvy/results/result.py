@@ -2,12 +2,13 @@
 
 import math
 import statistics
+from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from cavvy.results.display import Table, as_text, tagged
+from cavvy.results.display import Table, as_text, metric_label, tagged
 from cavvy.results.feedback_summary import summary
-from cavvy.results.record import MemberResult, RunRecord
+from cavvy.results.record import Measure, MemberResult, RunRecord, counted
 from cavvy.results.reports.comparison import Comparison
 from cavvy.results.statistics import Estimate, number
 
@@ -15,12 +16,21 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _TEXT_COLUMNS = ("status", "note")
-_AGENT_COLUMNS = 3
+_OWN_COLUMNS = ("member", "trial", "seed", "steps", "return", *_TEXT_COLUMNS)
+_AGENT_COLUMNS = _METRIC_COLUMNS = 3
 
 
 @dataclass(frozen=True, repr=False)
 class Result(RunRecord):
     """A run: its members, their scores, and how it was made."""
+
+    @property
+    def metric_headings(self) -> dict[str, str]:
+        """A short name for each metric of any member, which no other column of a table has."""
+        names = dict.fromkeys(name for member in self.members for name in member.metrics)
+        short = {name: metric_label(name) for name in names}
+        uses = Counter([*short.values(), *_OWN_COLUMNS])
+        return {name: own if uses[own] == 1 else f"eval/{name}" for name, own in short.items()}
 
     def __repr__(self) -> str:
         return as_text(self, 100, soft_wrap=True)
@@ -31,12 +41,12 @@ class Result(RunRecord):
 
         if stored := self.outcome.get("comparison"):
             return Group(Text(_title(self), style="bold"), Comparison.from_json(stored))
-        return Group(*_table(self).for_terminal(), *map(Text, _summary(self)))
+        return Group(*_table(self, _METRIC_COLUMNS).for_terminal(), *map(Text, _summary(self)))
 
     def _repr_html_(self) -> str:
         if stored := self.outcome.get("comparison"):
             return tagged("b", [_title(self)]) + Comparison.from_json(stored)._repr_html_()
-        return _table(self).as_html() + tagged("div", _summary(self))
+        return _table(self, len(self.metrics)).as_html() + tagged("div", _summary(self))
 
 
 def _title(result: Result) -> str:
@@ -44,19 +54,23 @@ def _title(result: Result) -> str:
     return f"{result.name}: {what}, {result.status}"
 
 
-def _table(result: Result) -> Table:
+def _table(result: Result, most_metrics: int) -> Table:
     """A row for each member or confirmed trial. Empty columns are left out."""
     if "confirmed" in result.outcome:
         records = [_trial(result, trial) for trial in result.outcome["confirmed"]]
     else:
-        records = [_member(result, member) for member in result.members]
+        measured = {name for name, mean in result.metrics.items() if mean is not None}
+        metrics = {name: own for name, own in result.metric_headings.items() if name in measured}
+        if len(metrics) > most_metrics:
+            metrics = {name: own for name, own in metrics.items() if result.direction_of(name)}
+        records = [_member(result, member, metrics) for member in result.members]
     names = list(dict.fromkeys(name for record in records for name, text in record.items() if text))
     rows = [[record.get(name, "") for name in names] for record in records]
     labels = [place for place, name in enumerate(names) if name in _TEXT_COLUMNS]
     return Table(_title(result), names, rows, labels)
 
 
-def _member(result: Result, member: MemberResult) -> dict[str, str]:
+def _member(result: Result, member: MemberResult, metrics: dict[str, str]) -> dict[str, str]:
     has_spread = len(member.returns) > 1 and all(map(math.isfinite, member.returns))
     spread = f" ± {number(statistics.pstdev(member.returns))}" if has_spread else ""
     notes = [
@@ -73,6 +87,8 @@ def _member(result: Result, member: MemberResult) -> dict[str, str]:
         record |= {f"return of {name}": number(own) for name, own in member.agent_returns.items()}
     if result.is_search:
         record = {"member": record["member"], "return": record["return"]}
+    record |= {heading: number(member.metrics.get(name)) for name, heading in metrics.items()}
+    if result.is_search:
         record |= _settings(member.settings, result.spec["search"])
     return record | {"note": "; ".join(filter(None, notes))}
 
@@ -101,6 +117,8 @@ def code_changes(result: Result) -> list[str]:
 
 def _summary(result: Result) -> list[str]:
     lines, outcome = [result.error] if result.error else [], result.outcome
+    if parent := result.forked_from:
+        lines.append(f"forked from '{parent['name']}' at step {parent['step']:,}")
     lines += code_changes(result)
     if "total_steps" in outcome:
         lines.append(
@@ -129,15 +147,25 @@ def _summary(result: Result) -> list[str]:
             "Each member's own policy is the one nearest the expert."
         )
     lines += summary(result.name, outcome)
-    lines += _return(result.score, result)
+    if result.score.iqm is not None or result.score.failed:
+        lines.append(f"return: {_described(result.score, result)}")
     if each := result.agent_returns:
         lines.append("each agent: " + ", ".join(f"{k} {number(v)}" for k, v in each.items()))
-    return lines + [f"{name}: {number(value)}" for name, value in result.metrics.items()]
+    headings = result.metric_headings
+    return lines + [f"{headings[name]}: {_metric(result, name)}" for name in result.metrics]
 
 
-def _return(score: Estimate, result: Result) -> list[str]:
-    what = "fresh seeds" if result.has_trials else "winners" if result.is_search else "members"
+def _metric(result: Result, name: str) -> str:
+    if result.metrics[name] is None:
+        return "-"
+    text = _described(result.metric_estimates[name], result)
+    lacking = sum(Measure(name).value(own) is None and not own.failed for own in counted(result))
+    return f"{text}; {lacking} without a value ranked last" if lacking else text
+
+
+def _described(score: Estimate, result: Result) -> str:
     if score.iqm is None or score.members == 1:
-        return [f"return: {score}"] if score.iqm is not None or score.failed else []
+        return str(score)
+    what = "fresh seeds" if result.has_trials else "winners" if result.is_search else "members"
     interval = "no interval" if score.low is None else "its 95% interval"
-    return [f"return: {score}, the IQM of {score.members} {what}, with {interval}"]
+    return f"{score}, the IQM of {score.members} {what}, with {interval}"

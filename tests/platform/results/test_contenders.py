@@ -6,7 +6,7 @@ import cavvy
 from cavvy import InputError
 from cavvy.results import compare, show
 from cavvy.results.comparisons.contenders import group
-from tests.platform.stored_runs import noted, store_run
+from tests.platform.stored_runs import noted, store_fork, store_run
 
 
 def test_an_agent_is_one_contender_across_environments_even_with_other_settings():
@@ -80,9 +80,9 @@ def test_a_loop_is_named_by_the_answers_that_it_used():
 
 def test_searches_count_by_their_winners():
     store_run("plain", "ppo", "A", [1, 2])
-    won = {"reported": [1, 3], "winner": 3}
-    store_run("evolved", "ppo", "A", [0, 10, None, 20], job="pbt", seeds=2, outcome=won)
-    store_run("tuned", "ppo", "A", [99, 5, 99, 7], job="tune", outcome=won)
+    searched = {"search": {}, "outcome": {"reported": [1, 3], "winner": 3}}
+    store_run("evolved", "ppo", "A", [0, 10, None, 20], job="pbt", seeds=2, **searched)
+    store_run("tuned", "ppo", "A", [99, 5, 99, 7], job="tune", confirm_seeds=2, **searched)
     found = compare("*")
     assert found.contenders == ["ppo", "ppo (pbt)", "ppo (tune)"]
     assert found.returns[["mean", "failed"]].to_numpy().tolist() == [[1.5, 0], [15, 0], [6, 0]]
@@ -204,3 +204,60 @@ def test_a_scripted_teacher_is_marked_even_with_nothing_to_tell_it_from():
         store_run(teacher, "ppo", "A", [1, 2], job="feedback_loop", teacher=teacher)
     assert compare("scripted").contenders == ["ppo (scripted feedback)"]
     assert compare("people").contenders == ["ppo (human feedback)"]
+
+
+def test_what_is_measured_or_kept_makes_no_other_contender(tmp_path):
+    store_run("older", "ppo", "A", [1])
+    usual = {"callbacks": [], "eval_env_args": {}, "objective": "return", "direction": "max"}
+    store_run("newer", "ppo", "A", [2], seed=1, metrics=[], keep_checkpoints=2, **usual)
+    file = str(tmp_path.resolve() / "mine.py")
+    asked = {"metrics": [f"{file}:Jerk"], "objective": "cost", "direction": "min"}
+    store_run("measured", "ppo", "A", [3], seed=2, files={file: "abcdef01"}, **asked)
+    assert compare("*").returns[["contender", "members"]].to_numpy().tolist() == [["ppo", 3]]
+
+
+def test_a_callback_makes_another_contender():
+    store_run("plain", "ppo", "A", [1])
+    callback = {"callback": "/some/mine.py:Levels", "arguments": {"start": 2}}
+    store_run("steered", "ppo", "A", [2], callbacks=[callback])
+    assert compare("*").contenders == ["ppo", "ppo callbacks=[mine.py:Levels(start=2)]"]
+
+
+def test_an_environment_is_the_one_that_a_run_was_scored_in():
+    store_run("hard", "ppo", "A", [1], env_args={"level": 5})
+    store_run("same", "ppo", "A", [2], seed=1, env_args={"level": 5}, eval_env_args={"level": 5})
+    store_run("eased", "ppo", "A", [3], env_args={"level": 1}, eval_env_args={"level": 5})
+    store_run("easy", "ppo", "A", [4], env_args={"level": 1})
+    assert compare("*").returns[["contender", "env", "members"]].to_numpy().tolist() == [
+        ["ppo", "A level=5", 2],
+        ["ppo trained_with.level=1", "A level=5", 1],
+        ["ppo", "A level=1", 1],
+    ]
+
+
+def test_a_fork_is_its_own_contender_and_the_shared_steps_are_noted():
+    store_run("parent", "ppo", "A", [1, 2])
+    store_run("straight", "ppo", "A", [3, 4], settings={"gamma": 0.9})
+    store_fork("changed", "parent", 500, [5, 6], settings={"gamma": 0.9})
+    store_fork("same", "parent", 500, [1, 2])
+    store_fork("later", "changed", 800, [7, 8], settings={"gamma": 0.9})
+    store_fork("moved", "parent", 500, [9, 9], env_args={"level": 2})
+    found = compare(["parent", "straight", "changed", "same"])
+    assert found.returns[["contender", "mean"]].to_numpy().tolist() == [
+        ["ppo gamma=0.99", 1.5],
+        ["ppo gamma=0.9", 3.5],
+        ["ppo (forked at 500) gamma=0.9", 5.5],
+        ["ppo (forked at 500) gamma=0.99", 1.5],
+    ]
+    assert noted(found, "'parent', 'changed', 'same' share their first 500 steps")
+    assert noted(compare(["changed", "later"]), "share their first 800 steps")
+    assert noted(compare(["same", "later"]), "share their first 500 steps")
+    assert not noted(compare(["straight", "changed"]), "share")
+    assert compare(["parent", "moved"]).contenders == ["ppo", "ppo (forked at 500)"]
+
+
+def test_forks_of_different_parents_are_not_pooled():
+    for name, gamma in {"far": 0.99, "near": 0.5}.items():
+        store_run(name, "ppo", "A", [1], settings={"gamma": gamma})
+        store_fork(f"fork-{name}", name, 500, [2], settings={"gamma": 0.9})
+    assert len(compare("fork-*").contenders) == 2

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cavvy.results import Comparison, compare, curve, estimate, show
-from cavvy.results.curves import return_after_stop
+from cavvy.results.curves import value_after_stop
 from tests.platform.stored_runs import interval, noted, store_run
 
 STABLE = [400, 410, 420, 430, 400, 410, 420, 430]
@@ -116,7 +116,7 @@ def test_the_curve_of_one_run_does_not_rise_when_its_members_fail():
 
 def test_a_greedy_score_does_not_stand_in_for_a_training_return():
     logged = np.array([1.0, 2.0])
-    found = [return_after_stop("rollout/return", own, logged) for own in (9, -np.inf)]
+    found = [value_after_stop("rollout/return", own, logged) for own in (9, -np.inf)]
     assert found == [2, -np.inf]
 
 

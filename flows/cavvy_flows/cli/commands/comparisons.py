@@ -18,7 +18,7 @@ Tags = Annotated[
 ]
 References = Annotated[
     list[str] | None,
-    _repeatable("--reference", "ENV=LOW:HIGH", "The returns that score 0 and 1 in an environment."),
+    _repeatable("--reference", "ENV=LOW:HIGH", "An environment's values that scale to 0 and 1."),
 ]
 Labels = Annotated[
     list[str] | None,
@@ -33,7 +33,16 @@ Targets = Annotated[
         ".svg, .png or .csv file.",
     ),
 ]
-Metric = Annotated[str | None, Parameter(help="What the curves show: eval/return by default.")]
+Metric = Annotated[
+    str | None,
+    Parameter(
+        help="A metric to rank by in place of the return, or a logged one for the curves alone."
+    ),
+]
+Direction = Annotated[
+    str | None,
+    Parameter(help="Whether its max or min is best: by default what the runs sought, or else max."),
+]
 ResampleEnvs = Annotated[bool, Parameter(help="Resample the environments as well as the members.")]
 AllPairs = Annotated[
     bool, Parameter(help="Set every contender against every other, not only the first.")
@@ -49,6 +58,7 @@ def compare(
     to: Targets = None,
     overwrite: Overwrite = False,
     metric: Metric = None,
+    direction: Direction = None,
     resample_envs: ResampleEnvs = False,
     all_pairs: AllPairs = False,
     json: Json = False,
@@ -59,6 +69,7 @@ def compare(
         references=_references(references or []),
         labels=labels,
         metric=metric,
+        direction=direction,
         resample_envs=resample_envs,
         all_pairs=all_pairs,
     )

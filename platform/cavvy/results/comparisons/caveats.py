@@ -1,13 +1,15 @@
 """What a reader should know before trusting a comparison."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from cavvy.results.comparisons.contenders import SOURCES, Entry, differing, grouped, shared_envs
+from cavvy.results.display import metric_label
 from cavvy.results.intervals import FEWEST, FEWEST_IN_EACH, are_enough
-from cavvy.results.record import standing
-from cavvy.results.result import code_changes
+from cavvy.results.queries import lookup
+from cavvy.results.result import Result, code_changes
 
 _MOST_LISTED = 6
 _OWN_TO_AN_ENV = (*SOURCES, "files", "policy", "trained_in")
@@ -21,6 +23,7 @@ def caveats(entries: Sequence[Entry], resample_envs: bool) -> list[str]:
         *_budgets(entries),
         *(note for entry in entries for note in _losses(entry)),
         *(note for entry in entries for note in _pooling(entry)),
+        *_shared_steps(entries),
         *_env_configs(entries),
         *_sizes(entries, resample_envs),
     ]
@@ -62,7 +65,7 @@ def _budgets(entries: Sequence[Entry]) -> Iterator[str]:
 def _losses(entry: Entry) -> Iterator[str]:
     for run in entry.runs:
         if failed := [member for own, member in entry.counted if own is run and member.failed]:
-            scored = sum(math.isfinite(standing(member)) for member in failed)
+            scored = sum(entry.measure.value(member) is not None for member in failed)
             fates = {"scored by the last good policy": scored, "ranked last": len(failed) - scored}
             reason = (failed[0].reason or run.error or "its return is no number").rstrip(".")
             yield (
@@ -77,6 +80,12 @@ def _losses(entry: Entry) -> Iterator[str]:
             )
         elif blank := [m for m in run.reported if m.score is None and not m.failed]:
             yield f"'{run.name}' has no score for members {listed([str(m.index) for m in blank])}."
+        sound = [member for own, member in entry.counted if own is run and not member.failed]
+        if lacking := [str(own.index) for own in sound if entry.measure.value(own) is None]:
+            yield (
+                f"'{run.name}' has no {metric_label(entry.measure.name)} for members "
+                f"{listed(lacking)}, which rank last."
+            )
         if seeds := [str(member.seed) for own, member in entry.repeated if own is run]:
             yield (
                 f"'{run.name}' repeats seeds of a newer run of {entry.contender}, which count "
@@ -99,6 +108,35 @@ def _pooling(entry: Entry) -> Iterator[str]:
         settings = [member.settings for own, member in entry.counted if own is run]
         if not run.is_search and any(own != settings[0] for own in settings):
             yield f"The members of '{run.name}' have different settings, and count together."
+
+
+def _shared_steps(entries: Sequence[Entry]) -> Iterator[str]:
+    """Of a fork and its parent, and of forks that go back to one run."""
+    lines = {run.name: _lineage(run) for entry in entries if entry.counted for run in entry.runs}
+    for family in grouped(lines, lambda name: list(lines[name])[-1]).values():
+        shared = {
+            max(min(steps, other[id]) for id, steps in one.items() if id in other)
+            for one, other in itertools.combinations(map(lines.__getitem__, family), 2)
+        } - {math.inf}
+        if shared:
+            names = listed([f"'{name}'" for name in family])
+            yield (
+                f"{names} share {'at least ' * (len(shared) > 1)}their first {min(shared):,} "
+                "steps. They are not independent, though the intervals treat them so."
+            )
+
+
+def _lineage(run: Result) -> dict[str, float]:
+    """The ids of a run and of those that it goes back to, with the steps that it has from each."""
+    steps, line = math.inf, {run.id: math.inf}
+    older: Result | None = run
+    while older:
+        parent = older.forked_from or {"id": older.provenance.get("source_run"), "step": math.inf}
+        steps = min(steps, parent["step"])
+        if parent["id"]:
+            line[parent["id"]] = steps
+        older = lookup(parent["id"])
+    return line
 
 
 def _env_configs(entries: Sequence[Entry]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ from cavvy.results.bootstrap import Sample, resamples_for
 from cavvy.results.comparisons.caveats import caveats, listed
 from cavvy.results.comparisons.contenders import Entry, differing, group, grouped, shared_envs
 from cavvy.results.comparisons.labels import Labels, labelled
-from cavvy.results.comparisons.learning_curves import choose_metric, curve_rows
-from cavvy.results.comparisons.scales import Scale, describe, scales_of
+from cavvy.results.comparisons.learning_curves import choose_curves, curve_rows
+from cavvy.results.comparisons.measures import choose_measure
+from cavvy.results.comparisons.scales import Scale, describe, plural, scales_of
+from cavvy.results.display import metric_label
 from cavvy.results.intervals import Array
+from cavvy.results.record import RETURN, Measure
 from cavvy.results.reports.comparison import Comparison
 from cavvy.results.result import Result
 from cavvy.results.selection import select
@@ -31,32 +35,40 @@ def compare(
     references: Mapping[str, str | Sequence[float]] | None = None,
     labels: Labels | None = None,
     metric: str | None = None,
+    direction: str | None = None,
     resample_envs: bool = False,
     all_pairs: bool = False,
 ) -> Comparison:
     """Compare runs, which are results, names or globs, or have all of `tags`.
 
-    `references` maps an environment to the returns that score 0 and 1, as a pair or `LOW:HIGH`.
+    `references` maps an environment to the values that are scaled to 0 and 1, as a pair or
+    `LOW:HIGH` with the lower first. The better of the two scores 1.
     `labels` maps a contender, or one of its runs, to the name that it is to go by.
-    `metric` is what the curves show. `resample_envs` draws environments too in the bootstrap.
+    `metric` is a metric of the held-out episodes, to rank by in place of the return. One that is
+    only logged, such as `rollout/return`, chooses the curves alone.
+    `direction` is `max` or `min`: by default what the runs sought for that metric, or else `max`.
+    `resample_envs` draws environments too in the bootstrap.
     `all_pairs` sets every contender against every other, and not only against the first in rank.
     """
     wanted = [runs] if isinstance(runs, str | Result) else runs
     entries = group(select(wanted, [tags] if isinstance(tags, str) else tags))
     entries = labelled(entries, labels or {})
-    notes, envs = caveats(entries, resample_envs), shared_envs(entries)
-    if not any(math.isfinite(own) for entry in entries for own in entry.returns):
+    measure, drawn, notes = choose_measure(entries, metric, direction)
+    entries = [replace(entry, measure=measure) for entry in entries]
+    notes += caveats(entries, resample_envs)
+    envs = shared_envs(entries)
+    if not any(math.isfinite(own) for entry in entries for own in entry.merits):
         reasons = [note for note in notes if note.startswith("'")]
         raise InputError(" ".join(["None of these runs has a score.", *reasons]), "runs")
-    scales = scales_of(entries, references or {})
+    scales = scales_of(entries, references or {}, measure)
     shared = [entry for entry in entries if entry.counted and entry.env in envs]
-    # A ranking needs every IQM, and only on a scale is there a value for a member with no return.
+    # A ranking needs every IQM, and only on a scale is there a score for a member with no value.
     normalised = len(envs) != 1 or scales[envs[0]].source == "given"
     normalised |= any(entry.score.iqm is None for entry in shared)
     scores = {
-        (own.contender, own.env): scales[own.env].scores(own.returns)
+        (own.contender, own.env): scales[own.env].scores(own.merits)
         if normalised
-        else np.array(own.returns)
+        else np.array(own.merits)
         for own in entries
     }
     by_contender = grouped(shared, lambda entry: entry.contender)
@@ -71,27 +83,32 @@ def compare(
     }
     samples = {name: samples[name] for name in _ranking(samples, counts)}
     target = 1.0 if normalised else scales[envs[0]].high
-    metric, lacking = choose_metric(entries, metric)
-    curves = [row for entry in entries for row in curve_rows(entry, metric, lacking)]
-    if curves and lacking:
-        notes.append(f"The curves lack the runs that logged no {metric}: {listed(lacking)}.")
+    scored = RETURN if normalised else measure  # On a scale, higher is always better.
+    drawn, logged = choose_curves(entries, measure, drawn)
+    curves = [row for entry in entries for row in curve_rows(entry, drawn, logged)]
+    if curves and (lacking := [run for run, name in logged.items() if not name]):
+        notes.append(f"The curves lack the runs that logged no {drawn}: {listed(lacking)}.")
     scales = {env: scales[env] for env in envs}
     return Comparison.from_json(
         {
             "contenders": list(dict.fromkeys(entry.contender for entry in entries)),
             "envs": envs,
             "normalised": normalised,
-            "metric": metric,
-            "method": _method(shared, scales, normalised, resamples, resample_envs),
+            "ranked_by": metric_label(measure.name),
+            "direction": measure.direction,
+            "metric": drawn,
+            "method": _method(shared, measure, scales, normalised, resamples, resample_envs),
             "notes": notes,
-            "aggregates": [(*row, *counts[row[0]]) for row in _aggregates(samples, target)],
+            "aggregates": [(*row, *counts[row[0]]) for row in _aggregates(samples, target, scored)],
             "improvement": list(_improvement(samples, all_pairs)),
-            "profiles": list(_profiles(samples)),
+            "profiles": list(_profiles(samples, scored)),
             "returns": list(_returns(entries)),
             "curves": curves,
-            "members": list(_members(entries, scores)),
+            "members": list(_members(entries, scores, scored)),
             "references": [
-                (env, own.low, own.high, own.source) for env, own in scales.items() if normalised
+                (env, *sorted(measure.sign * end + 0.0 for end in (own.low, own.high)), own.source)
+                for env, own in scales.items()
+                if normalised
             ],
             "differences": list(_differences(entries)),
         }
@@ -107,6 +124,7 @@ def _ranking(samples: Mapping[str, Sample], counts: Mapping[str, tuple[int, int]
 
 def _method(
     shared: Sequence[Entry],
+    measure: Measure,
     scales: Mapping[str, Scale],
     normalised: bool,
     resamples: int,
@@ -114,13 +132,16 @@ def _method(
 ) -> str:
     if not scales:
         return "Brackets hold 95% intervals over members."
-    with_losses = list(dict.fromkeys(own.env for own in shared if -math.inf in own.returns))
+    with_losses = list(dict.fromkeys(own.env for own in shared if -math.inf in own.merits))
     if normalised:
-        text = describe(scales, with_losses)
+        text = describe(scales, with_losses, measure)
     else:
         [(env, scale)] = scales.items()
-        best = number(scale.high)
-        text = f"Scores are returns on {env}. The optimality gap is to the best member, {best}."
+        best = number(measure.sign * scale.high + 0.0)
+        text = (
+            f"Scores are {plural(measure)} on {env}{', and lower is better' * (measure.sign < 0)}. "
+            f"The optimality gap is to the best member, {best}."
+        )
         if with_losses:
             text += " A member that could not be scored ranks last, and leaves no mean or gap."
     drawn = "environments and their members" if resample_envs else "each environment's members"
@@ -130,11 +151,11 @@ def _method(
     )
 
 
-def _aggregates(samples: Mapping[str, Sample], target: float) -> Rows:
+def _aggregates(samples: Mapping[str, Sample], target: float, scored: Measure) -> Rows:
     for contender, own in samples.items():
-        yield contender, "iqm", *own.iqm()
-        yield contender, "mean", *own.mean()
-        yield contender, "median", *own.median()
+        yield contender, "iqm", *scored.as_measured(own.iqm())
+        yield contender, "mean", *scored.as_measured(own.mean())
+        yield contender, "median", *scored.as_measured(own.median())
         yield contender, "optimality_gap", *own.optimality_gap(target)
 
 
@@ -147,15 +168,18 @@ def _improvement(samples: Mapping[str, Sample], all_pairs: bool) -> Rows:
         yield rival, name, *mirrored
 
 
-def _profiles(samples: Mapping[str, Sample]) -> Rows:
+def _profiles(samples: Mapping[str, Sample], scored: Measure) -> Rows:
+    """The share of members that are better than each threshold, from the lowest threshold up."""
     if not samples:
         return
     pooled = np.concatenate([own.pooled[np.isfinite(own.pooled)] for own in samples.values()])
     margin = (np.ptp(pooled) or 1) / 50
-    thresholds = np.linspace(pooled.min() - margin, pooled.max() + margin, _THRESHOLDS)
+    thresholds = np.linspace(pooled.min() - margin, pooled.max() + margin, _THRESHOLDS)[
+        :: scored.sign
+    ]
     for contender, own in samples.items():
         for threshold, interval in zip(thresholds, own.profile(thresholds), strict=True):
-            yield contender, threshold, *interval
+            yield contender, scored.sign * threshold + 0.0, *interval
 
 
 def _returns(entries: Sequence[Entry]) -> Rows:
@@ -165,12 +189,22 @@ def _returns(entries: Sequence[Entry]) -> Rows:
         yield entry.contender, entry.env, own.iqm, own.low, own.high, own.mean, *sizes, names
 
 
-def _members(entries: Sequence[Entry], scores: Mapping[tuple[str, str], Array]) -> Rows:
+def _members(
+    entries: Sequence[Entry], scores: Mapping[tuple[str, str], Array], scored: Measure
+) -> Rows:
     for entry in entries:
         cell = (entry.contender, entry.env)
-        for (run, member), *both in zip(entry.counted, entry.returns, scores[cell], strict=True):
-            known = [own if math.isfinite(own) else None for own in both]
-            yield *cell, run.name, member.index, member.seed, member.steps, *known, member.failed
+        for (run, member), merit in zip(entry.counted, scores[cell], strict=True):
+            who = (run.name, member.index, member.seed, member.steps)
+            score = scored.sign * merit + 0.0 if math.isfinite(merit) else None
+            yield (
+                *cell,
+                *who,
+                RETURN.value(member),
+                entry.measure.value(member),
+                score,
+                member.failed,
+            )
 
 
 def _differences(entries: Sequence[Entry]) -> Rows:

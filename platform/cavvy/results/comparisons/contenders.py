@@ -9,10 +9,10 @@ from operator import methodcaller
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from cavvy.references.objects import display_name
+from cavvy.references.objects import display_name, file_of, strings_in
 from cavvy.references.parsing import Reference
 from cavvy.results.display import shortened
-from cavvy.results.record import VARIANT, MemberResult, counted, score_of, standing
+from cavvy.results.record import RETURN, VARIANT, Measure, MemberResult, counted
 from cavvy.results.result import Result
 from cavvy.results.statistics import Estimate
 
@@ -21,13 +21,25 @@ Key = TypeVar("Key", bound=Hashable)
 Configuration = dict[str, str]
 """All that decides how a run learns, apart from its agent and seeds, as text."""
 
-_ELSEWHERE = {"agent", "method", "teacher", "env", "env_args", "eval_env", "settings"}
+_ELSEWHERE = {
+    "agent",
+    "method",
+    "teacher",
+    "env",
+    "env_args",
+    "eval_env",
+    "eval_env_args",
+    "settings",
+}
 _IMMATERIAL = {
     *("name", "tags", "seed", "seeds", "confirm_seeds", "plugins", "workers", "env_workers"),
     *("device", "checkpoint_every", "keep_snapshots", "eval_every", "eval_episodes"),
     *("log_info", "track", "metrics", "render", "allow_import", "video", "append", "source"),
+    "keep_checkpoints",
 }
-SOURCES = ("demos", "expert", "datasets", "reward_from", "start_from", "schedule")
+_SOUGHT = {"objective", "direction"}
+"""They steer a search. Elsewhere they only choose among policies, after training."""
+SOURCES = ("demos", "expert", "datasets", "reward_from", "start_from", "schedule", "forked_from")
 """What a run learns from, which each environment has its own of."""
 _LAST_RESORTS = (*SOURCES, "steps", "policy", "files")
 _BESIDE_THE_AGENT = ("method.", "sampler.")
@@ -50,19 +62,20 @@ class Entry:
     """The members that have a score or failed, one for each seed."""
     repeated: list[tuple[Result, MemberResult]]
     """Those left out because a newer run has their seed."""
+    measure: Measure = RETURN
 
     @property
     def kind(self) -> tuple[str, str, str | None]:
         return self.runs[0].agent, self.runs[0].job, _method(self.runs[0])
 
     @cached_property
-    def returns(self) -> list[float]:
-        """Of each counted member, with -inf for one that has none."""
-        return [standing(member) for _, member in self.counted]
+    def merits(self) -> list[float]:
+        """Of each counted member: higher is better, with -inf for one that has no value."""
+        return [self.measure.merit(member) for _, member in self.counted]
 
     @cached_property
     def score(self) -> Estimate:
-        return score_of([member for _, member in self.counted])
+        return self.measure.estimate([member for _, member in self.counted])
 
     @property
     def steps(self) -> int:
@@ -124,6 +137,8 @@ def _family(run: Result, several_jobs: bool) -> str:
     marks = [how] if how and how != run.agent else []
     if run.labels and run.spec.get("reward_from"):
         marks.append(f"reward from {_FEEDBACK[run.labels]}")
+    if run.forked_from:
+        marks.append(f"forked at {run.forked_from['step']:,}")
     return f"{name} ({', '.join(marks)})" if marks else name
 
 
@@ -183,15 +198,25 @@ def _by_seed(
 
 
 def _configuration(run: Result) -> Configuration:
-    spec = run.spec
+    spec, trained = run.spec, run.provenance["env_args"]
     # What a search ends with is its result. What it was asked is its configuration.
     settings = spec.get("settings", {}) if run.is_search else run.members[0].settings
-    options = {k: v for k, v in spec.items() if k not in _ELSEWHERE | _IMMATERIAL}
+    left_out = _ELSEWHERE | _IMMATERIAL | (set() if run.is_search else _SOUGHT)
+    options = {k: v for k, v in spec.items() if k not in left_out}
     options |= {
         k: v for k, v in spec.get("settings", {}).items() if k.startswith(_BESIDE_THE_AGENT)
     }
-    options["files"] = _code(run.provenance)
-    options["wrappers"] = [_wrapper(own) for own in spec.get("wrappers", [])]
+    options["files"] = _code(run)
+    for kind in ("wrapper", "callback"):
+        options[f"{kind}s"] = [
+            _call(own[kind], own["arguments"]) for own in spec.get(f"{kind}s", [])
+        ]
+    options["forked_from"] = run.forked_from and run.forked_from["name"]
+    options["trained_with"] = {
+        key: _text(trained[key]) if key in trained else "default"
+        for key, scored in spec.get("eval_env_args", {}).items()
+        if key not in trained or trained[key] != scored
+    }
     if Reference.parse(spec.get("preset") or "").prefix == "run" and not run.is_search:
         options["preset"] = "tuned"
     if _scored_in(run) != run.env:
@@ -201,14 +226,27 @@ def _configuration(run: Result) -> Configuration:
     return {key: text for key, text in _flat(settings | given) if not key.startswith("spaces.")}
 
 
-def _code(provenance: Mapping[str, Any]) -> list[str]:
+def _code(run: Result) -> list[str]:
     """The digests of a run's local files, after those of any earlier ones with their last step."""
+    provenance, measuring = run.provenance, _measuring_files(run)
 
     def short(own: Mapping[str, Any]) -> list[str]:
-        return sorted(digest[:6] for digest in own.get("files", {}).values())
+        files = own.get("files", {})
+        return sorted(digest[:6] for path, digest in files.items() if path not in measuring)
 
     earlier = [f"{'+'.join(short(own))}@{own['step']}" for own in provenance.get("changes", ())]
     return earlier + short(provenance)
+
+
+def _measuring_files(run: Result) -> set[str]:
+    """Those that the run names only for their metric processors, which change no policy."""
+
+    def files(options: Any) -> set[str]:
+        return {str(file) for text in strings_in(options) if (file := file_of(text))}
+
+    keys = {"metrics"} if run.is_search else {"metrics", "objective"}
+    named = files([run.spec.get(key) for key in keys])
+    return named and named - files([own for key, own in run.spec.items() if key not in keys])
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -219,9 +257,9 @@ def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, st
             yield prefix + key, _text(value)
 
 
-def _wrapper(wrapper: Mapping[str, Any]) -> str:
-    arguments = ",".join(f"{key}={_text(value)}" for key, value in wrapper["arguments"].items())
-    return PurePath(wrapper["wrapper"]).name + (f"({arguments})" if arguments else "")
+def _call(reference: str, arguments: Mapping[str, Any]) -> str:
+    listed = ",".join(f"{key}={_text(value)}" for key, value in arguments.items())
+    return PurePath(reference).name + (f"({listed})" if listed else "")
 
 
 def _scored_in(run: Result) -> str:
@@ -229,7 +267,9 @@ def _scored_in(run: Result) -> str:
 
 
 def _arguments(run: Result) -> Configuration:
-    return {f"env_args.{key}": _text(value) for key, value in run.provenance["env_args"].items()}
+    """Of the environment that it was scored in."""
+    given = run.provenance["env_args"] | run.spec.get("eval_env_args", {})
+    return {f"env_args.{key}": _text(value) for key, value in given.items()}
 
 
 def _env_names(runs: Sequence[Result]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""From returns to scores that can be compared across environments."""
+"""From merits to scores that can be compared across environments. A higher score is better."""
 
 import math
 from collections import defaultdict
@@ -11,59 +11,72 @@ import numpy as np
 from cavvy.errors import InputError, suggest
 from cavvy.inputs import spelled, with_keys_spelled
 from cavvy.results.comparisons.contenders import Entry
+from cavvy.results.display import metric_label
 from cavvy.results.intervals import Array
+from cavvy.results.record import Measure
 
 _BELOW_THE_WORST = 0.1
 
 
 @dataclass(frozen=True)
 class Scale:
-    """The returns that score 0 and 1 in an environment. Both are NaN if it has no return at all."""
+    """The merits that score 0 and 1 in an environment. Both are NaN if it has no value at all."""
 
     low: float
     high: float
     source: str
     worst: float
-    """The lowest return of any member there."""
+    """The lowest merit of any member there."""
 
     @property
     def last_place(self) -> float:
-        """The score of a member that has no return, which is below every other."""
+        """The score of a member that has no value, which is below every other."""
         return 0.0 if math.isnan(self.worst) else min(0, self._of(self.worst) - _BELOW_THE_WORST)
 
-    def scores(self, returns: Sequence[float]) -> Array:
-        return np.array([self.last_place if own == -math.inf else self._of(own) for own in returns])
+    def scores(self, merits: Sequence[float]) -> Array:
+        return np.array([self.last_place if own == -math.inf else self._of(own) for own in merits])
 
     def _of(self, value: float) -> float:
         return (value - self.low) / ((self.high - self.low) or 1)
 
 
-def scales_of(entries: Sequence[Entry], given: Mapping[str, Any]) -> dict[str, Scale]:
+def scales_of(
+    entries: Sequence[Entry], given: Mapping[str, Any], measure: Measure
+) -> dict[str, Scale]:
     """A reference for an environment's bare name serves it under any arguments."""
     known = {name for own in entries for name in (own.env, own.env.partition(" ")[0])}
     require_known(given, known)
     given = with_keys_spelled(given, lambda env: spelled(env, known))
-    stated = {env: read_reference(env, own) for env, own in given.items()}
+    stated = {
+        env: sorted(measure.sign * end for end in read_reference(env, own))
+        for env, own in given.items()
+    }
     seen: defaultdict[str, list[float]] = defaultdict(list)
     for entry in entries:
-        seen[entry.env] += filter(math.isfinite, entry.returns)
+        seen[entry.env] += filter(math.isfinite, entry.merits)
     found = {}
-    for env, returns in seen.items():
-        worst, best = min(returns, default=math.nan), max(returns, default=math.nan)
+    for env, merits in seen.items():
+        worst, best = min(merits, default=math.nan), max(merits, default=math.nan)
         ends = stated.get(env) or stated.get(env.partition(" ")[0])
-        found[env] = Scale(*ends, "given", worst) if ends else Scale(worst, best, "observed", worst)
+        low, high = ends or (worst, best)
+        found[env] = Scale(low, high, "given" if ends else "observed", worst)
     return found
 
 
-def describe(scales: Mapping[str, Scale], with_losses: Sequence[str]) -> str:
-    """`with_losses` are the environments in which some member has no return."""
+def plural(measure: Measure) -> str:
+    return "returns" if measure.name == "return" else f"values of {metric_label(measure.name)}"
+
+
+def describe(scales: Mapping[str, Scale], with_losses: Sequence[str], measure: Measure) -> str:
+    """`with_losses` are the environments in which some member has no value."""
+    sign = measure.sign
     ranges = "; ".join(
-        f"{env} (no returns)"
+        f"{env} (no {'returns' if measure.name == 'return' else 'values'})"
         if math.isnan(own.low)
-        else f"{env} {own.low:.6g} to {own.high:.6g} ({own.source})"
+        else f"{env} {sign * own.low:z.6g} to {sign * own.high:z.6g} ({own.source})"
         for env, own in scales.items()
     )
-    text = f"Scores are returns, scaled to run from 0 to 1 over: {ranges}."
+    text = f"Scores are {plural(measure)}, scaled to run from 0 to 1 over: {ranges}."
     if any(own.source == "observed" for own in scales.values()):
         text += (
             " An observed range runs from the worst member here to the best, so it changes with "
@@ -78,7 +91,7 @@ def describe(scales: Mapping[str, Scale], with_losses: Sequence[str]) -> str:
 
 
 def read_reference(env: str, given: Any) -> tuple[float, float]:
-    """The two returns in a pair or in `LOW:HIGH`."""
+    """The two values in a pair or in `LOW:HIGH`."""
     try:
         low, high = map(float, given.split(":") if isinstance(given, str) else given)
     except (TypeError, ValueError):

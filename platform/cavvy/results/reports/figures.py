@@ -16,6 +16,8 @@ from cavvy.results.reports.tables import (
     STATISTICS,
     Counts,
     failures,
+    heading,
+    improvement_title,
     pairs_in_order,
     shared_returns,
 )
@@ -88,7 +90,8 @@ def _profiles(comparison: Findings) -> Figure:
     axes = figure.add_subplot()
     _bands(axes, comparison, comparison.profiles, "threshold")
     tau = "\N{GREEK SMALL LETTER TAU}"
-    axes.set(xlabel=f"{_unit(comparison)} ({tau})", ylabel=f"Share of members above {tau}")
+    side = "below" if comparison.is_lower_better else "above"
+    axes.set(xlabel=f"{_unit(comparison)} ({tau})", ylabel=f"Share of members {side} {tau}")
     axes.set_ylim(-0.02, 1.02)
     _legend(figure, comparison, failures(shared_returns(comparison)))
     return figure
@@ -103,7 +106,9 @@ def _intervals(comparison: Findings) -> Figure:
         _bars(axes, comparison, frame[frame["statistic"] == statistic], names)
         axes.set_title(title)
         axes.xaxis.set_major_locator(MaxNLocator(3))
-    figure.supxlabel(_unit(comparison), fontsize="medium")
+    figure.supxlabel(
+        _unit(comparison) + ", lower is better" * comparison.is_lower_better, fontsize="medium"
+    )
     return figure
 
 
@@ -116,12 +121,12 @@ def _improvement(comparison: Findings) -> Figure:
     axes = figure.add_subplot()
     _bars(axes, comparison, frame, names)
     axes.axvline(0.5, color="0.4", linewidth=0.8, linestyle=":")
-    axes.set(xlim=(-0.02, 1.02), xlabel="Probability of improvement")
+    axes.set(xlim=(-0.02, 1.02), xlabel=improvement_title(comparison))
     return figure
 
 
 def _unit(comparison: Findings) -> str:
-    return "Normalised score" if comparison.normalised else f"Return on {comparison.envs[0]}"
+    return heading(comparison.unit) + ("" if comparison.normalised else f" on {comparison.envs[0]}")
 
 
 def _named(contender: str, counts: Counts, width: int) -> str:

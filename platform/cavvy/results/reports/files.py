@@ -24,7 +24,7 @@ _FIGURES = {
 _SUFFIXES = (".pdf", ".svg", ".png", ".csv")
 _MOST_PAIRS = 1_000
 _WHY_EMPTY = {
-    "curves": "none of these runs logged a return while training",
+    "curves": "none of these runs logged {metric} while training",
     "improvement": "it takes two contenders that share an environment",
 }
 
@@ -53,6 +53,9 @@ def render(comparison: Findings, kind: str, suffix: str) -> bytes:
     data = getattr(comparison, _FIGURES[kind])
     if data.empty:
         reason = _WHY_EMPTY.get(kind, "the contenders share no environment")
+        reason = reason.format(
+            metric="a return" if comparison.ranked_by == "return" else comparison.metric
+        )
         raise InputError(f"There is nothing to put in '{kind}': {reason}.", "to")
     if suffix == ".csv":
         return to_csv(data).encode()

@@ -40,12 +40,13 @@ def as_csv(comparison: Findings) -> str:
     parts = [
         comparison.aggregates,
         comparison.improvement.assign(statistic="probability_of_improvement"),
-        comparison.returns.assign(statistic="iqm_return"),
+        comparison.returns.assign(statistic=f"iqm_{comparison.ranked_by}"),
         comparison.references.assign(statistic="reference_" + comparison.references["source"]),
     ]
     counts = ["members", "failed", "steps"]
     columns = ["statistic", "contender", "against", "env", "value", "low", "high", *counts]
     frame = pd.concat([part for part in parts if len(part)]).reindex(columns=columns)
+    frame = frame.assign(metric=comparison.ranked_by, direction=comparison.direction)
     return to_csv(frame.astype(dict.fromkeys(counts, "Int64")))
 
 
@@ -53,6 +54,18 @@ def as_latex(comparison: Findings) -> str:
     """The ranking, the other aggregates, the returns and all pairs, ready for `\\input`."""
     tables = [own for own in _tables(comparison) if own.title != _DIFFERENCES]
     return latex.document(tables, [comparison.method, *comparison.notes])
+
+
+def heading(unit: str) -> str:
+    """With a capital, unless it starts with a metric's name, which stays as the user spelled it."""
+    return (
+        unit[0].upper() + unit[1:] if unit == "return" or unit.startswith("normalised ") else unit
+    )
+
+
+def improvement_title(comparison: Findings) -> str:
+    metric = "" if comparison.ranked_by == "return" else f" in {comparison.ranked_by}"
+    return f"Probability of improvement{metric}"
 
 
 def failures(returns: "pd.DataFrame") -> Counts:
@@ -99,7 +112,7 @@ def _ranking(comparison: Findings) -> Table:
         chance = _cell(chances[name, names[0]], is_unit=True) if place > 1 else ""
         rows.append([*row, str(members), str(failed), chance])
     where = f"on {envs[0]}" if len(envs) == 1 else f"over {len(envs)} environments"
-    title = f"Ranking by {'normalised score' if comparison.normalised else 'return'} {where}"
+    title = f"Ranking by {comparison.unit} {where}{', lowest first' * comparison.is_lower_better}"
     header = ["Rank", "Contender", "IQM", "Members", "Failed", "P(beats first)"]
     width = len(header) - (len(names) == 1)
     return Table(title, header[:width], [row[:width] for row in rows], [1])
@@ -112,7 +125,10 @@ def _others(comparison: Findings) -> Table:
         [name, *(_cell(found[name, own], comparison.normalised) for own in others)]
         for name in comparison.ranking
     ]
-    return Table("Other aggregates", ["Contender", *(STATISTICS[own] for own in others)], rows)
+    title = "Other aggregates" + (
+        "" if comparison.ranked_by == "return" else f" of {comparison.unit}"
+    )
+    return Table(title, ["Contender", *(STATISTICS[own] for own in others)], rows)
 
 
 def _pairs(comparison: Findings) -> Table:
@@ -124,7 +140,7 @@ def _pairs(comparison: Findings) -> Table:
         if len(pairs) >= len(comparison.aggregates) / len(STATISTICS)
     ]
     header = ["Contender", "Against", "Probability"]
-    return Table("Probability of improvement", header, rows, range(2))
+    return Table(improvement_title(comparison), header, rows, range(2))
 
 
 def pairs_in_order(comparison: Findings) -> "pd.DataFrame":
@@ -143,8 +159,18 @@ def _returns(comparison: Findings) -> Table:
             for row in filter(None, (found.get((env, name)) for name in names)):
                 cells = [_cell(row), str(row.members), str(row.failed)]
                 rows.append([env, row.contender, *cells, f"{row.steps:,}" if row.members else "-"])
-    header = ["Environment", "Contender", "IQM return", "Members", "Failed", "Steps"]
-    return Table("Return in each environment", header, rows, range(2))
+    header = [
+        "Environment",
+        "Contender",
+        f"IQM {comparison.ranked_by}",
+        "Members",
+        "Failed",
+        "Steps",
+    ]
+    title = f"{heading(comparison.ranked_by)} in each environment"
+    return Table(
+        f"{title}{', lower is better' * (comparison.direction == 'min')}", header, rows, range(2)
+    )
 
 
 def _differences(comparison: Findings) -> Table:
