@@ -19,6 +19,7 @@ from .jobs import (
     dataset as dataset,
     evaluate as evaluate,
     export as export,
+    fork as fork,
     imitate as imitate,
     import_dataset as import_dataset,
     import_run as import_run,

@@ -142,6 +142,7 @@ def cavvy_methods() -> list[Plugin]:
 def cavvy_jobs() -> list[Plugin]:
     own = {
         "train": ("training.train:Train", "jobs:TrainSpec"),
+        "fork": ("training.fork:Fork", "jobs:ForkSpec"),
         "pbt": ("search.pbt:PBT", "jobs:PBTSpec"),
         "tune": ("search.tune:Tune", "jobs:TuneSpec"),
         "imitate": ("imitation.imitate:Imitate", "jobs:ImitateSpec"),

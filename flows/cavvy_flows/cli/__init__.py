@@ -28,6 +28,7 @@ _COMMANDS = {
     "import": ("jobs", "Store another tool's logs and policies as a run."),
     "feedback": ("feedback", "Learn from people's feedback, and import or export it."),
     "resume": ("jobs", "Continue a run from its last checkpoint."),
+    "fork": ("jobs", "Make a new run that goes on from a checkpoint of another."),
     "runs": ("queries", "List the runs of this workspace."),
     "show": ("queries", "Show the result of a run."),
     "delete": ("deletion", "Delete runs that no others depend on, with their files."),

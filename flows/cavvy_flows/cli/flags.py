@@ -19,6 +19,8 @@ _SPELLINGS = {
     "env_args": "--env-arg",
     "wrappers": "--wrapper",
     "eval_wrappers": "--eval-wrapper",
+    "eval_env_args": "--eval-env-arg",
+    "callbacks": "--callback",
     "plugins": "--plugin",
     "tags": "--tag",
     "metrics": "--metric",
@@ -101,7 +103,7 @@ class _Flag:
         """The field's value, from what was typed."""
         if self._takes(dict, Mapping):
             return read_assignments(self.spelling, given)
-        if self.name.endswith("wrappers"):
+        if self.name.endswith(("wrappers", "callbacks")):
             return [read_value(text) for text in given]
         value = read_value(given) if self._takes(int, float) else given
         return value if type(value) in (int, float) else given

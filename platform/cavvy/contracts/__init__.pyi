@@ -9,6 +9,11 @@ from .buffer import (
     ReplayBuffer as ReplayBuffer,
     RolloutBuffer as RolloutBuffer,
 )
+from .callback import (
+    Callback as Callback,
+    CallbackMember as CallbackMember,
+    CallbackRun as CallbackRun,
+)
 from .component import (
     Component as Component,
     Context as Context,

@@ -36,7 +36,8 @@ class Job:
     def makes(self, spec: Any) -> set[str]:
         """What later stages can take from its run.
 
-        Any of `policy`, `mixture`, `settings`, `schedule`, `dataset`, `reward` and `scores`.
+        Any of `policy`, `mixture`, `checkpoints`, `settings`, `schedule`, `dataset`, `reward` and
+        `scores`.
         """
         return {"policy", "scores"}
 

@@ -1,13 +1,69 @@
 """Metric processors at work on a stream of episodes."""
 
+import difflib
+import functools
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from cavvy.contracts import Episode, MetricProcessor
-from cavvy.errors import describe
+from cavvy.errors import InputError, describe
 from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
+
+SUCCESS_RATE = "success_rate"
+_OVER_STEPS: dict[str, Callable[[list[float]], float]] = {
+    "mean": statistics.fmean,
+    "sum": math.fsum,
+    "last": lambda values: values[-1],
+    "min": min,
+    "max": max,
+}
+
+
+class InfoMetric(MetricProcessor):
+    """`KEY` or `KEY/HOW`: an episode's values of a key of `info`, as one number."""
+
+    def __init__(self, name: str) -> None:
+        name = name.removeprefix("info/")
+        key, _, how = name.rpartition("/")
+        self._key, self._how = (key, how) if key and how in _OVER_STEPS else (name, "mean")
+
+    def measure(self, episode: Episode) -> float | None:
+        values = [float(np.asarray(i[self._key]).item()) for i in episode.infos if self._key in i]
+        return _OVER_STEPS[self._how](values) if values else None
+
+    @property
+    def default(self) -> float | None:  # type: ignore[override]
+        """An episode in which a cost never came up has a total of 0."""
+        return 0.0 if self._how == "sum" else None
+
+
+def processor(catalog: Catalog, name: str, key: str = "metrics") -> Callable[[], MetricProcessor]:
+    """What makes the processor of a metric. A name that is none's is a key of `info`."""
+    known = catalog.names("metric")
+    if name in known or ":" in name:
+        kind: type[MetricProcessor] = catalog.load("metric", name, key)
+        return kind
+    if close := difflib.get_close_matches(name, known, 1, cutoff=0.85):
+        raise InputError(
+            f"There is no metric '{name}'. Did you mean '{close[0]}'? For a key of the "
+            f"environment's info, write info/{name}.",
+            key,
+        )
+    return functools.partial(InfoMetric, name)
+
+
+def success_rate(last_infos: Sequence[Mapping[str, Any]]) -> float | None:
+    """Over episodes that ended with these infos. Some environments set the key only if true."""
+    for key in ("is_success", "success"):
+        if any(key in info for info in last_infos):
+            return statistics.fmean(bool(np.all(info.get(key))) for info in last_infos)
+    return None
 
 
 class Meter:
@@ -19,7 +75,7 @@ class Meter:
         self._totals = dict.fromkeys(names, (0.0, 0))
         self._unmeasured = dict.fromkeys(names, 0)
         for name in names:
-            kind = catalog.load("metric", name, "metrics")
+            kind = processor(catalog, name)
             try:
                 self._processors[name] = kind()
                 self._processors[name].spaces = spaces
@@ -61,5 +117,5 @@ def with_defaults(catalog: Catalog, members: Sequence[dict[str, float | None]]) 
     """Give a processor's default to the members that have no value where another has."""
     for name in {name for own in members for name, value in own.items() if value is not None}:
         for own in members:
-            if own[name] is None:
-                own[name] = getattr(catalog.load("metric", name, "metrics"), "default", None)
+            if own.get(name) is None:
+                own[name] = processor(catalog, name)().default

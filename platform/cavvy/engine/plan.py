@@ -38,6 +38,8 @@ class Plan:
     """Whether a failed member stays stacked, idle, until it is given another's state."""
     outlasts_faults: bool = False
     """Whether a rare fault of an environment costs only its episode, and not the member."""
+    is_steered: bool = False
+    """Whether callbacks follow the updates, and may reach into the training environments."""
     shared_buffer: bool = False
     neighbours: int = 1
     """How many cohorts share each device's memory."""

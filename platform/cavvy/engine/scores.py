@@ -6,7 +6,7 @@ from typing import Any
 
 from cavvy.contracts.population import Score
 from cavvy.engine.collection import NO_SCORE, FinishedEpisode
-from cavvy.engine.meter import Meter
+from cavvy.engine.meter import SUCCESS_RATE, Meter, success_rate
 
 
 def agent_means(agents: Sequence[str], episodes: Sequence[Mapping[Any, float]]) -> dict[str, float]:
@@ -27,11 +27,14 @@ def score_of(
         return Score([], [], metrics=dict.fromkeys(meter.means()), notes=notes)
     ordered = [endings[number] for number in sorted(endings)]
     each = [{agents[n]: own for n, own in ending.agent_returns.items()} for ending in ordered]
+    metrics, rate = meter.means(), success_rate([ending.info for ending in ordered])
+    if rate is not None:
+        metrics.setdefault(SUCCESS_RATE, rate)
     return Score(
         [ending.total_reward for ending in ordered],
         [ending.length for ending in ordered],
         sum(ending.capped for ending in ordered),
-        meter.means(),
+        metrics,
         meter.notes,
         agent_means(agents, each),
         lost,

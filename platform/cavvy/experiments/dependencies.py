@@ -20,6 +20,7 @@ _NEEDS = {
     "schedule": "schedule",
     "reward_from": "reward",
     "runs": "scores",
+    "parent": "checkpoints",
 }
 """What each option takes from a stage."""
 _LACKS = {
@@ -29,6 +30,7 @@ _LACKS = {
     "schedule": "has no schedule. Only a pbt stage does",
     "reward": "learns no reward that can be reused",
     "scores": "has no members to compare",
+    "checkpoints": "cannot be forked",
     "mixture": "makes no mixture",
 }
 
@@ -45,7 +47,7 @@ def check_dependency(job: Job, spec: Spec, key: str, stage: Stage) -> None:
         reference.require_policy()
     except InputError as error:
         raise InputError(str(error), key) from None
-    if reference.selector and need not in ("policy", "reward"):
+    if reference.selector and need not in ("policy", "reward", "checkpoints"):
         raise InputError(f"'{key}' takes a whole stage, as in stage:{stage.name}.", key)
     for product in ["mixture"] * (reference.when == "mixture") + [need]:
         if product not in source.makes(source_spec):

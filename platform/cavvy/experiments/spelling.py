@@ -19,7 +19,7 @@ from cavvy.specs.spelling import respelled_options
 
 MOST_STAGES = 256
 _OUR_KEYS = ("settings", "search", "resources", "matrix")
-_THEIR_KEYS = ("env_args", "references")
+_THEIR_KEYS = ("env_args", "eval_env_args", "references")
 
 
 class SpelledExperiment:

@@ -5,6 +5,7 @@ from .api import (
     collect as collect,
     cores as cores,
     evaluate as evaluate,
+    fork as fork,
     imitate as imitate,
     import_run as import_run,
     pbt as pbt,

@@ -7,6 +7,7 @@ from cavvy.runs.launching import run_job, with_options_of
 from cavvy.specs.jobs import (
     CollectSpec,
     EvaluateSpec,
+    ForkSpec,
     ImitateSpec,
     ImportSpec,
     LearningSpec as LearningSpec,
@@ -25,6 +26,12 @@ if TYPE_CHECKING:
 def train(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Train an agent on several seeds at once. `agent` and `env` may be classes."""
     return run_job("train", agent, env, quiet=quiet, **options)
+
+
+@with_options_of(ForkSpec)
+def fork(parent: Any, *, quiet: bool = False, **options: Any) -> "Result":
+    """Make a new run from a checkpoint of another, named as `NAME@STEP` or by its result."""
+    return run_job("fork", parent, quiet=quiet, **options)
 
 
 @with_options_of(EvaluateSpec)

@@ -17,6 +17,7 @@ from cavvy.engine.learners.players import Player, make_player
 from cavvy.errors import InputError, suggest
 from cavvy.policies import playing
 from cavvy.policies.finding import find_policies
+from cavvy.policies.policies import Policies
 from cavvy.registry.catalog import Catalog
 from cavvy.results import Result
 from cavvy.specs.jobs import EvaluateSpec
@@ -27,9 +28,9 @@ from cavvy.stacked import Members
 class Policy:
     """One member's policy, with its normaliser and memory. `cavvy.load` makes it."""
 
-    def __init__(self, spec: EvaluateSpec) -> None:
+    def __init__(self, spec: EvaluateSpec, policies: Policies | None = None) -> None:
         self._spec = spec = respelled(spec)
-        self._policies = policies = find_policies(spec.policy, spec, only_best=True)
+        self._policies = policies = policies or find_policies(spec.policy, spec, only_best=True)
         self._catalog = Catalog(policies.plugins)
         [self._choice] = playing.settle(spec, policies, self._catalog)
         own = None if spec.env else policies.spaces

@@ -7,6 +7,7 @@ from cavvy.contracts.population import Score
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.engine.learners.population import Population, deal
+from cavvy.engine.meter import processor
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement
 from cavvy.errors import InputError
@@ -19,6 +20,7 @@ from cavvy.registry.choices import Choice, resolve
 from cavvy.runs import planning
 from cavvy.runs.launching import StartWorkers, Workers
 from cavvy.runs.reporter import Reporter
+from cavvy.runs.scoring import unmeasured
 from cavvy.specs.jobs import EvaluateSpec, PlayingSpec
 from cavvy.stacked.rows import digest
 from cavvy.store.models import Run
@@ -136,15 +138,17 @@ def play(checked: Checked, population: Population, reporter: Reporter) -> dict[i
     scores = population.play(checked.eval_config)
     for note in dict.fromkeys(note for score in scores.values() for note in score.notes):
         reporter.warn(note)
+    for note in unmeasured(checked.spec.metrics, scores.values()):
+        reporter.warn(note)
     return scores
 
 
 def chosen_metrics(catalog: Catalog, names: list[str]) -> list[str]:
-    """The named metric processors, checked, or else all that can be loaded."""
+    """The named metrics, checked, or else all processors that can be loaded."""
     usable = []
     for name in names or catalog.names("metric"):
         try:
-            catalog.load("metric", name, "metrics")
+            processor(catalog, name)
             usable.append(name)
         except InputError as error:
             if names:

@@ -42,7 +42,9 @@ class Policies:
         made = (run.layout or {}).get("policy") or run.spec
         wrappers = made["wrappers"] if made.get("eval_wrappers") is None else made["eval_wrappers"]
         env = made.get("eval_env") or made["env"]
-        origin = Origin(env, made["env_args"], wrappers) if env else None
+        origin = (
+            Origin(env, made["env_args"] | made.get("eval_env_args", {}), wrappers) if env else None
+        )
         spaces = Spaces.from_json(run.spaces)
         critic = (run.layout or {}).get(
             "critic", "true" if wrappers == made["wrappers"] else "other"

@@ -28,6 +28,7 @@ KINDS: dict[str, tuple[str, ...]] = {
     "sampler": ("Sampler",),
     "connector": ("Connector",),
     "metric": ("MetricProcessor",),
+    "callback": ("Callback",),
     "job": ("Job",),
     "tracker": (),
     "page": (),

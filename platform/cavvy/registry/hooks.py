@@ -99,6 +99,10 @@ class Hooks:
         """Subclasses of `MetricProcessor`."""
 
     @hookspec
+    def cavvy_callbacks(self) -> Any:
+        """Subclasses of `Callback`."""
+
+    @hookspec
     def cavvy_jobs(self) -> Any:
         """Subclasses of `Job`."""
 

@@ -54,7 +54,7 @@ def of_job(run: str, job: str) -> Result:
 def checkpoints(run: str) -> "pd.DataFrame":
     """A run's saved policies: `member`, `step`, `score`, `best`, `reference`, `weights_sha256`.
 
-    `score` is on the episodes for choosing, and `best` marks each member's highest.
+    `score` is the objective on the episodes for choosing, and `best` marks each member's best.
     """
     import pandas as pd
 
@@ -67,7 +67,8 @@ def checkpoints(run: str) -> "pd.DataFrame":
             reference = f"run:{found.name}/{member}@{one.step}"
             rows.append((member, one.step, one.score, one is best, reference, one.weights_sha256))
     columns = ["member", "step", "score", "best", "reference", "weights_sha256"]
-    return pd.DataFrame(rows, columns=columns).astype({"score": float})
+    table = pd.DataFrame(rows, columns=columns).astype({"score": float})
+    return table.assign(score=table["score"] * found.layout.get("chosen_by", {}).get("sign", 1))
 
 
 def as_result(workspace: Workspace, run: Run, history: bool = True) -> Result:

@@ -14,7 +14,7 @@ from cavvy.registry.hooks import RunInfo
 from cavvy.results import Result, show
 from cavvy.runs.reporter import Reporter
 from cavvy.runs.signals import deferred_signals
-from cavvy.store.files.checkpoints import Checkpoints
+from cavvy.store.files.checkpoints import KEPT, Checkpoints
 from cavvy.store.runs import RunWriter
 
 _STOPPING = "Stopping at the next checkpoint. Press Ctrl-C again to stop at once."
@@ -52,6 +52,9 @@ class RunContext:
     ) -> None:
         self.writer, self.reporter = writer, reporter
         self.signals: list[int] = []
+        self.callbacks: Any = None
+        self.is_stopped = False
+        """Whether a callback has ended the run early."""
         self._plugins = catalog.manager
         self._origin = time.monotonic() - writer.run.seconds
         self._info = RunInfo(writer.run.id, writer.run.name, writer.workspace.home, settings, steps)
@@ -71,7 +74,8 @@ class RunContext:
                 self.reporter.bar(name) as self.show_progress,
             ):
                 work()
-                Checkpoints(self.writer).keep_one_copy()
+                kept = self.writer.run.spec.get("keep_checkpoints", KEPT)
+                Checkpoints(self.writer, kept).keep_one_copy()
             self.writer.write(status="completed", seconds=self.seconds)
         except Waiting as need:
             self._end("waiting")

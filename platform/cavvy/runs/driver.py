@@ -14,21 +14,40 @@ from cavvy.engine.learners.population import Population
 from cavvy.errors import RunError
 from cavvy.results import metric_names
 from cavvy.results.statistics import number
-from cavvy.runs.chosen_snapshots import final
+from cavvy.runs import scoring
 from cavvy.runs.context import Paused, RunContext
-from cavvy.runs.planning import stored_score
 from cavvy.specs.jobs import LearningSpec
 from cavvy.store.files.checkpoints import Checkpoints
 from cavvy.store.files.snapshots import Snapshots
-from cavvy.store.models import Snapshot
 
-CHOOSING_EPISODES, HELD_OUT_EPISODES = 5, 10
 BEFORE_FAULT = "before_fault"
 """In a job's state: the last checkpoint before an environment's fault stopped a member."""
+STOPPED_BY = "stopped by "
+"""How the reason begins of a member that a callback stopped."""
 _PAUSED = "paused"
 _REPORT_SECONDS = 1.0
 _CHECKPOINT_SECONDS = 600
 _INTERVAL_WITHOUT_BUDGET = 10_000
+
+
+class NoCallbacks:
+    """What the driver tells a run's callbacks, if it has any."""
+
+    follow_updates = False
+    """Whether they must hear of every update, so that cohorts take one at a time."""
+
+    def attach(self, driver: Any) -> None: ...
+
+    def started(self) -> None: ...
+
+    def updated(self) -> None: ...
+
+    def evaluated(self, scores: dict[int, Score]) -> None: ...
+
+    def ended(self) -> None: ...
+
+    def state(self) -> dict[str, Any]:
+        return {}
 
 
 class Driver:
@@ -63,7 +82,14 @@ class Driver:
             self.snapshots.drop_after({index: steps - 1 for index, steps in paused.items()})
             self._saved_at |= paused
         self._returns: dict[int, float] = {}
-        self._has_lost_episodes = False
+        self._unstored: list[Point] = []
+        self._stored_at = time.monotonic()
+        self._warned: set[str] = set()
+        self._chosen_by = context.writer.run.layout.get(
+            "chosen_by", {"metric": "return", "sign": 1}
+        )
+        self.callbacks = context.callbacks or NoCallbacks()
+        self.callbacks.attach(self)
         self._failed = {member.index for member in population.members if member.status == "failed"}
 
     @property
@@ -74,8 +100,12 @@ class Driver:
 
     @property
     def candidates(self) -> list[Member]:
-        """The members that a search can still choose."""
-        return self.population.running
+        """The members that a search can still choose: those that run, or a callback stopped."""
+        return [
+            member
+            for member in self.population.members
+            if member.status == "running" or (member.reason or "").startswith(STOPPED_BY)
+        ]
 
     def drive(self) -> None:
         self.train()
@@ -93,12 +123,13 @@ class Driver:
 
     def after_advance(self, before: int) -> None:
         """Called after each advance, which began at `before`, and ahead of any checkpoint."""
+
+    def require_survivors(self) -> None:
         if not any(member.status != "failed" for member in self.population.members):
+            self.store([])
             first = self.population.members[0]
-            self._score()
+            self._score_held_out()
             raise RunError(f"Every member failed. Member {first.index}: {first.reason}.")
-        if self.eval_every and self.crossed(self.eval_every, before):
-            self.evaluate()
 
     def pause_reason(self) -> str | None:
         return f"stopped at step {self.steps:,}" if self.context.signals else None
@@ -111,6 +142,7 @@ class Driver:
 
     def train(self) -> None:
         population, budget, stride = self.population, self.spec.budget, 1
+        self.callbacks.started()
         self.checkpoint()
         while population.running and (budget is None or self.steps < budget):
             if reason := self.pause_reason():
@@ -122,14 +154,20 @@ class Driver:
             regular = map(
                 self.next_multiple, filter(None, (self.eval_every, self._checkpoint_every))
             )
-            stops = [*due, *regular, before + stride]
+            stops = [*due, *regular, before + (1 if self.callbacks.follow_updates else stride)]
             points = population.advance(min(*stops, budget or stops[-1]) - population.steps)
             stride = max(
                 1, int((self.steps - before) / (time.monotonic() - started) * _REPORT_SECONDS)
             )
             reached = self.steps
             is_over = budget is not None and reached >= budget
-            self.store(points + population.flush() if is_over else points)
+            self._unstored += points + population.flush() if is_over else points
+            if not self.callbacks.follow_updates or time.monotonic() > self._stored_at + 1:
+                self.store([])
+            self.callbacks.updated()
+            self.require_survivors()
+            if self.eval_every and self.crossed(self.eval_every, before):
+                self.evaluate()
             self.after_advance(before)
             if due and reached >= min(due):
                 self.review()
@@ -139,52 +177,46 @@ class Driver:
             ):
                 self.checkpoint()
             self.context.show_progress(*self.progress())
+        self.store(population.take_points())
         self._name_missing_infos()
 
     def finish(self) -> None:
         """Keep the final policies, and score them on the held-out episodes."""
         self.evaluate()
         self.checkpoint()
-        scores = list(self._score().values())
+        scores = list(self._score_held_out().values())
         if not (self.population.plan.outlasts_faults or any(own.returns for own in scores)):
             raise RunError(f"No member could be evaluated. {scores[0].notes[-1]}")
-
-    def play_last_good(
-        self, eval_config: EvalConfig
-    ) -> tuple[dict[int, Score], dict[int, Snapshot]]:
-        """Each failed member's score by the latest of its saved policies that can be scored.
-
-        With it comes that policy, if there is one.
-        """
-        saved = self.snapshots.by_member()
-        scores: dict[int, Score] = {}
-        good: dict[int, Snapshot] = {}
-        left = [member.index for member in self.population.members if member.status == "failed"]
-        while tried := {index: saved[index].pop() for index in left if saved.get(index)}:
-            weights = {index: self.snapshots.read(own) for index, own in tried.items()}
-            scores |= self.population.play(eval_config, list(tried), weights)
-            good |= {index: own for index, own in tried.items() if scores[index].returns}
-            left = [index for index in tried if index not in good]
-        return scores, good
+        self.callbacks.ended()
+        self.store([])
 
     def evaluate(self) -> dict[int, float | None]:
         """Score the members that have moved on, and keep their policies."""
         steps = self._moved_since(self._scored_at)
         if not steps:
             return {}
-        episodes = self.spec.eval_episodes or CHOOSING_EPISODES
-        scores = self.population.evaluate(episodes, members=list(steps))
-        points = []
-        for index, score in scores.items():
-            if score.mean is not None:
-                length = statistics.fmean(score.lengths)
-                points.append(Point(index, steps[index], "eval/return", score.mean))
-                points.append(Point(index, steps[index], "eval/length", length))
-        means = {index: score.mean for index, score in scores.items()}
-        self.store(points)  # First, since a resume takes a snapshot's score to mean that all is in.
-        self._snapshot(steps, means)
+        episodes = self.spec.eval_episodes or scoring.CHOOSING_EPISODES
+        metrics = self.population.plan.metrics
+        scores = self.population.play(EvalConfig(episodes, metrics=metrics), list(steps))
+        values = {index: scoring.values_of(score) for index, score in scores.items()}
+        notes = [note for score in scores.values() if score.returns for note in score.notes]
+        for note in notes or scoring.unmeasured(metrics, scores.values()):
+            self._warn_once(note)
+        # First, since a resume takes a snapshot's score to mean that all is in.
+        self.store(
+            [
+                Point(index, steps[index], f"eval/{name}", value)
+                for index, own in values.items()
+                for name, value in own.items()
+                if value is not None
+            ]
+        )
+        metric, sign = self._chosen_by["metric"], self._chosen_by["sign"]
+        chosen = {index: own.get(metric) for index, own in values.items()}
+        self._snapshot(steps, {index: own and sign * own for index, own in chosen.items()})
         self._scored_at |= steps
-        return means
+        self.callbacks.evaluated(scores)
+        return {index: score.mean for index, score in scores.items()}
 
     def checkpoint(self) -> None:
         population, context = self.population, self.context
@@ -200,21 +232,27 @@ class Driver:
             "seconds": context.seconds,
             "members": [asdict(member) for member in population.members],
             "cohorts": population.cohorts,
-            "job": self.state,
+            "job": self.state | self.callbacks.state(),
         }
-        Checkpoints(context.writer).write(population.save, contents, self.state.get(BEFORE_FAULT))
+        checkpoints = Checkpoints(context.writer, self.spec.keep_checkpoints)
+        checkpoints.write(population.save, contents, self.state.get(BEFORE_FAULT))
         self._checkpointed = (self.steps, time.monotonic())
         context.hook("cavvy_checkpoint_saved", step=self.steps)
 
+    def log(self, point: Point) -> None:
+        """Store a value soon."""
+        self._unstored.append(point)
+
     def store(self, points: Sequence[Point]) -> None:
         members, context = self.population.members, self.context
+        points = list({point[:3]: point for point in [*self._unstored, *points]}.values())
+        self._unstored, self._stored_at = [], time.monotonic()
         context.writer.write([vars(member) for member in members], points, seconds=context.seconds)
         self._returns |= {p.member: p.value for p in points if p.name == "rollout/return"}
         if points:
             context.hook("cavvy_metrics_logged", points=points)
-        if not self._has_lost_episodes and any(point.name == LOST_EPISODES for point in points):
-            self._has_lost_episodes = True
-            context.reporter.warn(
+        if any(point.name == LOST_EPISODES for point in points):
+            self._warn_once(
                 "The environment gave a NaN, or no legal action. Such episodes are dropped, and "
                 f"counted in {LOST_EPISODES}."
             )
@@ -234,26 +272,13 @@ class Driver:
             remark += f", training return {number(statistics.fmean(self._returns.values()))}"
         return min(1.0, max(fractions)) if running else 1.0, remark
 
-    def _score(self) -> dict[int, Score]:
-        """Store each member's score on the held-out episodes, and the policy that earned it."""
-        eval_config = EvalConfig(self.spec.eval_episodes or HELD_OUT_EPISODES, held_out=True)
-        scores, good = self.play_last_good(eval_config)
-        scores |= self.population.play(eval_config)
-        saved, run, rows = self.snapshots.by_member(), self.context.writer.run, []
-        for member in self.population.members:
-            index, score = member.index, scores[member.index]
-            policy = good.get(index) or final(run, saved[index])
-            row: dict[str, Any] = {"index": index, "weights_sha256": policy.weights_sha256}
-            if score.returns:
-                row["score"] = stored_score(score)
-            else:
-                self.context.reporter.warn(f"Member {index}: {score.notes[-1]}")
-            if member.status != "failed":
-                row["status"] = "completed" if score.returns else "failed"
-                row["reason"] = member.reason if score.returns else score.notes[-1]
-            rows.append(row)
-        self.context.writer.write(rows)
-        return scores
+    def _score_held_out(self) -> dict[int, Score]:
+        return scoring.score_held_out(self.spec, self.population, self.snapshots, self.context)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.context.reporter.warn(message)
 
     def _name_missing_infos(self) -> None:
         logged = metric_names(self.context.writer.run.id) if self.spec.log_info else []

@@ -13,6 +13,7 @@ from cavvy.runs.context import RunContext
 from cavvy.runs.driver import BEFORE_FAULT
 from cavvy.runs.launching import Launch
 from cavvy.runs.reporter import Reporter
+from cavvy.runs.scoring import chosen_by
 from cavvy.runs.setup import Setup
 from cavvy.spaces import Spaces
 from cavvy.store.files.checkpoints import Checkpoint, Checkpoints
@@ -37,11 +38,12 @@ def run_new(
         reporter.warn(problem)
     for note in setup.notes:
         reporter.say(note)
-    layout = layout | {"settings": setup.choice.flat()}
+    layout = layout | {"settings": setup.choice.flat(), "chosen_by": chosen_by(setup.spec)}
     run = planning.new_run(launch.job, setup.spec, setup.plan, setup.catalog, members, layout)
     stem = "-".join(filter(None, (stem, run.agent, run.env)))
     with RunWriter.create(Workspace.current(), run, stem) as writer:
         context = RunContext(writer, setup.catalog, reporter, setup.choice.flat())
+        context.callbacks = setup.callbacks
 
         def keep_and_work() -> None:
             provenance.keep_files(run.provenance, writer.folder)
@@ -96,7 +98,9 @@ def reopen(
         outcome={},
         seconds=writer.run.seconds if seconds is None else seconds,
     )
-    return RunContext(writer, setup.catalog, reporter, setup.choice.flat(), steps)
+    context = RunContext(writer, setup.catalog, reporter, setup.choice.flat(), steps)
+    context.callbacks = setup.callbacks
+    return context
 
 
 def rewind(

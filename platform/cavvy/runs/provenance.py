@@ -104,7 +104,7 @@ def _references(data: Any, key: str, prefixes: set[str]) -> Iterator[str]:
         prefix, rest = found.prefix, found.name
         if prefix in ("gymnasium", "pettingzoo"):
             yield from _references(rest, "plugins" if prefix == "pettingzoo" else key, prefixes)
-        elif data.startswith(LIVE) or file_of(data) or key in ("plugins", "wrapper"):
+        elif data.startswith(LIVE) or file_of(data) or key in ("plugins", "wrapper", "callback"):
             yield data
         elif prefix not in prefixes:
             yield from [data] if OBJECT.fullmatch(data) else []

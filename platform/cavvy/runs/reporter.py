@@ -11,13 +11,13 @@ class Reporter:
     """`quiet` hides everything but warnings."""
 
     def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
+        self.quiet = quiet
         self._console = Console(
             stderr=True, force_jupyter=False, markup=False, emoji=False, highlight=False
         )
 
     def say(self, message: str) -> None:
-        if not self._quiet:
+        if not self.quiet:
             self._console.print(message, soft_wrap=True)
 
     def warn(self, message: str) -> None:
@@ -26,7 +26,7 @@ class Reporter:
     @contextmanager
     def bar(self, name: str) -> Iterator[Callable[[float, str], None]]:
         """Yield a function of the fraction done and a remark. A log gets a line for each tenth."""
-        if self._quiet or not self._console.is_terminal:
+        if self.quiet or not self._console.is_terminal:
             shown = -1
 
             def log(fraction: float, remark: str) -> None:

@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from cavvy.contracts.population import Member
 from cavvy.engine.learners.population import Population
@@ -62,6 +63,7 @@ class Setup:
     notes: Sequence[str] = ()
     preset_steps: int | None = None
     start: StartingWeights | None = None
+    callbacks: Any = None
 
     def populate(
         self,

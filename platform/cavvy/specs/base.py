@@ -1,7 +1,7 @@
 """The options that jobs share, and the check of plain data against a spec."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -9,11 +9,13 @@ from cavvy.errors import InputError, suggest
 from cavvy.registry.validation import as_meant, explain
 from cavvy.specs.fields import (
     Arguments,
+    Callbacks,
     Device,
     Name,
     Names,
     Plugins,
     Reference,
+    References,
     RunReference,
     Tags,
     Values,
@@ -119,10 +121,16 @@ class LearningSpec(EngineSpec):
     eval_env: Reference | None = option(
         None, "Another environment to evaluate in. It gets the same arguments and wrappers."
     )
+    eval_env_args: Arguments = option({}, "Arguments that only the evaluation environment gets.")
     eval_wrappers: Wrappers | None = option(
         None, "Wrappers to evaluate in, in place of the others."
     )
     keep_snapshots: int = option(10, "Policies kept for each member, best and last included.", ge=2)
+    keep_checkpoints: int = option(2, "How many of the latest checkpoints to keep.", ge=2)
+    metrics: References = option([], "Metric processors or keys of info to measure in evaluations.")
+    objective: Reference = option("return", "What the best is best at: return, length or a metric.")
+    direction: Literal["max", "min"] = option("max", "Whether the max or the min is best.")
+    callbacks: Callbacks = option([], "Callbacks: file.py:Class, or {file.py:Class: arguments}.")
     log_info: Names = option([], "Keys of the environment's info to log.")
     track: Names = option([], "Trackers to send metrics to, such as tensorboard.")
     env_workers: int | None = option(

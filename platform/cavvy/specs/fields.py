@@ -52,18 +52,28 @@ def _lower_keys(settings: dict[str, Any]) -> dict[str, Any]:
     return with_keys_spelled(settings)
 
 
-def _wrapper(value: Any) -> dict[str, Any]:
+def _with_arguments(kind: str, value: Any) -> dict[str, Any]:
     """`Name`, `{Name: arguments}`, `(Name, arguments)`, or the form that this returns."""
     arguments: Any = {}
-    if isinstance(value, Mapping) and set(value) == {"wrapper", "arguments"}:
-        value, arguments = value["wrapper"], value["arguments"]
+    if isinstance(value, Mapping) and set(value) == {kind, "arguments"}:
+        value, arguments = value[kind], value["arguments"]
     elif isinstance(value, Mapping) and len(value) == 1:
         [(value, arguments)] = value.items()
     elif isinstance(value, tuple) and len(value) == 2:
         value, arguments = value
     if not isinstance(arguments or {}, Mapping):
-        raise ValueError("a wrapper's arguments should be a mapping")
-    return {"wrapper": _reference(value), "arguments": encode_arguments(dict(arguments or {}))}
+        raise ValueError(f"a {kind}'s arguments should be a mapping")
+    is_instance = kind == "callback" and hasattr(value, "on_update")
+    name = name_object(value) if is_instance else _reference(value)
+    return {kind: name, "arguments": encode_arguments(dict(arguments or {}))}
+
+
+def _wrapper(value: Any) -> dict[str, Any]:
+    return _with_arguments("wrapper", value)
+
+
+def _callback(value: Any) -> dict[str, Any]:
+    return _with_arguments("callback", value)
 
 
 def _tag(tag: str) -> str:
@@ -96,6 +106,9 @@ Names = Annotated[list[str], BeforeValidator(_listed)]
 Arguments = Annotated[dict[str, Any], AfterValidator(encode_arguments)]
 Wrappers = Annotated[
     list[Annotated[dict[str, Any], BeforeValidator(_wrapper)]], BeforeValidator(_listed)
+]
+Callbacks = Annotated[
+    list[Annotated[dict[str, Any], BeforeValidator(_callback)]], BeforeValidator(_listed)
 ]
 
 

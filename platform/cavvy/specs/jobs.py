@@ -10,6 +10,9 @@ from cavvy.specs.base import (
     Spec as Spec,
 )
 from cavvy.specs.fields import (
+    Arguments,
+    Callbacks,
+    Device,
     Reference,
     References,
     RunReference,
@@ -56,9 +59,8 @@ class SearchSpec(LearningSpec):
         "The agent has default ones.",
     )
     objective: Reference = option(
-        "return", "What to seek: return, length, a metric processor, or a logged metric."
+        "return", "What to seek: return, length, a metric, or one that training logs."
     )
-    direction: Literal["max", "min"] = option("max", "Whether to seek the max or the min.")
 
 
 class PBTSpec(SearchSpec):
@@ -151,7 +153,9 @@ class PlayingSpec(EngineSpec):
     env: Reference | None = option(None, "Where to play: by default where the policy was trained.")
     episodes: int = option(10, "Episodes for each member.", ge=1)
     stochastic: bool = option(False, "Sample actions, instead of taking the best.")
-    metrics: References = option([], "Metric processors to run: by default all.")
+    metrics: References = option(
+        [], "Metric processors or keys of info to measure: by default all processors."
+    )
 
 
 class EvaluateSpec(PlayingSpec):
@@ -169,6 +173,22 @@ class CollectSpec(PlayingSpec):
     video: bool = option(False, "Film each episode.")
     same_start: bool = option(False, "Start every episode from the same state.")
     each_checkpoint: bool = option(False, "Record every saved policy of each member of a run.")
+
+
+class ForkSpec(Spec):
+    """Make a new run that goes on from a checkpoint of another."""
+
+    positional = ("parent",)
+
+    parent: RunReference = Field(description="RUN for its last checkpoint, or RUN@STEP.")
+    steps: int | None = option(None, "Each member's new total: by default the parent's.", ge=1)
+    settings: Values = option({}, "The settings to change, in every member.")
+    env_args: Arguments = option({}, "The environment's arguments to change.")
+    eval_env_args: Arguments = option({}, "The evaluation environment's arguments to change.")
+    callbacks: Callbacks | None = option(None, "Callbacks in place of the parent's.")
+    keep_checkpoints: int | None = option(None, "How many of the latest checkpoints to keep.", ge=2)
+    workers: int | None = option(None, "Processes to use. It changes no result.", ge=1)
+    device: Device | None = option(None, "Another device than the parent's.")
 
 
 class ImportSpec(Spec):

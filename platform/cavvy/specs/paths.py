@@ -49,7 +49,9 @@ def relocated(data: dict[str, Any]) -> dict[str, Any]:
             return f"{found.prefix}:{data_file(path[0], may_be_folder=True)}{path[1]}"
         return data_file(text)
 
-    return rewrite(data, relocate, (*LABELS, "to", "env_args", "wrappers", "eval_wrappers"))
+    return rewrite(
+        data, relocate, (*LABELS, "to", "env_args", "eval_env_args", "wrappers", "eval_wrappers")
+    )
 
 
 def rewrite(

@@ -7,8 +7,9 @@ from cavvy.references.objects import strings_in
 from cavvy.references.parsing import Reference
 from cavvy.specs.paths import LABELS
 
-NO_REFERENCES = (*LABELS, "env_args", "to")
-_BARE = {"reward_from": "run", "demos": "dataset", "append": "dataset", "datasets": "dataset"}
+NO_REFERENCES = (*LABELS, "env_args", "eval_env_args", "to")
+_BARE = dict.fromkeys(("reward_from", "parent"), "run")
+_BARE |= dict.fromkeys(("demos", "append", "datasets"), "dataset")
 """Options whose references need no prefix."""
 
 

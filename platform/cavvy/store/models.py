@@ -162,7 +162,10 @@ class Metric(Base):
 
 
 class Snapshot(Base):
-    """A member's policy at one step. `score` is on the episodes for choosing, if it was played."""
+    """A member's policy at one step. `score` is on the episodes for choosing, if it was played.
+
+    Higher is better, so an objective whose minimum is sought is stored with the other sign.
+    """
 
     __tablename__ = "snapshots"
 

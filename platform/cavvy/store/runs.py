@@ -18,7 +18,7 @@ from cavvy.references.parsing import Reference, bare_name
 from cavvy.store import datasets, leases, names
 from cavvy.store.backends.connections import persistent
 from cavvy.store.files.artifacts import Artifact
-from cavvy.store.models import LeaseRecord, Metric, Run, RunMember, Snapshot
+from cavvy.store.models import Generation, LeaseRecord, Metric, Run, RunMember, Snapshot
 from cavvy.store.workspace import Workspace
 
 
@@ -58,6 +58,13 @@ def status(workspace: Workspace, run: Run) -> str:
     """The stored status, except that a run whose process has died is `interrupted`."""
     has_died = run.status == "running" and not leases.is_alive(workspace, run.holder)
     return "interrupted" if has_died else run.status
+
+
+@persistent
+def last_checkpoint(workspace: Workspace, run: Run) -> int:
+    """The number of the newest checkpoint that counts."""
+    with workspace.reading() as session:
+        return session.get_one(LeaseRecord, run.id).checkpoint
 
 
 def folder(workspace: Workspace, run: Run) -> Artifact:
@@ -128,15 +135,27 @@ class RunWriter:
             with self.transaction() as session:
                 session.connection().execute(self._upsert_metrics, rows)
 
-    @persistent
     def last_checkpoint(self) -> int:
-        with self.workspace.reading() as session:
-            return session.get_one(LeaseRecord, self.run.id).checkpoint
+        return last_checkpoint(self.workspace, self.run)
 
     @persistent
     def count_checkpoint(self, number: int, **fields: Any) -> None:
         with self.transaction(**fields) as session:
             session.get_one(LeaseRecord, self.run.id).checkpoint = number
+
+    def copy_history(self, source: Run, steps: dict[int, int]) -> None:
+        """Take over another run's metrics and generations, up to each member's step."""
+        conditions: list[tuple[Any, Any]] = [
+            (Metric, (Metric.member == member) & (Metric.step <= step))
+            for member, step in steps.items()
+        ]
+        with self.transaction() as session:
+            for table, where in [*conditions, (Generation, Generation.step <= max(steps.values()))]:
+                columns = [own for own in table.__table__.columns if own.name != "run"]
+                rows = sa.select(sa.literal(self.run.number), *columns)
+                rows = rows.where(table.run == source.number, where)
+                names = ["run", *(own.name for own in columns)]
+                session.execute(sa.insert(table).from_select(names, rows))
 
     def discard(self) -> None:
         """Remove the run with all its rows and files."""

@@ -23,6 +23,8 @@ from cavvy.spaces import Spaces
 
 
 class Batch(Environments, Protocol):
+    has_copies: bool
+
     def each(self, method: str, slots: Sequence[int], *values: Sequence[Any]) -> list[Any]:
         """Call a method of the `Copy` in each slot, with that slot's entry of all `values`."""
 
@@ -79,6 +81,8 @@ class Spares:
 class _Guarded:
     """A connector's own batch."""
 
+    has_copies = False
+
     def __init__(self, batch: Environments, spaces: Spaces) -> None:
         self._batch, self._leaves = batch, spaces.observations.leaves
 
@@ -103,6 +107,8 @@ class _Guarded:
 
 class Local:
     """Copies in this process."""
+
+    has_copies = True
 
     def __init__(self, env_config: EnvConfig, plugins: Sequence[str], spaces: Spaces) -> None:
         self._env_config, self._catalog, self._spaces = env_config, Catalog(plugins), spaces
@@ -137,6 +143,8 @@ class SubprocEnvs:
 
     `start` gives the host with a number, and `inner` makes the batch that it holds.
     """
+
+    has_copies = True
 
     def __init__(
         self, processes: int, start: Callable[[int], Host], inner: Any, *arguments: Any

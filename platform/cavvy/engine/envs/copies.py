@@ -1,5 +1,6 @@
 """One copy of an environment, with whatever its traits call for around each reset and step."""
 
+import math
 from typing import Any, NamedTuple
 
 from cavvy.engine.envs.config import EnvConfig
@@ -7,6 +8,7 @@ from cavvy.engine.envs.generators import GlobalGenerators
 from cavvy.engine.envs.layers import TrueRewards, is_well_known, layers
 from cavvy.engine.envs.state import EnvState, Marks, differing
 from cavvy.engine.envs.statistics import Statistics, freeze, thaw
+from cavvy.engine.envs.steering import Request, Steering
 from cavvy.engine.processes.watchdog import guarded
 from cavvy.registry.catalog import Catalog
 
@@ -21,6 +23,8 @@ class Use(NamedTuple):
     """What its wrappers start from in training, and keep to otherwise."""
     same_start: bool = False
     """Whether every episode begins from the state in which it was built."""
+    is_steered: bool = False
+    """Whether callbacks may change it."""
 
 
 class Copy:
@@ -46,6 +50,9 @@ class Copy:
         """The statistics that it took over in this episode, under the steps taken by then."""
         self._due: dict[int, Statistics] = {}
         """The same, for the episode that is being replayed."""
+        self._requests: list[tuple[int, Request]] = []
+        """What callbacks asked of it in that episode, under the steps taken by then."""
+        self._steps = 0
         self._begin(use)
 
     def __getattr__(self, name: str) -> Any:
@@ -53,7 +60,9 @@ class Copy:
 
     def renew(self, use: Use) -> bool:
         """Make it as good as new, or say that it has to be built again."""
-        is_new = self._built_with in (None, use.seed)
+        is_new = self._built_with in (None, use.seed) and not self._steering
+        if self._steering and self._state and self._traits.is_unique:
+            self._state.load({})
         if self._is_used and (self._traits.carries_state or self.has_drifted()):
             is_new &= not self._traits.unsaved and self._rewind()
         self._begin(use)
@@ -63,8 +72,10 @@ class Copy:
         state = self._state
         if state and self._use.same_start and self._is_used and self._carried:
             state.rewind(self._carried - set(self._traits.statistics))
-        if state and self._use.training and self._traits.carries_state:
-            self._start = state.snapshot()
+        is_carried = state and self._use.training and self._traits.carries_state
+        self._start = state.snapshot() if state and is_carried else None
+        if self._steering:
+            self._steering.next_episode()
         self._is_used, self._steps, self._adopted = True, 0, {}
         if self._generators:
             self._generators.seed(seed)
@@ -89,6 +100,14 @@ class Copy:
             self._state.set(statistics)
             self._adopted[self._steps] = statistics
 
+    def steer(self, request: Request) -> Any:
+        if request.action != "get":
+            assert self._state
+            self._steering.add(self._steps, request)
+            self._start = self._start or self._state.snapshot()
+        with guarded("callback"):
+            return self._call(request.apply, self.env)
+
     def state(self) -> dict[str, Any] | None:
         """Its data now and, if that is known, before the reset that began this episode."""
         if self._state is None:
@@ -97,13 +116,18 @@ class Copy:
             now, others = self._state.changes()
             start = now if self._start is None else self._state.changes_at(self._start, now)
         others = {path: own for path, own in others.items() if path in self._traits.carried}
-        return {"start": start, "now": now, "others": others, "adopted": self._adopted}
+        steering = {"steering": self._steering.state()} if self._steering else {}
+        return {"start": start, "now": now, "others": others, "adopted": self._adopted} | steering
 
     def before_replay(self, saved: dict[str, Any] | None) -> None:
         if self._state and saved:
-            if saved["start"]:  # What a first reset sets up must exist before data says it does.
-                with guarded("reset"):
+            steering = saved.get("steering", {})
+            if saved["start"] or steering:
+                with guarded("reset"):  # What a first reset sets up must exist before data does.
                     self.reset(0)
+            for request in steering.get("earlier", ()):
+                self.steer(Request(*request))
+            self._requests = [(step, Request(*own)) for step, own in steering.get("present", ())]
             with guarded("load_state_dict"):
                 self._state.load(saved["start"])
             self._due = dict(saved["adopted"])
@@ -111,6 +135,7 @@ class Copy:
     def after_replay(self, saved: dict[str, Any] | None) -> list[str]:
         """Returns the names of what could not be restored."""
         self._due = {}
+        self._redo_requests(math.inf)
         if not (self._state and saved):
             return self._traits.carried or self._traits.unsaved
         with guarded("load_state_dict"):
@@ -135,7 +160,11 @@ class Copy:
         return not self._is_used
 
     def _begin(self, use: Use) -> None:
-        self._use, self._start = use, None
+        self._use, self._start, self._steering = use, None, Steering()
+        self._requests = []
+        if use.is_steered and self._state is None:
+            with guarded("constructor"):
+                self._state = EnvState(self.env, self._traits.is_isolated, self._traits.carried)
         thaw(self._frozen)
         self._frozen = []
         for layer in layers(self.env).values():
@@ -145,10 +174,15 @@ class Copy:
             self._state.set(use.statistics)
         elif self._state and use.statistics:
             self._frozen = freeze(self.env, self._state, use.statistics)
-        is_plain = not (self._generators or self._traits.statistics)
+        is_plain = not (self._generators or self._traits.statistics or use.is_steered)
         self.step = self.env.step if is_plain else self._step
 
+    def _redo_requests(self, up_to: float) -> None:
+        while self._requests and self._requests[0][0] <= up_to:
+            self.steer(self._requests.pop(0)[1])
+
     def _step(self, action: Any) -> Any:
+        self._redo_requests(self._steps)
         if self._steps in self._due:
             self.adopt(self._due[self._steps])
         self._steps += 1

@@ -1,7 +1,7 @@
 """The state of ordinary objects, one for each member, found among their attributes."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -35,22 +35,24 @@ def move(owner: object, device: torch.device) -> None:
     vars(owner).update(_on(device, _data(owner)))
 
 
-def capture(owners: Sequence[object]) -> State:
+def capture(owners: Sequence[object], given: Collection[str] = _GIVEN) -> State:
     """Weights are stacked. The rest is packed, since it may take any form as training goes on."""
     weights = [_weights(owner) for owner in owners]
     state = {key: torch.stack([own[key] for own in weights]) for key in weights[0]}
-    state[_DATA] = pack([_data(owner) for owner in owners])
+    state[_DATA] = pack([_data(owner, given) for owner in owners])
     state[OPTIMIZERS] = pack(
         [{path: own.state_dict() for path, own in find(o, Optimizer).items()} for o in owners]
     )
     return state
 
 
-def restore(owners: Sequence[object], state: State, device: torch.device) -> None:
+def restore(
+    owners: Sequence[object], state: State, device: torch.device, given: Collection[str] = _GIVEN
+) -> None:
     data = unpack(state[_DATA], like=[vars(owner) for owner in owners])
     optimizers = unpack(state[OPTIMIZERS])
     for row, owner in enumerate(owners):
-        for name in _data(owner).keys() - data[row].keys():
+        for name in _data(owner, given).keys() - data[row].keys():
             delattr(owner, name)
         vars(owner).update(_on(device, data[row]))
         own = {key: value[row] for key, value in state.items()}
@@ -90,10 +92,10 @@ def _weights(owner: object) -> State:
     return weights
 
 
-def _data(owner: object) -> dict[str, Any]:
+def _data(owner: object, given: Collection[str] = _GIVEN) -> dict[str, Any]:
     data = {}
     for name, value in vars(owner).items():
-        if name in _GIVEN or any(_walk(value, name)):
+        if name in given or any(_walk(value, name)):
             continue
         if is_plain(value):
             data[name] = value

@@ -17,10 +17,11 @@ from cavvy.engine.collection import LOST_EPISODES, Collection
 from cavvy.engine.envs.batches import Spares
 from cavvy.engine.envs.config import TRAINING, episode_seed
 from cavvy.engine.envs.generators import GlobalGenerators
+from cavvy.engine.envs.steering import Request
 from cavvy.engine.evaluator import EvalConfig, Evaluator, Recorded
 from cavvy.engine.learners.assembly import assemble, choose
 from cavvy.engine.learners.learner import LARGE, Learner
-from cavvy.engine.learners.metric_window import MetricWindow
+from cavvy.engine.learners.metric_window import Latest, MetricWindow, note_latest
 from cavvy.engine.learners.training_envs import TrainingEnvs
 from cavvy.engine.plan import Plan
 from cavvy.errors import InputError
@@ -83,19 +84,23 @@ class Cohort:
     def _steps(self) -> int:
         return self._origin + self._progress.steps
 
-    def advance(self, goal: int) -> None:
+    def advance(self, goal: int) -> dict[int, Latest]:
         """The training loop: collect and learn until each member has taken `goal` steps."""
+        latest: dict[int, Latest] = {}
         while self._stacked and self._steps < goal:
             started, learner, before = time.perf_counter(), self._learner, self._steps
             collection, taken = Collection(), None
             if learner.collects:
                 collection = self._training_envs.collector.collect(learner.explore, learner.length)
                 taken = collection.steps
-            self._metric_window.add(collection, learner.learn(taken), started)
+            self._metric_window.add(collection, metrics := learner.learn(taken), started)
+            if self._plan.is_steered:
+                note_latest(latest, [member.index for member in self._stacked], collection, metrics)
             self._take_stock(collection, before)
             if self._progress.crossed(self._plan.window(self._steps)):
                 self.flush()
             self._drop_stopped()
+        return latest
 
     def report(self, method: str, *args: Any) -> tuple[Any, list[Member], list[Point]]:
         """Call a method, and add each member's standing and the metrics since the last report."""
@@ -219,6 +224,9 @@ class Cohort:
         choices[self._row(index)] = choose(self._plan, self._catalog, settings)
         self._learner.retune(choices)
         self._members[index].settings = settings
+
+    def steer(self, index: int, request: Request) -> list[Any]:
+        return self._training_envs.steer(self._row(index), request)
 
     def retire(self, indices: Sequence[int], reason: str, final: State | None = None) -> None:
         """`final` is the policy that they leave behind, if not their present one."""

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -11,10 +12,39 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cavvy.contracts.callback import TrainingEpisode
 from cavvy.contracts.point import Point
 from cavvy.engine.collection import Collection
-from cavvy.stacked import State
+from cavvy.engine.meter import SUCCESS_RATE, success_rate
+from cavvy.stacked import State, is_plain
 from cavvy.stacked.rows import section
+
+_SUCCESS, _HAS_SUCCESS = f"rollout/{SUCCESS_RATE}", "has_success"
+
+
+@dataclass
+class Latest:
+    """For callbacks: a member's last value of each metric, and the episodes that it ended."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    episodes: list[TrainingEpisode] = field(default_factory=list)
+
+
+def note_latest(
+    latest: dict[int, Latest],
+    members: Sequence[int],
+    collection: Collection,
+    metrics: dict[str, Tensor],
+) -> None:
+    """Add one update."""
+    (window := MetricWindow(members, -1)).add(collection, metrics, 0.0)
+    for point in window.flush(0):
+        if not point.name.startswith("time/"):
+            latest.setdefault(point.member, Latest()).metrics[point.name] = point.value
+    for own in collection.endings:
+        info = {key: value for key, value in own.info.items() if is_plain(value)}
+        episode = TrainingEpisode(own.total_reward, own.length, info)
+        latest.setdefault(members[own.member], Latest()).episodes.append(episode)
 
 
 class MetricWindow:
@@ -30,6 +60,9 @@ class MetricWindow:
 
     def add(self, collection: Collection, metrics: dict[str, Tensor], started: float) -> None:
         for ending in collection.endings:
+            success = success_rate([ending.info])
+            self._add(_SUCCESS, ending.member, success or 0.0)
+            self._add(_HAS_SUCCESS, ending.member, success is not None)
             self._add("rollout/return", ending.member, ending.total_reward)
             self._add("rollout/length", ending.member, ending.length)
         for row, key, value in collection.infos:
@@ -51,6 +84,9 @@ class MetricWindow:
         if steps == self._since:
             return []
         self._totals["time/steps_per_second"] += [[steps - self._since], [self._seconds]]
+        # Some environments set the key only on success, so those without it count as failures.
+        if _HAS_SUCCESS in self._totals:
+            self._totals[_SUCCESS][1] *= self._totals.pop(_HAS_SUCCESS)[0] > 0
         points = [
             Point(member, steps, name, total / count)
             for name, totals in self._totals.items()

@@ -9,9 +9,11 @@ from cavvy.contracts import Agent, Episode
 from cavvy.contracts.point import Point
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.envs.batches import Spares
+from cavvy.engine.envs.steering import Request
 from cavvy.engine.evaluator import EvalConfig, Recorded
 from cavvy.engine.learners.cohort import Cohort
 from cavvy.engine.learners.isolation import require_isolation
+from cavvy.engine.learners.metric_window import Latest
 from cavvy.engine.meter import with_defaults
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.workers import Host, Kept, Worker, call_all
@@ -58,6 +60,8 @@ class Population:
         self.cohorts = [list(cohort) for cohort in cohorts]
         self._hosts = [hosts[number % len(hosts)] for number in range(len(cohorts))]
         self._points: list[Point] = []
+        self.latest: dict[int, Latest] = {}
+        """If callbacks follow the run: what the last `advance` brought."""
         for host in hosts[: len(cohorts)]:
             host.prepare([plan.names(), [member.settings for member in members]])
         call_all(
@@ -83,7 +87,7 @@ class Population:
 
     def advance(self, steps: int) -> list[Point]:
         self.steps += steps
-        self._everywhere("advance", self.steps)
+        self.latest = _merged(self._everywhere("advance", self.steps))
         return self.take_points()
 
     def take_points(self) -> list[Point]:
@@ -173,6 +177,11 @@ class Population:
         new = old.changed(self._catalog, settings)
         old.require_same_structure(new)
         self._at(member, "retune", new.flat())
+
+    def steer(self, member: int, request: Request) -> list[Any]:
+        """Each of a member's training environments' answer."""
+        answers: list[Any] = self._at(member, "steer", request)
+        return answers
 
     def reset(self, member: int) -> None:
         self._at(member, "reset")

@@ -11,10 +11,12 @@ from cavvy.engine.envs.batches import Spares
 from cavvy.engine.envs.config import TRAINING, episode_seed
 from cavvy.engine.envs.copies import Use
 from cavvy.engine.envs.statistics import as_weights, statistics_in
+from cavvy.engine.envs.steering import Request
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.learners.learner import Learner
 from cavvy.engine.plan import Plan
 from cavvy.engine.team_collector import make_collector
+from cavvy.errors import InputError
 from cavvy.stacked import State, pack, unpack
 from cavvy.stacked.rows import nest, section
 
@@ -51,7 +53,11 @@ class TrainingEnvs:
             learner.collects or any(given) or "has_statistics" in (state or ())
         )
         pairs = zip(seeds, given, strict=True)
-        self._uses = [Use(seed, True, own) for seed, own in pairs for _ in range(width)]
+        self._uses = [
+            Use(seed, True, own, is_steered=plan.is_steered)
+            for seed, own in pairs
+            for _ in range(width)
+        ]
         self.not_replayed = 0
         """How many environments had to begin a new episode when a checkpoint was restored."""
         self.not_restored: set[str] = set()
@@ -97,6 +103,11 @@ class TrainingEnvs:
     def load_weights(self, row: int, weights: State) -> None:
         if statistics := statistics_in(weights):
             self._batch.each("adopt", self._slots(row), [statistics] * self._width)
+
+    def steer(self, row: int, request: Request) -> list[Any]:
+        if not self._batch.has_copies:
+            raise InputError("A callback cannot reach into the environments of this connector.")
+        return self._batch.each("steer", self._slots(row), [request] * self._width)
 
     def outlast(self, row: int, fault: Fault, finished: int) -> bool:
         """Go on after a lost episode, unless a member that has `finished` so few loses too many."""

@@ -11,7 +11,7 @@ from typing import IO
 
 from cavvy.errors import InputError
 
-CALLS = ("", "constructor", "reset", "step", "close", "state_dict", "load_state_dict")
+CALLS = ("", "constructor", "reset", "step", "close", "state_dict", "load_state_dict", "callback")
 CALL, SERIAL, ROW, FINISHED, _WORDS = range(5)
 _HANG_SECONDS = 600
 _BYTES = 256

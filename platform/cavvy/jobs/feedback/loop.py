@@ -72,7 +72,7 @@ class Loop(TrainingJob):
         return setup
 
     def makes(self, spec: LoopSpec) -> set[str]:
-        return super().makes(spec) | {"reward"}
+        return super().makes(spec) - {"checkpoints"} | {"reward"}
 
     def first_state(self) -> dict[str, Any]:
         spec = cast(LoopSpec, self.setup.spec)

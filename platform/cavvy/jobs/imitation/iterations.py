@@ -11,8 +11,8 @@ from cavvy.engine.evaluator import EvalConfig
 from cavvy.jobs.imitation.examples import Examples
 from cavvy.jobs.training.job import TrainingJob
 from cavvy.results import estimate
-from cavvy.runs.driver import HELD_OUT_EPISODES
 from cavvy.runs.rewards import save_reward
+from cavvy.runs.scoring import HELD_OUT_EPISODES
 
 
 class Iterations(TrainingJob):

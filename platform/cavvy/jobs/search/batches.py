@@ -29,7 +29,7 @@ class Batch(Driver):
         deadline: float,
     ) -> None:
         self.attach(spec, population, context, state)
-        self.eval_every = 0
+        self.eval_every = spec.rung if spec.callbacks or spec.metrics else 0
         self.objective, self._span, self._deadline = objective, span, deadline
         self.trials: defaultdict[int, list[int]] = defaultdict(list)
         for member in population.members:
@@ -42,6 +42,9 @@ class Batch(Driver):
     def after_advance(self, before: int) -> None:
         if self.steps >= (self.spec.budget or 0) or not self.population.running:
             self.state["values"] = {str(n): value for n, value in self.measure().items()}
+
+    def require_survivors(self) -> None:
+        """Trials may all fail."""
 
     def measure(self) -> dict[int, float | None]:
         """Each trial's mean objective over its seeds, or None if any of them has none."""

@@ -26,7 +26,7 @@ class SearchJob(TrainingJob):
 
     def set_up(self, spec: Any, **plan: Any) -> Setup:
         setup = learning.set_up(spec, **plan)
-        self.objective, self.ranges = Objective(spec, setup.catalog), read_ranges(spec, setup)
+        self.objective, self.ranges = Objective(spec), read_ranges(spec, setup)
         settled = setup.spec.model_copy(update={"search": searched(spec, setup)})
         return self.objective.fit(replace(setup, spec=settled))
 

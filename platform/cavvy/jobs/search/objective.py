@@ -1,7 +1,6 @@
 """What a search seeks, and the ranges that it may search."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,36 +10,30 @@ from cavvy.contracts.point import Point
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.errors import InputError, suggest
 from cavvy.references.objects import display_name
-from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice
 from cavvy.runs import planning
-from cavvy.runs.driver import CHOOSING_EPISODES, Driver
+from cavvy.runs.driver import Driver
+from cavvy.runs.scoring import (
+    CHOOSING_EPISODES,
+    LOGGED,
+    OF_EPISODES,
+    is_logged,
+    play_last_good,
+    sign_of,
+    values_of,
+)
 from cavvy.runs.setup import Setup
 from cavvy.specs.jobs import SearchSpec
 
-_OF_EPISODES = ("return", "length")
-_LOGGED = ("train/", "rollout/", "info/", "explorer/")
-
 
 class Objective:
-    """An evaluation's return or length, a metric processor, or a metric that training logs."""
+    """An evaluation's return or length, a metric of it, or one that training logs."""
 
-    def __init__(self, spec: SearchSpec, catalog: Catalog) -> None:
-        self.name, self._sign = spec.objective, 1 if spec.direction == "max" else -1
+    def __init__(self, spec: SearchSpec) -> None:
+        self.name, self._sign = spec.objective, sign_of(spec)
         self._episodes = spec.eval_episodes or CHOOSING_EPISODES
-        self.processors: list[str] = []
         self._problem: str | None = None
-        self.is_logged = self.name.startswith(_LOGGED)
-        if self.name in catalog.names("metric") or ":" in self.name:
-            catalog.load("metric", self.name, "objective")
-            self.processors = [self.name]
-        elif self.name not in _OF_EPISODES and not self.is_logged:
-            hint = suggest(self.name, [*_OF_EPISODES, *catalog.names("metric")])
-            raise InputError(
-                f"There is no objective '{self.name}'.{hint} A logged metric is named in full, as "
-                "in train/value_loss.",
-                "objective",
-            )
+        self.is_logged = is_logged(spec)
 
     def merit(self, value: float | None) -> float:
         """Higher is better, and a missing value is the worst."""
@@ -49,7 +42,7 @@ class Objective:
     def measure(
         self, driver: Driver, round: int, since: int, with_failed: bool = False
     ) -> dict[int, dict[str, Any]]:
-        """Evaluate the running members on this round's episodes, and log the objective.
+        """Evaluate the candidates on this round's episodes, and log the objective.
 
         Each gets its `objective`, `return`, `length`, and its mean training `metrics` past `since`.
         `with_failed` adds the members that failed, by their last good policies.
@@ -57,16 +50,17 @@ class Objective:
         population = driver.population
         steps = {member.index: member.steps for member in population.members}
         driver.store(population.flush())
-        eval_config = EvalConfig(self._episodes, metrics=self.processors, round=round)
-        scores = population.play(eval_config, [member.index for member in population.running])
+        eval_config = EvalConfig(self._episodes, metrics=population.plan.metrics, round=round)
+        scores = population.play(eval_config, [member.index for member in driver.candidates])
         if with_failed:
-            scores |= driver.play_last_good(eval_config)[0]
+            scores |= play_last_good(population, driver.snapshots, eval_config)[0]
         logged = driver.context.writer.means_after(since, list(scores))
         found, points = {}, []
         for index, score in scores.items():
-            own = {k: v for k, v in logged[index].items() if k.startswith(_LOGGED)}
-            played = {"return": score.mean, "length": _mean(score.lengths)}
-            value = (own | score.metrics | played).get(self.name)
+            own = {k: v for k, v in logged[index].items() if k.startswith(LOGGED)}
+            measured = values_of(score)
+            played = {name: measured[name] for name in OF_EPISODES}
+            value = (own if self.is_logged else measured).get(self.name)
             if value is None and self.is_logged:  # A long episode can outlast a whole window.
                 value = driver.context.writer.latest(self.name, index)
             if not (score.returns or self.is_logged):
@@ -79,9 +73,9 @@ class Objective:
 
     def fit(self, setup: Setup) -> Setup:
         """`setup`, with a plan that supplies this objective, whatever rare faults it meets."""
-        keys = [self.name.removeprefix("info/")] if self.name.startswith("info/") else []
+        keys = [self.name.removeprefix("info/")] if self.is_logged and "info/" in self.name else []
         log_info = list(dict.fromkeys(setup.plan.log_info + keys))
-        plan = replace(setup.plan, metrics=self.processors, log_info=log_info, outlasts_faults=True)
+        plan = replace(setup.plan, log_info=log_info, outlasts_faults=True)
         return replace(setup, plan=plan)
 
     def never_measured(self, known: Sequence[str]) -> str:
@@ -128,7 +122,3 @@ def vary(setup: Setup, values: dict[str, Any]) -> Choice:
     planning.require_one_copy(setup.plan, setup.spec, choice)
     planning.require_fit(setup.catalog, choice, setup.plan.spaces, setup.spec.env)
     return choice
-
-
-def _mean(values: Sequence[float]) -> float | None:
-    return statistics.fmean(values) if values else None

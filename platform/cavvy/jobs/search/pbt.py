@@ -75,15 +75,21 @@ class PBT(SearchJob):
     def stops(self) -> list[int]:
         return [self.next_multiple(self.spec.interval or 1), self.spec.budget or 0]
 
+    def finish(self) -> None:
+        if self.state["step"] < self.steps:  # Callbacks have stopped every member.
+            self.review()
+        super().finish()
+
     def prepare(self) -> None:
         state = self.state
         if state["evolved"] == state["generation"]:
             return
-        state["evolved"], lineage = state["generation"], []
+        state["evolved"], lineage, members = state["generation"], [], self.population.members
         for group in range(self.spec.seeds):
             generator = np.random.default_rng([self.spec.seed, group, state["generation"]])
             ranking = self._ranking(group, generator)
-            if ranking[0].score > -math.inf:
+            ranking = [own for own in ranking if members[own.member].status != "completed"]
+            if len(ranking) > 1 and ranking[0].score > -math.inf:
                 lineage += [self._make(move) for move in self._moves(group, ranking, generator)]
         self._store_generation(lineage)
 
@@ -110,7 +116,7 @@ class PBT(SearchJob):
     def review(self) -> None:
         """Score a generation."""
         state, members = self.state, self.population.members
-        if self.spec.shared_buffer:
+        if self.spec.shared_buffer and self.population.running:
             sizes = self.population.share_buffers(since=state["step"])
             state["buffer_size"] = max(sizes.values())
             name = "search/shared_buffer_size"

@@ -46,7 +46,7 @@ class Tune(TrainingJob):
     def set_up(self, spec: TuneSpec) -> Setup:
         setup = learning.set_up(spec)
         spec = cast(TuneSpec, setup.spec)
-        self.objective = Objective(spec, setup.catalog)
+        self.objective = Objective(spec)
         self.space: Space
         if spec.space and (spec.search or spec.sampler == "grid"):
             raise InputError("A function as the space rules out ranges and the grid.", "space")
@@ -59,6 +59,9 @@ class Tune(TrainingJob):
                 _require_grid(ranges)
         self.spec = spec
         return self.objective.fit(replace(setup, spec=self.spec))
+
+    def makes(self, spec: TuneSpec) -> set[str]:
+        return super().makes(spec) - {"checkpoints"}
 
     def start(self, spec: TuneSpec, launch: Launch) -> Result:
         self.check(spec)
@@ -97,6 +100,8 @@ class Tune(TrainingJob):
                     break
                 started = time.monotonic()
                 logged = self._next_batch()
+                if context.is_stopped:
+                    break
                 is_missing = self.objective.is_logged and self.objective.name not in logged
                 if logged and is_missing and not study.best():
                     break

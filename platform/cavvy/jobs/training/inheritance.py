@@ -64,6 +64,7 @@ def inheriting(spec: LearningSpec, made: Mapping[str, Any]) -> LearningSpec:
     if display_name(made["env"] or "") != display_name(spec.env):
         return spec
     changes: dict[str, Any] = {"env_args": made["env_args"] | spec.env_args}
+    changes["eval_env_args"] = made.get("eval_env_args", {}) | spec.eval_env_args
     if not spec.wrappers:
         changes["wrappers"] = made["wrappers"]
         if spec.eval_wrappers is None:

@@ -41,7 +41,7 @@ class TrainingJob(Driver, Job):
         self.check(spec)
 
     def makes(self, spec: Any) -> set[str]:
-        return {"policy", "scores", "settings"}
+        return {"policy", "scores", "settings", "checkpoints"}
 
     def members(self) -> list[Member]:
         """The members to begin with: one for each seed, all with the same settings."""

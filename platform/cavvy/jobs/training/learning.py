@@ -3,10 +3,12 @@
 from typing import Any
 
 from cavvy.contracts import Preset
+from cavvy.engine.meter import processor
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement
-from cavvy.errors import InputError
+from cavvy.errors import InputError, suggest
 from cavvy.jobs.training import presets
+from cavvy.jobs.training.callbacks import Callbacks
 from cavvy.jobs.training.inheritance import inherit, own_choice
 from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
@@ -14,8 +16,9 @@ from cavvy.registry.choices import is_written_out
 from cavvy.runs import planning
 from cavvy.runs.context import add_trackers
 from cavvy.runs.rewards import find_reward
+from cavvy.runs.scoring import OF_EPISODES, is_logged
 from cavvy.runs.setup import Setup, StartingWeights
-from cavvy.specs.jobs import LearningSpec
+from cavvy.specs.jobs import LearningSpec, SearchSpec
 
 
 def set_up(
@@ -47,9 +50,10 @@ def set_up(
     env, spaces = planning.probed(env, spec.plugins, choice)
     eval_env = env
     planning.require_fit(catalog, choice, spaces, spec.env)
-    if spec.eval_env or spec.eval_wrappers is not None:
+    if spec.eval_env or spec.eval_env_args or spec.eval_wrappers is not None:
+        arguments = spec.env_args | spec.eval_env_args
         wrappers = spec.wrappers if spec.eval_wrappers is None else spec.eval_wrappers
-        eval_env = planning.env_config(spec.eval_env or spec.env, spec.env_args, wrappers, choice)
+        eval_env = planning.env_config(spec.eval_env or spec.env, arguments, wrappers, choice)
         try:
             eval_env, other = planning.probed(eval_env, spec.plugins, choice)
             spaces.masked |= other.masked
@@ -70,6 +74,8 @@ def set_up(
         seed=spec.seed,
         steps=spec.budget,
         log_info=spec.log_info,
+        metrics=_metrics(spec, catalog),
+        is_steered=bool(spec.callbacks),
         env_workers=spec.env_workers,
         **options,
     )
@@ -79,4 +85,22 @@ def set_up(
     if spec.start_from:
         start = StartingWeights(lambda: (heir or inherit(spec, below, catalog)).weights(spaces))
     notes = [*preset.notes, *(heir.notes if heir else ())]
-    return Setup(settled, plan, catalog, choice, notes, preset.steps, start)
+    callbacks = Callbacks(spec, catalog) if spec.callbacks else None
+    return Setup(settled, plan, catalog, choice, notes, preset.steps, start, callbacks)
+
+
+def _metrics(spec: LearningSpec, catalog: Catalog) -> list[str]:
+    """What evaluations measure, the objective included. Only a search can seek a logged metric."""
+    names, objective = list(spec.metrics), spec.objective
+    for name in names:
+        processor(catalog, name)
+    if objective in catalog.names("metric") or ":" in objective:
+        processor(catalog, objective, "objective")
+        names.append(objective)
+    elif objective not in (*OF_EPISODES, *names) and not is_logged(spec):
+        hint = suggest(objective, [*OF_EPISODES, *names, *catalog.names("metric")])
+        hint += f" For a key of info, give --metric {objective} too."
+        if isinstance(spec, SearchSpec):
+            hint += " A logged metric is named in full, as in train/value_loss."
+        raise InputError(f"There is no objective '{objective}'.{hint}", "objective")
+    return list(dict.fromkeys(names))

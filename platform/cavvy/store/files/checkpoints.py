@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 _IN_A_SITTING = 10**9
-_KEPT = 2
+KEPT = 2
 _MANIFEST, _PIECES = "manifest.json", "pieces"
 
 
@@ -50,8 +50,8 @@ class Checkpoint:
 class Checkpoints:
     """One run's checkpoints, numbered in the order in which they were written."""
 
-    def __init__(self, writer: "RunWriter") -> None:
-        self._root, self._writer = writer.folder / "checkpoints", writer
+    def __init__(self, writer: "RunWriter", kept: int = KEPT) -> None:
+        self._root, self._writer, self._kept = writer.folder / "checkpoints", writer, kept
         self._pieces = writer.folder / _PIECES
 
     def write(
@@ -69,7 +69,7 @@ class Checkpoints:
         newest = max([first, *numbers]) + 1
         whole = [n for n in numbers if n <= before and _MANIFEST in (self._root / str(n)).names()]
         # Read while the lease is still known to be ours. Later, a successor may have dropped them.
-        kept = {n: _body(self._root / str(n)) for n in [*whole[: _KEPT - 1], keep] if n}
+        kept = {n: _body(self._root / str(n)) for n in [*whole[: self._kept - 1], keep] if n}
         present = set(self._pieces.names())
         stored = dict(enumerate((kept[whole[0]] or {}).get(_PIECES, []))) if whole else {}
         folder = self._root / str(newest)
@@ -83,22 +83,33 @@ class Checkpoints:
             written = save(files)
             body = contents | {"files": [own.digest for own in written], "keep": keep}
             body[_PIECES] = [own.pieces for own in written]
-            manifest = {"format": FORMAT, "sha256": _digest(body), "checkpoint": body}
-            (folder / _MANIFEST).write(json.dumps(manifest, indent=1).encode())
+            _seal(folder, body)
         except Unwritable:
             # The room that it took may let the run record its failure.
             with suppress(OSError, Unwritable):
                 folder.remove()
                 for name in self._pieces.names():
-                    if name.startswith(f"{newest}-"):
+                    if name.startswith(f"{newest}-") and name not in present:
                         (self._pieces / name).remove()
             raise
         self._keep_only(kept | {newest: body}, newest, numbers, present)
 
+    def begin_with(self, source: Checkpoint) -> None:
+        """Copy another run's checkpoint, with the members and the job's state that it has here."""
+        body = _body(source.folder) or {}
+        number = self._writer.sitting * _IN_A_SITTING + 1
+        folder = self._root / str(number)
+        for cohort in range(len(source.cohorts)):
+            _cohort_file(folder, cohort).write(_cohort_file(source.folder, cohort).read())
+        for name in _used(body):
+            (self._pieces / name).write((_pieces(source.folder) / name).read())
+        _seal(folder, body | {"members": source.members, "job": source.job, "keep": None})
+        self._writer.count_checkpoint(number)
+
     def keep_one_copy(self) -> None:
         """For a run that is over: if its state is large, drop the checkpoint before the last."""
         last = self._writer.last_checkpoint()
-        if last and (body := _body(self._root / str(last))) and _used(body):
+        if self._kept == KEPT and last and (body := _body(self._root / str(last))) and _used(body):
             kept = {n: _body(self._root / str(n)) for n in (last, body["keep"]) if n}
             self._keep_only(kept, last, self._numbers(up_to=last), set(self._pieces.names()))
 
@@ -152,6 +163,23 @@ def require_known(run_folder: Artifact) -> None:
         _body(root / name)
 
 
+def kept_checkpoints(run_folder: Artifact, last: int) -> list[Checkpoint]:
+    """Oldest first, up to the number `last`. Their files are not checked."""
+    root = run_folder / "checkpoints"
+    numbers = sorted(int(name) for name in root.names() if name.isdigit() and int(name) <= last)
+    bodies = {root / str(number): _body(root / str(number)) for number in numbers}
+    return [_checkpoint(folder, body) for folder, body in bodies.items() if body]
+
+
+def _seal(folder: Artifact, body: dict[str, Any]) -> None:
+    manifest = {"format": FORMAT, "sha256": _digest(body), "checkpoint": body}
+    (folder / _MANIFEST).write(json.dumps(manifest, indent=1).encode())
+
+
+def _checkpoint(folder: Artifact, body: dict[str, Any]) -> Checkpoint:
+    return Checkpoint(folder, **{own.name: body[own.name] for own in fields(Checkpoint)[1:]})
+
+
 def _body(folder: Artifact) -> dict[str, Any] | None:
     """What a manifest holds, if it is sound."""
     try:
@@ -178,7 +206,7 @@ def _read(folder: Artifact) -> Checkpoint | str:
         if isinstance(damage, Outage):
             raise
         return str(damage)
-    return Checkpoint(folder, **{own.name: body[own.name] for own in fields(Checkpoint)[1:]})
+    return _checkpoint(folder, body)
 
 
 def _used(body: dict[str, Any] | None) -> set[str]:
