@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from cavvy import collect, dataset, results, train
+from cavvy.contracts import decode_video
 
 QUICK = {"workers": 1, "quiet": True}
 
@@ -43,6 +44,35 @@ def test_a_recording_goes_to_every_dataset_format_and_its_scores_to_csv(cavvy):
     scores = pd.read_csv("scores.csv").set_index("name").value
     assert scores["return"] == pytest.approx(np.mean([len(one) for one in recorded]))
     assert scores["avg_length"] == pytest.approx(run.metrics["avg_length"])
+
+
+def test_an_episodes_video_goes_to_mp4_as_collect_says(cavvy, folder):
+    brief = (
+        "--env",
+        "CartPole-v1",
+        "--episodes",
+        1,
+        "--workers",
+        1,
+        "--set",
+        "max_episode_steps=5",
+    )
+    cavvy("collect", "random", *brief, "--name", "clips")
+    assert "has no videos" in cavvy("export", "dataset:clips/0", "--to", "mp4:a.mp4").err
+    said = " ".join(cavvy("collect", "random", *brief, "--append", "clips", "--video").out.split())
+    assert "cavvy export dataset:clips/1 --to mp4:episode.mp4" in said
+    for reference, frames in (("dataset:clips/1", 6), ("clips/1@1:3", 3)):
+        assert cavvy("export", reference, "--to", f"mp4:{frames}.mp4").status == 0
+        assert len(list(decode_video((folder / f"{frames}.mp4").read_bytes()))) == frames
+    for reference, cause in {
+        "dataset:clips/0": "Episode 0 of 'clips' was not filmed",
+        "dataset:clips/2": "are 0 to 1, not 2",
+        "dataset:clips": "as in dataset:clips/1",
+        "dataset:clips/1@2:9": "has the steps 0:5",
+    }.items():
+        refused = cavvy("export", reference, "--to", "mp4:a.mp4")
+        assert refused.status == 2 and cause in refused.err
+    assert not (folder / "a.mp4").exists()
 
 
 @pytest.mark.parametrize(

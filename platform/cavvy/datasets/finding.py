@@ -2,13 +2,14 @@
 
 import os
 
-from cavvy.contracts import DatasetSource
+from cavvy.contracts import DatasetSource, Origin
 from cavvy.datasets import flat
 from cavvy.datasets.reading import OpenDataset
+from cavvy.engine.envs.config import EnvConfig
 from cavvy.errors import InputError
 from cavvy.references.parsing import Reference
 from cavvy.registry.catalog import Catalog
-from cavvy.specs.jobs import Spec
+from cavvy.specs.jobs import EvaluateSpec, Spec
 from cavvy.store import datasets, runs
 from cavvy.store.workspace import Workspace
 
@@ -26,6 +27,13 @@ def open_reference(reference: str, spec: Spec) -> OpenDataset:
     else:
         return OpenDataset.stored(workspace, runs.find_dataset(workspace, reference))
     return from_source(reference, source)
+
+
+def check_against_env(opened: OpenDataset, spec: EvaluateSpec) -> None:
+    """Take the episodes to be from the spec's environment, if it names one."""
+    if spec.env:
+        spaces = EnvConfig(spec.env, spec.env_args, spec.wrappers).spaces(Catalog(spec.plugins))
+        opened.read_as(spaces, Origin(spec.env, spec.env_args, spec.wrappers))
 
 
 def from_source(reference: str, source: DatasetSource) -> OpenDataset:

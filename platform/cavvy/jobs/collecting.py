@@ -129,6 +129,7 @@ class Recording:
         writer.flush()
         ready = [row for place in sorted(rows) if place[0] < done for row in rows.pop(place)]
         outcome = {"dataset": self._dataset.name, "episodes": done}
+        outcome |= {"first_episode": self._run.layout["first"]} if self._spec.append else {}
         outcome |= {"in_order": True} if self._in_order else {}
         with self._context.writer.transaction(outcome=outcome) as session:
             datasets.add(session, self._dataset, ready)

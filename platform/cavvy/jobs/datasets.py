@@ -6,12 +6,11 @@ from dataclasses import asdict, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from cavvy.contracts import Dataset, DatasetSource, Episode, Origin
+from cavvy.contracts import Dataset, DatasetSource, Episode
 from cavvy.datasets import flat
-from cavvy.datasets.finding import from_source, open_reference
+from cavvy.datasets.finding import check_against_env, from_source, open_reference
 from cavvy.datasets.fitting import guess_spaces
 from cavvy.datasets.reading import OpenDataset
-from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.meter import Meter
 from cavvy.errors import InputError
 from cavvy.policies.playing import chosen_metrics
@@ -116,9 +115,7 @@ def _open(given: Any, spec: EvaluateSpec) -> OpenDataset:
         opened = from_source("the arrays", flat.from_flat(given, "The arrays"))
     else:
         opened = from_source("the episodes", DatasetSource(_episodes(given)))
-    if spec.env:
-        spaces = EnvConfig(spec.env, spec.env_args, spec.wrappers).spaces(Catalog(spec.plugins))
-        opened.read_as(spaces, Origin(spec.env, spec.env_args, spec.wrappers))
+    check_against_env(opened, spec)
     return opened
 
 

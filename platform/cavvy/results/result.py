@@ -1,6 +1,7 @@
 """A run's result, which shows itself as a table in a terminal or a notebook."""
 
 import math
+import shlex
 import statistics
 from collections import Counter
 from dataclasses import dataclass
@@ -127,6 +128,10 @@ def _summary(result: Result) -> list[str]:
         )
     if "dataset" in outcome:
         lines.append(f"The episodes are in dataset:{outcome['dataset']}")
+    if "dataset" in outcome and result.spec.get("video"):
+        first = shlex.quote(f"dataset:{outcome['dataset']}/{outcome.get('first_episode', 0)}")
+        lines.append("Watch them in cavvy dashboard, or write one to a file:")
+        lines.append(f"cavvy export {first} --to mp4:episode.mp4")
     if size := outcome.get("shared_buffer_size"):
         lines.append(f"shared buffer: {size:,} steps")
     if "best" in outcome:

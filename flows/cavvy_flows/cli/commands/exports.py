@@ -11,7 +11,7 @@ from cavvy_flows.cli.output import Json, Output
 
 _TO = (
     "FORMAT:PATH. Metrics: csv, parquet. A policy: onnx, cavvy. A dataset: npz, imitation, "
-    "minari, blender. A PBT winner's settings: schedule."
+    "minari, blender. An episode's video: mp4. A PBT winner's settings: schedule."
 )
 
 
@@ -22,7 +22,9 @@ _TO = (
 )
 def export(
     given: dict[str, Any],
-    reference: Annotated[str, Parameter(help="A run, a policy or a dataset.")],
+    reference: Annotated[
+        str, Parameter(help="A run, a policy, a dataset, or dataset:NAME/EPISODE.")
+    ],
     /,
     *,
     to: Annotated[str, Parameter(help=_TO)],

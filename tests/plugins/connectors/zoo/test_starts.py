@@ -38,6 +38,7 @@ CASES = {
     "ppo-index": (sb3.PPO, "Mlp", "index", "box", FORKED | {"activation_fn": torch.nn.GELU}, {}),
     "ppo-goal": (sb3.PPO, "MultiInput", "goal", "switches", SMALL, {}),
     "ppo-sde": (sb3.PPO, "Mlp", "vector", "box", {"use_expln": True, "full_std": False}, SDE),
+    "ppo-squashed": (sb3.PPO, "Mlp", "vector", "box", SMALL | {"squash_output": True}, SDE),
     "ppo-linear": (sb3.PPO, "Mlp", "picture", "box", {"net_arch": []}, SDE),
     "ppo-cnn": (sb3.PPO, "Cnn", "picture", "box", CNN, {}),
     "ppo-cnn-sde": (sb3.PPO, "Cnn", "planes", "box", CNN | {"normalize_images": False}, SDE),
@@ -120,7 +121,8 @@ def assert_alike(model, seen, learner, observation):
             pairs.append((output.distribution.normal.log_std.exp(), spread))
     else:
         pairs.append((learner.explain(inputs, output).value, policy.predict_values(theirs)))
-        pairs.append((output.distribution.entropy(), policy.get_distribution(theirs).entropy()))
+        if (entropy := policy.get_distribution(theirs).entropy()) is not None:
+            pairs.append((output.distribution.entropy(), entropy))
     for ours, wanted in pairs:
         close(np.asarray(ours).reshape(2, -1), [np.asarray(wanted).ravel()] * 2)
     return action
@@ -275,6 +277,7 @@ def test_exploration_goes_on_where_training_left_it(tmp_path):
         ("ppo", {}, {"settings": {"network.activation": "relu"}}, "activation=tanh, not relu"),
         ("ppo", {}, {"settings": {"normalize_observations": True}}, "=false, not true"),
         ("ppo-index", {}, {"settings": {"scale_actions": True}}, "need scale_actions=false"),
+        ("ppo", {}, {"settings": {"network.norm": "layer"}}, "need network.norm=null"),
         ("td3", {}, {"settings": {"n_critics": 2}}, "need n_critics=3"),
         ("ppo", {"activation_fn": torch.nn.Mish}, {}, "activation, Mish, is none of"),
         ("ppo", {"features_extractor_class": Doubling}, {}, "extractor, tests.plugins.sb3.Doub"),

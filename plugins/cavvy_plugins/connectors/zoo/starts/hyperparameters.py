@@ -28,8 +28,11 @@ def read_hyperparameters(
             elif entry[key] is None:
                 result.refusals.append(f"{key}: it is code")
     match given.get("train_freq"):
-        case StandIn(args=(int(count), StandIn(args=(str(unit),)))):
-            entry["train_freq"] = [count, unit]  # type: ignore[assignment]
+        case StandIn(args=(int(count), StandIn(args=("step",)))):
+            entry["train_freq"] = count
+        case StandIn(args=(_, StandIn(args=("episode",)))):
+            entry["gradient_steps"] = -1
+            result.refusals.append("train_freq: members update together, so in steps, not episodes")
     if isinstance(buffer := given.get("replay_buffer_class"), StandIn):
         entry["replay_buffer_class"] = buffer.name
     if entry.get("target_entropy") == -np.prod(saved.action_space.shape or ()):

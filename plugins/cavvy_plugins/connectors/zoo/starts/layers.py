@@ -86,7 +86,7 @@ class Extractor:
         return [Linear(self.columns(own.weight), own.bias) for own in layers[:1]] + [*layers[1:]]
 
     def settings(self, part: str, hidden: Sequence[Linear], activation: str) -> dict[str, Any]:
-        own: dict[str, Any] = {"hidden": widths(hidden), "activation": activation}
+        own: dict[str, Any] = {"hidden": widths(hidden), "activation": activation, "norm": None}
         for _, last in self._pictures.values():
             own |= {"branch": [], "convolutions": _NATURE, "features_dim": len(last.bias)}
         kind = "cnn" if self._pictures else "mlp"

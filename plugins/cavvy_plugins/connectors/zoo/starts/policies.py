@@ -54,8 +54,6 @@ class Converted:
 
 def actor_critic(model: Model) -> Converted:
     """For `ppo` and `a2c`."""
-    if model.arguments.get("squash_output"):
-        raise InputError("It squashes its actions (squash_output), and ppo and a2c cannot.")
     tensors, activation = model.tensors, model.activation
     is_shared = model.arguments.get("share_features_extractor", True)
     acting, judging = (
@@ -67,6 +65,8 @@ def actor_critic(model: Model) -> Converted:
     if isinstance(model.actions.space, MultiBinary) and len(action.bias) != model.actions.logits:
         action = Linear(*(own[1::2] - own[::2] for own in action))  # MaskablePPO's two logits.
     uses_sde = bool(model.arguments.get("use_sde"))
+    if (squashes := bool(model.arguments.get("squash_output"))) and not uses_sde:
+        raise InputError("It has squash_output without use_sde, which Stable-Baselines3 forbids.")
     settings: dict[str, Any] = {"use_sde": uses_sde, "normalize_values": None}
     settings["share_trunk"] = has_trunk = is_shared and acting.has_pictures
     if not has_trunk:
@@ -88,7 +88,9 @@ def actor_critic(model: Model) -> Converted:
     else:
         weights |= acting.network("policy.actor", [*body, head])
     if model.actions.is_continuous:
-        settings["scale_actions"], log_std = False, tensors["log_std"]
+        settings |= {"scale_actions": False, "state_dependent_std": False}
+        settings["squash_output"] = squashes
+        log_std = tensors["log_std"]
         if uses_sde and model.arguments.get("use_expln"):
             above = (log_std.relu() + _EXPLN_EPSILON).log1p().log1p()
             log_std = log_std.where(log_std <= 0, above)
