@@ -220,8 +220,8 @@ def _checkpoints(run: results.Result, picked: Picked) -> None:
         st.info("No policies have been saved.")
         return
     st.caption(
-        "A score is the return on the episodes for choosing. Give a reference to `cavvy evaluate`, "
-        "`collect` or `export`."
+        "A score is the return, or else the run's objective, on the episodes for choosing. Give a "
+        "reference to `cavvy evaluate`, `collect` or `export`."
     )
     columns = {"step": column.NumberColumn(format="localized"), "best": "member's best"}
     elements.table(saved, "checkpoints", columns, most_rows=16)

@@ -47,7 +47,7 @@ def reproduction(run: Result) -> Reproduction:
         key: json.loads(json.dumps(field.get_default(call_default_factory=True), default=str))
         for key, field in fields.items()
     }
-    spec = run.spec | {"tags": [tag for tag in run.tags if not tag.startswith("experiment:")]}
+    spec = run.spec | {"tags": _own_tags(run)}
     if spec["tags"] != run.tags and "workers" in fields and spec["workers"] is None:
         spec["workers"] = run.provenance.get("cohorts")  # A stage's follow from its resources.
     given = {
@@ -69,11 +69,16 @@ def _fork(run: Result, parent: Mapping[str, Any]) -> Reproduction:
     given = {"steps": run.spec.get("steps")} | {
         k: v for k, v in options.items() if k not in ("name", "steps")
     }
-    given = {key: value for key, value in given.items() if value not in (None, [], {})}
-    notes = list(_notes(run, given))
+    given |= {"tags": _own_tags(run), "plugins": run.spec.get("plugins")}
+    given = {key: value for key, value in given.items() if value is not None}
+    notes = list(_notes(run, options))
     if lookup(parent["id"]) is None:
         notes.append(f"'{parent['name']}' has been deleted, so it must be made again first.")
     return Reproduction(_joined(["fork"], [f"{parent['name']}@{parent['step']}"], given), notes)
+
+
+def _own_tags(run: Result) -> list[str]:
+    return [tag for tag in run.tags if not tag.startswith("experiment:")]
 
 
 def _joined(command: list[str], leading: list[str], given: Mapping[str, Any]) -> str:

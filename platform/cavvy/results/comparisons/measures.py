@@ -88,4 +88,5 @@ def _advice(run: Result, metric: str) -> str:
 
 def _command(run: Result, metric: str) -> str:
     policy = run.spec.get("policy") or f"run:{run.name}"
-    return shlex.join(["cavvy", "evaluate", policy, "--metric", metric])
+    name = "avg_length" if metric == "length" else metric  # An objective, but no held-out metric.
+    return shlex.join(["cavvy", "evaluate", policy, "--metric", name])
