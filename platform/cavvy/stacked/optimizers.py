@@ -26,13 +26,15 @@ class Optimizer(TrainingOnly):
             for name in moments:
                 self.register_buffer(f"{name}_{index}", torch.zeros_like(weight))
 
-    def backward(self, loss: Tensor) -> None:
+    def backward(self, loss: Tensor, share: Tensor | None = None) -> None:
         """Add the gradient of each member's loss to what the next `step` will apply.
 
-        Only this optimiser's parameters get a gradient, and none is left in `.grad`.
+        The loss is summed, with the weights `share` if they are given. Only this optimiser's
+        parameters get a gradient, and none is left in `.grad`.
         """
+        loss = loss.sum() if share is None else loss
         with only_gradients_of(self._weights):
-            found = torch.autograd.grad(loss.sum(), self._weights, materialize_grads=True)
+            found = torch.autograd.grad(loss, self._weights, share, materialize_grads=True)
         if self._gradients:
             found = tuple(a + b for a, b in zip(self._gradients, found, strict=True))
         self._gradients[:] = found  # In place, since setting a module's attribute is slow.
@@ -80,7 +82,7 @@ class Optimizer(TrainingOnly):
                 old.copy_(new if active is None else new.where(spread(active, new), old))
 
     def _moments(self, index: int) -> list[Tensor]:
-        return [getattr(self, f"{name}_{index}") for name in self._names]
+        return [self._buffers[f"{name}_{index}"] for name in self._names]  # type: ignore[misc]
 
     def _rule(self, gradient: Tensor, moments: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The direction to move against, and the new moments."""

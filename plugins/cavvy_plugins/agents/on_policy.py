@@ -160,14 +160,18 @@ class OnPolicy(Agent):
     def backward(self, batch: RolloutBufferSamples) -> Metrics:
         """Add a minibatch's gradient to the next optimiser step. Returns what the loss logged."""
         with self.logs() as terms, batch_statistics(batch.valid):
-            self.optimizer.backward(self.loss(batch) * batch.share)
+            self.optimizer.backward(self.loss(batch), batch.share)
+        return terms
+
+    def reported(self, terms: Metrics) -> Metrics:
+        """What to report for each sample, given what a minibatch's loss logged."""
         return terms
 
     def means(self, batches: list[RolloutBufferSamples], terms: list[Metrics]) -> Metrics:
         """Each member's mean of the terms that the minibatches of one optimiser step logged."""
         means: Metrics = {}
         for batch, own in zip(batches, terms, strict=True):
-            for name, values in own.items():
+            for name, values in self.reported(own).items():
                 mean = weighted_sum(values, batch.share)
                 means[name] = means[name] + mean if name in means else mean
         return means

@@ -89,18 +89,22 @@ class PPO(OnPolicy):
     def loss(self, batch: RolloutBufferSamples) -> Tensor:
         policy, value, _ = self.policy(self.encoded(batch.inputs), batch.action)
         log_ratio = self.log_ratio(batch, policy)
-        ratio = log_ratio.exp()
-        policy_loss = self.policy_loss(batch, policy, ratio)
+        policy_loss = self.policy_loss(batch, policy, log_ratio.exp())
         value_loss = self.value_loss(batch, value)
         entropy: Tensor = policy.entropy()
-
-        change = ratio.detach() - 1
+        self.log("log_ratio", log_ratio)
         self.log("policy_loss", policy_loss)
         self.log("value_loss", value_loss)
         self.log("entropy", entropy)
-        self.log("approx_kl", change - log_ratio.detach())
-        self.log("clip_fraction", change.abs() > self.values.clip_range)
         return policy_loss + self.values.vf_coef * value_loss - self.values.ent_coef * entropy
+
+    def reported(self, terms: Metrics) -> Metrics:
+        """How far the policy has moved is reported in place of the log ratio."""
+        terms = dict(terms)
+        if (log_ratio := terms.pop("log_ratio", None)) is not None:
+            terms["approx_kl"] = log_ratio.exp() - 1 - log_ratio
+            terms["clip_fraction"] = (log_ratio.exp() - 1).abs() > self.values.clip_range
+        return terms
 
     def gradient_step(
         self, batches: list[RolloutBufferSamples], active: Tensor | None

@@ -119,6 +119,7 @@ def test_loss_gradients_and_step_match_stable_baselines3(agent, env, settings):
     (batch,) = ours.minibatches([(samples, valid)])
     with ours.logs() as terms:
         loss = ours.loss(batch).mean()
+    terms = ours.means([batch], [terms])
     gradients = torch.autograd.grad(loss.sum(), [weight for weight, _ in pairs], retain_graph=True)
     norm = torch.cat([gradient.flatten() for gradient in gradients]).norm()
     ours.optimizer.backward(loss)
@@ -127,14 +128,8 @@ def test_loss_gradients_and_step_match_stable_baselines3(agent, env, settings):
 
     logged = peer.logger.name_to_value
     if agent == "ppo":
-        assert (
-            0
-            < logged["train/clip_fraction"]
-            == pytest.approx(terms["clip_fraction"].float().mean().item())
-        )
-        assert logged["train/approx_kl"] == pytest.approx(
-            terms["approx_kl"].mean().item(), rel=1e-3
-        )
+        assert 0 < logged["train/clip_fraction"] == pytest.approx(terms["clip_fraction"].item())
+        assert logged["train/approx_kl"] == pytest.approx(terms["approx_kl"].item(), rel=1e-3)
     policy_loss = logged["train/policy_gradient_loss" if agent == "ppo" else "train/policy_loss"]
     expected = policy_loss + 0.5 * logged["train/value_loss"] + 0.02 * logged["train/entropy_loss"]
     assert loss.sum().item() == pytest.approx(expected, rel=1e-5)
