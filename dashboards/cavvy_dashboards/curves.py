@@ -60,7 +60,9 @@ def bands(
     fork: Fork | None = None,
 ) -> None:
     """The mean of each run in `scheme`, in a band from its lowest member to its highest."""
-    parents = dict.fromkeys(fork.drawn(metric) if fork else (), charts.GREY)
+    # The palette's last colour is a grey too.
+    muted = charts.ACCENT if charts.PALETTE[-1] in scheme.values() else charts.GREY
+    parents = dict.fromkeys(fork.drawn(metric) if fork else (), muted)
     scheme = parents | dict(scheme)
     each = [
         results.curve(
