@@ -20,11 +20,13 @@ def store_run(name, agent, env, scores, *, curves=(), settings=None, seed=0, **c
     measured, logged = changes.pop("measured", {}), changes.pop("logged", {})
     provenance = {"files": files} | changes.pop("provenance", {})
     spec = {"tags": [], "steps": 1000, "seeds": len(scores), "settings": settings or {}}
-    spec |= {"seed": seed} | changes
+    searching = {"pbt": {"search": {}}, "tune": {"search": {}, "confirm_seeds": 1}}
+    spec |= {"seed": seed} | searching.get(job, {}) | changes
     members = [
         RunMember(
             index=index,
             seed=seed + index,
+            group=index * spec["seeds"] // len(scores) if job == "pbt" else None,
             status="failed" if score is None or index in stopped else "completed",
             reason="its loss is NaN" if score is None or index in stopped else None,
             steps=stopped.get(index, spec["steps"]),

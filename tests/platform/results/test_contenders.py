@@ -80,9 +80,9 @@ def test_a_loop_is_named_by_the_answers_that_it_used():
 
 def test_searches_count_by_their_winners():
     store_run("plain", "ppo", "A", [1, 2])
-    searched = {"search": {}, "outcome": {"reported": [1, 3], "winner": 3}}
-    store_run("evolved", "ppo", "A", [0, 10, None, 20], job="pbt", seeds=2, **searched)
-    store_run("tuned", "ppo", "A", [99, 5, 99, 7], job="tune", confirm_seeds=2, **searched)
+    won = {"reported": [1, 3], "winner": 3}
+    store_run("evolved", "ppo", "A", [0, 10, None, 20], job="pbt", seeds=2, outcome=won)
+    store_run("tuned", "ppo", "A", [99, 5, 99, 7], job="tune", outcome=won)
     found = compare("*")
     assert found.contenders == ["ppo", "ppo (pbt)", "ppo (tune)"]
     assert found.returns[["mean", "failed"]].to_numpy().tolist() == [[1.5, 0], [15, 0], [6, 0]]
