@@ -190,6 +190,6 @@ def test_a_terminal_has_columns_for_few_metrics_and_a_notebook_for_all():
 
 
 def test_the_metrics_of_a_search_are_those_of_its_winners():
-    store_costs("herd", [1, 50, 3, 70], job="pbt", outcome={"reported": [0, 2]})
+    store_costs("herd", [1, 50, 3, 70], job="pbt", seeds=2, outcome={"reported": [0, 2]})
     run = show("herd-A")
     assert (run.metrics["cost"], run.metric_estimates["cost"].iqm) == (2, 2)
