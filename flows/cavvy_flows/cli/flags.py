@@ -89,13 +89,15 @@ class _Flag:
         described = Parameter(
             name=self.name.upper() if positional else self.spelling,
             help=self.help or f"{self.field.description}{note}",
+            show_default=False if positional else None,
             metavar=None if positional else metavar,
             json_list=False,
         )
+        default = self.field.default if positional else False if kind is bool else None
         return Argument(
             self.name,
             Argument.POSITIONAL_ONLY if positional else Argument.KEYWORD_ONLY,
-            default=Argument.empty if positional else False if kind is bool else None,
+            default=Argument.empty if positional and self.field.is_required() else default,
             annotation=Annotated[kind if positional or kind is bool else kind | None, described],
         )
 

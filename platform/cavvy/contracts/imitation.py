@@ -18,7 +18,7 @@ class Tutor(Component):
     """Trains `context.policy` itself, in place of the agent's own buffer, explorer and update."""
 
     collects: ClassVar[bool] = True
-    """If False, no environment is stepped, and the run's steps count demonstration steps."""
+    """If False, no environment is stepped or needed, and steps count demonstration steps."""
 
     @property
     def steps_per_update(self) -> int:
@@ -32,6 +32,14 @@ class Tutor(Component):
     def learn(self, steps: Steps | None) -> dict[str, Tensor]:
         """Update, after a collection if it collects. Returns one value for each member."""
         raise NotImplementedError
+
+    def validate(self) -> dict[str, Tensor]:
+        """How each member does on data that it holds out, as `loss` and under any other names.
+
+        In a run with no environment this is the evaluation, and the names gain `validation_`. A new
+        tutor with the member's seed is asked, about weights that it has just been given.
+        """
+        return {}
 
     def finished(self) -> dict[int, str]:
         """The rows of the members that should stop here, each with the reason."""

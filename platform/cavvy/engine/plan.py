@@ -59,6 +59,11 @@ class Plan:
         return max(1, min(longest, octave // 8))
 
     @property
+    def has_env(self) -> bool:
+        """Without one, members learn from data alone, and are evaluated on data they hold out."""
+        return bool(self.env.reference)
+
+    @property
     def is_unique(self) -> bool:
         """Whether there is only one environment to have, so that all must take turns."""
         return self.env.traits.is_unique or self.eval_env.traits.is_unique

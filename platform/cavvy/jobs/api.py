@@ -41,9 +41,9 @@ def evaluate(policy: Any, *, quiet: bool = False, **options: Any) -> "Result":
 
 
 @with_options_of(ImitateSpec)
-def imitate(method: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
+def imitate(method: Any, env: Any = None, *, quiet: bool = False, **options: Any) -> "Result":
     """Learn from demonstrations or from an expert, on several seeds at once."""
-    return run_job("imitate", method, env, quiet=quiet, **options)
+    return run_job("imitate", method, "" if env is None else env, quiet=quiet, **options)
 
 
 @with_options_of(CollectSpec)

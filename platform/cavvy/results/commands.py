@@ -57,7 +57,7 @@ def reproduction(run: Result) -> Reproduction:
         # A schedule changes the seed's default.
         if spec[key] != defaults[key] or (key == "seed" and spec.get("schedule"))
     }
-    values = [given.pop(key, spec[key]) for key in job.positional]
+    values = [given.pop(key, spec[key]) for key in job.positional if spec[key] != ""]
     leading = [str(word) for own in values for word in (own if type(own) is list else [own])]
     command = run.job.split("_") if run.job.startswith("feedback_") else [run.job]
     return Reproduction(_joined(command, leading, given), list(_notes(run, given)))

@@ -51,7 +51,8 @@ class Result(RunRecord):
 
 
 def _title(result: Result) -> str:
-    what = f"{result.agent} on {result.env}" if result.members else result.job
+    where = f"on {result.env}" if result.env else "with no environment"
+    what = f"{result.agent} {where}" if result.members else result.job
     return f"{result.name}: {what}, {result.status}"
 
 
@@ -83,7 +84,10 @@ def _member(result: Result, member: MemberResult, metrics: dict[str, str]) -> di
         f"{member.capped} episodes capped" if member.capped else None,
     ]
     record = {"member": str(member.index), "seed": str(member.seed), "status": member.status}
-    record |= {"steps": f"{member.steps:,}", "return": number(member.score) + spread}
+    record |= {
+        "steps": f"{member.steps:,}",
+        "return": number(member.score) + spread if result.env else "",
+    }
     if len(member.agent_returns) <= _AGENT_COLUMNS:
         record |= {f"return of {name}": number(own) for name, own in member.agent_returns.items()}
     if result.is_search:
@@ -141,7 +145,10 @@ def _summary(result: Result) -> list[str]:
         lines.append("There is no winner: at the end, none could be measured.")
     if lost := sum(member.lost for member in result.reported):
         lines.append(f"Held-out episodes that met a fault and were replaced by others: {lost}")
-    if "method" in outcome:
+    if result.members and not result.env:
+        lines.append("It played no episodes, so it has no return. To measure one:")
+        lines.append(f"cavvy evaluate {shlex.quote(f'run:{result.name}')} --env ENV")
+    elif "method" in outcome:
         ends = [number(outcome.get(f"{who}_return")) for who in ("random", "expert")]
         lines.append(
             f"{outcome['method']}: random actions return {ends[0]}, and the expert {ends[1]}"

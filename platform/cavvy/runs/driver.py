@@ -185,7 +185,8 @@ class Driver:
         self.evaluate()
         self.checkpoint()
         scores = list(self._score_held_out().values())
-        if not (self.population.plan.outlasts_faults or any(own.returns for own in scores)):
+        is_scored = any(scoring.is_scored(own, self.population) for own in scores)
+        if not (self.population.plan.outlasts_faults or is_scored):
             raise RunError(f"No member could be evaluated. {scores[0].notes[-1]}")
         self.callbacks.ended()
         self.store([])

@@ -145,6 +145,8 @@ def _before_fault(writer: RunWriter, latest: Checkpoint, reporter: Reporter) -> 
 def _go_on_as_begun(setup: Setup, writer: RunWriter) -> None:
     """Refuse other spaces. Keep what the run's buffers hold, and what a clock once decided."""
     plan, then = setup.plan, Spaces.from_json(writer.run.spaces)
+    if plan.has_env and not writer.run.env:
+        raise InputError("The run began with no environment, and goes on without one.", "env")
     if reason := then.mismatch(plan.spaces):
         raise InputError(f"The run does not fit this environment: {reason}.", "env")
     plan.spaces.masked &= then.masked

@@ -49,9 +49,9 @@ def under(prefix: str, settings: dict[str, Any]) -> dict[str, Any]:
 def require_fit(catalog: Catalog, choice: Choice, spaces: Spaces, env: str) -> None:
     if reason := choice.refusal(spaces):
         fitting = ", ".join(name for name in fitting_agents(catalog, spaces) if name != choice.name)
-        raise InputError(
-            f"{reason}, so it does not fit {display_name(env)}. Agents that do: {fitting}.", "agent"
-        )
+        where = display_name(env) or "the data"
+        message = f"{reason}, so it does not fit {where}. Agents that do: {fitting}."
+        raise InputError(message, "agent")
     keys = [leaf.key for leaf in spaces.observations.leaves if leaf.is_measurement]
     for key in choice.flat()["norm_obs_keys"] or ():
         if key not in keys:

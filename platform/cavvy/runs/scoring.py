@@ -25,6 +25,11 @@ def values_of(score: Score) -> dict[str, float | None]:
     return score.metrics | {"return": score.mean, "length": length}
 
 
+def is_scored(score: Score, population: Population) -> bool:
+    """With no environment there are no episodes, and only a measure that is NaN is a failure."""
+    return bool(score.returns) if population.plan.has_env else None not in score.metrics.values()
+
+
 def is_logged(spec: LearningSpec) -> bool:
     """Whether the objective is a metric that training logs, and not one of evaluations."""
     is_measured = spec.objective in spec.metrics
@@ -66,7 +71,7 @@ def play_last_good(
     while tried := {index: saved[index].pop() for index in left if saved.get(index)}:
         weights = {index: snapshots.read(own) for index, own in tried.items()}
         scores |= population.play(eval_config, list(tried), weights)
-        good |= {index: own for index, own in tried.items() if scores[index].returns}
+        good |= {index: own for index, own in tried.items() if is_scored(scores[index], population)}
         left = [index for index in tried if index not in good]
     return scores, good
 
@@ -85,13 +90,13 @@ def score_held_out(
         index, score = member.index, scores[member.index]
         policy = good.get(index) or final(run, saved[index])
         row: dict[str, Any] = {"index": index, "weights_sha256": policy.weights_sha256}
-        if score.returns:
+        if has_score := is_scored(score, population):
             row["score"] = stored_score(score)
         else:
             context.reporter.warn(f"Member {index}: {score.notes[-1]}")
         if member.status != "failed":
-            row["status"] = "completed" if score.returns else "failed"
-            row["reason"] = member.reason if score.returns else score.notes[-1]
+            row["status"] = "completed" if has_score else "failed"
+            row["reason"] = member.reason if has_score else score.notes[-1]
         rows.append(row)
     context.writer.write(rows)
     return scores

@@ -31,7 +31,8 @@ class StartingWeights:
         self.read = functools.cache(read)
 
     def keep(self, writer: RunWriter) -> None:
-        policies, tensors = self.read(), {}
+        policies = self.read()
+        tensors: State = {}
         for index, weights in enumerate(policies):
             tensors |= nest(f"{index}.", weights)
         digest = (writer.folder / self._FILE).write_tensors(tensors)

@@ -36,6 +36,8 @@ class Spaces:
         self.masked = masked and not self.actions.is_continuous
         self.ignores_masks = False
         """Whether the environment may name legal actions although it does not count as masked."""
+        self.lacks_bounds = False
+        """Whether a Box of actions is unbounded only because data does not show its bounds."""
         self.action_names: list[str] | None = None
         self.time_limit: int | None = None
 
@@ -67,6 +69,8 @@ class Spaces:
             "action_names": self.action_names,
             "time_limit": self.time_limit,
         }
+        if self.lacks_bounds:
+            stored["lacks_bounds"] = True
         if self.agents:
             stored["agents"] = list(self.agents)
         if self.critic is not None:
@@ -79,6 +83,7 @@ class Spaces:
         critic = _rebuild(stored["critic"]) if "critic" in stored else None
         made = cls(observation, action, stored["masked"], stored.get("agents", ()), critic)
         made.action_names, made.time_limit = stored.get("action_names"), stored.get("time_limit")
+        made.lacks_bounds = stored.get("lacks_bounds", False)
         return made
 
     def mismatch(self, other: "Spaces") -> str | None:
@@ -88,7 +93,10 @@ class Spaces:
             return f"it is for {ours}, not for {theirs}"
         if difference := _difference(self.observations, other.observations):
             return f"it observes {difference}"
-        if _describe(self.actions.space, typed=False) != _describe(other.actions.space, False):
+        acts = [_describe(own.actions.space, typed=False) for own in (self, other)]
+        if self.lacks_bounds or other.lacks_bounds:
+            acts = [own | {"low": None, "high": None} for own in acts]
+        if acts[0] != acts[1]:
             return f"it acts in {self.actions.space}, not {other.actions.space}"
         if difference := _difference(*(own.for_critic().observations for own in (self, other))):
             return f"its critic observes {difference}"

@@ -130,6 +130,9 @@ class ImitateSpec(LearningSpec):
     method: Reference = Field(
         description="apprenticeship, bc, dagger, gail, airl, or file.py:Class."
     )
+    env: Reference = option(
+        "", "A Gymnasium id, module:id, or file.py:Class. bc can do without, and has no return."
+    )
     agent: Reference = option("ppo", "The learner: an agent's name, or file.py:Class.")
     steps: int | None = option(None, "Steps for each member. Each method has a default.", ge=1)
     demos: RunReference | None = option(

@@ -58,8 +58,8 @@ class RunningMoments(nn.Module):
         # The first mean is a guess. Far from the data, it would swamp their variance for ever.
         self.mean.copy_(mean.where((self.count < 1) & (count > 0), self.mean))
         total, shift = self.count + count, mean - self.mean
-        squares += self.variance * self.count + shift.square() * self.count * count / total
-        self.variance.copy_(squares / total)
+        earlier = self.variance * self.count + shift.square() * self.count * count / total
+        self.variance.copy_((squares + earlier) / total)
         self.mean += shift * count / total
         self.count.copy_(total)
 

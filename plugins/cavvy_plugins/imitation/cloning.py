@@ -74,14 +74,17 @@ class Cloning(Supervised):
             index = self._steps(self._kept, self.members.uniform("steps", count * size))
             batches = map(self._store.at, index.view(-1, count, 1, size).unbind(1))
         metrics = self.fit(batches)
-        return metrics | self._validate() if self._held.shape[1] else metrics
+        return metrics | self._keep_best() if self._held.shape[1] else metrics
 
     def finished(self) -> dict[int, str]:
         rows = (self.waited >= self.settings.patience).nonzero()[:, 0].tolist()
         return dict.fromkeys(rows, "its validation loss stopped falling")
 
     @torch.no_grad()
-    def _validate(self) -> dict[str, Tensor]:
+    def validate(self) -> dict[str, Tensor]:
+        """With the share of greedy actions that are the expert's, or their mean squared error."""
+        if not self._held.shape[1]:
+            return {}
         at_once = _FEATURES_AT_ONCE // self.spaces.observations.features
         at_once = max(at_once, self.settings.batch_size)
         if self._is_recurrent:
@@ -92,8 +95,14 @@ class Cloning(Supervised):
             evenly = (torch.arange(count, device=self._held.device) + 0.5) / count
             index = self._steps(self._held, evenly.expand(len(self._held), -1))
             batches = map(self._store.at, index.unsqueeze(1).split(at_once, 2))
-        total, steps = torch.stack([self._summed(batch) for batch in batches]).sum(0)
-        loss = total / steps
+        error, match, steps = torch.stack([self._summed(batch) for batch in batches]).sum(0)
+        name = "mse" if self.spaces.actions.is_continuous else "accuracy"
+        return {"loss": error / steps, name: match / steps}
+
+    @torch.no_grad()
+    def _keep_best(self) -> dict[str, Tensor]:
+        measured = self.validate()
+        loss = measured["loss"]
         better = loss < self.lowest
         self.lowest.copy_(loss.where(better, self.lowest))
         self.waited.copy_((self.waited + 1) * ~better)
@@ -102,12 +111,17 @@ class Cloning(Supervised):
             best.copy_(weight.where(_spread(better, weight), best))
         self._swap(is_over)
         self.swapped.copy_(is_over)
-        return {"validation_loss": loss}
+        return {f"validation_{name}": value for name, value in measured.items()}
 
     def _summed(self, batch: Labelled) -> Tensor:
-        """Each member's total error, and its count of steps."""
-        error = self.loss(batch)[0].where(batch.valid, 0.0)
-        return torch.stack([error.sum((1, 2)), batch.valid.sum((1, 2))])
+        """Each member's total error, total match with the expert's actions, and count of steps."""
+        output = self._policy.decide(batch.inputs)
+        if self.spaces.actions.is_continuous:
+            match = (output.action - batch.action).square().mean(-1)
+        else:
+            match = (output.action == batch.action).all(-1).float()
+        each = self.judge(output, batch)[0], match, torch.ones_like(match)
+        return torch.stack([own.where(batch.valid, 0.0).sum((1, 2)) for own in each])
 
     @torch.no_grad()
     def _swap(self, rows: Tensor) -> None:

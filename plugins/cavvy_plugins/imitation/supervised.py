@@ -10,6 +10,7 @@ from cavvy import InputError
 from cavvy.contracts import (
     Context,
     PolicyInput,
+    PolicyOutput,
     Schedule,
     Settings,
     Steps,
@@ -72,8 +73,11 @@ class Supervised(Tutor):
 
     def loss(self, batch: Labelled) -> tuple[Tensor, Tensor]:
         """Each step's error and entropy. The error is minus the log-likelihood, if there is one."""
-        output, actions = self._policy.decide(batch.inputs), self.spaces.actions
-        policy = output.distribution
+        return self.judge(self._policy.decide(batch.inputs), batch)
+
+    def judge(self, output: PolicyOutput, batch: Labelled) -> tuple[Tensor, Tensor]:
+        """`loss`, for what the policy made of the batch."""
+        policy, actions = output.distribution, self.spaces.actions
         if policy is None and output.q_values is not None:
             policy = actions.categorical(output.q_values, batch.inputs.mask)
         if policy is not None:

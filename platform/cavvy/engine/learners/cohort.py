@@ -22,7 +22,8 @@ from cavvy.engine.evaluator import EvalConfig, Evaluator, Recorded
 from cavvy.engine.learners.assembly import assemble, choose
 from cavvy.engine.learners.learner import LARGE, Learner
 from cavvy.engine.learners.metric_window import Latest, MetricWindow, note_latest
-from cavvy.engine.learners.training_envs import TrainingEnvs
+from cavvy.engine.learners.training_envs import NoTrainingEnvs, TrainingEnvs
+from cavvy.engine.learners.validation import validate
 from cavvy.engine.plan import Plan
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
@@ -122,8 +123,11 @@ class Cohort:
         members = [self._members[index] for index in weights]
         if not members:
             return {}
-        with self._environments_free():
-            scores = self._evaluator.evaluate(eval_config, members, list(weights.values()))
+        if self._plan.has_env:
+            with self._environments_free():
+                scores = self._evaluator.evaluate(eval_config, members, list(weights.values()))
+        else:
+            scores = validate(self._plan, self._catalog, members, weights, self._device)
         if sum(own.numel() for each in weights.values() for own in each.values()) > LARGE:
             gc.collect()
         return dict(zip(weights, scores, strict=True))
@@ -204,7 +208,7 @@ class Cohort:
             self._learner.load_weights(join([weights[member.index] for member in self._stacked]))
             for row, member in enumerate(self._stacked):
                 self._training_envs.load_weights(row, weights[member.index])
-        self._training_envs.episodes.begin_next(range(len(self._stacked) * self._learner.n_envs))
+        self._training_envs.begin_anew()
 
     def set_reward(self, index: int, incoming: State) -> None:
         self._reward.load_weights(with_row(self._reward.weights(), self._row(index), incoming))
@@ -281,8 +285,10 @@ class Cohort:
             self._learner.load_weights(join([weights[member.index] for member in self._stacked]))
         shown = plan.imitating.expert_weights if plan.imitating else {}
         given = [weights[member.index] if weights else shown for member in self._stacked]
-        self._training_envs = TrainingEnvs(
-            plan, self._spares, self._learner, seeds, steps, state, given
+        self._training_envs = (
+            TrainingEnvs(plan, self._spares, self._learner, seeds, steps, state, given)
+            if plan.has_env
+            else NoTrainingEnvs()
         )
         self._resources.callback(self._training_envs.close)
         self._metric_window = MetricWindow([member.index for member in self._stacked], steps)
@@ -311,7 +317,7 @@ class Cohort:
             member.steps = steps
             if row in failures and member.status == "running":
                 member.status, member.reason = "failed", failures[row]
-                self._training_envs.episodes.stop_member(row)
+                self._training_envs.stop(row)
             elif row in finished:
                 member.status, member.reason = "completed", finished[row]
             elif self._plan.episodes and member.episodes >= self._plan.episodes:

@@ -116,6 +116,13 @@ class TrainingEnvs:
             self.episodes.restart([row * self._width + fault.env])
         return goes_on
 
+    def stop(self, row: int) -> None:
+        self.episodes.stop_member(row)
+
+    def begin_anew(self) -> None:
+        """Every environment goes on to its next episode."""
+        self.episodes.begin_next(range(len(self.lost) * self._width))
+
     def revive(self, row: int) -> None:
         self.lost[row] = 0
         self.episodes.restart(range(row * self._width, (row + 1) * self._width))
@@ -163,3 +170,27 @@ class TrainingEnvs:
         names = self._batch.each("after_replay", slots, copies)
         self.not_replayed, self.not_restored = len(lost), {n for own in names for n in own or ()}
         self.episodes.begin_next(lost)
+
+
+class NoTrainingEnvs(TrainingEnvs):
+    """Those of a run with no environment: there is nothing to step, to save or to stop."""
+
+    def __init__(self) -> None:
+        self.not_replayed, self.not_restored = 0, set()
+        self._has_statistics, self._lease = False, contextlib.ExitStack()
+
+    def state(self) -> State:
+        return {}
+
+    def steer(self, row: int, request: Request) -> list[Any]:
+        raise InputError("This run has no environment for a callback to reach into.")
+
+    def load_weights(self, row: int, weights: State) -> None: ...
+
+    def stop(self, row: int) -> None: ...
+
+    def begin_anew(self) -> None: ...
+
+    def revive(self, row: int) -> None: ...
+
+    def keep(self, rows: list[int]) -> None: ...

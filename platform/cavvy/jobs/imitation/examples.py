@@ -12,6 +12,7 @@ from torch import Tensor
 from cavvy.contracts import Demonstrations, Episode, Origin, Steps
 from cavvy.contracts.population import Member
 from cavvy.datasets.finding import open_reference
+from cavvy.datasets.reading import OpenDataset
 from cavvy.engine.envs.statistics import as_weights, statistics_in
 from cavvy.engine.processes.placement import Placement
 from cavvy.engine.processes.workers import Host
@@ -110,6 +111,13 @@ class Examples:
         return cls(shown, kept["expert"], section("expert.", state), kept["expert_return"], starts)
 
 
+def open_demos(spec: ImitateSpec) -> OpenDataset:
+    try:
+        return open_reference(spec.demos or "", spec)
+    except InputError as error:
+        raise InputError(str(error), "demos") from error
+
+
 def _copy(folder: Artifact) -> StateFile:
     return StateFile(folder / "examples.safetensors", folder / "examples")
 
@@ -136,7 +144,7 @@ def _noting(episodes: Iterable[Episode], returns: list[float | None]) -> Iterato
 def _read(spec: ImitateSpec, setup: Setup, method: Any) -> Iterator[Episode]:
     count = pieces = 0
     try:
-        opened = open_reference(spec.demos or "", spec)
+        opened = open_demos(spec)
         opened.read_as(setup.plan.spaces, Origin(spec.env))
         for episode in opened:
             if spec.min_return is not None and episode.rewards is None:

@@ -1,12 +1,12 @@
 """The `imitate` job."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
-from cavvy.contracts import ImitationMethod, RewardSource
+from cavvy.contracts import ImitationMethod, Origin, RewardSource, Tutor
 from cavvy.engine.plan import Imitating
 from cavvy.errors import InputError, suggest
-from cavvy.jobs.imitation.examples import Examples
+from cavvy.jobs.imitation.examples import Examples, open_demos
 from cavvy.jobs.imitation.iterations import Iterations
 from cavvy.jobs.training import learning
 from cavvy.references.objects import display_name
@@ -14,8 +14,10 @@ from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve_part, settings_model
 from cavvy.runs.setup import Setup
+from cavvy.spaces import Spaces
 from cavvy.specs.jobs import METHOD, ImitateSpec
 from cavvy.store.files.artifacts import Artifact
+from cavvy.store.models import Run
 from cavvy.store.runs import RunWriter
 
 
@@ -23,8 +25,42 @@ class Imitate(Iterations):
     """Learn from demonstrations or from an expert, and score on the true reward."""
 
     Spec = ImitateSpec
+    _origin: Origin | None = None
+    """In a run with no environment, the one that its demonstrations are from."""
 
-    def set_up(self, spec: ImitateSpec, resumed: bool = False) -> Setup:
+    def set_up(self, spec: ImitateSpec, stored: Run | None = None) -> Setup:
+        """If the demonstrations' own environment cannot be made here, a method may do without."""
+        try:
+            return self._set_up(spec, stored)
+        except InputError as error:
+            if stored or error.key != "env" or not self._can_leave_out_env(spec):
+                raise
+            offline = spec.model_copy(update={"env": "", "env_args": {}, "wrappers": []})
+            setup = self._set_up(offline, None)
+            note = f"Going on with no environment, and so with no return. {error}"
+            return replace(setup, notes=[note, *setup.notes])
+
+    def _can_leave_out_env(self, spec: ImitateSpec) -> bool:
+        if not (spec.env and spec.demos and _is_offline(self.kind)) or is_stage(spec.demos):
+            return False
+        origin = open_demos(spec).origin
+        return origin is not None and display_name(origin.env) == display_name(spec.env)
+
+    def _data_spaces(self, spec: ImitateSpec, stored: Run | None) -> Spaces:
+        name = display_name(spec.method)
+        if stored:
+            return Spaces.from_json(stored.spaces)
+        if not _is_offline(self.kind):
+            raise InputError(f"{name} plays episodes as it learns, so it needs an 'env'.", "env")
+        if not spec.demos or is_stage(spec.demos):
+            raise InputError(f"With no 'env', {name} needs 'demos' that exist already.", "env")
+        opened = open_demos(spec)
+        spaces, self._origin = opened.spaces, opened.origin
+        spaces.lacks_bounds = opened.origin is None and not spaces.actions.is_bounded
+        return spaces
+
+    def _set_up(self, spec: ImitateSpec, stored: Run | None) -> Setup:
+        resumed = stored is not None
         catalog, self._spec, name = Catalog(spec.plugins), spec, display_name(spec.method)
         self.kind = kind = catalog.load("method", spec.method)
         # A name that both have is the method's. A stored spec has its prefix on every one.
@@ -42,8 +78,9 @@ class Imitate(Iterations):
         if spec.demos and spec.expert and not kind.needs_expert:
             raise InputError(f"{name} takes 'demos' or an 'expert', but not both.", "expert")
         below = None if spec.preset or resumed else kind.agent_defaults.get(spec.agent)
+        data = None if spec.env else self._data_spaces(spec, stored)
         try:
-            setup = learning.set_up(spec.model_copy(update={"settings": others}), below)
+            setup = learning.set_up(spec.model_copy(update={"settings": others}), below, data=data)
         except InputError as error:
             key = (error.key or "").removeprefix("settings.")
             hint = suggest(key, bare) if key in others and "has no setting" in str(error) else ""
@@ -61,12 +98,12 @@ class Imitate(Iterations):
     def check(self, spec: ImitateSpec) -> None:
         self.setup = self.set_up(spec)
         if not (is_stage(spec.demos) or is_stage(spec.expert)):
-            self._take(Examples.gather(spec, self.setup, self.kind))
+            self._take(Examples.gather(self._spec, self.setup, self.kind))
 
     def check_stored(self, spec: ImitateSpec, writer: RunWriter) -> None:
-        self.setup, kept = self.set_up(spec, resumed=True), writer.run.layout.get("method")
+        self.setup, kept = self.set_up(spec, writer.run), writer.run.layout.get("method")
         if kept is None:  # It was stopped before it had its own copy.
-            self._take(Examples.gather(spec, self.setup, self.kind))
+            self._take(Examples.gather(self._spec, self.setup, self.kind))
             writer.write(layout=writer.run.layout | self.keep(writer.folder))
         else:
             self._take(Examples.restore(writer.folder, kept))
@@ -80,7 +117,8 @@ class Imitate(Iterations):
     def makes(self, spec: ImitateSpec) -> set[str]:
         kind = Catalog(spec.plugins).load("method", spec.method)
         optional = {"mixture": "review", "reward": "reusable_reward"}
-        return super().makes(spec) | {
+        made = super().makes(spec) - (set() if spec.env else {"scores"})
+        return made | {
             product
             for product, name in optional.items()
             if getattr(kind, name) is not getattr(ImitationMethod, name)
@@ -119,4 +157,11 @@ class Imitate(Iterations):
     def keep(self, folder: Artifact) -> dict[str, Any]:
         """Copy the examples into the run's folder, and return what its layout says of them."""
         critic = "other" if issubclass(self.kind.part, RewardSource) else "untrained"
-        return {"method": self.examples.keep(folder), "critic": critic}
+        layout: dict[str, Any] = {"method": self.examples.keep(folder), "critic": critic}
+        if self._origin:
+            layout["policy"] = {"agent": self._spec.agent, **asdict(self._origin)}
+        return layout
+
+
+def _is_offline(method: type[ImitationMethod]) -> bool:
+    return issubclass(method.part, Tutor) and not (method.part.collects or method.needs_expert)

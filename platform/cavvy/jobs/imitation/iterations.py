@@ -46,7 +46,8 @@ class Iterations(TrainingJob):
         self.state["memory"], outcome = {}, self.state["outcome"]
         first = self.population.members[0].index
         eval_config = EvalConfig(self._episodes, held_out=True, random=True)
-        outcome["random_return"] = self.population.play(eval_config, [first])[first].mean
+        played = self.population.play(eval_config, [first]) if self.population.plan.has_env else {}
+        outcome["random_return"] = played[first].mean if played else None
         outcome |= self.method.begin(self.population, self.state["memory"])
         if self.method.iteration_steps:
             outcome |= {"iterations": [], "conclusions": []}

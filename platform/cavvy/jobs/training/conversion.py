@@ -34,14 +34,16 @@ def find_start(spec: LearningSpec, catalog: Catalog) -> StartSource | None:
     raise _refusal(spec, refusals[0])
 
 
-def convert(source: StartSource, spec: LearningSpec, catalog: Catalog) -> StartWeights:
+def convert(
+    source: StartSource, spec: LearningSpec, catalog: Catalog, data: Spaces | None
+) -> StartWeights:
     isolation = {key: own for key, own in spec.agent_settings.items() if key == "isolate_envs"}
     plain = resolve(catalog, spec.agent, isolation | {"frame_stack": 1})
     env = planning.env_config(spec.env, spec.env_args, spec.wrappers, plain)
-    spaces = planning.probed(env, spec.plugins, plain)[1]
+    spaces = data or planning.probed(env, spec.plugins, plain)[1]
     try:
         if spaces.agents:
-            raise InputError(f"It is for a single agent, and {display_name(spec.env)} has several.")
+            raise InputError("It is for a single agent, and this run has several.")
         return source.weights(spaces)
     except InputError as error:
         raise _refusal(spec, error) from error

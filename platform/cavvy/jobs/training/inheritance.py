@@ -44,11 +44,16 @@ def own_choice(spec: LearningSpec, below: Mapping[str, Any] | None, catalog: Cat
     return choice.changed(catalog, spec.agent_settings) if below else choice
 
 
-def inherit(spec: LearningSpec, below: Mapping[str, Any] | None, catalog: Catalog) -> Inheritance:
-    """`below` are the settings of a preset or a schedule."""
+def inherit(
+    spec: LearningSpec,
+    below: Mapping[str, Any] | None,
+    catalog: Catalog,
+    data: Spaces | None = None,
+) -> Inheritance:
+    """`below` are the settings of a preset or a schedule. `data` stands in for an environment."""
     if spec.start_from and not is_stage(spec.start_from):
         if source := conversion.find_start(spec, catalog):
-            return _from_model(source, spec, below or {}, catalog)
+            return _from_model(source, spec, below or {}, catalog, data)
         return _from_policies(spec, own_choice(spec, below, catalog), catalog)
     choice, earlier = own_choice(spec, below, catalog), _schedule(spec) or spec.preset or ""
     if Reference.parse(earlier).prefix == "run":
@@ -125,11 +130,15 @@ def _shaped_like(
 
 
 def _from_model(
-    source: StartSource, spec: LearningSpec, below: Mapping[str, Any], catalog: Catalog
+    source: StartSource,
+    spec: LearningSpec,
+    below: Mapping[str, Any],
+    catalog: Catalog,
+    data: Spaces | None,
 ) -> Inheritance:
     """Settings rise from the model's, through a preset's and the weights' own, to the user's."""
     notes = list(source.notes)
-    if source.origin:
+    if source.origin and spec.env:
         made = asdict(plain_origin(source.origin))
         if source.eval_wrappers is not None:
             scoring = EngineSpec.parse({"wrappers": list(source.eval_wrappers)})
@@ -141,7 +150,7 @@ def _from_model(
         if lost := [own["wrapper"] for own in made["wrappers"] if own not in spec.wrappers]:
             names = ", ".join(map(display_name, lost))
             notes.append(f"The wrappers that you gave replace the model's own: {names}.")
-    start, usual = conversion.convert(source, spec, catalog), resolve(catalog, spec.agent, {})
+    start, usual = conversion.convert(source, spec, catalog, data), resolve(catalog, spec.agent, {})
     choice = conversion.with_source_settings(usual, source.defaults, spec, catalog)
     choice = choice.changed(catalog, below)
     choice = conversion.with_source_settings(choice, start.settings, spec, catalog)
