@@ -111,7 +111,7 @@ def test_an_agents_resolved_settings_are_accepted(editor, agent):
 
 def test_a_plugins_settings_join_the_schema_with_their_descriptions(cavvy):
     schema = cavvy("schema", "--plugin", f"{REINFORCE}:Reinforce").json
-    width = schema["definitions"]["agent.reinforce"]["properties"]["width"]
+    width = schema["definitions"]["agent-reinforce"]["properties"]["width"]
     assert (width["default"], width["description"]) == (32, "The width of the hidden layer.")
     stage = "stages: {a: {job: train, agent: reinforce, settings: {%s: 8}}}"
     assert problems(Draft7Validator(schema), stage % "width") == []

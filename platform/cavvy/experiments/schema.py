@@ -4,177 +4,108 @@ It flags the slips that show without following a reference. The reader has the l
 """
 
 import contextlib
-import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import Field
 
 from cavvy.errors import InputError
 from cavvy.experiments.matrix import AXES
 from cavvy.registry.catalog import Catalog
-from cavvy.specs.catalog import find_job, job_names, quick_jobs
-from cavvy.specs.jobs import LearningSpec, Spec
-from cavvy.specs.schema_settings import SettingsSchemas, reference
-from cavvy.specs.schema_values import RESPELT, Schema, keys_like, merged, one_of, properties
+from cavvy.specs import schema
+from cavvy.specs.catalog import find_job
+from cavvy.specs.jobs import BESIDE, ImitateSpec, Spec
+from cavvy.specs.schema import RESPELT, Fields, Schema, one_of
 
-_BESIDE = {"pbt": "strategy", "imitate": "method", "feedback_loop": "sampler"}
-"""The option of a job that names a plugin whose settings stand beside the agent's."""
-_AXES = {
-    "agent": "Agents: a list, or a mapping from each to its own options and settings.",
-    "env": "Environments: a list, or a mapping from each to its own options and settings.",
-    "variant": "A mapping from names to the options and settings that they stand for.",
-}
-_CLOSED: Schema = {"patternProperties": {RESPELT: {}}, "additionalProperties": False}
-_RESOURCES: Schema = {
-    "description": "What a stage needs of a machine. By default it gets a share of the cores.",
-    "type": "object",
-    "properties": {
-        "cpus": {"description": "Cores.", "type": ["integer", "string"], "minimum": 1},
-        "gpus": {"description": "GPUs of its own.", "type": ["integer", "string"], "minimum": 0},
+_AXIS = "A list, or a mapping from each value to its own options and settings."
+_MATRIX = schema.model("matrix", {axis: (Any, Field(description=_AXIS)) for axis in AXES})
+_RESOURCES = schema.model(
+    "resources",
+    {
+        "cpus": (int, Field(description="Cores: by default a share of them.", ge=1)),
+        "gpus": (int, Field(description="GPUs of its own.", ge=0)),
     },
-    **_CLOSED,
+)
+_OF_A_STAGE: Fields = {
+    "resources": (_RESOURCES, Field(description="What a stage needs of a machine.")),
+    "matrix": (_MATRIX, Field(description="Repeats the stage for each combination.")),
 }
 
 
 def experiment_schema(plugins: Sequence[Any] = ()) -> Schema:
     """The JSON Schema (draft 7) of experiment files, with the installed plugins and these."""
-    return _Layout(Spec.parse({"plugins": plugins}).plugins).whole()
+    catalog = Catalog(plugins := Spec.parse({"plugins": plugins}).plugins)
+    jobs: dict[str, Fields] = {}
+    for name in catalog.names("job"):
+        with contextlib.suppress(InputError):  # Its extra is missing.
+            own = schema.fields_of(find_job(name, plugins).spec)
+            for kind in own.keys() & {"agent", "method", "strategy"}:
+                names = Literal[*catalog.names(kind)] | str  # type: ignore[valid-type]
+                own[kind] = names, Field(description=own[kind][1].description)
+            jobs[name] = own | _OF_A_STAGE | {"job": (str, Field())}
+    beside = schema.of_kind(catalog, "method")
+    for prefix in BESIDE:
+        beside |= schema.of_kind(catalog, prefix.rstrip("."), prefix)
+    agents = {
+        name: beside | schema.with_parts(catalog, own)
+        for name, own in schema.installed(catalog, "agent").items()
+    }
+    named = {f"job-{name}": own for name, own in jobs.items()} | {"top": schema.merged(jobs)}
+    named |= {f"agent-{name}": own for name, own in agents.items()}
+    found = schema.definitions(schema.model(name, own) for name, own in named.items())
+
+    checks = [{"if": _is("job", name), "then": _ref(f"job-{name}")} for name in jobs]
+    stage = {"type": "object", **_has("job"), "allOf": checks}
+    # What a file's own plugins add is not known here.
+    known: list[Schema] = [{"properties": {"job": one_of(catalog.names("job"))}}]
+    inherited, training = [], [name for name, own in jobs.items() if "start_from" in own]
+    for name, fields in agents.items():
+        found[f"with-{name}"] = _with_agent(name, list(fields), training)
+        known.append({"if": _is("agent", name), "then": _ref(f"with-{name}")})
+        inherited.append({"if": _is("agent", name), "then": _unless_it_names_an_agent(name)})
+    by_default = _unless_it_names_an_agent(ImitateSpec.model_fields["agent"].default)
+    inherited.append({"if": _has("agent"), "else": by_default})
+    checked = [_in_each_stage({"if": _has("plugins"), "else": {"allOf": known}}), *inherited]
+    top = found.pop("top")
+    top["properties"]["stages"] = {"type": "object", "additionalProperties": stage}
+    return top | {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A Cavvy experiment",
+        "additionalProperties": {"type": ["object", "array"]},  # These may hold anchors.
+        "allOf": [_has("stages"), {"if": _has("plugins"), "else": {"allOf": checked}}],
+        "definitions": found,
+    }
 
 
-class _Layout:
-    def __init__(self, plugins: Sequence[str]) -> None:
-        self._settings = SettingsSchemas(Catalog(plugins))
-        self._agents = self._settings.models("agent")
-        self._names = job_names(plugins)
-        self._specs: dict[str, type[Spec]] = {}
-        for name in self._names:
-            with contextlib.suppress(InputError):  # Its extra is missing.
-                self._specs[name] = find_job(name, plugins).spec
-        self._options = {name: self._options_of(name) for name in self._specs}
+def _with_agent(agent: str, keys: list[str], jobs: list[str]) -> Schema:
+    """A stage's `settings` and `search`, unless they may belong to a class that it names."""
+    names_class = {"type": "string", "pattern": ":"}
+    part = {"not": names_class, "properties": {"name": {"not": names_class}}}
+    plain = {prefix.rstrip("."): part for prefix in BESIDE} | {"job": one_of(jobs)}
+    search = {"propertyNames": {"anyOf": [{"enum": keys}, {"pattern": RESPELT}]}}
+    return {
+        "if": {"properties": plain | {"settings": {"additionalProperties": part}}},
+        "then": {"properties": {"settings": _ref(f"agent-{agent}"), "search": search}},
+    }
 
-    def whole(self) -> Schema:
-        defaults = merged(
-            {
-                name: own
-                for name, own in self._options.items()
-                if name in {own.name for own in quick_jobs()}
-            }
-        )
-        stages = {
-            "description": "The stages by name. Their stage:NAME references give the order.",
-            "type": "object",
-            "minProperties": 1,
-            "additionalProperties": reference("stage"),
-        }
-        own = {
-            "name": {
-                "description": "The experiment's name: by default the file's.",
-                "type": ["string", "integer"],
-            },
-            "stages": stages,
-            "resources": _RESOURCES,
-        }
-        is_known = {
-            "if": _has("plugins"),
-            "else": {"properties": {"job": one_of(self._names)}},
-        }
-        checks = [{"if": _has("plugins"), "else": _in_each_stage(is_known)}]
-        for agent in self._agents:
-            inherited = {"if": _names_agent(), "else": self._with_agent(agent)}
-            checks.append({"if": _is("agent", agent), "then": _in_each_stage(inherited)})
-        learner = self._specs["imitate"].model_fields["agent"].default
-        if learner in self._agents:
-            imitates = {"if": _is("job", "imitate"), "then": self._with_agent(learner)}
-            by_default = {"if": _names_agent(), "else": imitates}
-            checks.append({"if": _has("agent"), "else": _in_each_stage(by_default)})
-        jobs = {f"job.{name}": self._job(name) for name in self._specs}
-        return {
-            "$schema": "http://json-schema.org/draft-07/schema#",
-            "title": "A Cavvy experiment",
-            "type": "object",
-            **_has("stages"),
-            "properties": own | {key: value for key, value in defaults.items() if key not in own},
-            **_CLOSED,
-            "additionalProperties": {"type": ["object", "array"]},  # These may hold anchors.
-            "allOf": checks,
-            "definitions": {"stage": self._stage(defaults), **jobs, **self._settings.definitions},
-        }
 
-    def _stage(self, options: dict[str, Schema]) -> Schema:
-        layer = {"type": ["object", "null"], "properties": {key: {} for key in ("job", *options)}}
-        axis = {"type": ["array", "object", "string"], "additionalProperties": layer}
-        own = {
-            "job": {
-                "description": "What the stage does.",
-                "type": "string",
-                "examples": self._names,
-            },
-            "resources": _RESOURCES,
-            "matrix": {
-                "description": "Repeats the stage for each combination, on the same seeds.",
-                "type": "object",
-                "properties": {name: axis | {"description": _AXES[name]} for name in AXES},
-                **_CLOSED,
-            },
-        }
-        jobs = [{"if": _is("job", name), "then": reference(f"job.{name}")} for name in self._specs]
-        agents = [{"if": _is("agent", own), "then": self._with_agent(own)} for own in self._agents]
-        return {"type": "object", **_has("job"), "properties": own, "allOf": jobs + agents}
+def _unless_it_names_an_agent(agent: str) -> Schema:
+    """Through a matrix, or by following one, a stage may choose its own."""
+    keys = ("agent", "matrix", "preset", "schedule", "start_from", "plugins")
+    return _in_each_stage({"if": {"anyOf": list(map(_has, keys))}, "else": _ref(f"with-{agent}")})
 
-    def _job(self, name: str) -> Schema:
-        return {
-            "description": inspect.cleandoc(self._specs[name].__doc__ or ""),
-            "properties": {"job": {}, "resources": {}, "matrix": {}} | self._options[name],
-            **_CLOSED,
-        }
 
-    def _options_of(self, job: str) -> dict[str, Schema]:
-        options = properties(self._specs[job])
-        if issubclass(self._specs[job], LearningSpec):
-            for kind in filter(None, ["agent", _BESIDE.get(job)]):
-                options[kind] |= self._settings.name(kind)
-        return options
-
-    def _with_agent(self, agent: str) -> Schema:
-        """What a stage's `settings` and `search` may hold, if its job trains this agent."""
-        if (label := f"stage.{agent}") not in self._settings.definitions:
-            values, keys = self._settings.of_agent(agent, self._agents[agent])
-            jobs = [name for name, spec in self._specs.items() if issubclass(spec, LearningSpec)]
-            alone = [name for name in jobs if name not in _BESIDE]
-            checks = [
-                {"if": _is("job", *jobs), "then": {"properties": {"settings": values}}},
-                {"if": _is("job", *alone), "then": _only(keys, "settings")},
-                {"if": _is("job", *jobs), "then": _only(keys, "search")},
-            ]
-            for job, kind in _BESIDE.items():
-                own, more = self._settings.beside(kind, bare=kind == "method")
-                is_installed = {"properties": {kind: one_of(self._settings.models(kind))}}
-                then = {
-                    "properties": {"settings": own},
-                    "if": is_installed,
-                    "then": _only({"anyOf": [keys, more]}, "settings"),
-                }
-                checks.append({"if": _is("job", job), "then": then})
-            self._settings.definitions[label] = {"allOf": checks}
-        return reference(label)
+def _ref(name: str) -> Schema:
+    return {"$ref": f"#/definitions/{name}"}
 
 
 def _has(key: str) -> Schema:
-    in_any_case = {"not": {"propertyNames": {"not": one_of([key])}}}
-    return {"anyOf": [{"required": [key]}, in_any_case]}
+    return {"not": {"propertyNames": {"not": one_of([key])}}}
 
 
 def _is(key: str, *names: str) -> Schema:
     return {"required": [key], "properties": {key: one_of(names)}}
 
 
-def _names_agent() -> Schema:
-    """Whether a stage chooses its own agent. Through a matrix, or by following one, it may."""
-    return {"anyOf": [_has(key) for key in ("agent", "matrix", "preset", "schedule", "start_from")]}
-
-
-def _only(keys: Schema, option: str) -> Schema:
-    return {"properties": {option: keys_like(keys)}}
-
-
-def _in_each_stage(schema: Schema) -> Schema:
-    return {"properties": {"stages": {"additionalProperties": schema}}}
+def _in_each_stage(checks: Schema) -> Schema:
+    return {"properties": {"stages": {"additionalProperties": checks}}}

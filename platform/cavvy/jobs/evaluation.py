@@ -22,7 +22,7 @@ class Evaluate(Job):
         playing.check(spec)
 
     def makes(self, spec: EvaluateSpec) -> set[str]:
-        return set()
+        return {"scores"}
 
     def start(self, spec: EvaluateSpec, launch: Launch) -> Result:
         reporter = launch.reporter
