@@ -73,7 +73,7 @@ def test_a_missing_extra_says_what_to_install(install):
 
 
 def test_listing_imports_no_optional_library():
-    script = "import sys, cavvy.jobs; list_plugins(); print(*sys.modules)"
+    script = "import sys, cavvy.registry.listing as own; own.list_plugins(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "cavvy_plugins.trackers.tensorboard" in loaded
     assert not {"envpool", "tensorboard", "numba"} & set(loaded)
