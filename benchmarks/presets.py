@@ -15,8 +15,8 @@ from helpers import limits
 import cavvy
 from cavvy import results
 from cavvy_plugins.connectors.gymnasium import registration
-from cavvy_plugins.connectors.zoo.algorithms import AGENTS
-from cavvy_plugins.connectors.zoo.settings.documents import read_yaml
+from cavvy_plugins.connectors.zoo.files.documents import read_yaml
+from cavvy_plugins.connectors.zoo.settings.algorithms import AGENTS
 from cavvy_plugins.connectors.zoo.settings.presets import zoo_folder
 
 GAMES = ("BreakoutNoFrameskip-v4", "ALE/Pong-v5")

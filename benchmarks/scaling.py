@@ -9,8 +9,8 @@ from helpers import measure
 from helpers.works import WORKS
 
 from cavvy.contracts import Progress, Steps
+from cavvy.engine.agents.learner import Learner
 from cavvy.engine.envs.config import EnvConfig
-from cavvy.engine.learners.learner import Learner
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
 from cavvy.stacked import Members

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 import cavvy
 from cavvy import Point
 from cavvy.engine.learners.cohort import Cohort
-from cavvy.store.files.artifacts import Artifact
+from cavvy.store.artifacts import Artifact
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 

@@ -8,10 +8,10 @@ import torch
 
 from cavvy.contracts import Progress
 from cavvy.contracts.population import Member
+from cavvy.engine.agents.learner import Learner
 from cavvy.engine.envs.batches import Spares
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.envs.probe import probe
-from cavvy.engine.learners.learner import Learner
 from cavvy.engine.learners.population import Population, deal
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement

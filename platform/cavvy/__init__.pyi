@@ -7,7 +7,7 @@ from . import (
     stacked as stacked,
     testing as testing,
 )
-from .contracts.point import Point as Point
+from .contracts.records.point import Point as Point
 from .errors import (
     CavvyError as CavvyError,
     InputError as InputError,

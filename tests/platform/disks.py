@@ -12,8 +12,8 @@ import pytest
 import cavvy
 from cavvy import results
 from cavvy.jobs.search.study import Study
+from cavvy.store.artifacts import Artifact
 from cavvy.store.backends.connections import close_connections
-from cavvy.store.files.artifacts import Artifact
 from cavvy.store.runs import RunWriter
 from tests.platform.dials import Dial, Echo
 from tests.platform.faulty import essence, train

@@ -1,6 +1,6 @@
 """Runs with chosen scores, put straight into the workspace."""
 
-from cavvy.contracts.point import Point
+from cavvy.contracts.records.point import Point
 from cavvy.results import show
 from cavvy.store.models import Run, RunMember
 from cavvy.store.runs import RunWriter

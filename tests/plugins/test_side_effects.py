@@ -11,9 +11,10 @@ from cavvy import InputError, results
 from cavvy_plugins.connectors.gymnasium import Gymnasium
 
 SCRIPT = """
-import sys, gymnasium, cavvy.jobs
+import sys, gymnasium
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.registry.catalog import Catalog
+from cavvy.registry.listing import list_plugins
 
 list_plugins()
 assert not {"minigrid", "stable_baselines3", "minari", "h5py"} & set(sys.modules)
@@ -28,7 +29,7 @@ EnvConfig("Pendulum-v1", wrappers=[history]).spaces(Catalog())
 assert gymnasium.wrappers.TimeLimit is gymnasium.wrappers.common.TimeLimit is limit
 
 from rl_zoo3.wrappers import MaskVelocityWrapper
-from cavvy_plugins.connectors.zoo.velocities import _VELOCITIES
+from cavvy_plugins.connectors.hidden_velocities import _VELOCITIES
 assert _VELOCITIES == {env: list(own) for env, own in MaskVelocityWrapper.velocity_indices.items()}
 """
 

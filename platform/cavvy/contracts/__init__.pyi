@@ -29,8 +29,6 @@ from .connector import (
     decode_video as decode_video,
     new_path as new_path,
 )
-from .demonstrations import Demonstrations as Demonstrations
-from .episode import NEW_LIFE as NEW_LIFE, Dataset as Dataset, Episode as Episode, Origin as Origin
 from .explorer import Explorer as Explorer
 from .imitation import (
     ImitationMethod as ImitationMethod,
@@ -42,6 +40,26 @@ from .metric import MetricProcessor as MetricProcessor
 from .network import Network as Network
 from .population import Population as Population
 from .ranges import Range as Range
+from .records.demonstrations import Demonstrations as Demonstrations
+from .records.episode import (
+    NEW_LIFE as NEW_LIFE,
+    Dataset as Dataset,
+    Episode as Episode,
+    Origin as Origin,
+)
+from .records.sources import (
+    DatasetSource as DatasetSource,
+    MemberSource as MemberSource,
+    Moments as Moments,
+    PolicySource as PolicySource,
+    Preset as Preset,
+    RunSource as RunSource,
+    StartSource as StartSource,
+    StartWeights as StartWeights,
+)
+from .records.step_sampler import StepSampler as StepSampler
+from .records.steps import PolicyInput as PolicyInput, PolicyOutput as PolicyOutput, Steps as Steps
+from .records.targets import Query as Query, Target as Target
 from .reward import RewardSource as RewardSource
 from .sampler import Pool as Pool, Sampler as Sampler
 from .settings import (
@@ -54,19 +72,6 @@ from .settings import (
     structural as structural,
 )
 from .solo import Experience as Experience, SoloAgent as SoloAgent, SoloExplorer as SoloExplorer
-from .sources import (
-    DatasetSource as DatasetSource,
-    MemberSource as MemberSource,
-    Moments as Moments,
-    PolicySource as PolicySource,
-    Preset as Preset,
-    RunSource as RunSource,
-    StartSource as StartSource,
-    StartWeights as StartWeights,
-)
-from .step_sampler import StepSampler as StepSampler
-from .steps import PolicyInput as PolicyInput, PolicyOutput as PolicyOutput, Steps as Steps
 from .strategy import Move as Move, Standing as Standing, Strategy as Strategy
 from .tap import RewardTap as RewardTap
-from .targets import Query as Query, Target as Target
 from .team import TeamEnv as TeamEnv

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from cavvy.contracts.component import Component, Context
+from cavvy.contracts.records.steps import PolicyInput, PolicyOutput, Steps
 from cavvy.contracts.settings import Added, Settings, part, per_member, structural
-from cavvy.contracts.steps import PolicyInput, PolicyOutput, Steps
 from cavvy.errors import InputError
 from cavvy.spaces import Categorical, Spaces
 

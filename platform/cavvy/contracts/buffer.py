@@ -7,8 +7,8 @@ from typing import ClassVar, TypeVar
 from torch import Tensor
 
 from cavvy.contracts.component import Component
-from cavvy.contracts.step_sampler import StepSampler
-from cavvy.contracts.steps import PolicyInput, Steps
+from cavvy.contracts.records.step_sampler import StepSampler
+from cavvy.contracts.records.steps import PolicyInput, Steps
 
 Tree = TypeVar("Tree")
 

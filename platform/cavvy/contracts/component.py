@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from torch import Tensor
 
 from cavvy.contracts import settings as base
-from cavvy.contracts.demonstrations import Demonstrations
-from cavvy.contracts.steps import PolicyInput, PolicyOutput, Steps
+from cavvy.contracts.records.demonstrations import Demonstrations
+from cavvy.contracts.records.steps import PolicyInput, PolicyOutput, Steps
 from cavvy.spaces import Observation, Spaces
 from cavvy.stacked import Members, Stateful
 

@@ -7,8 +7,14 @@ from typing import Any, Protocol
 import gymnasium
 from numpy.typing import NDArray
 
-from cavvy.contracts.episode import Dataset, Episode
-from cavvy.contracts.sources import DatasetSource, PolicySource, Preset, RunSource, StartSource
+from cavvy.contracts.records.episode import Dataset, Episode
+from cavvy.contracts.records.sources import (
+    DatasetSource,
+    PolicySource,
+    Preset,
+    RunSource,
+    StartSource,
+)
 from cavvy.contracts.team import TeamEnv
 from cavvy.errors import InputError
 from cavvy.files import new_path as new_path

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from cavvy.contracts.component import Component
-from cavvy.contracts.steps import PolicyInput, PolicyOutput, Steps
+from cavvy.contracts.records.steps import PolicyInput, PolicyOutput, Steps
 
 
 class Explorer(Component):

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from cavvy.contracts import settings as base
 from cavvy.contracts.component import Component
-from cavvy.contracts.demonstrations import Demonstrations
 from cavvy.contracts.population import Population
+from cavvy.contracts.records.demonstrations import Demonstrations
+from cavvy.contracts.records.steps import PolicyInput, PolicyOutput, Steps
 from cavvy.contracts.reward import RewardSource
-from cavvy.contracts.steps import PolicyInput, PolicyOutput, Steps
 from cavvy.spaces import Spaces
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:  # It imports torch, which finding a job should not.
-    from cavvy.contracts.sources import RunSource
+    from cavvy.contracts.records.sources import RunSource
 
 
 class Job:

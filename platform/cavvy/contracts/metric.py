@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from cavvy.contracts.episode import Episode
+from cavvy.contracts.records.episode import Episode
 from cavvy.spaces import Spaces
 
 

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from cavvy.contracts.component import Component, Context, Outputs
-from cavvy.contracts.steps import PolicyInput
+from cavvy.contracts.records.steps import PolicyInput
 
 
 class Network(Component):

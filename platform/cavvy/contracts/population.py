@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from cavvy.contracts.episode import Episode
-from cavvy.contracts.point import Point
+from cavvy.contracts.records.episode import Episode
+from cavvy.contracts.records.point import Point
 from cavvy.stacked import State
 
 

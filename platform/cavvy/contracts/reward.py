@@ -5,7 +5,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from cavvy.contracts.component import Component
-from cavvy.contracts.steps import Steps
+from cavvy.contracts.records.steps import Steps
 
 
 class RewardSource(Component):

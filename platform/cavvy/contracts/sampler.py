@@ -8,7 +8,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from cavvy.contracts import settings as base
-from cavvy.contracts.targets import Target
+from cavvy.contracts.records.targets import Target
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from cavvy.contracts import settings as base
 from cavvy.contracts.agent import AgentSettings
 from cavvy.contracts.buffer import Batch
 from cavvy.contracts.component import Progress
-from cavvy.contracts.steps import Steps
+from cavvy.contracts.records.steps import Steps
 from cavvy.spaces import Spaces
 
 

@@ -11,7 +11,7 @@ from cavvy.errors import InputError
 from cavvy.policies.policies import plain_origin
 from cavvy.spaces import Spaces
 from cavvy.store import datasets
-from cavvy.store.files.parts import Part
+from cavvy.store.parts import Part
 from cavvy.store.workspace import Workspace
 
 _PARTS_HELD = 8

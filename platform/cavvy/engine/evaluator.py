@@ -12,6 +12,8 @@ import torch
 
 from cavvy.contracts import Diagnostics, Episode, PolicyInput, PolicyOutput, Progress
 from cavvy.contracts.population import Member, Score
+from cavvy.engine.agents.learner import Learner
+from cavvy.engine.agents.players import Player, make_player
 from cavvy.engine.collection import FinishedEpisode, is_rare
 from cavvy.engine.envs.batches import Spares
 from cavvy.engine.envs.config import CHOOSING, HELD_OUT, SEARCHING, EnvConfig, episode_seed
@@ -20,8 +22,6 @@ from cavvy.engine.envs.generators import GlobalGenerators
 from cavvy.engine.envs.statistics import statistics_in
 from cavvy.engine.envs.traits import Traits
 from cavvy.engine.episodes import Episodes
-from cavvy.engine.learners.learner import Learner
-from cavvy.engine.learners.players import Player, make_player
 from cavvy.engine.meter import Meter
 from cavvy.engine.plan import Plan
 from cavvy.engine.recorder import Recorder

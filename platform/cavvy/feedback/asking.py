@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from cavvy.contracts.targets import Query, Target
+from cavvy.contracts.records.targets import Query, Target
 from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DatasetCache, require_one_agent
 from cavvy.feedback.ledger import records

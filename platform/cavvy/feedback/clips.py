@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from cavvy.contracts import Episode, Origin
-from cavvy.contracts.targets import Target
+from cavvy.contracts.records.targets import Target
 from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.registry.catalog import Catalog

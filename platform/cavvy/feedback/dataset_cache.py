@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sqlalchemy as sa
 
-from cavvy.contracts.targets import Provenance, Target
+from cavvy.contracts.records.targets import Provenance, Target
 from cavvy.errors import InputError
 from cavvy.feedback.translators import Feedback
 from cavvy.store import datasets, runs

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from cavvy.contracts.targets import Target
+from cavvy.contracts.records.targets import Target
 from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.model import RewardModel, RewardSettings

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
 
-from cavvy.contracts.targets import Provenance
+from cavvy.contracts.records.targets import Provenance
 from cavvy.errors import InputError
 from cavvy.feedback import formats, ledger
 from cavvy.feedback.dataset_cache import DatasetCache

@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from cavvy.contracts.targets import Target
+from cavvy.contracts.records.targets import Target
 from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.translators import Feedback, rater_name, translate, translator

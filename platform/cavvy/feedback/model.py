@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from cavvy.contracts.episode import Episode
+from cavvy.contracts.records.episode import Episode
+from cavvy.contracts.records.targets import Target
 from cavvy.contracts.settings import Settings, structural
-from cavvy.contracts.targets import Target
 from cavvy.spaces import Observation, Spaces
 from cavvy.stacked import MLP, Members, State
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cavvy.contracts.episode import Episode
-from cavvy.contracts.targets import Target
+from cavvy.contracts.records.episode import Episode
+from cavvy.contracts.records.targets import Target
 from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.model import raw_steps

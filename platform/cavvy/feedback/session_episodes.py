@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cavvy.contracts import Episode, Origin
-from cavvy.contracts.targets import Target
+from cavvy.contracts.records.targets import Target
 from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DEMONSTRATED
 from cavvy.feedback.session_process import Moment
@@ -17,8 +17,8 @@ from cavvy.spaces import Spaces
 from cavvy.specs.jobs import Spec
 from cavvy.store import datasets
 from cavvy.store.datasets import DatasetRecord
-from cavvy.store.files.formats import require_known_episodes
-from cavvy.store.files.parts import PartWriter
+from cavvy.store.formats import require_known_episodes
+from cavvy.store.parts import PartWriter
 from cavvy.store.workspace import Workspace
 from cavvy.video import VideoWriter
 

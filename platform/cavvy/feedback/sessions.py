@@ -11,7 +11,7 @@ import time
 from typing import Any, Self
 
 from cavvy.contracts import Origin
-from cavvy.contracts.targets import Target
+from cavvy.contracts.records.targets import Target
 from cavvy.engine.envs.config import TRAINING, episode_seed
 from cavvy.engine.processes.workers import Worker
 from cavvy.errors import CavvyError, InputError, RunError

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from numpy.random import Generator
 
-from cavvy.contracts.targets import Target
+from cavvy.contracts.records.targets import Target
 from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.translators import SCRIPTED, Feedback, translate
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from numbers import Real
 from typing import Any, Literal
 
-from cavvy.contracts.targets import Granularity, Target as Target
+from cavvy.contracts.records.targets import Granularity, Target as Target
 from cavvy.errors import InputError, suggest
 from cavvy.inputs.names import composed, is_printable
 

@@ -23,10 +23,9 @@ from cavvy.runs.context import Paused, RunContext
 from cavvy.runs.launching import Launch
 from cavvy.runs.reporter import Reporter
 from cavvy.specs.jobs import CollectSpec
-from cavvy.store import datasets, runs
+from cavvy.store import datasets, formats, runs
 from cavvy.store.datasets import DatasetRecord, EpisodeRecord
-from cavvy.store.files import formats
-from cavvy.store.files.parts import PartWriter
+from cavvy.store.parts import PartWriter
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 

@@ -21,7 +21,7 @@ from cavvy.specs.jobs import EvaluateSpec, Spec
 from cavvy.specs.spelling import respelled
 from cavvy.store import datasets
 from cavvy.store.datasets import DatasetRecord
-from cavvy.store.files.parts import PartWriter
+from cavvy.store.parts import PartWriter
 from cavvy.store.workspace import Workspace
 
 _OPTIONS = ("env", "env_args", "wrappers", "plugins", "allow_import")

@@ -19,9 +19,9 @@ from cavvy.runs import planning, provenance
 from cavvy.runs.launching import Launch
 from cavvy.specs.jobs import EvaluateSpec, ImportSpec, Spec
 from cavvy.stacked.rows import digest, nest
-from cavvy.store.files.snapshots import Snapshots
 from cavvy.store.models import Run, RunMember
 from cavvy.store.runs import RunWriter
+from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
 
 

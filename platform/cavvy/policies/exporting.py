@@ -4,8 +4,8 @@ import contextlib
 from pathlib import Path
 
 from cavvy.contracts import Progress
-from cavvy.engine.learners.learner import Learner
-from cavvy.engine.learners.players import make_player
+from cavvy.engine.agents.learner import Learner
+from cavvy.engine.agents.players import make_player
 from cavvy.errors import InputError
 from cavvy.policies import playing
 from cavvy.policies.files import write_policy_file

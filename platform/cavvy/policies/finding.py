@@ -19,7 +19,7 @@ from cavvy.runs import provenance
 from cavvy.runs.chosen_snapshots import choose
 from cavvy.specs.jobs import Spec
 from cavvy.store import runs
-from cavvy.store.files.snapshots import Snapshots
+from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from cavvy.contracts import PolicyInput, Progress
+from cavvy.engine.agents.players import Player, make_player
 from cavvy.engine.envs.answers import flat_mask
 from cavvy.engine.envs.state import EnvState
 from cavvy.engine.envs.statistics import freeze, statistics_in
-from cavvy.engine.learners.players import Player, make_player
 from cavvy.errors import InputError, suggest
 from cavvy.policies import playing
 from cavvy.policies.finding import find_policies

@@ -16,7 +16,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from cavvy.contracts import PolicyInput
-from cavvy.engine.learners.learner import Learner
+from cavvy.engine.agents.learner import Learner
 from cavvy.errors import InputError
 from cavvy.policies.onnx_wrappers import Folding
 from cavvy.spaces import Leaf, Spaces

@@ -8,7 +8,7 @@ from typing import Any
 
 import pluggy
 
-from cavvy.contracts.point import Point
+from cavvy.contracts.records.point import Point
 
 hookimpl = pluggy.HookimplMarker("cavvy")
 hookspec = pluggy.HookspecMarker("cavvy")

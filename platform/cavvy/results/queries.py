@@ -12,8 +12,7 @@ from cavvy.references.parsing import Reference
 from cavvy.results.record import RETURN, VARIANT, MemberResult
 from cavvy.results.result import Result
 from cavvy.results.statistics import estimate
-from cavvy.store import generations, runs as stored
-from cavvy.store.files import snapshots
+from cavvy.store import generations, runs as stored, snapshots
 from cavvy.store.models import Run, RunMember
 from cavvy.store.workspace import Workspace
 

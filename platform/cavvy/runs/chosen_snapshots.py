@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from cavvy.engine.learners.players import mixture_of
+from cavvy.engine.agents.players import mixture_of
 from cavvy.errors import InputError
 from cavvy.references.parsing import Reference
 from cavvy.stacked import State
-from cavvy.store.files.snapshots import Snapshots, best
 from cavvy.store.models import Run, RunMember, Snapshot
+from cavvy.store.snapshots import Snapshots, best
 
 _ByMember = dict[int, list[Snapshot]]
 

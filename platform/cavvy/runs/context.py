@@ -14,7 +14,7 @@ from cavvy.registry.hooks import RunInfo
 from cavvy.results import Result, show
 from cavvy.runs.reporter import Reporter
 from cavvy.runs.signals import deferred_signals
-from cavvy.store.files.checkpoints import KEPT, Checkpoints
+from cavvy.store.checkpoints import KEPT, Checkpoints
 from cavvy.store.runs import RunWriter
 
 _STOPPING = "Stopping at the next checkpoint. Press Ctrl-C again to stop at once."

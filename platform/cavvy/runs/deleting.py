@@ -16,12 +16,11 @@ from cavvy.registry.hooks import folder_name
 from cavvy.results import Result
 from cavvy.runs.signals import deferred_signals
 from cavvy.specs.sources import named_datasets, named_runs
-from cavvy.store import datasets, runs
+from cavvy.store import datasets, formats, runs
+from cavvy.store.artifacts import explained
 from cavvy.store.datasets import DatasetRecord, EpisodeRecord
 from cavvy.store.experiments import StageRecord
 from cavvy.store.feedback import FeedbackRecord, TargetRecord
-from cavvy.store.files import formats
-from cavvy.store.files.artifacts import explained
 from cavvy.store.models import Run
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace

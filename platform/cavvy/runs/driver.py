@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from cavvy.contracts.point import Point
 from cavvy.contracts.population import Member, Score
+from cavvy.contracts.records.point import Point
 from cavvy.engine.collection import LOST_EPISODES, blames_environment
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.engine.learners.population import Population
@@ -17,8 +17,8 @@ from cavvy.results.statistics import number
 from cavvy.runs import scoring
 from cavvy.runs.context import Paused, RunContext
 from cavvy.specs.jobs import LearningSpec
-from cavvy.store.files.checkpoints import Checkpoints
-from cavvy.store.files.snapshots import Snapshots
+from cavvy.store.checkpoints import Checkpoints
+from cavvy.store.snapshots import Snapshots
 
 BEFORE_FAULT = "before_fault"
 """In a job's state: the last checkpoint before an environment's fault stopped a member."""

@@ -16,9 +16,9 @@ from cavvy.runs.reporter import Reporter
 from cavvy.runs.scoring import chosen_by
 from cavvy.runs.setup import Setup
 from cavvy.spaces import Spaces
-from cavvy.store.files.checkpoints import Checkpoint, Checkpoints
-from cavvy.store.files.snapshots import Snapshots
+from cavvy.store.checkpoints import Checkpoint, Checkpoints
 from cavvy.store.runs import RunWriter
+from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
 
 _CHANGEABLE = {"steps", "trials", "timeout", "workers", "device", "env"}

@@ -23,7 +23,7 @@ from cavvy.references.objects import (
 from cavvy.references.parsing import STORED, Reference
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.user_code import OBJECT, named_files, user_files
-from cavvy.store.files.artifacts import Artifact
+from cavvy.store.artifacts import Artifact
 from cavvy.store.models import Run
 
 _LIBRARIES = ("cavvy", "torch", "numpy", "numba", "gymnasium")

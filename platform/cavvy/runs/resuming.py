@@ -15,8 +15,7 @@ from cavvy.runs.shielding import shielded
 from cavvy.specs.catalog import RegisteredJob, find_job, job_names
 from cavvy.specs.jobs import BESIDE, LearningSpec, Spec
 from cavvy.specs.paths import relocated
-from cavvy.store import runs
-from cavvy.store.files import formats
+from cavvy.store import formats, runs
 from cavvy.store.models import Run
 from cavvy.store.workspace import Workspace
 

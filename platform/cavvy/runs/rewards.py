@@ -9,7 +9,7 @@ from cavvy.references.parsing import Reference
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 from cavvy.store import runs
-from cavvy.store.files.artifacts import Artifact
+from cavvy.store.artifacts import Artifact
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 

@@ -12,8 +12,8 @@ from cavvy.runs.chosen_snapshots import final
 from cavvy.runs.context import RunContext
 from cavvy.runs.planning import stored_score
 from cavvy.specs.jobs import LearningSpec, SearchSpec
-from cavvy.store.files.snapshots import Snapshots
 from cavvy.store.models import Snapshot
+from cavvy.store.snapshots import Snapshots
 
 CHOOSING_EPISODES, HELD_OUT_EPISODES = 5, 10
 OF_EPISODES = ("return", "length")

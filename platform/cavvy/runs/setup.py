@@ -18,7 +18,7 @@ from cavvy.runs.rewards import find_reward
 from cavvy.specs.jobs import LearningSpec
 from cavvy.stacked import State
 from cavvy.stacked.rows import nest, section
-from cavvy.store.files.checkpoints import Checkpoint
+from cavvy.store.checkpoints import Checkpoint
 from cavvy.store.runs import RunWriter
 
 

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from cavvy.errors import InputError, RunError
 from cavvy.store import leases
+from cavvy.store.artifacts import Artifact
 from cavvy.store.backends import addresses, connections, postgres
-from cavvy.store.files.artifacts import Artifact
 from cavvy.store.models import LeaseRecord
 from cavvy.store.workspace import Workspace
 

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Mapped, Session, mapped_column
 from cavvy.errors import InputError
 from cavvy.references.parsing import bare_name
 from cavvy.store import names
-from cavvy.store.files.artifacts import Artifact
+from cavvy.store.artifacts import Artifact
 from cavvy.store.models import Base, now
 from cavvy.store.workspace import Workspace
 

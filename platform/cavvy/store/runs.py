@@ -12,12 +12,12 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from cavvy.contracts.point import Point
+from cavvy.contracts.records.point import Point
 from cavvy.errors import InputError
 from cavvy.references.parsing import Reference, bare_name
 from cavvy.store import datasets, leases, names
+from cavvy.store.artifacts import Artifact
 from cavvy.store.backends.connections import persistent
-from cavvy.store.files.artifacts import Artifact
 from cavvy.store.models import Generation, LeaseRecord, Metric, Run, RunMember, Snapshot
 from cavvy.store.workspace import Workspace
 

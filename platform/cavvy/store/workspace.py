@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from cavvy.outages import Superseded
+from cavvy.store.artifacts import Artifact, require_writable
 from cavvy.store.backends import addresses, connections, postgres
-from cavvy.store.files.artifacts import Artifact, require_writable
 from cavvy.store.models import Clock, LeaseRecord
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cavvy.contracts.records.targets import Target
 from cavvy.contracts.sampler import Pool
-from cavvy.contracts.targets import Target
 from cavvy.feedback.asking import make_sampler
 from cavvy.references.objects import name_object
 from cavvy.registry.catalog import Catalog

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from cavvy.contracts import Progress
+from cavvy.engine.agents.learner import Learner
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.learners.isolation import SEEDS, shrunk
-from cavvy.engine.learners.learner import Learner
 from cavvy.engine.plan import Imitating
 from cavvy.errors import InputError, describe
 from cavvy.references.objects import display_name, name_object

@@ -17,8 +17,8 @@ from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import marked, resolve
 from cavvy.stacked import State
 from cavvy.stacked.rows import section
-from cavvy.store.files.artifacts import Artifact
-from cavvy.store.files.pieces import StateFile
+from cavvy.store.artifacts import Artifact
+from cavvy.store.pieces import StateFile
 from cavvy.testing.subject import Subject, subjects
 
 DISCRETE = EnvConfig("cavvy.testing:Recall")

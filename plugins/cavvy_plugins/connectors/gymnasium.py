@@ -15,12 +15,11 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from cavvy import InputError
-from cavvy.contracts import Connector, Episode, TeamEnv
+from cavvy.contracts import Connector, TeamEnv
 from cavvy.errors import suggest
 from cavvy.inputs import spelled
 from cavvy.references.objects import load_module, load_object
-from cavvy_plugins.connectors.babyai.vocabulary import mission_of
-from cavvy_plugins.connectors.zoo import velocities
+from cavvy_plugins.connectors import hidden_velocities
 
 Env = gymnasium.Env[Any, Any]
 
@@ -58,9 +57,6 @@ class Gymnasium(Connector):
             load_module(source)
         return source + colon + _spelled_id(last)
 
-    def mission(self, episode: Episode) -> str | None:
-        return mission_of(episode)
-
     def set_time_limit(self, env: Any, steps: int) -> None:
         if _is_pettingzoo(env):
             _pettingzoo().set_time_limit(env, steps)
@@ -79,7 +75,7 @@ def registration(name: str) -> EnvSpec | None:
     if name in gymnasium.registry:
         return gymnasium.registry[name]
     if "NoVel-" in name:
-        velocities.register(name)
+        hidden_velocities.register(name)
         return gymnasium.registry.get(name)
     for pattern, (module, extra) in _FAMILIES.items():
         if re.fullmatch(pattern, name, re.IGNORECASE):

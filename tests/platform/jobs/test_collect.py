@@ -8,7 +8,7 @@ import cavvy
 from cavvy import InputError, RunError, jobs, results
 from cavvy.contracts import Episode, MetricProcessor, decode_video
 from cavvy.spaces import Spaces
-from cavvy.store.files.parts import PartWriter
+from cavvy.store.parts import PartWriter
 from cavvy_plugins.metrics.averages import AverageActionProbability
 from cavvy_plugins.metrics.value_error import CriticError
 from tests.kills import run_and_kill
@@ -134,7 +134,7 @@ def test_a_processor_that_fails_loses_no_episode(capsys):
 
 def test_episodes_reach_the_disk_as_they_end(monkeypatch):
     held, add = [], PartWriter.add
-    monkeypatch.setattr("cavvy.store.files.parts._PART_BYTES", 20_000)
+    monkeypatch.setattr("cavvy.store.parts._PART_BYTES", 20_000)
     monkeypatch.setattr(PartWriter, "add", lambda *a: held.append(len(a[0]._held)) or add(*a))
     run = cavvy.collect("random", env=Counting, episodes=200, **HERE)
     assert len(cavvy.dataset(run)) == len(held) == 200

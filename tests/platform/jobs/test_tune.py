@@ -6,6 +6,7 @@ import pytest
 
 import cavvy
 from cavvy import results
+from cavvy.engine.learners import population
 from cavvy.engine.learners.cohort import Cohort
 from cavvy.jobs.search import pbt, tune as tuning
 from cavvy.jobs.search.study import Study
@@ -145,8 +146,14 @@ def test_an_objective_that_is_never_logged_ends_the_search_after_one_batch():
     assert len(results.trials("typo")) == 2
 
 
+@pytest.fixture
+def only_training_learns(monkeypatch):
+    """The check that a user's agent keeps its seeds apart calls `learn` too."""
+    monkeypatch.setattr(population, "require_isolation", lambda *_: None)
+
+
 @pytest.mark.parametrize("pruner", ["median", "hyperband"])
-def test_pruned_trials_stop_costing_anything(pruner, monkeypatch):
+def test_pruned_trials_stop_costing_anything(pruner, monkeypatch, only_training_learns):
     stacked, learn = [], Dial.learn
     monkeypatch.setattr(Dial, "learn", lambda s, b: stacked.append(len(s.members)) or learn(s, b))
     run = tune(trials=18, batch=6, pruner=pruner, sampler="random", seeds=1)
@@ -198,7 +205,7 @@ def test_five_more_trials_have_five_new_settings(sampler):
         cavvy.resume(run, steps=500)
 
 
-def test_a_timeout_bounds_the_search(monkeypatch):
+def test_a_timeout_bounds_the_search(monkeypatch, only_training_learns):
     now, learn, real = [0.0], Dial.learn, time.monotonic
 
     def slowly(self, buffer):

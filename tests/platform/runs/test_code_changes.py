@@ -16,6 +16,7 @@ from cavvy.experiments.saved import run_stage, save_experiment
 from cavvy.experiments.stage import Stage
 from cavvy.references import objects
 from cavvy.registry.catalog import Catalog
+from cavvy.results.comparisons import contenders
 from cavvy.runs import provenance
 from cavvy.store.workspace import Workspace
 
@@ -75,7 +76,7 @@ def train(name, seed=0, env="toll.py:Toll"):
 
 
 def pools(*names):
-    entries = results.contenders.group([results.show(name) for name in names])
+    entries = contenders.group([results.show(name) for name in names])
     return sorted(sorted(run.name for run in entry.runs) for entry in entries)
 
 

@@ -5,7 +5,7 @@ import cavvy
 from cavvy import InputError, feedback, results
 from cavvy.experiments.planning import plan_experiment
 from cavvy.experiments.saved import run_stage, save_experiment
-from cavvy.store.files.artifacts import Artifact
+from cavvy.store.artifacts import Artifact
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 from tests.platform.dials import Dial, Echo

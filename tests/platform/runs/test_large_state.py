@@ -10,13 +10,13 @@ import torch
 import cavvy
 from cavvy import results
 from cavvy.contracts import Demonstrations
-from cavvy.engine.learners.learner import Learner
+from cavvy.engine.agents.learner import Learner
 from cavvy.engine.plan import Plan
 from cavvy.registry.catalog import Catalog
 from cavvy.stacked import give_up, is_spooled, move, pages, reserve, spools, tree_map
 from cavvy.stacked.rows import take, take_over
-from cavvy.store.files.artifacts import Artifact
-from cavvy.store.files.pieces import StateFile
+from cavvy.store.artifacts import Artifact
+from cavvy.store.pieces import StateFile
 from tests.plugins.pictures import Snow
 from tests.support import env_config, population, same
 
@@ -109,9 +109,7 @@ def test_a_run_resumes_exactly_from_pieces(size):
 def test_a_damaged_piece_falls_back_on_the_checkpoint_before(
     damage, workspace, monkeypatch, capsys
 ):
-    monkeypatch.setattr(
-        "cavvy.store.files.checkpoints.Checkpoints.keep_one_copy", lambda self: None
-    )
+    monkeypatch.setattr("cavvy.store.checkpoints.Checkpoints.keep_one_copy", lambda self: None)
     half = train(400)
     newest = max((folder(workspace, half) / "pieces").iterdir())
     newest.unlink() if damage == "missing" else newest.write_bytes(newest.read_bytes()[1:] + b"!")

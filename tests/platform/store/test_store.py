@@ -27,11 +27,11 @@ from cavvy.runs.workspaces import copy_workspace
 from cavvy.store import studies
 from cavvy.store.backends import connections
 from cavvy.store.backends.connections import VERSION_TABLE
-from cavvy.store.files.checkpoints import Checkpoints
-from cavvy.store.files.pieces import StoredState
-from cavvy.store.files.snapshots import Snapshots
+from cavvy.store.checkpoints import Checkpoints
 from cavvy.store.models import Base, LeaseRecord, Run, RunMember
+from cavvy.store.pieces import StoredState
 from cavvy.store.runs import RunWriter
+from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
 from tests import servers
 from tests.flows.waiting import until

@@ -13,8 +13,8 @@ import pytest
 
 import cavvy
 from cavvy import results
+from cavvy.store import checkpoints, parts, snapshots
 from cavvy.store.backends.connections import close_connections
-from cavvy.store.files import checkpoints, parts, snapshots
 from tests.dashboards.harness import load_page, open_page
 from tests.platform.dials import Dial, Echo
 from tests.support import lacking

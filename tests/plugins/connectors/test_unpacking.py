@@ -15,7 +15,7 @@ from cavvy import InputError
 from cavvy.inputs import Archive, memory
 from cavvy_plugins.connectors.arrow_files import read_arrow, read_parquet
 from cavvy_plugins.connectors.minari.hdf5 import read_group
-from cavvy_plugins.connectors.zoo.saved import _read_tensors
+from cavvy_plugins.connectors.zoo.files.saved import _read_tensors
 
 LIMIT = 10**6
 

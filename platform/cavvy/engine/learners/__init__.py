@@ -1,1 +1,1 @@
-"""An agent with its parts, the cohort that trains it, and the population of all cohorts."""
+"""The cohort that trains stacked members, and the population of all cohorts."""

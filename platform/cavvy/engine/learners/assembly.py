@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from cavvy.contracts import Progress
-from cavvy.engine.learners.expert import Expert
-from cavvy.engine.learners.learner import Learner
-from cavvy.engine.learners.players import make_player
+from cavvy.engine.agents.expert import Expert
+from cavvy.engine.agents.learner import Learner
+from cavvy.engine.agents.players import make_player
 from cavvy.engine.plan import Plan
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve, resolve_part

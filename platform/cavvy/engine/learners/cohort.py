@@ -11,8 +11,9 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from cavvy.contracts import Progress, ReplayBuffer, RewardSource, Steps
-from cavvy.contracts.point import Point
 from cavvy.contracts.population import Member, Score
+from cavvy.contracts.records.point import Point
+from cavvy.engine.agents.learner import LARGE, Learner
 from cavvy.engine.collection import LOST_EPISODES, Collection
 from cavvy.engine.envs.batches import Spares
 from cavvy.engine.envs.config import TRAINING, episode_seed
@@ -20,7 +21,6 @@ from cavvy.engine.envs.generators import GlobalGenerators
 from cavvy.engine.envs.steering import Request
 from cavvy.engine.evaluator import EvalConfig, Evaluator, Recorded
 from cavvy.engine.learners.assembly import assemble, choose
-from cavvy.engine.learners.learner import LARGE, Learner
 from cavvy.engine.learners.metric_window import Latest, MetricWindow, note_latest
 from cavvy.engine.learners.training_envs import NoTrainingEnvs, TrainingEnvs
 from cavvy.engine.learners.validation import validate
@@ -29,7 +29,7 @@ from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.stacked import Members, State, pack, tree_map, unpack
 from cavvy.stacked.rows import join, nest, section, take, take_over, with_row
-from cavvy.store.files.pieces import StateFile, StoredState
+from cavvy.store.pieces import StateFile, StoredState
 
 
 class Cohort:

@@ -18,8 +18,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from cavvy.contracts import Agent, PolicyInput, Progress, Steps
+from cavvy.engine.agents.learner import Learner
 from cavvy.engine.envs.generators import GlobalGenerators
-from cavvy.engine.learners.learner import Learner
 from cavvy.errors import InputError, describe
 from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cavvy.contracts.callback import TrainingEpisode
-from cavvy.contracts.point import Point
+from cavvy.contracts.records.point import Point
 from cavvy.engine.collection import Collection
 from cavvy.engine.meter import SUCCESS_RATE, success_rate
 from cavvy.stacked import State, is_plain

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from cavvy.contracts import Agent, Episode
-from cavvy.contracts.point import Point
 from cavvy.contracts.population import Member, Score
+from cavvy.contracts.records.point import Point
 from cavvy.engine.envs.batches import Spares
 from cavvy.engine.envs.steering import Request
 from cavvy.engine.evaluator import EvalConfig, Recorded
@@ -21,8 +21,8 @@ from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
 from cavvy.stacked import State
-from cavvy.store.files.checkpoints import Checkpoint
-from cavvy.store.files.pieces import StateFile, StoredState
+from cavvy.store.checkpoints import Checkpoint
+from cavvy.store.pieces import StateFile, StoredState
 
 
 def deal(indices: Sequence[int], cohorts: int) -> list[list[int]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from cavvy.engine.agents.learner import Learner
 from cavvy.engine.collection import Fault, is_rare
 from cavvy.engine.envs.batches import Spares
 from cavvy.engine.envs.config import TRAINING, episode_seed
@@ -13,7 +14,6 @@ from cavvy.engine.envs.copies import Use
 from cavvy.engine.envs.statistics import as_weights, statistics_in
 from cavvy.engine.envs.steering import Request
 from cavvy.engine.episodes import Episodes
-from cavvy.engine.learners.learner import Learner
 from cavvy.engine.plan import Plan
 from cavvy.engine.team_collector import make_collector
 from cavvy.errors import InputError

@@ -10,8 +10,8 @@ import numpy as np
 import sqlalchemy as sa
 
 from cavvy.contracts import Episode, Origin
+from cavvy.contracts.records.targets import Target
 from cavvy.contracts.sampler import Pool, Sampler
-from cavvy.contracts.targets import Target
 from cavvy.engine.evaluator import EvalConfig, Recorded
 from cavvy.engine.learners.population import Population
 from cavvy.errors import InputError, RunError
@@ -23,7 +23,7 @@ from cavvy.specs.feedback import LoopSpec
 from cavvy.store import datasets
 from cavvy.store.datasets import DatasetRecord, EpisodeRecord
 from cavvy.store.feedback import QueryRecord, is_answered
-from cavvy.store.files.parts import PartWriter
+from cavvy.store.parts import PartWriter
 
 _FEWEST_EPISODES = 10
 _NEW = "new"

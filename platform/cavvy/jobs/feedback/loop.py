@@ -8,9 +8,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from cavvy.contracts.point import Point
+from cavvy.contracts.records.point import Point
+from cavvy.contracts.records.targets import Target
 from cavvy.contracts.sampler import Sampler
-from cavvy.contracts.targets import Target
 from cavvy.errors import InputError
 from cavvy.feedback import ledger
 from cavvy.feedback.asking import make_sampler

@@ -26,8 +26,8 @@ from cavvy.specs.jobs import EvaluateSpec, ImitateSpec
 from cavvy.stacked import State
 from cavvy.stacked.rows import nest, section
 from cavvy.stacked.spools import Spool
-from cavvy.store.files.artifacts import Artifact, explained
-from cavvy.store.files.pieces import StateFile
+from cavvy.store.artifacts import Artifact, explained
+from cavvy.store.pieces import StateFile
 from cavvy.store.workspace import Workspace
 
 _RECORDED = 20

@@ -16,7 +16,7 @@ from cavvy.registry.choices import resolve_part, settings_model
 from cavvy.runs.setup import Setup
 from cavvy.spaces import Spaces
 from cavvy.specs.jobs import METHOD, ImitateSpec
-from cavvy.store.files.artifacts import Artifact
+from cavvy.store.artifacts import Artifact
 from cavvy.store.models import Run
 from cavvy.store.runs import RunWriter
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from cavvy.contracts import ImitationMethod, IterationResult
-from cavvy.contracts.point import Point
+from cavvy.contracts.records.point import Point
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.jobs.imitation.examples import Examples
 from cavvy.jobs.training.job import TrainingJob

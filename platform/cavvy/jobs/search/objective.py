@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from cavvy.contracts import Range
-from cavvy.contracts.point import Point
+from cavvy.contracts.records.point import Point
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.errors import InputError, suggest
 from cavvy.references.objects import display_name

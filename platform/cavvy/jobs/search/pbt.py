@@ -8,8 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from cavvy.contracts import Move, Standing, Strategy
-from cavvy.contracts.point import Point
 from cavvy.contracts.population import Member
+from cavvy.contracts.records.point import Point
 from cavvy.engine.learners.population import deal
 from cavvy.errors import InputError, RunError
 from cavvy.jobs.search.job import SearchJob

@@ -13,7 +13,7 @@ from cavvy.runs import lifecycle
 from cavvy.runs.context import RunContext
 from cavvy.runs.launching import Workers
 from cavvy.runs.setup import Setup
-from cavvy.store.files.checkpoints import Checkpoint
+from cavvy.store.checkpoints import Checkpoint
 
 
 def try_out(

@@ -27,7 +27,7 @@ from cavvy.runs.launching import Launch, Workers
 from cavvy.runs.setup import Setup
 from cavvy.specs.jobs import TuneSpec
 from cavvy.store import studies
-from cavvy.store.files.checkpoints import Checkpoint, Checkpoints
+from cavvy.store.checkpoints import Checkpoint, Checkpoints
 from cavvy.store.runs import RunWriter
 
 SomeBatch = TypeVar("SomeBatch", bound=Batch)

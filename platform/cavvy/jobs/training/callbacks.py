@@ -12,12 +12,12 @@ import torch
 
 from cavvy.contracts import Callback
 from cavvy.contracts.callback import TrainingEpisode
-from cavvy.contracts.point import Point
 from cavvy.contracts.population import Member, Score
+from cavvy.contracts.records.point import Point
+from cavvy.engine.agents import attributes
 from cavvy.engine.envs.generators import GlobalGenerators
 from cavvy.engine.envs.steering import Request
 from cavvy.engine.evaluator import EvalConfig
-from cavvy.engine.learners import attributes
 from cavvy.errors import InputError, describe
 from cavvy.policies.loading import Policy
 from cavvy.policies.policies import Policies

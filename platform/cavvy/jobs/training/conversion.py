@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cavvy.contracts import Progress, StartSource, StartWeights
-from cavvy.engine.learners.learner import TRAINING, Learner
+from cavvy.engine.agents.learner import TRAINING, Learner
 from cavvy.errors import InputError
 from cavvy.references.objects import display_name
 from cavvy.references.parsing import Reference

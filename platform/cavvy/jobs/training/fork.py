@@ -19,10 +19,10 @@ from cavvy.runs.resuming import resume
 from cavvy.specs.catalog import find_job
 from cavvy.specs.jobs import BESIDE, ForkSpec
 from cavvy.store import runs
-from cavvy.store.files.checkpoints import Checkpoint, Checkpoints, kept_checkpoints
-from cavvy.store.files.snapshots import Snapshots
+from cavvy.store.checkpoints import Checkpoint, Checkpoints, kept_checkpoints
 from cavvy.store.models import Run, RunMember
 from cavvy.store.runs import RunWriter
+from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
 
 _IN_THE_STATE = {"n_envs", "normalize_observations", "scale_rewards", "scale_actions"}

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from cavvy.contracts import StartSource
-from cavvy.engine.learners.players import SHARES
+from cavvy.engine.agents.players import SHARES
 from cavvy.errors import InputError
 from cavvy.jobs.training import conversion
 from cavvy.policies.finding import find_policies

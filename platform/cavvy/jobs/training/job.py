@@ -15,7 +15,7 @@ from cavvy.runs.driver import Driver
 from cavvy.runs.launching import Launch
 from cavvy.runs.setup import Setup
 from cavvy.specs.base import LearningSpec
-from cavvy.store.files.artifacts import Artifact
+from cavvy.store.artifacts import Artifact
 from cavvy.store.runs import RunWriter
 
 

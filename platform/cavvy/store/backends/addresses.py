@@ -7,7 +7,7 @@ from urllib.parse import quote
 import sqlalchemy as sa
 
 from cavvy.errors import InputError
-from cavvy.store.files.artifacts import Artifact
+from cavvy.store.artifacts import Artifact
 
 
 def read_database(text: str, where: str) -> sa.URL:

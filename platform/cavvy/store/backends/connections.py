@@ -12,9 +12,9 @@ import sqlalchemy as sa
 
 from cavvy.errors import InputError, newer_version
 from cavvy.outages import Outage, Unwritable, disk_full, read_only
+from cavvy.store.artifacts import explained
 from cavvy.store.backends import postgres, sqlite
 from cavvy.store.backends.addresses import scrubbed, shown
-from cavvy.store.files.artifacts import explained
 
 VERSION_TABLE = "cavvy_version"  # Not Alembic's default, which Optuna uses.
 _MIGRATIONS = Path(__file__).parents[1] / "migrations"

@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 from urllib.parse import quote, unquote
 
 from cavvy.errors import InputError
-from cavvy.store.files.artifacts import explained
+from cavvy.store.artifacts import explained
 
 _LOCAL_DISKS = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 """Any other kind is taken for a network disk."""

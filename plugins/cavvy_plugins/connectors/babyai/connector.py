@@ -6,9 +6,10 @@ from typing import Any, cast
 import gymnasium
 
 from cavvy import InputError
-from cavvy.contracts import PolicySource
+from cavvy.contracts import Episode, PolicySource
 from cavvy.errors import suggest
 from cavvy.inputs import spelled
+from cavvy_plugins.connectors.babyai.vocabulary import mission_of
 from cavvy_plugins.connectors.gymnasium import Env, Gymnasium, registration
 
 _PREFIX = "BabyAI-"
@@ -27,6 +28,9 @@ class BabyAI(Gymnasium):
     def spelling(self, name: str) -> str:
         registration(f"{_PREFIX}{name}")
         return spelled(name, _levels())
+
+    def mission(self, episode: Episode) -> str | None:
+        return mission_of(episode)
 
     def policy(self, name: str) -> PolicySource:
         if name.lower() != "bot":

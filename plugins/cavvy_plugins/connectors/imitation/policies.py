@@ -14,9 +14,9 @@ from cavvy.references.objects import Imports
 from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.pickles import StandIn, loads
 from cavvy_plugins.connectors.zoo import models
-from cavvy_plugins.connectors.zoo.normalizers import split_reference
-from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, read_space
-from cavvy_plugins.connectors.zoo.settings.conversion import convert
+from cavvy_plugins.connectors.zoo.conversion import convert
+from cavvy_plugins.connectors.zoo.files.normalizers import split_reference
+from cavvy_plugins.connectors.zoo.files.saved import Normalizer, SavedModel, read_space
 
 _FILES = (
     "model.zip",

@@ -26,7 +26,7 @@ from cavvy.spaces import Actions, Categorical, Gaussian, Spaces
 from cavvy.stacked import State
 from cavvy_plugins.connectors.zoo import passes
 from cavvy_plugins.connectors.zoo.architecture import build_policy, tensors_of
-from cavvy_plugins.connectors.zoo.classes import from_plain, load_class
+from cavvy_plugins.connectors.zoo.files.classes import from_plain, load_class
 from cavvy_plugins.connectors.zoo.inputs import Input, find_layouts, misfit
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cavvy import InputError
 from cavvy.spaces import Spaces
-from cavvy_plugins.connectors.zoo.classes import from_plain, load_class
+from cavvy_plugins.connectors.zoo.files.classes import from_plain, load_class
 
 TARGETS = ("actor_target", "critic_target", "q_net_target", "quantile_net_target")
 _COST_OF_A_TENSOR = 1000

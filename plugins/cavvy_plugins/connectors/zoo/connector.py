@@ -23,6 +23,6 @@ class Zoo(Connector):
         return read_start(*find_model(name), agent, self.imports)
 
     def run(self, name: str) -> RunSource:
-        from cavvy_plugins.connectors.zoo.logs.runs import read_run
+        from cavvy_plugins.connectors.zoo.runs import read_run
 
         return read_run(name, self.imports)

@@ -10,11 +10,11 @@ from cavvy import InputError
 from cavvy.contracts import PolicySource
 from cavvy.inputs import user_path
 from cavvy.references.objects import Imports
-from cavvy_plugins.connectors.zoo.folders import Folder
-from cavvy_plugins.connectors.zoo.normalizers import find_normalizer, split_reference
+from cavvy_plugins.connectors.zoo.conversion import convert
+from cavvy_plugins.connectors.zoo.files.folders import Folder
+from cavvy_plugins.connectors.zoo.files.normalizers import find_normalizer, split_reference
+from cavvy_plugins.connectors.zoo.files.saved import SavedModel, read_model
 from cavvy_plugins.connectors.zoo.origins import read_origin
-from cavvy_plugins.connectors.zoo.saved import SavedModel, read_model
-from cavvy_plugins.connectors.zoo.settings.conversion import convert
 from cavvy_plugins.connectors.zoo.wrappers import clips_rewards, translate_wrappers
 
 

@@ -9,7 +9,7 @@ from cavvy import InputError
 from cavvy.contracts import Origin
 from cavvy.references.objects import Imports, load_module
 from cavvy_plugins.connectors.gymnasium import registration
-from cavvy_plugins.connectors.zoo.folders import Folder
+from cavvy_plugins.connectors.zoo.files.folders import Folder
 from cavvy_plugins.connectors.zoo.wrappers import plain_arguments, translate_wrappers
 
 # The GymV2x ids import whatever their arguments name.

@@ -7,7 +7,7 @@ import gymnasium
 
 from cavvy import InputError
 from cavvy.references.objects import Imports, load_object
-from cavvy_plugins.connectors.zoo.settings.expressions import Name
+from cavvy_plugins.connectors.zoo.files.expressions import Name
 
 Wrapper = dict[str, dict[str, Any]]
 

@@ -19,8 +19,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 import cavvy
 from cavvy import InputError
 from cavvy.references.objects import Imports
-from cavvy_plugins.connectors.zoo.logs.runs import read_run
 from cavvy_plugins.connectors.zoo.models import read_policy
+from cavvy_plugins.connectors.zoo.runs import read_run
 from tests.plugins.sb3 import Noise, Trap, change_data, rewrite, shaken
 
 PUBLISHED = {

@@ -10,7 +10,7 @@ from stable_baselines3.common.monitor import Monitor, load_results
 
 from cavvy import InputError
 from cavvy.references.objects import Imports
-from cavvy_plugins.connectors.zoo.logs.runs import read_run
+from cavvy_plugins.connectors.zoo.runs import read_run
 
 
 def log(path, start, *episodes, env="CartPole-v1"):

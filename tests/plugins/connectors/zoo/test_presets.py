@@ -18,9 +18,9 @@ from cavvy import InputError, results
 from cavvy.references.objects import Imports
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
-from cavvy_plugins.connectors.zoo.algorithms import AGENTS
+from cavvy_plugins.connectors.zoo.files.documents import read_document
 from cavvy_plugins.connectors.zoo.settings import presets
-from cavvy_plugins.connectors.zoo.settings.documents import read_document
+from cavvy_plugins.connectors.zoo.settings.algorithms import AGENTS
 from cavvy_plugins.connectors.zoo.settings.presets import read_preset, zoo_folder
 from cavvy_plugins.connectors.zoo.wrappers import ATARI
 from tests.plugins.off_policy import world

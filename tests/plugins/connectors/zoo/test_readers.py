@@ -12,8 +12,8 @@ from torch import nn
 
 from cavvy import InputError
 from cavvy.references.objects import Imports
-from cavvy_plugins.connectors.zoo.settings.documents import Instance, read_yaml
-from cavvy_plugins.connectors.zoo.settings.expressions import Name, evaluate
+from cavvy_plugins.connectors.zoo.files.documents import Instance, read_yaml
+from cavvy_plugins.connectors.zoo.files.expressions import Name, evaluate
 from cavvy_plugins.connectors.zoo.settings.presets import read_preset
 from cavvy_plugins.connectors.zoo.wrappers import translate_wrappers
 

@@ -19,6 +19,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import cavvy
 from cavvy import InputError, results
+from cavvy.results.comparisons import contenders
 from cavvy_plugins.connectors.zoo.wrappers import ATARI
 from tests.plugins.sb3 import shaken
 
@@ -224,7 +225,7 @@ def test_arguments_that_came_with_a_model_or_its_logs_are_part_of_the_environmen
     (folder / "model.zip").unlink()
     (folder / "monitor.csv").write_text('#{"t_start": 1}\nr,l,t\n24,8,1\n')
     runs.append(cavvy.import_run(f"zoo:{folder}", quiet=True))
-    envs = {run.id: entry.env for entry in results.contenders.group(runs) for run in entry.runs}
+    envs = {run.id: entry.env for entry in contenders.group(runs) for run in entry.runs}
     paid = "Course-v0 pay=3"
     assert [envs[run.id] for run in runs] == [paid, paid, paid, "Course-v0", paid, paid]
 

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 import cavvy
 from cavvy.contracts import PolicyInput, Progress
-from cavvy.engine.learners.learner import Learner
+from cavvy.engine.agents.learner import Learner
 from cavvy.engine.learners.population import Population
 from cavvy.jobs.training.learning import set_up
 from cavvy.specs.jobs import TrainSpec

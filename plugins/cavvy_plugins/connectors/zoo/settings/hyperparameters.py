@@ -14,10 +14,10 @@ from cavvy import InputError
 from cavvy.errors import suggest
 from cavvy.inputs import folded, user_path
 from cavvy.references.objects import Imports, load_object
-from cavvy_plugins.connectors.zoo.classes import to_plain
-from cavvy_plugins.connectors.zoo.folders import Folder
-from cavvy_plugins.connectors.zoo.settings.entry import as_meant
-from cavvy_plugins.connectors.zoo.settings.expressions import Name, evaluate
+from cavvy_plugins.connectors.zoo.files.classes import to_plain
+from cavvy_plugins.connectors.zoo.files.entry import as_meant
+from cavvy_plugins.connectors.zoo.files.expressions import Name, evaluate
+from cavvy_plugins.connectors.zoo.files.folders import Folder
 from cavvy_plugins.connectors.zoo.settings.presets import read_entry, zoo_folder
 from cavvy_plugins.connectors.zoo.wrappers import plain_arguments, translate_wrappers
 

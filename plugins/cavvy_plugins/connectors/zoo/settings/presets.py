@@ -15,9 +15,9 @@ from cavvy.errors import suggest
 from cavvy.inputs import Document, folded, spelled, user_path
 from cavvy.references.objects import Imports
 from cavvy_plugins.connectors.gymnasium import is_atari, registration
-from cavvy_plugins.connectors.zoo.algorithms import AGENTS, translate_algorithm
-from cavvy_plugins.connectors.zoo.settings.documents import read_document
-from cavvy_plugins.connectors.zoo.settings.entry import Keys, Translation
+from cavvy_plugins.connectors.zoo.files.documents import read_document
+from cavvy_plugins.connectors.zoo.files.entry import Keys, Translation
+from cavvy_plugins.connectors.zoo.settings.algorithms import AGENTS, translate_algorithm
 from cavvy_plugins.connectors.zoo.wrappers import (
     ATARI,
     Wrapper,

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from cavvy_plugins.connectors.pickles import StandIn
-from cavvy_plugins.connectors.zoo.algorithms import translate_algorithm
-from cavvy_plugins.connectors.zoo.saved import SavedModel
-from cavvy_plugins.connectors.zoo.settings.entry import Keys, Translation
-from cavvy_plugins.connectors.zoo.settings.expressions import Name
+from cavvy_plugins.connectors.zoo.files.entry import Keys, Translation
+from cavvy_plugins.connectors.zoo.files.expressions import Name
+from cavvy_plugins.connectors.zoo.files.saved import SavedModel
+from cavvy_plugins.connectors.zoo.settings.algorithms import translate_algorithm
 
 _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 _NOISES = {"NormalActionNoise": "normal", "OrnsteinUhlenbeckActionNoise": "ornstein-uhlenbeck"}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cavvy import InputError
 from cavvy.stacked import State
-from cavvy_plugins.connectors.zoo.saved import PLAIN
+from cavvy_plugins.connectors.zoo.files.saved import PLAIN
 from cavvy_plugins.connectors.zoo.starts.observations import Wiring
 
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))

@@ -13,8 +13,8 @@ from torch import Tensor
 from cavvy import InputError
 from cavvy.contracts import Moments
 from cavvy.spaces import Leaf, Spaces
+from cavvy_plugins.connectors.zoo.files.saved import Normalizer, SavedModel
 from cavvy_plugins.connectors.zoo.inputs import Layout, find_layouts, misfit
-from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel
 
 _BRIGHTEST = 255
 

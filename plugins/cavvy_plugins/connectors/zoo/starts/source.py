@@ -11,13 +11,13 @@ from cavvy.references.objects import Imports
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 from cavvy_plugins.connectors.damage import reading
-from cavvy_plugins.connectors.zoo.classes import KNOWN, written_name
-from cavvy_plugins.connectors.zoo.folders import Folder
-from cavvy_plugins.connectors.zoo.networks import ACTIVATIONS
-from cavvy_plugins.connectors.zoo.normalizers import find_normalizer
+from cavvy_plugins.connectors.zoo.conversion import current_tensors
+from cavvy_plugins.connectors.zoo.files.classes import KNOWN, written_name
+from cavvy_plugins.connectors.zoo.files.folders import Folder
+from cavvy_plugins.connectors.zoo.files.normalizers import find_normalizer
+from cavvy_plugins.connectors.zoo.files.saved import Normalizer, SavedModel, read_log_ent_coef
 from cavvy_plugins.connectors.zoo.origins import read_origin
-from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel, read_log_ent_coef
-from cavvy_plugins.connectors.zoo.settings.conversion import current_tensors
+from cavvy_plugins.connectors.zoo.settings.networks import ACTIVATIONS
 from cavvy_plugins.connectors.zoo.starts import policies
 from cavvy_plugins.connectors.zoo.starts.hyperparameters import read_hyperparameters
 from cavvy_plugins.connectors.zoo.starts.observations import Wiring

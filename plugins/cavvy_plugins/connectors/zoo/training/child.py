@@ -23,7 +23,7 @@ def train(folder: Path) -> None:
 
     from cavvy.references.objects import load_module
     from cavvy_plugins.connectors.gymnasium import Gymnasium
-    from cavvy_plugins.connectors.zoo.classes import from_plain
+    from cavvy_plugins.connectors.zoo.files.classes import from_plain
 
     request = json.loads((folder / REQUEST).read_text())
     sys.path.append(str(Path.cwd()))

@@ -18,7 +18,7 @@ from cavvy.contracts import Job, MemberSource, RunSource
 from cavvy.inputs import user_path
 from cavvy.references.objects import Imports
 from cavvy_plugins.connectors.gymnasium import Gymnasium
-from cavvy_plugins.connectors.zoo.logs.runs import read_folders
+from cavvy_plugins.connectors.zoo.runs import read_folders
 from cavvy_plugins.connectors.zoo.settings.hyperparameters import choose
 from cavvy_plugins.connectors.zoo.training import child, processes
 from cavvy_plugins.connectors.zoo.wrappers import plain_arguments

@@ -1,7 +1,7 @@
 """The arguments of each Stable-Baselines3 algorithm as settings of the agent of that name."""
 
-from cavvy_plugins.connectors.zoo.networks import translate_network
-from cavvy_plugins.connectors.zoo.settings.entry import Keys
+from cavvy_plugins.connectors.zoo.files.entry import Keys
+from cavvy_plugins.connectors.zoo.settings.networks import translate_network
 
 AGENTS = {
     "ppo": "ppo",

@@ -11,9 +11,9 @@ from gymnasium import spaces
 from cavvy import InputError
 from cavvy.inputs import user_path
 from cavvy.spaces import Spaces
-from cavvy_plugins.connectors.zoo.folders import Folder
+from cavvy_plugins.connectors.zoo.files.folders import Folder
+from cavvy_plugins.connectors.zoo.files.saved import PLAIN, Normalizer, SavedModel, read_normalizer
 from cavvy_plugins.connectors.zoo.inputs import misfit
-from cavvy_plugins.connectors.zoo.saved import PLAIN, Normalizer, SavedModel, read_normalizer
 
 _SUFFIX = "@normalizer="
 _PICKLE, _SIGN = b"\x80", re.compile(rb"VecNormalize|obs_rms")

@@ -3,10 +3,9 @@
 from contextlib import suppress
 
 from cavvy.errors import RunError
-from cavvy.store import datasets, runs
-from cavvy.store.files import checkpoints
-from cavvy.store.files.snapshots import Snapshots
+from cavvy.store import checkpoints, datasets, runs
 from cavvy.store.models import Run
+from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
 
 
@@ -19,7 +18,7 @@ def require_known(workspace: Workspace, run: Run) -> None:
 
 def require_known_episodes(workspace: Workspace, dataset_id: str) -> None:
     """A newer version would have written the last part."""
-    from cavvy.store.files.parts import Part
+    from cavvy.store.parts import Part
 
     for last in datasets.episodes(workspace, dataset_id)[-1:]:
         with suppress(RunError):  # Damage is for a reader to report.

@@ -7,8 +7,8 @@ from typing import Protocol
 import torch
 
 from cavvy.contracts import Diagnostics, PolicyInput, PolicyOutput, Progress
+from cavvy.engine.agents.learner import Learner
 from cavvy.engine.envs.statistics import as_weights, statistics_in
-from cavvy.engine.learners.learner import Learner
 from cavvy.registry.choices import Choice
 from cavvy.spaces import Spaces
 from cavvy.stacked import Members, State

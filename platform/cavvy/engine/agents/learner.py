@@ -19,12 +19,12 @@ from cavvy.contracts import (
     Progress,
     Steps,
 )
+from cavvy.engine.agents.member_values import MemberValues
+from cavvy.engine.agents.modules import ModuleNetwork
+from cavvy.engine.agents.solo import SoloAgentAdapter, SoloExplorerAdapter
+from cavvy.engine.agents.view import MemberView
 from cavvy.engine.envs import statistics
 from cavvy.engine.envs.traits import Traits
-from cavvy.engine.learners.member_values import MemberValues
-from cavvy.engine.learners.modules import ModuleNetwork
-from cavvy.engine.learners.solo import SoloAgentAdapter, SoloExplorerAdapter
-from cavvy.engine.learners.view import MemberView
 from cavvy.errors import InputError
 from cavvy.registry.choices import Choice
 from cavvy.spaces import Spaces

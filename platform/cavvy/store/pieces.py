@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from cavvy.store.files.artifacts import Artifact
+from cavvy.store.artifacts import Artifact
 
 if TYPE_CHECKING:
     from torch import Tensor

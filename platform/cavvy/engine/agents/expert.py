@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cavvy.contracts import PolicyInput
-from cavvy.engine.learners.players import Player
+from cavvy.engine.agents.players import Player
 from cavvy.stacked import State, Stateful
 
 

@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any
 
 from cavvy.errors import RunError, damaged, newer_version
 from cavvy.outages import Outage, Unwritable
-from cavvy.store.files.artifacts import Artifact
-from cavvy.store.files.pieces import StateFile, StoredState, require_sound
+from cavvy.store.artifacts import Artifact
+from cavvy.store.pieces import StateFile, StoredState, require_sound
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Workers read checkpoints, and never import SQLAlchemy.
     from cavvy.store.runs import RunWriter
 
 FORMAT = 2

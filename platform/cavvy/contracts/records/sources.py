@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cavvy.contracts.episode import Episode, Origin
+from cavvy.contracts.records.episode import Episode, Origin
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 

@@ -7,7 +7,7 @@ from typing import Any
 from cavvy import InputError
 from cavvy.errors import suggest
 from cavvy.inputs import read_value, with_keys_spelled
-from cavvy_plugins.connectors.zoo.settings.expressions import Name, evaluate
+from cavvy_plugins.connectors.zoo.files.expressions import Name, evaluate
 
 
 @dataclass

@@ -14,12 +14,12 @@ from cavvy.inputs import user_path
 from cavvy.references.objects import Imports
 from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.pickles import read_npz
-from cavvy_plugins.connectors.zoo.folders import BEST, Folder, natural, trained_folders
-from cavvy_plugins.connectors.zoo.logs.monitors import LENGTH, RETURN, SECONDS, STEP, read_episodes
+from cavvy_plugins.connectors.zoo.files.folders import BEST, Folder, natural, trained_folders
+from cavvy_plugins.connectors.zoo.files.monitors import LENGTH, RETURN, SECONDS, STEP, read_episodes
+from cavvy_plugins.connectors.zoo.files.normalizers import split_reference
+from cavvy_plugins.connectors.zoo.files.saved import read_model
 from cavvy_plugins.connectors.zoo.models import describe
-from cavvy_plugins.connectors.zoo.normalizers import split_reference
 from cavvy_plugins.connectors.zoo.origins import is_available, read_origin
-from cavvy_plugins.connectors.zoo.saved import read_model
 from cavvy_plugins.connectors.zoo.wrappers import ATARI
 
 MOST_POINTS = 1000

@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cavvy.contracts.episode import Episode
-from cavvy.contracts.steps import Steps
+from cavvy.contracts.records.episode import Episode
+from cavvy.contracts.records.steps import Steps
 from cavvy.spaces import Spaces
 from cavvy.stacked import forget, tree_map
 from cavvy.stacked.spools import Spool, by_name

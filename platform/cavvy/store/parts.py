@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from cavvy.contracts import Episode
 from cavvy.errors import newer_version
 from cavvy.registry.arguments import as_json
+from cavvy.store.artifacts import Artifact
 from cavvy.store.datasets import EpisodeRecord
-from cavvy.store.files.artifacts import Artifact
 
 FORMAT = 1
 _ARRAYS = ("actions", "rewards", "masks", "probabilities", "entropies", "values", "features")

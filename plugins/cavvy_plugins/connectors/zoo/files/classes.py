@@ -8,7 +8,7 @@ from torch.nn.modules import activation
 from cavvy import InputError
 from cavvy.references.objects import Imports, load_module, load_object
 from cavvy_plugins.connectors.pickles import StandIn
-from cavvy_plugins.connectors.zoo.settings.expressions import Name
+from cavvy_plugins.connectors.zoo.files.expressions import Name
 
 _CLASSES = {
     "stable_baselines3.common.policies": """ActorCriticPolicy ActorCriticCnnPolicy

@@ -11,8 +11,8 @@ from sqlalchemy.orm import Session
 
 from cavvy.errors import damaged, newer_version
 from cavvy.store import runs
+from cavvy.store.artifacts import Artifact
 from cavvy.store.backends.connections import persistent
-from cavvy.store.files.artifacts import Artifact
 from cavvy.store.models import Run, Snapshot
 from cavvy.store.workspace import Workspace
 

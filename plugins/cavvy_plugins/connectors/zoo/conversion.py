@@ -15,15 +15,15 @@ from cavvy.spaces import Spaces
 from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.zoo.agent import Model, SB3Settings
 from cavvy_plugins.connectors.zoo.architecture import TARGETS, arguments_of, tensors_of
-from cavvy_plugins.connectors.zoo.classes import (
+from cavvy_plugins.connectors.zoo.files.classes import (
     KNOWN,
     STANDARDIZING,
     load_class,
     name_class,
     to_plain,
 )
+from cavvy_plugins.connectors.zoo.files.saved import Normalizer, SavedModel
 from cavvy_plugins.connectors.zoo.inputs import likely_frame, misfit
-from cavvy_plugins.connectors.zoo.saved import Normalizer, SavedModel
 
 _FOR_TRAINING = ("optimizer_class", "optimizer_kwargs", "ortho_init", "device")
 _UNUSED = re.compile(

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from cavvy import InputError
-from cavvy_plugins.connectors.zoo.logs.monitors import names_evaluation
-from cavvy_plugins.connectors.zoo.settings.documents import read_yaml
-from cavvy_plugins.connectors.zoo.settings.expressions import evaluate
+from cavvy_plugins.connectors.zoo.files.documents import read_yaml
+from cavvy_plugins.connectors.zoo.files.expressions import evaluate
+from cavvy_plugins.connectors.zoo.files.monitors import names_evaluation
 
 BEST = "best_model.zip"
 _CHECKPOINT = re.compile(r"(.+)_(\d+)_steps\.zip")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cavvy.inputs import spelled
-from cavvy_plugins.connectors.zoo.settings.entry import Keys
+from cavvy_plugins.connectors.zoo.files.entry import Keys
 
 ACTIVATIONS = {
     "Tanh": "tanh",

@@ -23,7 +23,7 @@ from cavvy.contracts import (
     Steps,
 )
 from cavvy.contracts.settings import Linear
-from cavvy.engine.learners import attributes
+from cavvy.engine.agents import attributes
 from cavvy.errors import RunError
 from cavvy.spaces import Categorical
 from cavvy.stacked import State, tree_map

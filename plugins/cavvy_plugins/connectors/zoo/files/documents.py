@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cavvy import inputs
-from cavvy_plugins.connectors.zoo.settings.expressions import Name
+from cavvy_plugins.connectors.zoo.files.expressions import Name
 
 
 @dataclass(frozen=True)

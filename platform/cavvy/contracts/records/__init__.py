@@ -1,0 +1,1 @@
+"""The data that plugins are given, and that they hand back."""

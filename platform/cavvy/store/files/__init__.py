@@ -1,1 +1,0 @@
-"""The artifact store, and the formats of the files in it."""

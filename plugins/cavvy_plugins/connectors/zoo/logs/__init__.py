@@ -1,1 +1,0 @@
-"""The Zoo's log folders, read as runs."""
