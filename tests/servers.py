@@ -27,9 +27,7 @@ def program(name):
     ]
     found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *map(str, folders)]))
     if found is None:
-        from tests.support import lacking
-
-        lacking(f"needs the program {name}")
+        pytest.skip(f"needs the program {name}")
     return found
 
 

@@ -1,9 +1,7 @@
 """Builders that tests share."""
 
 import contextlib
-import os
 
-import pytest
 import torch
 
 from cavvy.contracts import Progress
@@ -63,10 +61,3 @@ def population(agent, env, settings=None, seeds=(0, 1), total=None, workers=1, d
 def same(first, second):
     """Whether two states are equal, bit for bit."""
     return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
-
-
-def lacking(reason):
-    """Skip a test whose server, browser or program is missing. In CI, that is a failure."""
-    if os.environ.get("CI"):
-        pytest.fail(reason)
-    pytest.skip(reason)

@@ -18,7 +18,6 @@ from cavvy.experiments.planning import plan_experiment
 from cavvy.experiments.saved import run_stage, save_experiment
 from tests import servers
 from tests.cluster.services import SECRETS, compose, in_namespace
-from tests.support import lacking
 
 
 def test_compose_has_no_default_password_and_publishes_only_on_loopback():
@@ -99,7 +98,7 @@ def test_workers_and_ray_with_real_servers():
     with tempfile.TemporaryDirectory(prefix="cv") as home:
         Path(home).chmod(0o755)
         if (trial := in_namespace(["true"], home)).returncode:
-            lacking(f"needs a network namespace: {trial.stdout}")
+            pytest.skip(f"needs a network namespace: {trial.stdout}")
         command = [sys.executable, "-m", "pytest", "-x", "--tb=short", "-p", "no:cacheprovider"]
         inner = in_namespace([*command, "tests/cluster/inside.py"], home)
         logs = [f"{log.name}\n{log.read_text()[-3000:]}" for log in Path(home).glob("logs/*.log")]

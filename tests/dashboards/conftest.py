@@ -3,7 +3,6 @@ import shutil
 import pytest
 
 from tests.dashboards import browser, sample
-from tests.support import lacking
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +30,7 @@ def filled(sample_home, workspace):
 def chromium():
     """For one module only, because Playwright keeps an event loop running in this thread."""
     if shutil.which("chromium") is None:
-        lacking("chromium is not on PATH")
+        pytest.skip("chromium is not on PATH")
     with browser.launched() as launched:
         yield launched
 

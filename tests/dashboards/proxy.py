@@ -7,9 +7,10 @@ import shutil
 import socket
 import subprocess
 
+import pytest
+
 from tests.flows.waiting import until
 from tests.servers import ROOT, program
-from tests.support import lacking
 
 _AROUND = """daemon off; master_process off; pid nginx.pid; events {{}}
 http {{
@@ -23,7 +24,7 @@ fastcgi_temp_path t; scgi_temp_path t; uwsgi_temp_path t;
 def tls_proxy(folder, port, behind):
     nginx = shutil.which("nginx", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
     if nginx is None:
-        lacking("needs the program nginx")
+        pytest.skip("needs the program nginx")
     certify = (
         "req -x509 -newkey rsa:2048 -nodes -subj /CN=127.0.0.1 -keyout cavvy.key -out cavvy.crt"
     )

@@ -4,9 +4,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from tests import servers
 from tests.cluster.services import in_namespace
-from tests.support import lacking
 
 
 def test_the_dashboard_on_postgresql_and_s3_beside_a_lasting_prefect_server():
@@ -15,7 +16,7 @@ def test_the_dashboard_on_postgresql_and_s3_beside_a_lasting_prefect_server():
     with tempfile.TemporaryDirectory(prefix="cv") as home:
         Path(home).chmod(0o755)  # PostgreSQL's user has to pass through.
         if (trial := in_namespace(["true"], home)).returncode:
-            lacking(f"needs a network namespace: {trial.stdout}")
+            pytest.skip(f"needs a network namespace: {trial.stdout}")
         command = [sys.executable, "-m", "pytest", "-x", "--tb=short", "-p", "no:cacheprovider"]
         inner = in_namespace([*command, "tests/dashboards/inside.py"], home)
         logs = [f"{log.name}\n{log.read_text()[-3000:]}" for log in Path(home).glob("logs/*.log")]

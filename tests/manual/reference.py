@@ -30,11 +30,13 @@ KINDS = {
 
 def options():
     layout = experiment_schema()
-    stage = layout["definitions"]["stage"]["properties"]
+    found = layout["definitions"]
+    stage = {key: found["job-train"]["properties"][key] for key in ("job", "resources", "matrix")}
     keys = {key: layout["properties"][key] for key in ("name", "stages")}
     for key, own in stage.items():
         keys[f"stages.NAME.{key}"] = own
-        keys |= {f"stages.NAME.{key}.{k}": v for k, v in own.get("properties", {}).items()}
+        inner = found.get(key, {}).get("properties", {})
+        keys |= {f"stages.NAME.{key}.{k}": v for k, v in inner.items()}
     parts = [
         "# Options",
         "A job's options are the keys of its stage, the arguments of its Python function and, "

@@ -17,18 +17,31 @@ from cavvy.specs.catalog import find_job
 from cavvy.specs.jobs import BESIDE, ImitateSpec, Spec
 from cavvy.specs.schema import RESPELT, Fields, Schema, one_of
 
-_AXIS = "A list, or a mapping from each value to its own options and settings."
-_MATRIX = schema.model("matrix", {axis: (Any, Field(description=_AXIS)) for axis in AXES})
+_AXES = {
+    "agent": "Agents: a list, or a mapping from each to its own options and settings.",
+    "env": "Environments: a list, or a mapping from each to its own options and settings.",
+    "variant": "A mapping from names to the options and settings that they stand for.",
+}
+_MATRIX = schema.model("matrix", {axis: (Any, Field(description=_AXES[axis])) for axis in AXES})
 _RESOURCES = schema.model(
     "resources",
     {
-        "cpus": (int, Field(description="Cores: by default a share of them.", ge=1)),
+        "cpus": (int, Field(description="Cores.", ge=1)),
         "gpus": (int, Field(description="GPUs of its own.", ge=0)),
     },
 )
 _OF_A_STAGE: Fields = {
-    "resources": (_RESOURCES, Field(description="What a stage needs of a machine.")),
-    "matrix": (_MATRIX, Field(description="Repeats the stage for each combination.")),
+    "job": (str, Field(description="What the stage does.")),
+    "resources": (
+        _RESOURCES,
+        Field(
+            description="What a stage needs of a machine. By default it gets a share of the cores."
+        ),
+    ),
+    "matrix": (
+        _MATRIX,
+        Field(description="Repeats the stage for each combination, on the same seeds."),
+    ),
 }
 
 
@@ -42,7 +55,7 @@ def experiment_schema(plugins: Sequence[Any] = ()) -> Schema:
             for kind in own.keys() & {"agent", "method", "strategy"}:
                 names = Literal[*catalog.names(kind)] | str  # type: ignore[valid-type]
                 own[kind] = names, Field(description=own[kind][1].description)
-            jobs[name] = own | _OF_A_STAGE | {"job": (str, Field())}
+            jobs[name] = own | _OF_A_STAGE
     beside = schema.of_kind(catalog, "method")
     for prefix in BESIDE:
         beside |= schema.of_kind(catalog, prefix.rstrip("."), prefix)
@@ -55,7 +68,8 @@ def experiment_schema(plugins: Sequence[Any] = ()) -> Schema:
     found = schema.definitions(schema.model(name, own) for name, own in named.items())
 
     checks = [{"if": _is("job", name), "then": _ref(f"job-{name}")} for name in jobs]
-    stage = {"type": "object", **_has("job"), "allOf": checks}
+    stage: Schema = {"type": "object", **_has("job"), "allOf": checks}
+    stage["properties"] = {"job": {"examples": catalog.names("job")}}
     # What a file's own plugins add is not known here.
     known: list[Schema] = [{"properties": {"job": one_of(catalog.names("job"))}}]
     inherited, training = [], [name for name, own in jobs.items() if "start_from" in own]
@@ -67,7 +81,12 @@ def experiment_schema(plugins: Sequence[Any] = ()) -> Schema:
     inherited.append({"if": _has("agent"), "else": by_default})
     checked = [_in_each_stage({"if": _has("plugins"), "else": {"allOf": known}}), *inherited]
     top = found.pop("top")
-    top["properties"]["stages"] = {"type": "object", "additionalProperties": stage}
+    top["properties"]["name"]["description"] = "The experiment's name: by default the file's."
+    top["properties"]["stages"] = {
+        "description": "The stages by name. Their stage:NAME references give the order.",
+        "type": "object",
+        "additionalProperties": stage,
+    }
     return top | {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A Cavvy experiment",

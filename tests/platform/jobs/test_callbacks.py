@@ -169,7 +169,7 @@ def test_mistakes_are_named():
 def test_the_manuals_curriculum_solves_what_plain_training_cannot(tmp_path):
     file = tmp_path / "curriculum.py"
     file.write_text(
-        (ROOT / "docs/callbacks.md").read_text().split("```python\n")[1].split("```")[0]
+        (ROOT / "docs/plugins/callback.md").read_text().split("```python\n")[1].split("```")[0]
     )
     options = {"settings": {"n_steps": 64}, "seeds": 2, "steps": 8192, "workers": 1, "quiet": True}
     env, callbacks = f"{file}:Corridor", [f"{file}:Curriculum"]

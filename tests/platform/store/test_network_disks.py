@@ -14,8 +14,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import lacking
-
 WRITER = """
 import sys
 from cavvy.store import leases
@@ -35,7 +33,7 @@ class Site:
         words = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
         self._keeper = self._start([*words, f'mount -t {kind} none "$0" && echo && cat', disk])
         if not self._keeper.stdout.readline():
-            lacking("needs a mount namespace")
+            pytest.skip("needs a mount namespace")
         self._variables = os.environ | {"CAVVY_HOME": str(disk / "my work")}
         self.home = Path(f"/proc/{self._keeper.pid}/root{disk}/my work")
 
@@ -75,7 +73,7 @@ class Site:
 @pytest.fixture
 def site(request, tmp_path):
     if not shutil.which("unshare"):
-        lacking("needs the program unshare")
+        pytest.skip("needs the program unshare")
     yield (own := Site(tmp_path, getattr(request, "param", "ramfs")))
     own.close()
 

@@ -17,7 +17,6 @@ from cavvy.store import checkpoints, parts, snapshots
 from cavvy.store.backends.connections import close_connections
 from tests.dashboards.harness import load_page, open_page
 from tests.platform.dials import Dial, Echo
-from tests.support import lacking
 
 SMALL = {"steps": 20, "seeds": 1, "workers": 1, "eval_episodes": 1, "quiet": True}
 SEARCH = SMALL | {"search": {"gain": "uniform:0:5"}}
@@ -28,7 +27,7 @@ COLLECT = {"episodes": 2, "workers": 1, "quiet": True}
 def test_full_and_read_only_disks_get_a_message_and_lose_nothing(tmp_path):
     unshare = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
-        lacking("needs a mount namespace")
+        pytest.skip("needs a mount namespace")
     command = [*unshare, sys.executable, "-m", "tests.platform.disks", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[3])
     assert (done.returncode, done.stderr) == (0, "")
