@@ -14,7 +14,7 @@ _POLICIES = {
     "random": charts.GREY,
 }
 _FITS = (
-    *("train/loss", "train/validation_loss"),
+    *("train/loss", "train/validation_loss", "train/validation_accuracy"),
     *("reward/discriminator_loss", "reward/discriminator_accuracy"),
 )
 _MOST_FEATURES = 40
@@ -69,6 +69,8 @@ def _against_expert(run: results.Result, found: results.Imitation) -> None:
         elements.section("As it learned", caption)
         if "eval/return" in results.metric_names(run.id):
             _learning(results.curve(run.id, "eval/return"), found.returns)
+        elif not run.env:
+            st.info("This run has no environment, so the student has no return.")
         else:
             st.info("The student has not been evaluated yet.")
 

@@ -74,7 +74,7 @@ def _check_policy(job: Job, spec: Spec, key: str, setup: Setup, reference: Refer
     run = Run(name=name, env=source.env, spec=stored, spaces=setup.plan.spaces.to_json())
     plugins = list(dict.fromkeys(source.plugins + spec.plugins))
     policies = Policies.of_run(run, plugins, [Member(0, 0, setup.choice.flat())])
-    if isinstance(spec, PlayingSpec):
+    if isinstance(spec, PlayingSpec) and (spec.env or source.env):
         playing.prepare(spec.model_copy(update={"render": False}), policies)
     elif isinstance(job, TrainingJob) and isinstance(spec, LearningSpec):
         heir = spec

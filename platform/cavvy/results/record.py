@@ -67,9 +67,9 @@ class Measure:
         return next((own for own in metrics if metric_label(own) == metric_label(self.name)), None)
 
     def value(self, member: MemberResult) -> float | None:
-        """As measured. A member without a return has no other value either."""
+        """As measured. A member whose return is no number has no other value either."""
         found = member.score
-        if self.name != "return" and found is not None and math.isfinite(found):
+        if self.name != "return" and (found is None or math.isfinite(found)):
             found = member.metrics.get(self.key_in(member.metrics) or "")
         return found if found is not None and math.isfinite(found) else None
 
@@ -195,6 +195,8 @@ class RunRecord:
 
     def _estimate(self, measure: Measure) -> Estimate:
         members = counted(self)
+        if not self.env and measure != RETURN:  # Its members have measures, but no return.
+            members = [own for own in self.reported if own.metrics or own.failed]
         is_under_way = self.status not in ("completed", "failed")
         if is_under_way and len(members) < len(self.reported):
             failed = sum(member.failed for member in members)

@@ -2,9 +2,11 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import cavvy
 from cavvy import results
+from cavvy.contracts import Connector, StartSource, StartWeights
 from tests.platform.environments import Counting
 
 SHORT = {"n_steps": 30, "batch_size": 30, "n_epochs": 1}
@@ -155,3 +157,25 @@ def test_a_copy_of_a_model_that_only_plays_is_no_start(data, tmp_path):
     cavvy.export(f"zoo:{data}/zoo/ppo/CartPole-v1_1", f"cavvy:{tmp_path}/copy.cavvy")
     with pytest.raises(cavvy.InputError, match="start from the original"):
         cavvy.train("ppo", "CartPole-v1", start_from=tmp_path / "copy.cavvy", workers=1)
+
+
+class Table(Connector):
+    """A linear Q-function, which prefers to push the way that the pole is turning."""
+
+    def start(self, name, agent):
+        if agent != "dqn":
+            raise cavvy.InputError("Tables are for dqn.")
+        weights = {"network.layers.weights": torch.tensor([[0.0, 0, 0, -1, 0, 0, 0, 1, 0, 0]])}
+        start = StartWeights({"network": "mlp", "network.hidden": []}, weights)
+        return StartSource(lambda spaces: start, {"gamma": 0.5})
+
+
+def test_any_connector_can_convert_a_model_and_an_heir_does_not_begin_at_random():
+    options = {"steps": 4, "seeds": 1, "eval_episodes": 1, "workers": 1, "plugins": [Table]}
+    run = cavvy.train("dqn", "CartPole-v1", start_from="table:any", **options)
+    assert cavvy.load(run).predict([[0, 0, 0, -1], [0, 0, 0, 1]]).tolist() == [0, 1]
+    assert run.members[0].settings["gamma"] == 0.5
+    settings = cavvy.train("dqn", "CartPole-v1", start_from=run, **options).members[0].settings
+    assert (settings["random_warm_up"], settings["exploration_initial_eps"]) == (False, 0.05)
+    with pytest.raises(cavvy.InputError, match=r"start from table:any\. Tables are for dqn"):
+        cavvy.train("ppo", "CartPole-v1", start_from="table:any", **options)

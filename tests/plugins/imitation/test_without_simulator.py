@@ -7,6 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import cavvy
+import cavvy.jobs
 from cavvy import InputError, results
 from cavvy.runs.driver import Driver
 
@@ -74,6 +75,7 @@ def test_it_reports_held_out_measures_and_no_return():
         assert (member.status, member.returns) == ("completed", [])
         assert member.metrics["validation_accuracy"] == 0.75
         assert member.metrics["validation_loss"] == pytest.approx(least, abs=0.01)
+    assert run.metric_estimates["validation_accuracy"].iqm == 0.75
     assert run.to_json()["return"]["iqm"] is None and "has no return" in repr(run)
     assert not [name for name in results.metric_names(run.name) if name.endswith("return")]
 
@@ -123,7 +125,7 @@ def test_resume_is_exact_without_the_data(monkeypatch):
         patch.setattr(Driver, "pause_reason", lambda own: "paused" if own.steps > 900 else None)
         with pytest.raises(cavvy.RunError, match="paused"):
             clone(name="half", **options)
-    cavvy.delete_dataset("shown")
+    cavvy.jobs.delete_dataset("shown")
     resumed = cavvy.resume("half", quiet=True)
     for ours, theirs in zip(resumed.members, whole.members, strict=True):
         assert (ours.weights_sha256, ours.metrics) == (theirs.weights_sha256, theirs.metrics)

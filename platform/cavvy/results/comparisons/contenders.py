@@ -219,7 +219,7 @@ def _configuration(run: Result) -> Configuration:
     }
     if Reference.parse(spec.get("preset") or "").prefix == "run" and not run.is_search:
         options["preset"] = "tuned"
-    if _scored_in(run) != run.env:
+    if run.env and _scored_in(run) != run.env:
         options["trained_in"] = run.env
     given = {key: value for key, value in options.items() if value not in (None, [], {})}
     # An imported policy keeps its environment's spaces among its settings.
@@ -263,7 +263,7 @@ def _call(reference: str, arguments: Mapping[str, Any]) -> str:
 
 
 def _scored_in(run: Result) -> str:
-    return display_name(run.spec["eval_env"]) if run.spec.get("eval_env") else run.env
+    return display_name(run.spec.get("eval_env") or "") or run.env or "no environment"
 
 
 def _arguments(run: Result) -> Configuration:

@@ -1,6 +1,6 @@
 """The `imitation:` prefix."""
 
-from cavvy.contracts import Connector, Dataset, DatasetSource, PolicySource
+from cavvy.contracts import Connector, Dataset, DatasetSource, PolicySource, StartSource
 from cavvy_plugins.connectors.imitation.demonstrations import read_demonstrations
 from cavvy_plugins.connectors.imitation.writing import write_demonstrations
 
@@ -18,3 +18,9 @@ class Imitation(Connector):
         from cavvy_plugins.connectors.imitation.policies import read_policy
 
         return read_policy(name, self.imports)
+
+    def start(self, name: str, agent: str) -> StartSource:
+        from cavvy_plugins.connectors.imitation.policies import find_model
+        from cavvy_plugins.connectors.zoo.starts.source import read_start
+
+        return read_start(*find_model(name), agent, self.imports)

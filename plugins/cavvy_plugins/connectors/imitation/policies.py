@@ -14,9 +14,9 @@ from cavvy.references.objects import Imports
 from cavvy_plugins.connectors.damage import reading
 from cavvy_plugins.connectors.pickles import StandIn, loads
 from cavvy_plugins.connectors.zoo import models
-from cavvy_plugins.connectors.zoo.conversion import convert
+from cavvy_plugins.connectors.zoo.files.folders import Folder
 from cavvy_plugins.connectors.zoo.files.normalizers import split_reference
-from cavvy_plugins.connectors.zoo.files.saved import Normalizer, SavedModel, read_space
+from cavvy_plugins.connectors.zoo.files.saved import SavedModel, read_space
 
 _FILES = (
     "model.zip",
@@ -52,6 +52,10 @@ _MOST_MODULES = 10_000
 
 
 def read_policy(name: str, imports: Imports) -> PolicySource:
+    return models.describe(*find_model(name), imports)
+
+
+def find_model(name: str) -> tuple[SavedModel, Folder]:
     place, _ = split_reference(name)
     path = user_path(place)
     if path.is_dir():
@@ -63,8 +67,8 @@ def read_policy(name: str, imports: Imports) -> PolicySource:
         if pickled := [entry for entry in archive.names if entry.endswith("/data.pkl")]:
             with reading(path, "a policy that imitation saved"):
                 saved = _read_object(archive, pickled[0].removesuffix("/data.pkl"))
-            return convert(saved, imports, Normalizer(), None)
-    return models.read_policy(f"{path}{name.removeprefix(place)}", imports)
+            return saved, Folder(path.parent, path.parent, {}, {}, named_normalizer="none")
+    return models.find_model(f"{path}{name.removeprefix(place)}")
 
 
 def _read_object(archive: Archive, root: str) -> SavedModel:

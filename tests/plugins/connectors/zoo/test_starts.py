@@ -105,7 +105,7 @@ def assert_alike(model, seen, learner, observation):
     pairs = [(learner.spaces.actions.to_env(output.action[:, 0, 0].numpy()), action)]
     if isinstance(model, sb3.DQN):
         pairs.append((output.q_values, policy.q_net(theirs)))
-        pairs.append((agent.target(inputs)[0], policy.q_net_target(theirs)))
+        pairs.append((agent.target_network(inputs)[0], policy.q_net_target(theirs)))
     elif hasattr(policy, "critic"):
         unit = torch.tensor(policy.scale_action(action))
         for ours, own in (
@@ -229,6 +229,13 @@ def test_a_masking_model_goes_on_with_ppo(tmp_path):
     assert_same_episode(model, env, *started(agent="ppo", env=Noise, **options))
 
 
+def test_a_policy_that_imitation_saved_is_a_start_too(tmp_path):
+    model, env, options = save(tmp_path, "ppo-index")
+    torch.save(model.policy, tmp_path / "final.th")
+    options["start_from"] = f"imitation:{tmp_path}/final.th"
+    assert_same_episode(model, env, *started(**options))
+
+
 def test_hyperparameters_come_from_the_model_then_a_preset_then_the_user(tmp_path):
     schedule = LinearSchedule(0.002, 0, 1)
     trained = {"learning_rate": schedule, "clip_range": 0.3, "gamma": 0.9, "n_epochs": 3}
@@ -317,7 +324,7 @@ def test_a_fine_tuned_run_of_a_subclass_is_a_start_in_turn(tmp_path):
     ("job", "more"),
     [
         ("train", {}),
-        ("pbt", {"seeds": 1, "population": 2}),
+        ("pbt", {"seeds": 1, "population": 2, "interval": 5}),
         ("tune", {"seeds": 1, "trials": 2, "batch": 1, "confirm": 1, "confirm_seeds": 1}),
     ],
 )
