@@ -23,8 +23,8 @@ def read_hyperparameters(
     for key in _SCHEDULES:
         if isinstance(given.get(key), StandIn):
             entry[key] = _schedule(given[key])
-            if entry[key] is None and key in config:
-                entry[key] = config[key]
+            if entry[key] is None and config:  # What that leaves out was at its default.
+                entry[key] = config.get(key)
             elif entry[key] is None:
                 result.refusals.append(f"{key}: it is code")
     match given.get("train_freq"):
