@@ -19,7 +19,7 @@ def read_hyperparameters(
 ) -> tuple[dict[str, Any], list[str]]:
     """The settings of the agent of its algorithm's name, and why any is not among them."""
     given, result = saved.hyperparameters, Translation()
-    entry = {key: own for key, own in given.items() if isinstance(own, int | float | str)}
+    entry: dict[str, Any] = {k: v for k, v in given.items() if isinstance(v, int | float | str)}
     for key in _SCHEDULES:
         if isinstance(given.get(key), StandIn):
             entry[key] = _schedule(given[key])
