@@ -1,6 +1,5 @@
 """Metric processors at work on a stream of episodes."""
 
-import difflib
 import functools
 import math
 import statistics
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cavvy.contracts import Episode, MetricProcessor
-from cavvy.errors import InputError, describe
+from cavvy.errors import InputError, describe, suggest
 from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
@@ -29,9 +28,7 @@ class InfoMetric(MetricProcessor):
     """`KEY` or `KEY/HOW`: an episode's values of a key of `info`, as one number."""
 
     def __init__(self, name: str) -> None:
-        name = name.removeprefix("info/")
-        key, _, how = name.rpartition("/")
-        self._key, self._how = (key, how) if key and how in _OVER_STEPS else (name, "mean")
+        self._key, self._how = _key_and_summary(name)
 
     def measure(self, episode: Episode) -> float | None:
         values = [float(np.asarray(i[self._key]).item()) for i in episode.infos if self._key in i]
@@ -49,13 +46,25 @@ def processor(catalog: Catalog, name: str, key: str = "metrics") -> Callable[[],
     if name in known or ":" in name:
         kind: type[MetricProcessor] = catalog.load("metric", name, key)
         return kind
-    if close := difflib.get_close_matches(name, known, 1, cutoff=0.85):
+    return functools.partial(InfoMetric, name)
+
+
+def require_metric(catalog: Catalog, name: str, info_keys: Sequence[str], key: str) -> None:
+    """A key of `info` must be one that the probe saw, or else be written as `info/KEY`."""
+    is_processor = isinstance(processor(catalog, name, key), type)
+    if not (is_processor or name.startswith("info/") or _key_and_summary(name)[0] in info_keys):
+        hint = suggest(name, [*catalog.names("metric"), *info_keys])
         raise InputError(
-            f"There is no metric '{name}'. Did you mean '{close[0]}'? For a key of the "
-            f"environment's info, write info/{name}.",
+            f"There is no metric '{name}'.{hint} For a key of info that random actions do not "
+            f"bring up, write info/{name}.",
             key,
         )
-    return functools.partial(InfoMetric, name)
+
+
+def _key_and_summary(name: str) -> tuple[str, str]:
+    name = name.removeprefix("info/")
+    key, _, how = name.rpartition("/")
+    return (key, how) if key and how in _OVER_STEPS else (name, "mean")
 
 
 def success_rate(last_infos: Sequence[Mapping[str, Any]]) -> float | None:

@@ -79,7 +79,8 @@ def measure_dataset(
     """Run metric processors, by default all, over a dataset's episodes."""
     spec = _spec(options, metrics=list(metrics))
     opened, catalog = _open(reference, spec), Catalog(spec.plugins)
-    meter = Meter(catalog, chosen_metrics(catalog, spec.metrics), opened.spaces)
+    keys = sorted({str(key) for info in opened[0].infos for key in info}) if len(opened) else []
+    meter = Meter(catalog, chosen_metrics(catalog, spec.metrics, keys), opened.spaces)
     for episode in opened:
         meter.add(episode)
     for note in catalog.problems + meter.notes:

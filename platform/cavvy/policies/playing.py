@@ -1,5 +1,6 @@
 """What the jobs that play a finished policy share: its environment, its plan and its run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cavvy.contracts import Origin
@@ -7,7 +8,7 @@ from cavvy.contracts.population import Score
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.engine.learners.population import Population, deal
-from cavvy.engine.meter import processor
+from cavvy.engine.meter import require_metric
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement
 from cavvy.errors import InputError
@@ -123,7 +124,7 @@ def prepare(spec: PlayingSpec, policies: Policies | None = None) -> Checked:
         env = replace(env, arguments={"render_mode": "human"} | env.arguments)
     policies.require_fit(spaces, "env")
     planning.require_fit(catalog, choice, spaces, env.reference)
-    metrics = chosen_metrics(catalog, spec.metrics)
+    metrics = chosen_metrics(catalog, spec.metrics, env.traits.info_keys)
     steps = policies.run.spec.get("steps") if policies.run else None
     plan = Plan(
         policies.agent, env, env, spaces, policies.plugins, spec.seed, steps, metrics=metrics
@@ -143,12 +144,12 @@ def play(checked: Checked, population: Population, reporter: Reporter) -> dict[i
     return scores
 
 
-def chosen_metrics(catalog: Catalog, names: list[str]) -> list[str]:
+def chosen_metrics(catalog: Catalog, names: list[str], info_keys: Sequence[str]) -> list[str]:
     """The named metrics, checked, or else all processors that can be loaded."""
     usable = []
     for name in names or catalog.names("metric"):
         try:
-            processor(catalog, name)
+            require_metric(catalog, name, info_keys, "metrics")
             usable.append(name)
         except InputError as error:
             if names:

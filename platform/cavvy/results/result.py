@@ -63,7 +63,7 @@ def _table(result: Result, most_metrics: int) -> Table:
     else:
         measured = {name for name, mean in result.metrics.items() if mean is not None}
         metrics = {name: own for name, own in result.metric_headings.items() if name in measured}
-        if len(metrics) > most_metrics:
+        if len(result.metrics.keys() - {"success_rate"}) > most_metrics:  # Every run has that.
             metrics = {name: own for name, own in metrics.items() if result.direction_of(name)}
         records = [_member(result, member, metrics) for member in result.members]
     names = list(dict.fromkeys(name for record in records for name, text in record.items() if text))

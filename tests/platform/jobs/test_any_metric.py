@@ -41,7 +41,7 @@ def test_keys_of_info_are_measured_at_each_evaluation_and_at_the_end():
 
 
 def test_the_objective_chooses_the_best_member_and_snapshot():
-    run = cavvy.train("ppo", Toll, metrics=["cost"], objective="cost", direction="min", **BRIEF)
+    run = cavvy.train("ppo", Toll, objective="cost", direction="min", **BRIEF)
     costs = [member.metrics["cost"] for member in run.members]
     assert costs == pytest.approx([member.score / 3 + 2 for member in run.members])
     [best] = cavvy.evaluate(f"run:{run.name}/best", quiet=True).members
@@ -60,7 +60,7 @@ def test_a_search_seeks_it_and_reports_it():
 def test_a_wrong_name_is_named(capsys):
     with pytest.raises(InputError, match="Did you mean 'success_rate'"):
         cavvy.train("ppo", Toll, metrics=["sucess_rate"], **BRIEF)
-    with pytest.raises(InputError, match="give --metric cost too"):
-        cavvy.train("ppo", Toll, objective="cost", **BRIEF)
-    assert cavvy.train("ppo", Toll, metrics=["price"], **BRIEF).metrics["price"] is None
-    assert capsys.readouterr().err.count("No episode had a value for the metric 'price'") == 1
+    with pytest.raises(InputError, match=r"no objective 'cots'. Did you mean 'cost'"):
+        cavvy.train("ppo", Toll, objective="cots", **BRIEF)
+    assert cavvy.train("ppo", Toll, metrics=["info/price"], **BRIEF).metrics["info/price"] is None
+    assert capsys.readouterr().err.count("No episode had a value for the metric 'info/price'") == 1

@@ -144,6 +144,7 @@ class Examination:
             carried=carried if carries else [],
             generators=sorted(facts.generators),
             stacks=facts.stacks,
+            info_keys=facts.info_keys,
             time_limit=facts.spaces.time_limit,
             episode_steps=facts.spaces.time_limit or longest,
             slow_to_build=facts.build_seconds > _SLOW_BUILD_SECONDS,

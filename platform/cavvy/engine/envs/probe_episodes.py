@@ -21,6 +21,8 @@ from cavvy.outages import Misfit, Raised
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
 
+_MOST_KEYS = 1000
+
 
 class Seen(NamedTuple):
     digest: str
@@ -38,6 +40,7 @@ class Facts(NamedTuple):
     changes_shared: bool
     """Whether playing changed a class or a module."""
     stacks: list[str]
+    info_keys: list[str]
 
 
 class _Timed:
@@ -83,7 +86,7 @@ class ProbeCopy:
         self._used, self._carried = set[str](), set[str]()
         self._changed: set[str] = set()
         self._first: Marks | None = None
-        self._is_strict = True
+        self._is_strict, self._info_keys = True, set[str]()
         self._latest: dict[str, Any] = {}
         leaves = self._spaces.observations.allocate(1)
         self._stacks = [key for key, own in leaves.items() if own.ndim > 2 and own.shape[1] > 1]
@@ -123,6 +126,7 @@ class ProbeCopy:
             sorted(self._carried),
             any(map(is_shared, self._carried | self._changed)),
             self._stacks,
+            sorted(self._info_keys)[:_MOST_KEYS],
         )
 
     def note_changes(self) -> None:
@@ -153,6 +157,7 @@ class ProbeCopy:
                 raise
             return Seen("error", True)
         self._mask = outcome.mask
+        self._info_keys |= {str(key) for info in outcome.infos for key in info}
         self._latest = {key: outcome.observation[key].copy() for key in self._stacks}
         bare = replace(outcome, observation={}, infos=[], score=None)
         arrays = [*outcome.observation.values(), *vars(bare).values()]

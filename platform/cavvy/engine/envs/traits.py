@@ -32,6 +32,8 @@ class Traits:
     """The global generators that it draws from."""
     stacks: list[str] = field(default_factory=list)
     """The observation's leaves that dropped their first frame, and kept the rest, at each step."""
+    info_keys: list[str] = field(default_factory=list)
+    """Those that came up in the probe's episodes."""
     time_limit: int | None = None
     episode_steps: int = 1000
     """How long to expect an episode to be."""

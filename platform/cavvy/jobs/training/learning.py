@@ -5,7 +5,7 @@ from typing import Any
 from cavvy.contracts import Preset
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.learners.validation import VALIDATION
-from cavvy.engine.meter import processor
+from cavvy.engine.meter import require_metric
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement
 from cavvy.errors import InputError, suggest
@@ -80,7 +80,7 @@ def set_up(
         seed=spec.seed,
         steps=spec.budget,
         log_info=spec.log_info,
-        metrics=_metrics(spec, catalog) if data is None else [],
+        metrics=_metrics(spec, catalog, eval_env.traits.info_keys) if data is None else [],
         is_steered=bool(spec.callbacks),
         env_workers=spec.env_workers,
         **options,
@@ -140,18 +140,19 @@ def _without_env(spec: LearningSpec, choice: Choice, data: Spaces) -> LearningSp
     return spec
 
 
-def _metrics(spec: LearningSpec, catalog: Catalog) -> list[str]:
+def _metrics(spec: LearningSpec, catalog: Catalog, info_keys: list[str]) -> list[str]:
     """What evaluations measure, the objective included. Only a search can seek a logged metric."""
-    names, objective = list(spec.metrics), spec.objective
-    for name in names:
-        processor(catalog, name)
-    if objective in catalog.names("metric") or ":" in objective:
-        processor(catalog, objective, "objective")
-        names.append(objective)
-    elif objective not in (*OF_EPISODES, *names) and not is_logged(spec):
-        hint = suggest(objective, [*OF_EPISODES, *names, *catalog.names("metric")])
-        hint += f" For a key of info, give --metric {objective} too."
+    for name in spec.metrics:
+        require_metric(catalog, name, info_keys, "metrics")
+    if spec.objective in (*OF_EPISODES, *spec.metrics) or is_logged(spec):
+        return list(dict.fromkeys(spec.metrics))
+    try:
+        require_metric(catalog, spec.objective, info_keys, "objective")
+    except InputError as error:
+        if ":" in spec.objective:
+            raise
+        hint = suggest(spec.objective, [*OF_EPISODES, *catalog.names("metric"), *info_keys])
         if isinstance(spec, SearchSpec):
             hint += " A logged metric is named in full, as in train/value_loss."
-        raise InputError(f"There is no objective '{objective}'.{hint}", "objective")
-    return list(dict.fromkeys(names))
+        raise InputError(f"There is no objective '{spec.objective}'.{hint}", "objective") from error
+    return list(dict.fromkeys([*spec.metrics, spec.objective]))
