@@ -110,7 +110,7 @@ def test_an_experiment_outlives_a_closed_pipe(project, prefect_api, closed_pipe)
 def test_printing_never_fails_wherever_it_goes(redirection, project):
     program = script("""
         import subprocess, sys, chatty
-        from cavvy.jobs import shielded
+        from cavvy.runs.shielding import shielded
         with shielded(), open("data", "w"):
             chatty.chatter()
             subprocess.run(["echo", "from a program"], check=True)
@@ -123,7 +123,7 @@ def test_printing_never_fails_wherever_it_goes(redirection, project):
 
 def test_a_reader_that_has_stopped_holds_no_work_up(project):
     program = script("""
-        from cavvy.jobs import shielded
+        from cavvy.runs.shielding import shielded
         with shielded():
             for _ in range(20):
                 print("x" * 2**20)
@@ -139,7 +139,7 @@ def test_a_reader_that_has_stopped_holds_no_work_up(project):
 def test_a_reader_that_reads_gets_everything_in_order(is_blocking):
     program = script("""
         import os
-        from cavvy.jobs import shielded
+        from cavvy.runs.shielding import shielded
         with shielded():
             for number in range(20_000):
                 os.write(1 + number % 2, b"%999d\\n" % number)
@@ -156,7 +156,7 @@ def test_a_terminal_stays_a_terminal_of_its_size():
     termios.tcsetwinsize(line, (30, 123))
     program = script("""
         import os
-        from cavvy.jobs import shielded
+        from cavvy.runs.shielding import shielded
         with shielded():
             print(os.isatty(1), os.get_terminal_size(2).columns)
     """)

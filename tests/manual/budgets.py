@@ -45,6 +45,8 @@ SETTINGS = {
 def capped(model, given, caps):
     """Where there is no limit, as with a default of None, the cap becomes one."""
     found = dict(given)
+    if "parent" in model.model_fields:  # A fork's total has to lie beyond its parent's.
+        caps = caps | {"steps": 2 * caps["steps"]}
     for name in caps.keys() & model.model_fields.keys():
         value = given.get(name, model.model_fields[name].default)
         is_budget = not (name == "episodes" and value is None)  # Training's would end it early.

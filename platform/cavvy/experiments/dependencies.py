@@ -27,7 +27,7 @@ _LACKS = {
     "policy": "trains no policy",
     "settings": "trains no policy",
     "dataset": "records no dataset",
-    "schedule": "has no schedule. Only a pbt stage does",
+    "schedule": "is no search by pbt. Only a pbt stage has a schedule",
     "reward": "learns no reward that can be reused",
     "scores": "has no members to compare",
     "checkpoints": "cannot be forked",
