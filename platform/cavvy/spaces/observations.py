@@ -111,7 +111,7 @@ class Leaf:
         if self._sizes is not None:
             return self._categories(raw, batch)
         if self.is_pixels:
-            return self._channels_first(raw, batch) / 255
+            return self._channels_first(raw, batch).to(torch.float32, copy=True).div_(255)
         raw = raw.double() if whole and self.is_measurement and raw.dtype in _WIDE else raw.float()
         if len(self.shape) in (3, 4):
             return self._channels_first(raw, batch)

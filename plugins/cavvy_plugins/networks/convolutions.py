@@ -11,6 +11,7 @@ from cavvy.stacked import Members
 
 _SMALLEST_FOR_NATURE = 36
 _LARGEST_FINAL_SIDE = 5
+_LARGE = 64 * 64  # On a CPU, such pictures are faster member by member than in groups.
 
 
 class Layer(NamedTuple):
@@ -59,11 +60,21 @@ class Convolutions(nn.Module):
             inputs = layer.channels
 
     def forward(self, pictures: Tensor) -> Tensor:
+        if pictures.is_cpu and pictures.shape[3:].numel() >= _LARGE:
+            each = zip(
+                *(own.split(1) for own in (pictures, *self.kernels, *self.biases)), strict=True
+            )
+            features = [self._convolve(*own) for own in each]
+            return features[0] if len(features) == 1 else torch.cat(features)
+        return self._convolve(pictures, *self.kernels, *self.biases)
+
+    def _convolve(self, pictures: Tensor, *weights: Tensor) -> Tensor:
         members, times, batch = pictures.shape[:3]
+        kernels, biases = weights[: len(self.layers)], weights[len(self.layers) :]
         # Each member is a group of one convolution, which is fastest with channels last in memory.
         values = pictures.permute(1, 2, 4, 5, 0, 3).contiguous().flatten(4).flatten(0, 1)
         values = values.permute(0, 3, 1, 2)
-        for layer, kernel, bias in zip(self.layers, self.kernels, self.biases, strict=True):
+        for layer, kernel, bias in zip(self.layers, kernels, biases, strict=True):
             values = nn.functional.conv2d(
                 values,
                 kernel.flatten(0, 1),
