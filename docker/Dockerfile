@@ -8,6 +8,9 @@ FROM python:${PYTHON}-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1 \
     DO_NOT_TRACK=1 PREFECT_SERVER_ANALYTICS_ENABLED=false RAY_USAGE_STATS_ENABLED=0 \
     SDL_VIDEODRIVER=dummy SDL_AUDIODRIVER=dummy
+# Updates on the CPU are compiled with it.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 1000 cavvy \
     && install --directory --owner cavvy --group cavvy /artifacts
 COPY constraints.txt /tmp/constraints.txt

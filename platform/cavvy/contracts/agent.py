@@ -55,6 +55,9 @@ class AgentSettings(Settings):
     isolate_envs: Annotated[bool, Added(before=False)] = structural(
         False, "Give each copy of the environment a process of its own, whatever the probe finds."
     )
+    precision: Annotated[Literal["float32", "bfloat16"], Added(before="float32")] = structural(
+        "float32", "bfloat16 speeds up the updates of wide networks, on a CPU that has it."
+    )
     reward: str | None = part("reward", None, "A reward source to learn from.")
 
 
@@ -93,6 +96,11 @@ class Agent(Component):
     def own_spaces(cls, settings: Any, spaces: Spaces) -> Spaces:
         """An environment's spaces as this agent takes them, if its tool has other conventions."""
         return spaces
+
+    @classmethod
+    def optimizer_steps(cls, settings: Any, steps: int) -> float:
+        """About how many its optimisers take over so many steps. Many are worth compiling."""
+        return 0
 
     @property
     def steps_per_update(self) -> int:

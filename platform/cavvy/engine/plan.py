@@ -44,6 +44,8 @@ class Plan:
     neighbours: int = 1
     """How many cohorts share each device's memory."""
     threads: int = 1
+    compiles: bool = False
+    is_quiet: bool = False
     env_workers: int | None = 1
     """Processes that step each cohort's environments. None takes `spare_cores` if they are slow."""
     spare_cores: int = 1

@@ -99,6 +99,7 @@ def _provenance(run: Run) -> dict[str, Any]:
     """`env_args` has those that came with a policy or another tool's logs, too."""
     made = run.layout.get("policy") or run.spec
     implied = {"env_args": made.get("env_args", {})}
+    implied["compiled"] = "compiles" in run.layout
     return implied | run.provenance | {"cohorts": len(run.layout.get("cohorts", ())) or None}
 
 

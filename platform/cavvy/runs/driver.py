@@ -227,6 +227,8 @@ class Driver:
         is_hurt = any(blames_environment(member.reason) for member in population.members)
         if is_hurt and not population.plan.outlasts_faults:
             self.state.setdefault(BEFORE_FAULT, context.writer.last_checkpoint())
+        for why in population.why_uncompiled():
+            self._warn_once(f"The update is not compiled, and so slower, because {why}.")
         self.store(population.take_points())  # A resume must find these already stored.
         contents = {
             "steps": population.steps,

@@ -39,6 +39,7 @@ def run_new(
     for note in setup.notes:
         reporter.say(note)
     layout = layout | {"settings": setup.choice.flat(), "chosen_by": chosen_by(setup.spec)}
+    layout |= {"compiles": True} if setup.plan.compiles else {}
     run = planning.new_run(launch.job, setup.spec, setup.plan, setup.catalog, members, layout)
     stem = "-".join(filter(None, (stem, run.agent, run.env)))
     with RunWriter.create(Workspace.current(), run, stem) as writer:

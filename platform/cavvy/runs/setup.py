@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cavvy.contracts import Agent
 from cavvy.contracts.population import Member
 from cavvy.engine.learners.population import Population
 from cavvy.engine.plan import Plan
@@ -13,13 +14,19 @@ from cavvy.errors import InputError, RunError, damaged
 from cavvy.outages import Hung, Outage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice
-from cavvy.runs.launching import Workers
+from cavvy.runs.launching import Launch, Workers
+from cavvy.runs.reporter import Reporter
 from cavvy.runs.rewards import find_reward
 from cavvy.specs.jobs import LearningSpec
 from cavvy.stacked import State
+from cavvy.stacked.compiler.compiled import find_compiler
 from cavvy.stacked.rows import nest, section
 from cavvy.store.checkpoints import Checkpoint
 from cavvy.store.runs import RunWriter
+
+# Compiling takes about as long as it saves on so many optimiser steps. What it saves is Python's
+# time, which hardly grows with the members: it takes so many more of them to double it.
+_STEPS_THAT_REPAY, _MEMBERS_THAT_DOUBLE = 25_000, 20
 
 
 class StartingWeights:
@@ -65,6 +72,28 @@ class Setup:
     preset_steps: int | None = None
     start: StartingWeights | None = None
     callbacks: Any = None
+
+    def compiling(self, compiles: bool, reporter: Reporter) -> "Setup":
+        return replace(self, plan=replace(self.plan, compiles=compiles, is_quiet=reporter.quiet))
+
+    def should_compile(self, side_by_side: float, rounds: int, launch: Launch) -> bool:
+        """For a new run with so many members in a cohort, which trains in so many `rounds`.
+
+        It depends on neither the clock nor the cache, so the same command gives the same weights.
+        """
+        spec, kind = self.spec, self.choice.plugin
+        if spec.compile == "never" or launch.workers(spec.members)[0].devices != ("cpu",):
+            return False
+        if spec.compile == "auto":
+            has_pictures = any(leaf.is_pixels for leaf in self.plan.spaces.observations.leaves)
+            if has_pictures or not issubclass(kind, Agent):
+                return False
+            steps = kind.optimizer_steps(self.choice.settings, spec.budget or 0) * rounds
+            if steps * (1 + side_by_side / _MEMBERS_THAT_DOUBLE) < _STEPS_THAT_REPAY:
+                return False
+        if find_compiler() is None:
+            launch.reporter.warn("There is no C++ compiler, so updates are slower. Install g++.")
+        return find_compiler() is not None
 
     def populate(
         self,

@@ -133,6 +133,9 @@ class LearningSpec(EngineSpec):
     callbacks: Callbacks = option([], "Callbacks: file.py:Class, or {file.py:Class: arguments}.")
     log_info: Names = option([], "Keys of the environment's info to log.")
     track: Names = option([], "Trackers to send metrics to, such as tensorboard.")
+    compile: Literal["auto", "always", "never"] = option(
+        "auto", "Compile the update on a CPU: auto does if the run is long enough to repay it."
+    )
     env_workers: int | None = option(
         None, "Processes that step each cohort's environments: spare cores, if they are slow.", ge=1
     )

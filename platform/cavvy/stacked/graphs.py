@@ -1,4 +1,4 @@
-"""CUDA graphs: an update is recorded once, and then replayed without its Python."""
+"""The one wrapper that makes an update fast: compiled on a CPU, and a CUDA graph on a GPU."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cavvy.stacked.members import Members
-from cavvy.stacked.trees import tree_map
+from cavvy.stacked.trees import flatten, tree_map
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -16,20 +16,27 @@ _WARM_UP_CALLS = 2
 
 
 def graphed(members: Members, update: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """`update` itself on the CPU; on a GPU, a function that replays it as a CUDA graph.
+    """A function that does what `update` does, without running its Python each time.
 
     Whatever varies between calls must come in as an argument, be drawn from `members`, or live in
     a tensor that is changed in place. `update` may not read a tensor's value in Python, or change
     Python state. Each combination of shapes and of arguments that are not tensors gets a graph.
     """
     if members.device.type != "cuda":
-        return update
+
+        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            if members.compiler is None:
+                return update(*args, **kwargs)
+            result: Result = members.compiler.call(members, update, args, kwargs)
+            return result
+
+        return call
     recordings: dict[Hashable, tuple[NoiseAsInput[Result], _Recording[Result]]] = {}
 
     def replay(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if not members.capturable:
             return update(*args, **kwargs)
-        key = repr(tree_map(lambda tensor: (tensor.shape, tensor.dtype), (args, kwargs)))
+        key = flatten((args, kwargs), [])
         if key not in recordings:
             pure = NoiseAsInput(members, update)
             recordings[key] = pure, _Recording(pure)

@@ -88,7 +88,10 @@ class MLP(nn.Module):
         """The layers up to `stop` in plain torch, which a fused kernel must agree with."""
         values, batch = inputs.reshape(len(inputs), -1, self.sizes[0]), inputs.shape[:-1]
         for depth, (matrix, bias) in enumerate(self._split(weights)[:stop]):
-            values = torch.baddbmm(bias.unsqueeze(1), values, matrix.mT)
+            if len(values) == 1:  # Then autograd lays the matrix's gradient out as the matrix is.
+                values = nn.functional.linear(values, matrix.squeeze(0), bias.squeeze(0))
+            else:
+                values = torch.baddbmm(bias.unsqueeze(1), values, matrix.mT)
             if depth + 2 < len(self.sizes) or self.activate_output:
                 if not self._is_plain:
                     spread = values.view(*batch, values.shape[-1])

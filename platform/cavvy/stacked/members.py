@@ -57,8 +57,10 @@ class Members:
     def __init__(self, seeds: Sequence[int], device: torch.device | str = "cpu") -> None:
         self.seeds = tuple(seeds)
         self.device = torch.device(device)
-        self.capturable = self.device.type == "cuda"
-        """Whether an update may be recorded as a CUDA graph. Code that cannot be sets it False."""
+        self.capturable = True
+        """Whether an update may be compiled, or be a CUDA graph. Code that cannot sets it False."""
+        self.compiler: Any = None
+        """What compiles updates on the CPU, in a run that does."""
         self._streams: dict[str, _Stream] = {}
         self._stand_in: Source | None = None
 

@@ -111,8 +111,10 @@ class Adam(Optimizer):
         mean = moments[0].lerp(gradient, 1 - self.betas[0])
         square = moments[1].lerp(gradient.square(), 1 - self.betas[1])
         steps = spread(self.steps, gradient).double()
-        mean_bias, square_bias = ((1 - beta**steps).float() for beta in self.betas)
-        return mean / mean_bias / ((square / square_bias).sqrt() + self.eps), [mean, square]
+        of_mean, of_square = (1 - beta**steps for beta in self.betas)
+        # A division is slow, so the corrections are factors.
+        of_mean, of_root = of_mean.reciprocal().float(), of_square.rsqrt().float()
+        return mean * of_mean / (square.sqrt() * of_root + self.eps), [mean, square]
 
     def _fused_rule(self) -> Rule | None:
         return (*self.betas, self.eps) if type(self)._rule is Adam._rule else None

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import platform
 import weakref
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 PIECE_BYTES = 2 * 2**20
 
 _is_given_up = weakref.WeakKeyDictionary[torch.UntypedStorage, bool]()
@@ -65,3 +67,14 @@ def release(tensor: Tensor) -> None:
 
 
 _LIBC = ctypes.CDLL(None)
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep freed blocks of up to 32 MB, such as pictures and activations.
+
+    It would give each back to the system, and faulting in the next takes a third of an update.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_TRIM_THRESHOLD, 256 * 2**20)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -28,6 +28,31 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
         kind: Any = type(tree)
         result = kind(**tree_map(function, vars(tree), *map(vars, others)))
     return result  # type: ignore[no-any-return]
+
+
+def flatten(tree: Any, tensors: list[Tensor]) -> Any:
+    """Append a tree's tensors to a list, and return its form, which can be a key of a dict."""
+    kind = type(tree)
+    if isinstance(tree, Tensor):
+        tensors.append(tree)
+        return Tensor, tree.shape, tree.dtype
+    if kind is list or kind is tuple:
+        return kind, None, tuple([flatten(item, tensors) for item in tree])
+    if kind is not dict and not hasattr(kind, "__dataclass_fields__"):
+        return None, None, tree
+    fields = tree if kind is dict else vars(tree)
+    return kind, tuple(fields), tuple([flatten(item, tensors) for item in fields.values()])
+
+
+def unflatten(form: Any, tensors: Iterator[Tensor]) -> Any:
+    kind, keys, inner = form
+    if kind is Tensor or kind is None:
+        return next(tensors) if kind else inner
+    items = [unflatten(item, tensors) for item in inner]
+    if keys is None:
+        return kind(items)
+    fields = dict(zip(keys, items, strict=True))
+    return fields if kind is dict else kind(**fields)
 
 
 def unstack(tree: Tree, axis: int) -> list[Tree]:

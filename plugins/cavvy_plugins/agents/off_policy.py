@@ -106,6 +106,13 @@ class OffPolicy(Agent):
     def trains_alone(cls, settings: Any) -> bool:
         return isinstance(settings.train_freq, tuple)
 
+    @classmethod
+    def optimizer_steps(cls, settings: Any, steps: int) -> float:
+        steps = max(0, steps - settings.learning_starts)
+        if settings.gradient_steps == -1 or cls.trains_alone(settings):
+            return steps
+        return float(steps / (settings.train_freq * settings.n_envs) * settings.gradient_steps)
+
     @property
     def steps_per_update(self) -> int:
         return 1 if isinstance(self.settings.train_freq, tuple) else self.settings.train_freq

@@ -27,6 +27,7 @@ from cavvy.stacked import (
     Optimizer,
     batch_statistics,
     masked_mean,
+    pick,
     standardize,
     tree_map,
     weighted_sum,
@@ -35,6 +36,7 @@ from cavvy_plugins.agents.actor_critic import ActorCritic, ActorCriticSettings
 from cavvy_plugins.agents.value_scale import ValueScale
 
 _FEATURES_AT_A_TIME = 2**22
+_FEW = 16
 _ALL = slice(None)
 
 ValueNormalization = Literal["moments", "popart"] | None
@@ -133,6 +135,10 @@ class OnPolicy(Agent):
     def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
         return settings.refusal(spaces) if isinstance(settings, ActorCriticSettings) else None
 
+    @classmethod
+    def optimizer_steps(cls, settings: Any, steps: int) -> float:
+        return float(steps / (settings.n_steps * settings.n_envs))
+
     @property
     def steps_per_update(self) -> int:
         return self.settings.n_steps
@@ -224,11 +230,16 @@ class OnPolicy(Agent):
         self.eval()
         flat = tree_map(lambda field: field.flatten(1, 2).unsqueeze(1), steps)
         size = max(1, _FEATURES_AT_A_TIME // self.spaces.observations.features // width) * width
+        stands_alone = steps.memory is None and not self.spaces.agents
         pieces = [
-            self._score(tree_map(itemgetter((_ALL, _ALL, slice(start, start + size))), flat))
+            self._score(
+                tree_map(itemgetter((_ALL, _ALL, slice(start, start + size))), flat),
+                not stands_alone,
+            )
             for start in range(0, flat.valid.shape[2], size)
         ]
-        log_prob, value, next_value = torch.cat(pieces, dim=-1).view(3, *steps.valid.shape)
+        log_prob, value, *rest = torch.cat(pieces, dim=-1).view(-1, *steps.valid.shape)
+        next_value = self._next_values(steps, value) if stands_alone else rest[0]
         self.train(was_training)
         if (scale := self.value_scale) is None:
             advantage, returns = self.advantages(steps, value, next_value)
@@ -237,8 +248,30 @@ class OnPolicy(Agent):
             value, advantage, returns = scale.update(value, *estimates, steps.valid)
         return ScoredSteps(steps.policy_input(), steps.action, log_prob, value, advantage, returns)
 
-    def _score(self, steps: Steps) -> Tensor:
-        """Each step's log-probability, value and next value, stacked."""
+    def _score(self, steps: Steps, with_next: bool) -> Tensor:
+        """Each step's log-probability, value and perhaps next value, stacked."""
         policy, value, memory = self.policy(self.encoded(steps.policy_input()), steps.action)
-        next_value = self.policy.value(self.encoded(steps.next_input(memory)))
-        return torch.stack([policy.log_prob(steps.action), value, next_value])
+        scores = [policy.log_prob(steps.action), value]
+        if with_next:
+            scores.append(self.policy.value(self.encoded(steps.next_input(memory))))
+        return torch.stack(scores)
+
+    def _next_values(self, steps: Steps, value: Tensor) -> Tensor:
+        """The next step's value, except after the last step and at a time limit.
+
+        Those go through the critic in batches of one size, so no member's rounding depends on how
+        many the others have.
+        """
+        goes_on = (steps.valid & ~steps.first).roll(-1, 1)
+        goes_on[:, -1] = False
+        lacks = (steps.valid & ~steps.terminated & ~goes_on).flatten(1)
+        size = min(max(value.shape[2], _FEW), lacks.shape[1])
+        places = lacks.argsort(dim=1, descending=True, stable=True)
+        following = tree_map(lambda field: field.flatten(1, 2), steps.next_input(None))
+        next_value = value.roll(-1, 1).flatten(1)
+        for some in places.split(size, dim=1)[: -(-int(lacks.sum(1).max()) // size)]:
+            found = self.policy.value(self.encoded(pick(following, some.unsqueeze(1))))[:, 0]
+            next_value.scatter_(
+                1, some, found.where(lacks.gather(1, some), next_value.gather(1, some))
+            )
+        return next_value.view_as(value)

@@ -1,6 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -116,6 +116,12 @@ class PPO(OnPolicy):
             active = active & ~(kl > 1.5 * self.values.target_kl.flatten())
         self.optimizer.step(self.values.learning_rate, self.values.max_grad_norm, active)
         return terms, active
+
+    @classmethod
+    def optimizer_steps(cls, settings: Any, steps: int) -> float:
+        rollout = settings.n_steps * settings.n_envs
+        minibatches = settings.n_minibatches or max(1, rollout / settings.batch_size)
+        return float(steps / rollout * settings.n_epochs * minibatches)
 
     def sampler(self, recurrent: bool) -> StepSampler:
         """How a rollout is shuffled into minibatches."""

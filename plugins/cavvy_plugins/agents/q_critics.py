@@ -114,6 +114,10 @@ class QActorCritic(OffPolicy):
             return "needs finite bounds on its actions, to scale a tanh to"
         return None
 
+    @classmethod
+    def optimizer_steps(cls, settings: Any, steps: int) -> float:
+        return 3 * super().optimizer_steps(settings, steps)  # An update is worth three of DQN's.
+
     def make_actor(self, outputs: int | None) -> nn.Module:
         """A network, or a head on the critics' trunk. None asks for its last hidden layer."""
         if self.critics.trunk is None:

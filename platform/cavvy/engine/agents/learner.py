@@ -1,11 +1,13 @@
 """An agent with its parts, built from settings: all that a cohort's members know."""
 
+import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cavvy import contracts
 from cavvy.contracts import (
@@ -29,6 +31,9 @@ from cavvy.errors import InputError
 from cavvy.registry.choices import Choice
 from cavvy.spaces import Spaces
 from cavvy.stacked import Members, State, Stateful
+from cavvy.stacked.compiler.compiled import Compiler
+from cavvy.stacked.kernels.perceptron import WORTH_SHARING
+from cavvy.stacked.precision import in_bfloat16
 from cavvy.stacked.rows import nest, section
 
 _OWN = ("buffer", "noise")  # What a member keeps when it is given another's state.
@@ -68,6 +73,7 @@ class Learner:
         self._whole_teams = False
         self.memory_size = 0
         self.view = MemberView(members, spaces, settings)
+        self._precision = in_bfloat16 if settings.precision == "bfloat16" else nullcontext
         self._values = MemberValues(choices, members.device, progress)
         self.agent: contracts.Agent = self._build("")
         self.memory_size += self.agent.memory_size
@@ -90,6 +96,7 @@ class Learner:
             self.view.use(self.reward)
         for part in self._parts.values():
             part.to(members.device).eval()
+        self._switched = _modules_that_train(self.agent)
         self.collects = self.tutor is None or self.tutor.collects
         self.length = self.agent.steps_per_update
         """How many steps each environment takes between updates."""
@@ -101,6 +108,17 @@ class Learner:
         held = len(self.buffer) if isinstance(self.buffer, contracts.ReplayBuffer) else 0
         features = held * len(self.members) * self.spaces.observations.features
         return features + sum(weight.numel() for weight in self._trained) > LARGE
+
+    @property
+    def has_large_products(self) -> bool:
+        """Whether one network's pass over a batch is worth sharing among threads."""
+        largest = max((weight[0].numel() for weight in self._trained), default=0)
+        return bool(largest * getattr(self.choices[0].settings, "batch_size", 256) >= WORTH_SHARING)
+
+    def compile_with(self, compiler: Compiler) -> None:
+        values = [own for part in self._values.tensors.values() for own in vars(part).values()]
+        compiler.take([own for own in self._parts.values() if isinstance(own, nn.Module)], values)
+        self.members.compiler = compiler
 
     def retune(self, choices: Sequence[Choice]) -> None:
         """Take over each member's per-member settings."""
@@ -149,10 +167,10 @@ class Learner:
         self.progress.steps += self.length * self.n_envs
         self._values.follow_schedules()
         metrics = self._observe(steps) if steps is not None and self.tutor is None else {}
-        self.agent.train()
-        with self.agent.logs() as logged:
+        self._set_training(True)
+        with self.agent.logs() as logged, self._precision():
             own = self.agent.learn(self.buffer) if self.tutor is None else self.tutor.learn(steps)
-        self.agent.eval()
+        self._set_training(False)
         for name, value in logged.items():
             metrics[f"train/{name}"] = value.reshape(len(value), -1).float().mean(1)
         # Last, so that an on-policy agent learns from the very inputs that it acted on.
@@ -163,7 +181,7 @@ class Learner:
     @torch.no_grad()
     def diverged(self) -> list[int]:
         """The rows of members with a weight that is not finite."""
-        if not self._trained:
+        if math.isfinite(sum(weight.sum() for weight in self._trained)):
             return []
         sums = torch.stack([weight.reshape(len(weight), -1).sum(1) for weight in self._trained])
         rows: list[int] = (~sums.isfinite().all(0)).nonzero()[:, 0].tolist()
@@ -204,6 +222,14 @@ class Learner:
             part.load_weights(section(prefix, weights))
             if given := section(prefix, further):
                 part.restore({key: given.get(key, value) for key, value in part.state().items()})
+
+    def _set_training(self, mode: bool) -> None:
+        """As `agent.train(mode)`, whose walk over the modules would show in every step."""
+        for module in self._switched:
+            if type(module).train is nn.Module.train:
+                vars(module)["training"] = mode
+            else:
+                module.train(mode)
 
     def _observe(self, steps: Steps) -> dict[str, Tensor]:
         metrics: dict[str, Tensor] = {}
@@ -273,6 +299,12 @@ class Learner:
         network.memory_start = self.memory_size
         self.memory_size += network.memory_size
         return network
+
+
+def _modules_that_train(module: nn.Module) -> list[nn.Module]:
+    """One that has a `train` of its own sees to its children."""
+    children = module.children() if type(module).train is nn.Module.train else ()
+    return [module, *(own for child in children for own in _modules_that_train(child))]
 
 
 def _shape(tensor: Tensor | None) -> str:

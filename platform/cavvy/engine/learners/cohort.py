@@ -28,8 +28,12 @@ from cavvy.engine.plan import Plan
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.stacked import Members, State, pack, tree_map, unpack
+from cavvy.stacked.compiler.compiled import Compiler
+from cavvy.stacked.pages import reuse_freed_memory
 from cavvy.stacked.rows import join, nest, section, take, take_over, with_row
 from cavvy.store.pieces import StateFile, StoredState
+
+_FEATURES_OF_A_PICTURE = 64 * 64
 
 
 class Cohort:
@@ -58,9 +62,12 @@ class Cohort:
         self._generators = GlobalGenerators(episode_seed(TRAINING, *(m.seed for m in members)))
         self._points: list[Point] = []
         self._recording: Iterator[list[Recorded]] = iter(())
+        self._compiler = Compiler(not plan.is_quiet) if plan.compiles else None
         self._origin = 0
         """The steps that the members had taken when their present learners were made."""
         state = checkpoint.read() if checkpoint else None
+        if self._compiler and state and "uncompiled" in state:
+            [self._compiler.problem] = unpack(state["uncompiled"])
         self._stopped = {
             index: section(f"stopped.{index}.", state) if state else (weights or {}).get(index, {})
             for index, member in self._members.items()
@@ -74,9 +81,14 @@ class Cohort:
             torch.set_num_threads(plan.threads)
             if self._device.type == "cuda":
                 self._resources.enter_context(torch.cuda.device(self._device))
+            has_pictures = plan.spaces.observations.features >= _FEATURES_OF_A_PICTURE
+            if plan.compiles or has_pictures:
+                reuse_freed_memory()
             if self._stacked:
                 with self._generators:
                     self._start(state, weights)
+                if not (has_pictures or self._learner.has_large_products):
+                    torch.set_num_threads(1)  # The others would only spin while they wait.
             if state and "generators" in state:
                 self._generators.restore(unpack(state["generators"])[0])
             self._resources = self._resources.pop_all()
@@ -191,7 +203,7 @@ class Cohort:
         return self._learner.buffer
 
     def reset(self, index: int) -> None:
-        fresh = self._new_learner([self._members[index]])
+        fresh = self._new_learner([self._members[index]], trains=False)
         self.adopt(index, take(fresh.state(transferable=True), [0]))
 
     def restart(self, total: int, weights: Mapping[int, State] | None) -> None:
@@ -253,7 +265,13 @@ class Cohort:
             state |= nest("learner.", self._learner.state())
             state |= self._training_envs.state()
             state["generators"] = pack([self._generators.state()])
+        if problem := self.why_uncompiled():
+            state["uncompiled"] = pack([problem])
         return file.write(state)
+
+    def why_uncompiled(self) -> str | None:
+        """Why the updates of a run that should compile them run as plain Python."""
+        return None if not self._compiler or self._compiler.is_on() else self._compiler.problem
 
     def flush(self) -> None:
         """Close the window of metrics that is open."""
@@ -323,13 +341,16 @@ class Cohort:
             elif self._plan.episodes and member.episodes >= self._plan.episodes:
                 member.status, member.reason = "completed", "played its episodes"
 
-    def _new_learner(self, members: Sequence[Member]) -> Learner:
+    def _new_learner(self, members: Sequence[Member], trains: bool = True) -> Learner:
         seeds = [member.seed for member in members]
         if self._origin:  # Or every fresh learner would repeat the first one's luck.
             seeds = [episode_seed(TRAINING, seed, self._origin) for seed in seeds]
         settings = [member.settings for member in members]
         stacked = Members(seeds, self._device)
-        return assemble(self._plan, self._catalog, settings, stacked, self._progress)
+        learner = assemble(self._plan, self._catalog, settings, stacked, self._progress)
+        if self._compiler and trains:
+            learner.compile_with(self._compiler)
+        return learner
 
     def _drop_learner(self) -> None:
         if "_learner" in vars(self) and vars(self).pop("_learner").is_large:

@@ -20,6 +20,7 @@ from cavvy.stacked import State, is_plain
 from cavvy.stacked.rows import section
 
 _SUCCESS, _HAS_SUCCESS = f"rollout/{SUCCESS_RATE}", "has_success"
+_AT_ONCE = 256
 
 
 @dataclass
@@ -55,12 +56,15 @@ class MetricWindow:
         self._totals: defaultdict[str, NDArray[Any]] = defaultdict(
             lambda: np.zeros((2, len(members)))
         )
+        self._names: list[str] = []
+        self._updates: list[Tensor] = []
+        """The metrics with those names of the latest updates, which are not in the totals yet."""
         self._since = steps
         self._seconds = 0.0
 
     def add(self, collection: Collection, metrics: dict[str, Tensor], started: float) -> None:
         for ending in collection.endings:
-            success = success_rate([ending.info])
+            success = success_rate([ending.info]) if ending.info else None
             self._add(_SUCCESS, ending.member, success or 0.0)
             self._add(_HAS_SUCCESS, ending.member, success is not None)
             self._add("rollout/return", ending.member, ending.total_reward)
@@ -71,18 +75,19 @@ class MetricWindow:
             if isinstance(value, Real | np.bool_) and np.isfinite(float(value)):
                 self._add(f"info/{key}", row, float(value))
         if metrics:
-            columns = [value.detach().reshape(len(self._members)) for value in metrics.values()]
-            values = torch.stack(columns).cpu().numpy()
-            finite = np.isfinite(values)
-            pairs = np.stack([np.where(finite, values, 0), finite], axis=1)
-            for name, pair in zip(metrics, pairs, strict=True):
-                self._totals[name] += pair
+            if self._updates and (list(metrics) != self._names or len(self._updates) == _AT_ONCE):
+                self._add_updates()
+            self._names = list(metrics)
+            self._updates.append(
+                torch.cat([value.reshape(-1) for value in metrics.values()]).detach()
+            )
         self._seconds += time.perf_counter() - started
 
     def flush(self, steps: int) -> list[Point]:
         """The means since the last flush, as points at `steps`."""
         if steps == self._since:
             return []
+        self._add_updates()
         self._totals["time/steps_per_second"] += [[steps - self._since], [self._seconds]]
         # Some environments set the key only on success, so those without it count as failures.
         if _HAS_SUCCESS in self._totals:
@@ -99,6 +104,7 @@ class MetricWindow:
 
     def state(self) -> State:
         """The open window, so that a checkpoint leaves no mark on the metrics."""
+        self._add_updates()
         totals = {f"totals.{name}": torch.tensor(own.T) for name, own in self._totals.items()}
         window = torch.tensor([[self._since, self._seconds]], dtype=torch.float64)
         return totals | {"window": window.repeat(len(self._members), 1)}
@@ -109,6 +115,16 @@ class MetricWindow:
         self._totals.update(
             {name: own.numpy().T for name, own in section("totals.", state).items()}
         )
+
+    def _add_updates(self) -> None:
+        """In the order in which they came, so that when this is called changes no digit."""
+        if updates := self._updates:
+            shape = len(updates), len(self._names), len(self._members)
+            values, self._updates = torch.stack(updates).cpu().numpy().reshape(shape), []
+            finite = np.isfinite(values)
+            pairs = np.stack([np.where(finite, values, 0), finite], axis=2).swapaxes(0, 1)
+            for name, own in zip(self._names, pairs, strict=True):
+                self._totals[name] = np.concatenate([self._totals[name][None], own]).cumsum(0)[-1]
 
     def _add(self, name: str, row: int, value: float) -> None:
         totals = self._totals[name]

@@ -208,6 +208,11 @@ class Population:
         """Have each cohort write its file."""
         return self._call({number: ("save", file) for number, file in enumerate(files)})
 
+    def why_uncompiled(self) -> set[str]:
+        return (
+            set(filter(None, self._everywhere("why_uncompiled"))) if self.plan.compiles else set()
+        )
+
     def losses(self) -> tuple[int, list[str]]:
         """How many episodes a checkpoint did not bring back, and which other state."""
         counts, names = zip(*self._everywhere("losses"), strict=True)

@@ -69,12 +69,19 @@ class Tune(TrainingJob):
         layout = {"workers": workers[0].workers, "threads": workers[0].threads}
         # Building one member shows up what cannot work, before there is a run to leave half made.
         try_out(self.setup, workers, self.setup.choice)
+        # Trials that differ in a structural setting each need a compilation of their own.
+        free = {key for key, own in self.setup.choice.structure().items() if not own}
+        alike = spec.trials if isinstance(self.space, dict) and set(self.space) <= free else 1
+        side_by_side = min(alike, spec.batch) * spec.seeds / workers[0].workers
+        compiles = self.setup.should_compile(side_by_side, -(-alike // spec.batch), launch)
+        self.setup = self.setup.compiling(compiles, launch.reporter)
         work = functools.partial(self.work, workers=workers)
         return lifecycle.run_new(launch, launch.job, self.setup, [], layout, work)
 
     def resume(self, spec: TuneSpec, writer: RunWriter, launch: Launch) -> Result:
         self.check(spec)
         workers = launch.workers(spec.members)
+        self.setup = self.setup.compiling("compiles" in writer.run.layout, launch.reporter)
         extending = writer.run.status == "completed" or spec.trials != writer.run.spec["trials"]
         context = lifecycle.reopen(self.setup, writer, launch.reporter)
         return context.run(lambda: self.work(context, workers, extending))

@@ -66,9 +66,10 @@ class TrainingJob(Driver, Job):
         self.check(spec)
         members, state = self.members(), self.first_state()
         workers = launch.workers(len(members))
-        population = self.setup.populate(
-            members, self.cohorts(members, workers[0].workers), workers
-        )
+        cohorts = self.cohorts(members, workers[0].workers)
+        compiles = self.setup.should_compile(len(members) / len(cohorts), 1, launch)
+        self.setup = self.setup.compiling(compiles, launch.reporter)
+        population = self.setup.populate(members, cohorts, workers)
         layout = {
             "cohorts": population.cohorts,
             "threads": population.plan.threads,
@@ -84,6 +85,7 @@ class TrainingJob(Driver, Job):
 
     def resume(self, spec: Any, writer: RunWriter, launch: Launch) -> Result:
         self.check_stored(spec, writer)
+        self.setup = self.setup.compiling("compiles" in writer.run.layout, launch.reporter)
         return lifecycle.restore(self.setup, writer, launch, self._drive)
 
     def _drive(self, population: Population, context: RunContext, state: dict[str, Any]) -> None:

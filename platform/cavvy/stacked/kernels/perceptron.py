@@ -1,5 +1,6 @@
 """The fused MLP, as a function of tensors that autograd can differentiate."""
 
+import ctypes
 import functools
 import itertools
 from array import array
@@ -11,12 +12,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cavvy.stacked.compiler.tracing import is_tracing, note_kernel
 from cavvy.stacked.kernels.interface import RELU, TANH, TILE
 from cavvy.stacked.kernels.native import kernel
 from cavvy.stacked.kernels.tensors import address, aligned, enabled, recycled
+from cavvy.stacked.precision import is_in_bfloat16
 
 _FEW = 4  # Up to so many samples are faster one by one than in a tile.
 _LARGE = 2**15  # With fewer parameters, torch is slower even on several threads.
+WORTH_SHARING = 2**26  # So many multiplications are faster on two threads.
 _FUSED = {"tanh": TANH, "relu": RELU}
 
 Reference = Callable[[Tensor, Tensor], Tensor]
@@ -52,6 +56,16 @@ class MLPLayout:
         header = [layers, activated, _FUSED[activation], self.parameters, self.features, widest]
         self.table = array("q", [*header, *places, *sizes])
         self.address = self.table.buffer_info()[0]
+        self._calls: dict[tuple[str, int], Tensor] = {}
+
+    def call(self, name: str, samples: int) -> Tensor:
+        """What a compiled update needs to call a kernel in this process. It keeps this alive."""
+        if (name, samples) not in self._calls:
+            numbers = [ctypes.cast(kernel(name), ctypes.c_void_p).value, self.address, samples]
+            with torch._C._DisableTorchDispatch():
+                call = self._calls[name, samples] = torch.tensor(numbers)
+            vars(call)["layout"] = self
+        return self._calls[name, samples]
 
 
 _layout = functools.lru_cache(maxsize=64)(MLPLayout)
@@ -66,7 +80,7 @@ def fused_mlp(
     reference: Reference,
 ) -> Tensor:
     """What `reference(inputs, weights)` gives, from the kernels if they apply."""
-    if not (enabled() and activation in _FUSED and (weights_at := address(weights))):
+    if not (enabled(in_a_trace=True) and activation in _FUSED and (weights_at := address(weights))):
         return reference(inputs, weights)
     inputs = inputs.contiguous()
     layout, shape = _layout(sizes, activation, activate_output), inputs.shape
@@ -77,7 +91,7 @@ def fused_mlp(
         return reference(inputs, weights)
     members = shape[0]
     samples = count // (members * sizes[0])
-    if layout.parameters >= _LARGE and _pays_to_share(samples * layout.parameters):
+    if layout.parameters >= _LARGE and _torch_is_faster(samples * layout.parameters):
         return reference(inputs, weights)
     outputs = inputs.new_empty(*shape[:-1], sizes[-1])
     arguments = layout.address, members, samples, weights_at, inputs_at, outputs.data_ptr()
@@ -86,15 +100,21 @@ def fused_mlp(
             kernel("forward_few")(*arguments)
         else:
             kernel("forward")(*arguments, 0)
+        if is_tracing():
+            note_kernel(
+                "forward", layout.call("forward", samples), (weights, inputs), (outputs, None)
+            )
         return outputs
     kept = recycled(members, -(-samples // TILE), layout.features, TILE)
     kernel("forward")(*arguments, kept.data_ptr())
+    if is_tracing():
+        note_kernel("forward", layout.call("forward", samples), (weights, inputs), (outputs, kept))
     return _Recorded.apply(inputs, weights, (outputs, kept, layout, samples, reference))  # type: ignore[no-any-return, no-untyped-call]
 
 
-def _pays_to_share(products: int) -> bool:
-    """Whether torch's threads beat a kernel's one. The number of members must play no part."""
-    return products * (torch.get_num_threads() - 1) >= 2**26
+def _torch_is_faster(products: int) -> bool:
+    """With bfloat16, or with several threads. The number of members must play no part."""
+    return is_in_bfloat16() or products * (torch.get_num_threads() - 1) >= WORTH_SHARING
 
 
 class _Recorded(torch.autograd.Function):
@@ -123,6 +143,9 @@ class _Recorded(torch.autograd.Function):
         of_weights = recycled(*weights.shape) if for_weights else None
         targets = [0 if found is None else found.data_ptr() for found in (of_weights, of_inputs)]
         kernel("backward")(ctx.layout.address, kept.shape[0], ctx.samples, *sources, *targets)
+        if is_tracing():
+            call = ctx.layout.call("backward", ctx.samples)
+            note_kernel("backward", call, (weights, kept, gradient), (of_weights, of_inputs))
         return of_inputs, of_weights, None
 
 

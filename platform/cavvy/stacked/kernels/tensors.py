@@ -11,20 +11,25 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+from cavvy.stacked.compiler.tracing import is_tracing
+
 TURNED_OFF = os.environ.get("CAVVY_KERNELS") == "0"
 _PLAIN = (Tensor, nn.Parameter)
 _POOLED = range(2**14, 2**24)
 _CACHE_LINE = 64
 
 
-def enabled() -> bool:
-    """False if kernels are turned off, or if torch has to see each operation to transform it."""
+def enabled(in_a_trace: bool = False) -> bool:
+    """False if kernels are turned off, or if torch has to see each operation to transform it.
+
+    A kernel that notes its calls can be used `in_a_trace` too.
+    """
     return not (
         TURNED_OFF
         or torch.compiler.is_compiling()
         or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_dispatch_stack() > (in_a_trace and is_tracing())
         or torch.is_autocast_enabled("cpu")
         or forward_ad._current_level >= 0
     )
@@ -52,7 +57,7 @@ def recycled(*shape: int) -> Tensor:
     cost more than the arithmetic done on them.
     """
     size = math.prod(shape)
-    if size not in _POOLED:
+    if size not in _POOLED or is_tracing():
         return torch.empty(shape, dtype=torch.float32, device="cpu")
     spares = _spares(size)
     try:

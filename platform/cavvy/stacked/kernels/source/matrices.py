@@ -113,10 +113,18 @@ def _strip_product(
 
 
 _wide_strip = _strip_product(_WIDE_ROWS, _WIDE, False, False)
+_double_strip = _strip_product(_NARROW_ROWS, 2 * LANES, False, False)
 _narrow_strip = _strip_product(_NARROW_ROWS, LANES, False, False)
 _ragged_strip = _strip_product(_NARROW_ROWS, LANES, True, False)
 _wide_transposed = _strip_product(_WIDE_ROWS, _WIDE, False, True)
+_double_transposed = _strip_product(_NARROW_ROWS, 2 * LANES, False, True)
 _narrow_transposed = _strip_product(_NARROW_ROWS, LANES, False, True)
+
+
+@compiled
+def _width(rest: int) -> int:
+    """Of the next strip, when so many columns are left."""
+    return _WIDE if rest >= _WIDE else 2 * LANES if rest >= 2 * LANES else LANES
 
 
 @compiled
@@ -133,11 +141,13 @@ def add_product(out: Any, left: Any, right: Any, rows: Any, columns: int, depth:
             for start in range(0, depth, _DEPTH):
                 near, part = (left[0] + start, left[1]), (factors[0] + start * right[1], right[1])
                 _wide_strip(target, near, part, rows, rest, (0, min(_DEPTH, depth - start)))
+        elif rest >= 2 * LANES:
+            _double_strip(target, left, factors, rows, rest, (0, depth))
         elif rest >= LANES:
             _narrow_strip(target, left, factors, rows, rest, (0, depth))
         else:
             _ragged_strip(target, left, factors, rows, rest, (0, depth))
-        column += _WIDE if rest >= _WIDE else LANES
+        column += _width(rest)
 
 
 @compiled
@@ -154,9 +164,11 @@ def add_transposed(out: Any, left: Any, right: Any, rows: Any, columns: int, ter
             for start in range(0, terms[1], _DEPTH):
                 some = terms[0] + 8 * start, min(_DEPTH, terms[1] - start)
                 _wide_transposed(target, left, factors, rows, rest, some)
+        elif rest >= 2 * LANES:
+            _double_transposed(target, left, factors, rows, rest, terms)
         else:
             _narrow_transposed(target, left, factors, rows, rest, terms)
-        column += _WIDE if rest >= _WIDE else LANES
+        column += _width(rest)
 
 
 @compiled

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from cavvy.stacked.kernels.interface import processor
+from cavvy.stacked.cache import processor
 
 Floats = Any
 """The address of float32 values. It can be indexed, and adding n moves it on by n values."""
