@@ -45,12 +45,13 @@ def main() -> None:
     measure.header("Work", *parts, "The rest")
     os.environ |= measure.ONE_THREAD
     with tempfile.TemporaryDirectory() as os.environ["CAVVY_HOME"]:
-        for label, (name, seeds) in speed.ROWS.items():
-            work = WORKS[name]
-            spent.clear()
+        for label, steps in STEPS.items():
+            work, seeds = WORKS[speed.ROWS[label].work], speed.ROWS[label].seeds
             options = {"seeds": max(1, seeds // measure.CORES), "settings": work.settings}
             options |= {"workers": 1, "eval_every": 0, "eval_episodes": 1, "quiet": True}
-            cavvy.train(work.agent, work.env, steps=STEPS[label], **options)
+            cavvy.train(work.agent, work.env, steps=1100, compile="always", **options)  # Compiles.
+            spent.clear()
+            cavvy.train(work.agent, work.env, steps=steps, compile="always", **options)
             shares = [spent[part] / spent["all"] for part in parts]
             measure.row(label, *(f"{share:.0%}" for share in (*shares, 1 - sum(shares))))
 

@@ -50,20 +50,31 @@ def measure(command: Sequence[Any], environment: dict[str, str] | None = None) -
         return Measured(seconds, peak / 1e6, json.load(output))
 
 
-def cavvy(job: str, work: Work, *flags: Any) -> Measured:
+def cavvy(job: str, work: Work, *flags: Any, **variables: str) -> Measured:
     """The command line on a work, in a new workspace."""
     settings = [f"--set={key}={json.dumps(value)}" for key, value in work.settings.items()]
     command = [sys.executable, "-m", "cavvy_flows", job, work.agent, work.env, "--json", "--quiet"]
+    command += ["--steps", work.steps, *settings, *flags]
+    command += ["--preset", f"zoo:{work.preset}"] if work.preset else []
     with tempfile.TemporaryDirectory() as home:
-        return measure([*command, "--steps", work.steps, *settings, *flags], {"CAVVY_HOME": home})
+        return measure(command, variables | {"CAVVY_HOME": home})
 
 
 def peer(name: str, steps: int, seeds: int, episodes: int, device: str = "cpu") -> list[Measured]:
     """Stable-Baselines3 on each seed, with one single-threaded process on each core."""
-    module = [sys.executable, "-m", "peers.peer"]
-    commands = [[*module, name, seed, steps, episodes, device] for seed in range(seeds)]
+    return seeds_of(sys.executable, "peer", name, steps, seeds, episodes, device)
+
+
+def seeds_of(
+    python: str, module: str, name: str, steps: int, seeds: int, *more: Any
+) -> list[Measured]:
+    """A module of `peers` on each seed."""
+    commands = [
+        [python, "-m", f"peers.{module}", name, seed, steps, *more] for seed in range(seeds)
+    ]
     path = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
     variables = ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
+    variables["PATH"] = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])
     with ThreadPoolExecutor(CORES) as pool:
         return list(pool.map(lambda command: measure(command, variables), commands))
 

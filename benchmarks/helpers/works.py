@@ -11,6 +11,8 @@ class Work:
     env: str
     steps: int
     settings: dict[str, Any] = field(default_factory=dict)
+    preset: str | None = None
+    """The Zoo's algorithm whose own file has the settings, if they are not written out here."""
 
 
 def _work(agent: str, env: str, steps: int, **settings: Any) -> Work:
@@ -101,4 +103,10 @@ WORKS = {
     "ddpg-pendulum": _work("ddpg", "Pendulum-v1", 20_000, explorer__sigma=0.1, **_DETERMINISTIC),
     "td3-pendulum": _work("td3", "Pendulum-v1", 20_000, explorer__sigma=0.1, **_DETERMINISTIC),
     "sac-pendulum": _work("sac", "Pendulum-v1", 20_000, learning_rate=1e-3),
+    "sac-narrow": _work(  # RLtools' defaults.
+        "sac", "Pendulum-v1", 10_000, network__hidden=[64, 64], batch_size=100, learning_rate=1e-3
+    ),
+    "ppo-hopper": Work("ppo", "Hopper-v4", 1_000_000, preset="ppo"),
+    "ppo-recurrent": Work("ppo", "CartPoleNoVel-v1", 100_000, preset="ppo_lstm"),
+    "ppo-pong": Work("ppo", "PongNoFrameskip-v4", 10_000_000, preset="ppo"),
 }

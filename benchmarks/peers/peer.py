@@ -3,8 +3,12 @@
 PYTHONPATH=benchmarks python -m peers.peer WORK SEED STEPS EPISODES [DEVICE]
 """
 
+import argparse
+import contextlib
+import io
 import json
 import sys
+import tempfile
 import time
 from typing import Any
 
@@ -15,7 +19,7 @@ from helpers.works import WORKS, Work
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
 
 def build(work: Work, seed: int, device: str = "cpu") -> Any:
@@ -38,6 +42,16 @@ def build(work: Work, seed: int, device: str = "cpu") -> Any:
     return algorithm("MlpPolicy", env, seed=seed, device=device, **settings)
 
 
+def from_zoo(work: Work, seed: int, steps: int, folder: str) -> tuple[Any, Any]:
+    """The model as the Zoo's trainer makes it, and a function that makes its evaluation env."""
+    import rl_zoo3.import_envs  # noqa: F401
+    from rl_zoo3.exp_manager import ExperimentManager
+
+    options = {"n_timesteps": steps, "eval_freq": -1, "seed": seed, "verbose": 0, "device": "cpu"}
+    manager = ExperimentManager(argparse.Namespace(), work.preset, work.env, folder, **options)
+    return manager.setup_experiment()[0], lambda: manager.create_envs(1, eval_env=True)
+
+
 def score(model: Any, work: Work, seed: int, episodes: int) -> float:
     env: Any = make_vec_env(work.env, min(episodes, 10), seed=1_000_000 + 100 * seed)
     if trained := model.get_vec_normalize_env():
@@ -48,11 +62,22 @@ def score(model: Any, work: Work, seed: int, episodes: int) -> float:
 
 def main(name: str, seed: str, steps: str, episodes: str, device: str = "cpu") -> None:
     torch.set_num_threads(1)
-    model = build(WORKS[name], int(seed), device)
-    started = time.perf_counter()
-    model.learn(int(steps))
-    seconds = time.perf_counter() - started
-    result = score(model, WORKS[name], int(seed), int(episodes))
+    work = WORKS[name]
+    with contextlib.redirect_stdout(io.StringIO()), tempfile.TemporaryDirectory() as folder:
+        if work.preset:
+            model, make_env = from_zoo(work, int(seed), int(steps), folder)
+        else:
+            model = build(work, int(seed), device)
+        started = time.perf_counter()
+        model.learn(int(steps))
+        seconds = time.perf_counter() - started
+        if work.preset:
+            env = make_env()
+            if model.get_vec_normalize_env():
+                sync_envs_normalization(model.env, env)
+            result = float(evaluate_policy(model, env, int(episodes))[0])
+        else:
+            result = score(model, work, int(seed), int(episodes))
     print(json.dumps({"seconds": seconds, "return": result}))
 
 
