@@ -25,6 +25,8 @@ class Row(NamedTuple):
     steps: int
     floor: float
     peer: str = "sb3"
+    episodes: int = 10
+    """For the final return. Cavvy plays them twice, in its time, and a peer after its time."""
 
 
 ROWS = {
@@ -34,7 +36,7 @@ ROWS = {
     "lunarlander": Row("ppo-lunarlander", 8, 65_536, 4.5),
     "hopper": Row("ppo-hopper", 8, 20_480, 3),
     "recurrent": Row("ppo-recurrent", 8, 5_120, 6),
-    "pong": Row("ppo-pong", 2, 10_240, 1.5),
+    "pong": Row("ppo-pong", 2, 10_240, 1.5, episodes=1),  # Twenty would outlast its training.
     "dqn": Row("dqn-cartpole", 8, 50_000, 3.5),
     "sac": Row("sac-pendulum", 4, 20_000, 2.6),
     "sac-sbx": Row("sac-pendulum", 2, 5_000, 1.3, "sbx"),
@@ -61,15 +63,17 @@ def compare(label: str, options: argparse.Namespace, cache: str) -> None:
     if python is None:
         limits.require(False, f"{label} needs --{row.peer}")
         return
-    flags = ["--seeds", row.seeds, "--eval-every=0"]
+    flags = ["--seeds", row.seeds, "--eval-every=0", "--eval-episodes", row.episodes]
     extra = 0.0 if label in NEVER_COMPILED else compiling(row.work, cache)
     default = ours = measure.cavvy("train", work, *flags, CAVVY_CACHE=cache)
     if not (label in NEVER_COMPILED or default.output["provenance"]["compiled"]):
         ours = measure.cavvy("train", work, *flags, "--compile=always", CAVVY_CACHE=cache)
     at_once = min(row.seeds, measure.CORES)
     if row.peer == "sb3":
-        peers = measure.peer(row.work, work.steps, at_once, episodes=10)
+        peers = measure.peer(row.work, work.steps, at_once, row.episodes)
     else:
+        if row.peer == "rltools":  # Its processes would all compile into one folder.
+            measure.seeds_of(python, "rltools_peer", row.work, work.steps, 1)
         peers = measure.seeds_of(python, f"{row.peer}_peer", row.work, work.steps, at_once)
     rounds = math.ceil(row.seeds / measure.CORES)
     theirs = statistics.fmean(peer.output["seconds"] for peer in peers) * rounds
