@@ -26,15 +26,13 @@ class Optimizer(TrainingOnly):
             for name in moments:
                 self.register_buffer(f"{name}_{index}", torch.zeros_like(weight))
 
-    def backward(self, loss: Tensor, share: Tensor | None = None) -> None:
+    def backward(self, loss: Tensor) -> None:
         """Add the gradient of each member's loss to what the next `step` will apply.
 
-        The loss is summed, with the weights `share` if they are given. Only this optimiser's
-        parameters get a gradient, and none is left in `.grad`.
+        Only this optimiser's parameters get a gradient, and none is left in `.grad`.
         """
-        loss = loss.sum() if share is None else loss
         with only_gradients_of(self._weights):
-            found = torch.autograd.grad(loss, self._weights, share, materialize_grads=True)
+            found = torch.autograd.grad(loss.sum(), self._weights, materialize_grads=True)
         if self._gradients:
             found = tuple(a + b for a, b in zip(self._gradients, found, strict=True))
         self._gradients[:] = found  # In place, since setting a module's attribute is slow.

@@ -166,7 +166,7 @@ class OnPolicy(Agent):
     def backward(self, batch: RolloutBufferSamples) -> Metrics:
         """Add a minibatch's gradient to the next optimiser step. Returns what the loss logged."""
         with self.logs() as terms, batch_statistics(batch.valid):
-            self.optimizer.backward(self.loss(batch), batch.share)
+            self.optimizer.backward(weighted_sum(self.loss(batch), batch.share))
         return terms
 
     def reported(self, terms: Metrics) -> Metrics:
