@@ -17,6 +17,7 @@ Observation = dict[str, Tensor]
 """A tensor for each leaf, under the leaf's key."""
 
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_FEW_CHANNELS = 4
 _WIDE = (torch.float64, torch.int64, torch.int32)
 _LONGEST_SPACE = 60
 _LARGEST_FLOAT32 = 10_000  # Past this, its steps are wider than a thousandth.
@@ -111,7 +112,11 @@ class Leaf:
         if self._sizes is not None:
             return self._categories(raw, batch)
         if self.is_pixels:
-            return self._channels_first(raw, batch).to(torch.float32, copy=True).div_(255)
+            raw = self._channels_first(raw, batch)
+            if raw.is_cpu and raw.stride(-3) != 1 and 1 < raw.shape[-3] <= _FEW_CHANNELS:
+                # Convolutions want channels last in memory, and bytes are the cheapest to move.
+                raw = torch.stack(raw.unbind(-3), dim=-1).movedim(-1, -3)
+            return raw.to(torch.float32, copy=True).div_(255)
         raw = raw.double() if whole and self.is_measurement and raw.dtype in _WIDE else raw.float()
         if len(self.shape) in (3, 4):
             return self._channels_first(raw, batch)

@@ -67,7 +67,7 @@ class ModuleNetwork(Network):
         if extra is not None and self._appends:
             inputs = torch.cat([inputs, extra], dim=-1)
         inputs = (inputs, extra) if self._action_size else (inputs,)
-        inputs = tree_map(lambda leaf: leaf.flatten(1, 2), inputs)
+        inputs = tree_map(lambda leaf: leaf.flatten(1, 2).contiguous(), inputs)  # For `view`.
         if self._vmaps[self.training] and not torch.compiler.is_exporting():
             output = vmap(self._call)(self._tensors(), inputs)
         else:

@@ -100,7 +100,8 @@ class Atari(gymnasium.Wrapper[Frame, int, Frame, int]):
             return self.env.reset(seed=seed)
         self._game.seed_game(seed)
         if self._switched_on is None:
-            self._game.load_game()
+            if ale.getFrameNumber():  # Otherwise it is as its constructor loaded it.
+                self._game.load_game()
             self._switched_on = ale.cloneState(include_rng=True)
         ale.restoreState(self._switched_on)
         return self.env.reset()
