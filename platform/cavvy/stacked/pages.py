@@ -23,7 +23,9 @@ def reserve(shape: Sequence[int], dtype: torch.dtype, device: torch.device | str
     size = math.prod(shape) * dtype.itemsize
     if size < PIECE_BYTES or torch.device(device).type != "cpu":
         return torch.zeros(tuple(shape), dtype=dtype, device=device)
-    tensor = torch.from_numpy(np.zeros(size, np.uint8)).view(dtype).view(*shape)
+    # Not from malloc, which may hand out used pages and write zeros over all of them.
+    pages = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+    tensor = torch.from_numpy(pages).view(dtype).view(*shape)
     _is_given_up[tensor.untyped_storage()] = False
     return tensor
 

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from cavvy import InputError
 from cavvy.stacked import tree_map
+from cavvy.stacked.pages import reuse_freed_memory
 from tests.plugins.off_policy import between, story, world
 from tests.support import learner, same
 
@@ -244,6 +245,7 @@ def size_of(state):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_million_cartpole_transitions_take_under_60_megabytes(kind):
+    reuse_freed_memory()
     # Episodes of 10 steps, shorter than a random policy's, so there are many final observations.
     steps = story(*[("." * 9 + "T") * 100] * 10)
     replay, process = buffer({"buffer": kind, "n_envs": 10}), psutil.Process()
