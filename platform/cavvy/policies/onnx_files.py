@@ -20,6 +20,7 @@ from cavvy.engine.agents.learner import Learner
 from cavvy.errors import InputError
 from cavvy.policies.onnx_wrappers import Folding
 from cavvy.spaces import Leaf, Spaces
+from cavvy.stacked import TargetNetwork
 
 FORMAT = 2
 _OPSET = 18
@@ -61,6 +62,10 @@ class _Greedy(nn.Module):
     def __init__(self, learner: Learner, folding: Folding) -> None:
         super().__init__()
         self.learner, self.view, self.agent = learner, learner.view, learner.agent
+        # Acting needs none, and torch's exporter would take DQN's for the method of its name.
+        for name, module in list(self.agent.named_children()):
+            if isinstance(module, TargetNetwork):
+                del self.agent._modules[name]
         self.spaces, self.folding = learner.spaces, folding
         own = self.spaces
         critic = own.critic.space if own.critic else None
