@@ -17,7 +17,7 @@ from cavvy.stacked.pages import give_up, move, reserve
 from cavvy.stacked.plain import is_plain, pack, unpack
 from cavvy.stacked.spools import forget, is_spooled
 from cavvy.stacked.state import Counter, State, Stateful, TargetNetwork, TrainingOnly
-from cavvy.stacked.trees import pick, tree_map, unstack
+from cavvy.stacked.trees import covering, pick, surely_none, tree_map, unstack
 
 __all__ = [
     "MLP",
@@ -37,6 +37,7 @@ __all__ = [
     "TargetNetwork",
     "TrainingOnly",
     "batch_statistics",
+    "covering",
     "forget",
     "give_up",
     "graphed",
@@ -49,6 +50,7 @@ __all__ = [
     "reserve",
     "running_statistics",
     "standardize",
+    "surely_none",
     "tree_map",
     "unpack",
     "unstack",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -76,6 +76,23 @@ def unstack(tree: Tree, axis: int) -> list[Tree]:
 def spread(values: Tensor, like: Tensor) -> Tensor:
     """A value for each member, shaped to broadcast against `like`."""
     return values.view(-1, *[1] * (like.dim() - 1))
+
+
+def surely_none(flags: Tensor) -> bool:
+    """Whether no flag is set. On a GPU it says False, since looking would wait for the device."""
+    return flags.is_cpu and not flags.any()
+
+
+def covering(flags: Tensor, size: int) -> Sequence[Tensor]:
+    """Batches of indices for `pick` that include every flagged row of `[member, row]`.
+
+    Their size is fixed, so no member's rounding depends on how many rows the others have. On a GPU
+    one batch has all rows, since counting the flags would wait for the device.
+    """
+    rows = flags.argsort(dim=1, descending=True, stable=True)
+    if not flags.is_cpu:
+        return [rows]
+    return rows.split(size, dim=1)[: -(-int(flags.sum(1).max()) // size)]
 
 
 def pick(tree: Tree, index: Tensor) -> Tree:

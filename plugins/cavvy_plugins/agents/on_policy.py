@@ -26,6 +26,7 @@ from cavvy.spaces import Spaces
 from cavvy.stacked import (
     Optimizer,
     batch_statistics,
+    covering,
     masked_mean,
     pick,
     standardize,
@@ -257,19 +258,13 @@ class OnPolicy(Agent):
         return torch.stack(scores)
 
     def _next_values(self, steps: Steps, value: Tensor) -> Tensor:
-        """The next step's value, except after the last step and at a time limit.
-
-        Those go through the critic in batches of one size, so no member's rounding depends on how
-        many the others have.
-        """
+        """The next step's value. Only after the last step and at a time limit is it a new one."""
         goes_on = (steps.valid & ~steps.first).roll(-1, 1)
         goes_on[:, -1] = False
         lacks = (steps.valid & ~steps.terminated & ~goes_on).flatten(1)
-        size = min(max(value.shape[2], _FEW), lacks.shape[1])
-        places = lacks.argsort(dim=1, descending=True, stable=True)
         following = tree_map(lambda field: field.flatten(1, 2), steps.next_input(None))
         next_value = value.roll(-1, 1).flatten(1)
-        for some in places.split(size, dim=1)[: -(-int(lacks.sum(1).max()) // size)]:
+        for some in covering(lacks, max(value.shape[2], _FEW)):
             found = self.policy.value(self.encoded(pick(following, some.unsqueeze(1))))[:, 0]
             next_value.scatter_(
                 1, some, found.where(lacks.gather(1, some), next_value.gather(1, some))

@@ -8,7 +8,7 @@ from torch.nn.functional import mse_loss
 
 from cavvy.contracts import Context, RolloutBuffer, Schedule, StepSampler, per_member, structural
 from cavvy.spaces import Distribution
-from cavvy.stacked import Adam, graphed
+from cavvy.stacked import Adam, graphed, surely_none
 from cavvy_plugins.agents.actor_critic import ActorCriticSettings
 from cavvy_plugins.agents.on_policy import (
     Metrics,
@@ -151,7 +151,7 @@ class PPO(OnPolicy):
                 elif number == settings.n_epochs:
                     history.append(self.means(group, terms))
                 active = within
-            if active is not None and not active.any():
+            if active is not None and surely_none(active):
                 break
         metrics = {key: torch.stack([own[key] for own in history]).nanmean(0) for key in history[0]}
         metrics["explained_variance"] = explained_variance(samples, steps.valid)
