@@ -25,6 +25,7 @@ OPTIONS = {
     "checkpoint_every": 64,
     "interval": 32,
 }
+FORKED_STEPS = 2 * OPTIONS["steps"]
 SETTINGS = {
     "n_envs": 2,
     "n_steps": 16,
@@ -45,8 +46,9 @@ SETTINGS = {
 def capped(model, given, caps):
     """Where there is no limit, as with a default of None, the cap becomes one."""
     found = dict(given)
-    if "parent" in model.model_fields:  # A fork's total has to lie beyond its parent's.
-        caps = caps | {"steps": 2 * caps["steps"]}
+    # A fork's total has to lie beyond its parent's. The parent's job then checks it again.
+    if "parent" in model.model_fields or given.get("steps") == FORKED_STEPS:
+        caps = caps | {"steps": FORKED_STEPS}
     for name in caps.keys() & model.model_fields.keys():
         value = given.get(name, model.model_fields[name].default)
         is_budget = not (name == "episodes" and value is None)  # Training's would end it early.

@@ -40,6 +40,7 @@ def flags():
 def variables():
     """Those that the source or the tests read."""
     files = [*ROOT.glob("*/cavvy*/**/*.py"), ROOT / "tests/conftest.py"]
+    files.append(ROOT / "tests/platform/stacked/test_compiler.py")
     found = {name for file in files for name in VARIABLE.findall(file.read_text())}
     return found | set(VARIABLE.findall((ROOT / "docker/compose.yaml").read_text()))
 

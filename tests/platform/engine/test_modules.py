@@ -9,6 +9,7 @@ import torch
 from gymnasium.spaces import Box, Dict
 from torch import nn
 
+import cavvy
 from cavvy import InputError
 from cavvy.contracts import PolicyInput
 from cavvy.testing import BestActionByObservation, Recall, check_agent, check_network
@@ -42,6 +43,18 @@ class ByKey(nn.Module):
 
     def forward(self, inputs):
         return sum(layer(inputs[key]) for key, layer in self.each.items())
+
+
+class Viewing(nn.Module):
+    """`view` needs contiguous pictures, and a convolution keeps the layout that it is given."""
+
+    def __init__(self, shape, size):
+        super().__init__()
+        self.convolution = nn.Conv2d(shape[0], 2, 1)
+        self.head = nn.Linear(2 * math.prod(shape[1:]), size)
+
+    def forward(self, inputs):
+        return self.head(self.convolution(inputs).view(len(inputs), -1))
 
 
 def policy_input(observations):
@@ -85,6 +98,13 @@ def test_dropout_and_batch_norm_follow_the_mode_for_each_member():
 
 def test_a_module_with_noise_and_buffers_resumes_exactly():
     check_agent("dqn", {"network": regularized}, steps=36)
+
+
+def test_a_module_may_view_stacked_pictures():
+    settings = {"network": Viewing, "frame_stack": 2, "n_steps": 4, "n_epochs": 1}
+    env = "benchmarks/helpers/catch.py:Catch"
+    run = cavvy.train("ppo", env, steps=8, seeds=1, settings=settings, eval_episodes=1)
+    assert run.status == "completed"
 
 
 @pytest.mark.parametrize(

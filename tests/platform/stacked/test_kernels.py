@@ -12,8 +12,8 @@ import torch
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
-from cavvy.stacked import MLP, Adam, Members, TargetNetwork
-from cavvy.stacked.kernels import native, perceptron
+from cavvy.stacked import MLP, Adam, Members, TargetNetwork, cache
+from cavvy.stacked.kernels import perceptron
 
 
 @pytest.fixture(autouse=True)
@@ -267,31 +267,34 @@ def test_fresh_and_cached_code_train_alike(tmp_path):
     exec(TRAINING, here)  # On code that was compiled apart from theirs.
     assert train(tmp_path) == [here["digest"], "True"]
     assert train(tmp_path) == [here["digest"], "False"]
-    assert len(list(tmp_path.iterdir())) == 1
+    assert len([path for path in tmp_path.iterdir() if path.suffix != ".lock"]) == 1
 
 
-def test_builds_that_race_leave_one_whole_file(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    together, code = threading.Barrier(8, timeout=60), os.urandom(2**20)
+def test_of_builds_that_race_one_is_made_and_the_others_wait_for_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAVVY_CACHE", str(tmp_path))
+    together, builds = threading.Barrier(8, timeout=60), []
 
     def build():
+        builds.append(os.urandom(2**20))
+        return builds[-1]
+
+    def load(_):
         together.wait()
-        return code
+        return cache.cached("name", build)
 
     with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(native.cached, ["name"] * 8, [build] * 8)) == {code}
-    assert native.cached("name", pytest.fail) == code
-    assert [path.name for path in tmp_path.iterdir()] == ["name"]
+        assert list(pool.map(load, range(8))) == builds * 8
+    assert [cache.cached("name", pytest.fail)] == builds
 
 
 def test_a_damaged_or_unwritable_cache_is_passed_over(tmp_path, monkeypatch):
     builds = []
     (tmp_path / "file").touch()
     folders = [tmp_path / "file" / "unwritable", tmp_path / "user"]
-    monkeypatch.setattr(native, "_cache_folders", lambda: folders)
+    monkeypatch.setattr(cache, "_cache_folders", lambda: folders)
 
     def load():
-        return native.cached("name", lambda: builds.append(1) or b"code"), len(builds)
+        return cache.cached("name", lambda: builds.append(1) or b"code"), len(builds)
 
     assert load() == (b"code", 1)
     assert load() == (b"code", 1)

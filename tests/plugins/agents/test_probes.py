@@ -42,7 +42,7 @@ CASES += [(agent, True) for agent in ("ppo", "a2c", "ddpg", "td3", "sac")]
 
 @torch.no_grad()
 def answers(trained, observation):
-    """Each member's greedy action and its estimate of the observation's value."""
+    """Each member's greedy action and its critics' estimates of the observation's value."""
     first = torch.ones(2, 1, 1, dtype=torch.bool)
     seen = {"observation": torch.full((2, 1, 1, 1), float(observation))}
     inputs, agent = PolicyInput(observation=seen, first=first), trained.agent
@@ -68,7 +68,7 @@ def test_every_agent_finds_the_known_answers(agent, continuous, probe):
         trained.load_weights(join(list(members.weights().values())))
     for known in env().known(GAMMA):
         actions, values = answers(trained, known.observation)
-        assert values == pytest.approx([known.value] * 2, abs=0.1)
+        assert values == pytest.approx([known.value] * len(values), abs=0.1)
         if known.action is not None:
             assert actions == pytest.approx([known.action] * 2, abs=0.15)
 
