@@ -6,7 +6,7 @@ from dataclasses import replace
 from helpers import measure
 from helpers.works import WORKS
 
-ROWS = {"sac-pendulum": 6_000, "dqn-cartpole": 50_000, "ppo-pixels": 30_000}
+ROWS = {"sac-wide": 300, "sac-pendulum": 6_000, "dqn-cartpole": 50_000, "ppo-pixels": 30_000}
 
 
 def main() -> None:

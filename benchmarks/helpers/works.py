@@ -106,6 +106,7 @@ WORKS = {
     "sac-narrow": _work(  # RLtools' defaults.
         "sac", "Pendulum-v1", 10_000, network__hidden=[64, 64], batch_size=100, learning_rate=1e-3
     ),
+    "sac-wide": _work("sac", "Pendulum-v1", 20_000, network__hidden=[1024, 1024]),  # Not the Zoo's.
     "ppo-hopper": Work("ppo", "Hopper-v4", 1_000_000, preset="ppo"),
     "ppo-recurrent": Work("ppo", "CartPoleNoVel-v1", 100_000, preset="ppo_lstm"),
     "ppo-pong": Work("ppo", "PongNoFrameskip-v4", 10_000_000, preset="ppo"),
