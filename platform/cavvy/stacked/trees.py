@@ -92,7 +92,7 @@ def covering(flags: Tensor, size: int) -> Sequence[Tensor]:
     rows = flags.argsort(dim=1, descending=True, stable=True)
     if not flags.is_cpu:
         return [rows]
-    return rows.split(size, dim=1)[: -(-int(flags.sum(1).max()) // size)]
+    return torch.split(rows, size, dim=1)[: -(-int(flags.sum(1).max()) // size)]
 
 
 def pick(tree: Tree, index: Tensor) -> Tree:
