@@ -15,6 +15,7 @@ from cavvy.stacked import Members
 from cavvy.testing import check_method
 from tests.kills import run_and_kill
 from tests.platform.environments import Counting
+from tests.plugins.imitation.aim import Aim
 from tests.support import env_config
 
 HERE = {"workers": 1, "quiet": True}
@@ -59,21 +60,6 @@ class Cue(gymnasium.Env):
 def knows(cue, observation):
     cue = observation["cue"] if cue is None else cue
     return cue, 1 - cue if observation["time"][0] == 1 else cue
-
-
-class Aim(gymnasium.Env):
-    """Pays minus the distance between the action and 4 plus what it shows."""
-
-    observation_space = spaces.Box(-1, 1, (1,))
-    action_space = spaces.Box(2, 6, (1,))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.shown = self.np_random.uniform(-1, 1, 1).astype(np.float32)
-        return self.shown, {}
-
-    def step(self, action):
-        return self.shown, -abs(float(action[0] - 4 - self.shown[0])), True, False, {}
 
 
 def aims(state, observation):

@@ -10,6 +10,7 @@ import cavvy
 import cavvy.jobs
 from cavvy import InputError, results
 from cavvy.runs.driver import Driver
+from tests.plugins.imitation.aim import Aim
 
 HERE = {"workers": 1, "quiet": True}
 BRIEF = {"validate_every": 256, "learning_rate": 0.02, "network.hidden": [8]}
@@ -28,21 +29,6 @@ class Sign(gymnasium.Env):
 
     def step(self, action):
         return self.shown, float(action == (self.shown[0] > 0)), True, False, {}
-
-
-class Aim(gymnasium.Env):
-    """Pays minus the distance between the action and 4 plus what it shows."""
-
-    observation_space = spaces.Box(-1, 1, (1,))
-    action_space = spaces.Box(2, 6, (1,))
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.shown = self.np_random.uniform(-1, 1, 1).astype(np.float32)
-        return self.shown, {}
-
-    def step(self, action):
-        return self.shown, -abs(float(action[0] - 4 - self.shown[0])), True, False, {}
 
 
 @pytest.fixture(autouse=True)
