@@ -1,10 +1,14 @@
 import gc
 import json
+import logging
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+from cavvy.references import objects
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +19,23 @@ def workspace(tmp_path, monkeypatch):
     for name in ("CAVVY_DATABASE_URL", "CAVVY_ARTIFACTS"):
         monkeypatch.delenv(name, raising=False)
     return home
+
+
+@pytest.fixture(autouse=True)
+def _leave_nothing_behind(tmp_path):
+    """No test meets another's modules, such as `game`, or its closed standard error."""
+    for handler in logging.root.handlers:
+        if hasattr(handler, "console"):  # Prefect's. With no file, it takes that of the moment.
+            handler.console.file, handler.console.stderr = None, True
+    known = set(sys.modules)
+    yield
+    files = [
+        getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        for name in {*sys.modules} - known
+    ]
+    if own := {file for file in files if str(file).startswith(f"{tmp_path}/")}:
+        objects.unload(own)
+    sys.path[:] = [folder for folder in sys.path if not Path(folder).is_relative_to(tmp_path)]
 
 
 def pytest_configure(config):

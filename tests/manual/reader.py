@@ -1,6 +1,5 @@
 """Does what a page says, block by block, in the working folder."""
 
-import logging
 import re
 import shlex
 import shutil
@@ -52,9 +51,6 @@ def run_blocks(cavvy, tmp_path, monkeypatch, request):
             data = request.getfixturevalue("data")
             shutil.copytree(data / "zoo", "logs")
             shutil.copy(data / "imitation/cartpole.npz", "expert.npz")
-        for handler in logging.root.handlers:  # Prefect's keeps an earlier test's closed stream.
-            if hasattr(handler, "console"):
-                monkeypatch.setattr(handler.console, "file", sys.stderr)
         budgets.shrink(monkeypatch)
         Reader(cavvy, monkeypatch).run(program)
 
