@@ -12,7 +12,7 @@ from helpers.works import WORKS
 
 import cavvy
 from cavvy.engine.agents.learner import Learner
-from cavvy.engine.envs.batches import Looped
+from cavvy.engine.envs.looped import Looped
 from cavvy.engine.learners.cohort import Cohort
 
 STEPS = {"ppo": 15_000, "ppo-defaults": 8_000, "ppo-one-seed": 15_000, "dqn": 4_000, "sac": 500}

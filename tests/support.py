@@ -24,11 +24,11 @@ def env_config(env, **arguments):
 
 
 @contextlib.contextmanager
-def lent(made, spaces, seeds, processes=1):
+def lent(made, spaces, seeds, processes=1, **options):
     """A batch of environments, which is closed afterwards."""
     with (
         contextlib.closing(Spares()) as spares,
-        spares.lend(made, [], spaces, seeds, processes=processes) as batch,
+        spares.lend(made, [], spaces, seeds, processes=processes, **options) as batch,
     ):
         yield batch
 

@@ -97,6 +97,8 @@ def cavvy_connectors() -> list[Plugin]:
         *_plugins(
             "connectors",
             gymnasium="gymnasium:Gymnasium",
+            vector="gymnasium:Vector",
+            torch="tensors.connector:Torch",
             heuristic="heuristic:Heuristics",
             zoo="zoo.connector:Zoo",
             imitation="imitation.connector:Imitation",

@@ -108,6 +108,11 @@ class Agent(Component):
         return 256
 
     @property
+    def acts_statelessly(self) -> bool:
+        """Whether `act` keeps to the rules of `graphed`, and reads neither `infos` nor `idle`."""
+        return False
+
+    @property
     def random_steps(self) -> int:
         """Until a member has taken this many steps, it trains on uniformly random actions."""
         return 0

@@ -51,6 +51,10 @@ class Environments(Protocol):
 class Connector:
     """Override what the ecosystem offers. Each method gets the reference without its prefix."""
 
+    batches_under_wrappers = False
+    """Whether wrappers need nothing of an environment but its spaces, `reset` and `step`, and
+    `environments` takes `max_episode_steps` among its arguments."""
+
     def __init__(self, imports: Imports | None = None) -> None:
         self.imports = imports or Imports()
         """What the user allows a data file to import. Ask it before naming any code."""
@@ -58,6 +62,13 @@ class Connector:
     def environment(self, name: str, arguments: Mapping[str, Any]) -> Any:
         """A new `gymnasium.Env`, or whatever the user's wrappers take and `adapt` converts."""
         raise InputError(f"'{name}' is not an environment: this connector has none.", "env")
+
+    def vector(self, name: str, arguments: Mapping[str, Any], count: int, device: str) -> Any:
+        """A new vector environment with `count` copies, or None if the name is not one's.
+
+        `device` is where the agent is. The engine asks this before it asks for `environment`.
+        """
+        return None
 
     def spelling(self, name: str) -> str:
         """An environment's name as the ecosystem spells it, if it came in another letter case."""
@@ -75,7 +86,8 @@ class Connector:
     ) -> Environments | None:
         """A slot for each seed, where the ecosystem steps many copies faster than a loop does.
 
-        The engine asks only for a single agent, and only if no wrapper is in use.
+        The engine asks only for a single agent. With wrappers or a time limit, it asks only if the
+        connector `batches_under_wrappers`.
         """
         return None
 

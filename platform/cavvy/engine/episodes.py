@@ -13,62 +13,27 @@ from cavvy.spaces import Spaces
 from cavvy.stacked import State
 
 LONGEST_REPLAY = 50_000
+SeedOf = Callable[[int, int], int | None]
 
 
-class Episodes:
-    """Arrays with a row for each environment of each member. They are replaced, never changed,
-    once the collector has seen them.
+class Ledger:
+    """Which episode each row is in, and how far. A row is an environment of a member.
 
     `seed_of(slot, number)` gives the seed of a slot's numbered episode, or None if it has no more.
-    In a multi-agent environment, observations, masks and actions have an axis of agents too.
     """
 
-    def __init__(
-        self,
-        environments: Environments,
-        spaces: Spaces,
-        shape: tuple[int, int],
-        seed_of: Callable[[int, int], int | None],
-        begins: bool = True,
-    ) -> None:
-        self.spaces = spaces
-        self.shape = shape
-        self.environments = environments
-        self._seed_of = seed_of
+    def __init__(self, spaces: Spaces, shape: tuple[int, int], seed_of: SeedOf) -> None:
+        self.spaces, self.shape, self._seed_of = spaces, shape, seed_of
         count = shape[0] * shape[1]
         self.slots = list(range(count))
         self._numbers = np.full(count, -1)
-        self._actions: list[NDArray[Any]] = []
-        self.observation = spaces.observations.allocate(count)
-        self._to_env: Callable[[NDArray[Any]], Any] = spaces.actions.to_env
-        rows: tuple[int, ...] = (count,)
-        if spaces.agents:
-            self.observation = teams.allocate(spaces, count)
-            self._to_env, rows = np.asarray, (count, spaces.n_agents)
-        self.mask = np.ones((*rows, sum(spaces.actions.choices)), bool) if spaces.masked else None
-        self.infos: list[dict[str, Any]] = [{}] * count
         self.returns = np.zeros(count)
         self.lengths = np.zeros(count, np.int64)
         self._set_live(np.ones(count, bool))
-        if begins:
-            self.begin_next(range(count))
-
-    def step(self, action: NDArray[Any]) -> Outcome:
-        """Step every live environment. Idle ones keep their observation and earn nothing."""
-        self._actions.append(action)
-        if self._all_live:
-            outcome = self.environments.step(self.slots, self._to_env(action))
-            self.observation, self.mask = outcome.observation, outcome.mask
-            self.infos = outcome.infos
-        else:
-            outcome = self._step_some(self.live.nonzero()[0].tolist(), action)
-        self.returns += outcome.reward if outcome.score is None else outcome.score
-        self.lengths += self._ticks
-        return outcome
 
     def begin_next(self, rows: Sequence[int]) -> None:
         """Start the next episode in each of `rows`, or let it idle if it has none."""
-        starting, seeds = [], []
+        seeds = {}
         for row in rows:
             self._numbers[row] += 1
             self.returns[row] = self.lengths[row] = 0
@@ -76,11 +41,9 @@ class Episodes:
             if seed is None:
                 self.stop(slice(row, row + 1))
             else:
-                starting.append(row)
-                seeds.append(seed)
-        if starting:
-            slots = [self.slots[row] for row in starting]
-            self._take(starting, self.environments.reset(slots, seeds))
+                seeds[row] = seed
+        if seeds:
+            self._begin(list(seeds), list(seeds.values()))
 
     def stop(self, rows: slice) -> None:
         live = self.live.copy()
@@ -100,13 +63,80 @@ class Episodes:
         rows = np.arange(len(self.slots)).reshape(self.shape)[list(members)].ravel()
         self.shape = (len(members), self.shape[1])
         self.slots = [self.slots[row] for row in rows]
-        self._actions = [action[rows] for action in self._actions]
-        self.observation = {key: array[rows] for key, array in self.observation.items()}
-        self.mask = None if self.mask is None else self.mask[rows]
-        self.infos = [self.infos[row] for row in rows]
         self._numbers, self.returns = self._numbers[rows], self.returns[rows]
         self.lengths = self.lengths[rows]
         self._set_live(self.live[rows])
+        self._keep(rows)
+
+    def move_to(self, environments: Any) -> None:
+        """Take a new batch with the slots of the first one. `replay` must follow."""
+        raise NotImplementedError
+
+    def state(self) -> State:
+        raise NotImplementedError
+
+    def replay(self, state: State, may_step: bool = True) -> list[int]:
+        """Bring each episode back, and return the rows where that failed.
+
+        Those are for the caller to begin again.
+        """
+        raise NotImplementedError
+
+    def _begin(self, rows: list[int], seeds: list[int]) -> None:
+        raise NotImplementedError
+
+    def _keep(self, rows: NDArray[Any]) -> None:
+        raise NotImplementedError
+
+    def _set_live(self, live: NDArray[Any]) -> None:
+        self.live, self._ticks = live, live.astype(np.int64)
+        self.idle = frozenset((~live).nonzero()[0].tolist())
+        self._all_live, self.all_idle = bool(live.all()), not live.any()
+
+
+class Episodes(Ledger):
+    """Those of environments that reset when they are told to. Their arrays are replaced, never
+    changed, once the collector has seen them.
+
+    In a multi-agent environment, observations, masks and actions have an axis of agents too.
+    """
+
+    def __init__(
+        self,
+        environments: Environments,
+        spaces: Spaces,
+        shape: tuple[int, int],
+        seed_of: SeedOf,
+        begins: bool = True,
+    ) -> None:
+        super().__init__(spaces, shape, seed_of)
+        self.environments, count = environments, len(self.slots)
+        self._actions: list[NDArray[Any]] = []
+        self.observation = teams.allocate(spaces, count)
+        self._to_env: Callable[[NDArray[Any]], Any] = spaces.actions.to_env
+        rows: tuple[int, ...] = (count,)
+        if spaces.agents:
+            self._to_env, rows = np.asarray, (count, spaces.n_agents)
+        self.mask = np.ones((*rows, sum(spaces.actions.choices)), bool) if spaces.masked else None
+        self.infos: list[dict[str, Any]] = [{}] * count
+        if begins:
+            self.begin_next(range(count))
+
+    def step(self, action: NDArray[Any]) -> Outcome:
+        """Step every live environment. Idle ones keep their observation and earn nothing."""
+        self._actions.append(action)
+        if self._all_live:
+            outcome = self.environments.step(self.slots, self._to_env(action))
+            self.observation, self.mask = outcome.observation, outcome.mask
+            self.infos = outcome.infos
+        else:
+            outcome = self._step_some(self.live.nonzero()[0].tolist(), action)
+        self.returns += outcome.reward if outcome.score is None else outcome.score
+        self.lengths += self._ticks
+        return outcome
+
+    def move_to(self, environments: Any) -> None:
+        self.environments = environments
 
     def forget_old_actions(self) -> None:
         needed = min(int(self.lengths.max()), LONGEST_REPLAY)
@@ -126,10 +156,7 @@ class Episodes:
         }
 
     def replay(self, state: State, may_step: bool = True) -> list[int]:
-        """Bring each episode back from its seed and actions, and return the rows where that failed.
-
-        Those are for the caller to begin again.
-        """
+        """From its seed and actions."""
         saved = {name: tensor.flatten(0, 1).numpy() for name, tensor in state.items()}
         actions, lengths = saved["actions"], saved["lengths"]
         self._numbers, self._actions = saved["numbers"] - 1, []
@@ -174,7 +201,11 @@ class Episodes:
             self.mask = self.mask.copy()
             self.mask[rows] = outcome.mask
 
-    def _set_live(self, live: NDArray[Any]) -> None:
-        self.live, self._ticks = live, live.astype(np.int64)
-        self.idle = frozenset((~live).nonzero()[0].tolist())
-        self._all_live, self.all_idle = bool(live.all()), not live.any()
+    def _begin(self, rows: list[int], seeds: list[int]) -> None:
+        self._take(rows, self.environments.reset([self.slots[row] for row in rows], seeds))
+
+    def _keep(self, rows: NDArray[Any]) -> None:
+        self._actions = [action[rows] for action in self._actions]
+        self.observation = {key: array[rows] for key, array in self.observation.items()}
+        self.mask = None if self.mask is None else self.mask[rows]
+        self.infos = [self.infos[row] for row in rows]

@@ -15,24 +15,23 @@ from cavvy.contracts.population import Member, Score
 from cavvy.engine.agents.learner import Learner
 from cavvy.engine.agents.players import Player, make_player
 from cavvy.engine.collection import FinishedEpisode, is_rare
-from cavvy.engine.envs.batches import Spares
+from cavvy.engine.collector import Collector, episodes_in
+from cavvy.engine.envs.batches import Spares, useful_processes
 from cavvy.engine.envs.config import CHOOSING, HELD_OUT, SEARCHING, EnvConfig, episode_seed
 from cavvy.engine.envs.copies import Use
 from cavvy.engine.envs.generators import GlobalGenerators
 from cavvy.engine.envs.statistics import statistics_in
 from cavvy.engine.envs.traits import Traits
-from cavvy.engine.episodes import Episodes
 from cavvy.engine.meter import Meter
 from cavvy.engine.plan import Plan
 from cavvy.engine.recorder import Recorder
 from cavvy.engine.scores import score_of
-from cavvy.engine.team_collector import make_collector
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve
 from cavvy.stacked import Members, State
 
-_SIDE_BY_SIDE = 16
+_SIDE_BY_SIDE, _VECTOR_SIDE_BY_SIDE = 16, 256
 _PICTURES_SIDE_BY_SIDE = 4  # While recording, when each holds an episode of pictures in memory.
 _STEPS_AT_A_TIME = 128
 _BYTES_AT_A_TIME = 2 * 2**20  # Of each member's observations.
@@ -101,7 +100,7 @@ class Evaluator:
     def evaluate(
         self, eval_config: EvalConfig, members: Sequence[Member], weights: Sequence[State]
     ) -> list[Score]:
-        if (eval_config.one_at_a_time or self._plan.is_unique) and len(members) > 1:
+        if (eval_config.one_at_a_time or self._plan.has_one_copy) and len(members) > 1:
             pairs = zip(members, weights, strict=True)
             return [self.evaluate(eval_config, [member], [own])[0] for member, own in pairs]
         meters = [Meter(self._catalog, eval_config.metrics, self._plan.spaces) for _ in members]
@@ -129,7 +128,7 @@ class Evaluator:
         self, eval_config: EvalConfig, members: Sequence[Member], weights: Sequence[State]
     ) -> Iterator[list[Recorded]]:
         """The episodes as they end, a few at a time."""
-        if self._plan.is_unique and len(members) > 1:
+        if self._plan.has_one_copy and len(members) > 1:
             for member, own_weights in zip(members, weights, strict=True):
                 yield from self.record(eval_config, [member], [own_weights])
             return
@@ -171,7 +170,11 @@ class Evaluator:
     ) -> Generator[Played | None, None, None]:
         """Ends with None if the copies turn out to carry state, and all has to be redone."""
         plan, env_config = self._plan, eval_config.env or self._plan.eval_env
-        width = self._width(eval_config, env_config.traits)
+        if env_config.filmed or eval_config.same_start or eval_config.one_at_a_time:
+            env_config = env_config.singly()
+        traits = env_config.traits
+        width = self._width(eval_config, traits, members[0].settings.get("n_envs", 1))
+        has_seeds = traits.vector in (None, "each cohort")
         lost = [[0] * width for _ in members]
         attempts: Counter[tuple[int, int]] = Counter()
 
@@ -215,9 +218,13 @@ class Evaluator:
         ]
         step_bytes = sum(own.nbytes for own in plan.spaces.observations.allocate(width).values())
         length = max(1, min(_STEPS_AT_A_TIME, _BYTES_AT_A_TIME // step_bytes))
-        with self._spares.lend(env_config, plan.plugins, plan.spaces, seeds, uses) as batch:
-            episodes = Episodes(batch, plan.spaces, (len(members), width), seed_of)
-            collector = make_collector(
+        steps = traits.episode_steps * eval_config.episodes / width
+        processes = useful_processes(traits, len(seeds), steps, plan.spare_cores)
+        wanted = seeds, uses, min(processes, plan.env_workers or processes), width, self._device
+        with self._spares.lend(env_config, plan.plugins, plan.spaces, *wanted) as batch:
+            shape = len(members), width
+            episodes = episodes_in(batch, plan.spaces, shape, seed_of, are_assigned=True)
+            collector = Collector(
                 episodes,
                 self._device,
                 player.memory_size,
@@ -239,7 +246,7 @@ class Evaluator:
                     stamped = [
                         replace(
                             episode,
-                            seed=seed_for(row, number),
+                            seed=seed_for(row, number) if has_seeds else None,
                             member=_identity(member),
                             step=member.steps,
                             gamma=_gamma(choices[row].settings) if true_values else None,
@@ -257,7 +264,7 @@ class Evaluator:
                         problems.setdefault(row, problem)
                         episodes.stop_member(row)
                 yield Played(ended, problems, list(map(sum, lost)))
-            is_safe = env_config.traits.carries_state or eval_config.in_order
+            is_safe = traits.carries_state or eval_config.in_order or bool(traits.vector)
             is_safe |= (
                 width == 1 and eval_config.recorded_from is None
             )  # A recording may come in parts.
@@ -265,14 +272,17 @@ class Evaluator:
         if has_drifted:
             yield None
 
-    def _width(self, eval_config: EvalConfig, traits: Traits) -> int:
-        """How many copies each member plays in."""
+    def _width(self, eval_config: EvalConfig, traits: Traits, n_envs: int) -> int:
+        """How many copies each member plays in. A process's only instance has `n_envs` for each."""
         in_order = eval_config.in_order or traits.plays_in_order or self._has_drifted
-        if in_order or eval_config.one_at_a_time or traits.slow_to_build:
+        if not traits.vector and (in_order or eval_config.one_at_a_time or traits.slow_to_build):
             return 1
         has_pictures = any(leaf.is_pixels for leaf in self._plan.spaces.observations.leaves)
         records_pictures = eval_config.recorded_from is not None and has_pictures
         most = _PICTURES_SIDE_BY_SIDE if records_pictures else _SIDE_BY_SIDE
+        if traits.vector:
+            most = most if has_pictures else _VECTOR_SIDE_BY_SIDE
+            return min(eval_config.episodes, most, n_envs if traits.is_isolated else most)
         useful = -(-eval_config.episodes * traits.episode_steps // _STEPS_WORTH_A_COPY)
         return max(1, min(eval_config.episodes, most, useful))
 

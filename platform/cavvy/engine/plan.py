@@ -47,7 +47,7 @@ class Plan:
     compiles: bool = False
     is_quiet: bool = False
     env_workers: int | None = 1
-    """Processes that step each cohort's environments. None takes `spare_cores` if they are slow."""
+    """Processes that step each cohort's environments. None takes up to `spare_cores`."""
     spare_cores: int = 1
     imitating: Imitating | None = None
 
@@ -67,8 +67,18 @@ class Plan:
 
     @property
     def is_unique(self) -> bool:
-        """Whether there is only one environment to have, so that all must take turns."""
+        """Whether the machine can have only one instance of the environment."""
         return self.env.traits.is_unique or self.eval_env.traits.is_unique
+
+    @property
+    def has_one_copy(self) -> bool:
+        """Whether that is no vector environment, so that members must take turns."""
+        return self.is_unique and not (self.env.traits.vector and self.eval_env.traits.vector)
+
+    @property
+    def has_one_instance(self) -> bool:
+        """Whether a cohort's members share its process's only vector environment."""
+        return "each process" in (self.env.traits.vector, self.eval_env.traits.vector)
 
     def nearby(self) -> Self:
         """What to send to a worker on this machine."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -49,7 +49,9 @@ class EnvReport:
     team: list[str]
     """In a multi-agent environment, the names of its agents."""
     critic_space: str | None
-    """What a centralised critic sees there."""
+    """What a critic sees, if that is not the observation."""
+    vector: str | None
+    """If it is a vector environment, who gets an instance: `each member`, `cohort` or `process`."""
 
 
 def check_env(env: Any, **options: Any) -> EnvReport:
@@ -57,6 +59,8 @@ def check_env(env: Any, **options: Any) -> EnvReport:
     spec = respelled(EvaluateSpec.parse({"policy": "random", "env": env, **options}))
     checked = playing.prepare(spec)
     plan, catalog, traits = checked.plan, checked.catalog, checked.plan.env.traits
+    if plan.has_one_instance:  # The probe has opened it in this process.
+        plan = replace(plan, eval_env=plan.eval_env.singly())
     with contextlib.closing(Spares()) as spares:
         evaluator = Evaluator(plan, catalog, torch.device("cpu"), spares)
         eval_config = EvalConfig(_EPISODES, held_out=True)
@@ -83,7 +87,9 @@ def check_env(env: Any, **options: Any) -> EnvReport:
         action_space=str(plan.spaces.actions.space),
         masked=plan.spaces.masked,
         seeded=traits.seeded,
-        replayable=traits.repeatable and not traits.unsaved,
+        replayable=traits.saves_episodes
+        if traits.vector
+        else traits.repeatable and not traits.unsaved,
         copies=traits.copies,
         carries_state=traits.carries_state,
         carried=[path for path in traits.carried if path not in traits.statistics],
@@ -97,4 +103,5 @@ def check_env(env: Any, **options: Any) -> EnvReport:
         problems=problems,
         team=list(plan.spaces.agents),
         critic_space=None if plan.spaces.critic is None else str(plan.spaces.critic.space),
+        vector=traits.vector,
     )

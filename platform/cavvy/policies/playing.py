@@ -49,7 +49,14 @@ class Checked:
     ) -> Population:
         (placement, hosts), members = workers, self.policies.members
         cohorts = cohorts or deal([member.index for member in members], placement.workers)
-        plan = replace(self.plan, threads=threads or placement.threads)
+        plan = replace(
+            self.plan,
+            threads=threads or placement.threads,
+            spare_cores=placement.spare_cores,
+            env_workers=None,
+        )
+        if plan.has_one_instance:
+            placement.set_apart(hosts)
         weights = self.policies.weights
         return Population(plan, members, cohorts, hosts, placement.devices, weights=weights)
 

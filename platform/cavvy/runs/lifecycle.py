@@ -114,7 +114,12 @@ def rewind(
             f"Could not restore this state of the environment: {', '.join(names)}. So this resume "
             "is not exact. With state_dict() and load_state_dict(state), it can save that itself."
         )
-    if count:
+    if count and population.plan.env.traits.vector:
+        reporter.warn(
+            f"The vector environment's state cannot be saved, so {count} copies start new "
+            "episodes, and this resume is not exact."
+        )
+    elif count:
         reporter.warn(
             f"{count} environments did not repeat their episodes from the same seed and actions. "
             "They start new ones, so this resume is not exact."

@@ -8,6 +8,7 @@ from cavvy.contracts.population import Member, Score
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.envs.probe import probe
 from cavvy.engine.plan import Plan
+from cavvy.engine.processes.placement import Placement
 from cavvy.errors import InputError, suggest
 from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
@@ -64,6 +65,11 @@ def require_one_copy(plan: Plan, spec: LearningSpec, choice: Choice) -> None:
     n_envs = choice.flat()["n_envs"]
     if not plan.is_unique or spec.members == n_envs == 1:
         return
+    if not plan.has_one_copy:
+        if Placement.choose(spec.members, spec.workers, spec.device).workers > 1:
+            message = f"Only one {display_name(spec.env)} can be open on this machine."
+            raise InputError(f"{message} Give --workers 1.", "workers")
+        return
     flags = [spec.one_member] * (spec.members > 1) + ["--set n_envs=1"] * (n_envs > 1)
     advice = f"Give {' '.join(map(str, flags))}." if all(flags) else "Train or tune one member."
     raise InputError(
@@ -71,6 +77,20 @@ def require_one_copy(plan: Plan, spec: LearningSpec, choice: Choice) -> None:
         f"{spec.members * n_envs} at once. {advice}",
         "seeds" if spec.members > 1 else "settings.n_envs",
     )
+
+
+def sharing_notes(plan: Plan, members: int) -> list[str]:
+    if not plan.has_one_instance:
+        return []
+    name = display_name(plan.env.reference)
+    shared = (
+        " The members of a cohort share it and its random generator, so each one's result depends "
+        "on who trains beside it."
+    )
+    return [
+        f"A process can have only one {name}, so each evaluation ends the training episodes that "
+        f"are under way.{shared * (members > 1)}"
+    ]
 
 
 def new_run(

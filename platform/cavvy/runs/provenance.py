@@ -102,7 +102,7 @@ def _references(data: Any, key: str, prefixes: set[str]) -> Iterator[str]:
     elif isinstance(data, str):
         found = Reference.parse(data)
         prefix, rest = found.prefix, found.name
-        if prefix in ("gymnasium", "pettingzoo"):
+        if prefix in ("gymnasium", "vector", "pettingzoo"):
             yield from _references(rest, "plugins" if prefix == "pettingzoo" else key, prefixes)
         elif data.startswith(LIVE) or file_of(data) or key in ("plugins", "wrapper", "callback"):
             yield data

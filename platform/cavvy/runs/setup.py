@@ -106,6 +106,8 @@ class Setup:
         placement, hosts = workers
         threads = threads or placement.threads
         plan = replace(self.plan, threads=threads, spare_cores=placement.spare_cores)
+        if plan.has_one_instance:
+            placement.set_apart(hosts)
         weights = None if checkpoint else self.starting_weights(members)
         try:
             made = Population(plan, members, cohorts, hosts, placement.devices, checkpoint, weights)

@@ -1,9 +1,10 @@
 """Layers, optimisers and random streams that carry the member axis first."""
 
-from cavvy.stacked.graphs import graphed
+from cavvy.stacked.graphs import captured, graphed
 from cavvy.stacked.layers import MLP, Activation
 from cavvy.stacked.members import Members
 from cavvy.stacked.moments import RunningMoments, masked_mean, standardize, weighted_sum
+from cavvy.stacked.noise import uniform_at
 from cavvy.stacked.norms import (
     BatchNorm,
     Dropout,
@@ -37,6 +38,7 @@ __all__ = [
     "TargetNetwork",
     "TrainingOnly",
     "batch_statistics",
+    "captured",
     "covering",
     "forget",
     "give_up",
@@ -52,6 +54,7 @@ __all__ = [
     "standardize",
     "surely_none",
     "tree_map",
+    "uniform_at",
     "unpack",
     "unstack",
     "weighted_sum",

@@ -1,5 +1,6 @@
 """The one wrapper that makes an update fast: compiled on a CPU, and a CUDA graph on a GPU."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -7,12 +8,16 @@ import torch
 from torch import Tensor
 
 from cavvy.stacked.members import Members
-from cavvy.stacked.trees import flatten, tree_map
+from cavvy.stacked.trees import flatten, tree_map, unflatten
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _WARM_UP_CALLS = 2
+
+
+def has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 def graphed(members: Members, update: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -22,23 +27,35 @@ def graphed(members: Members, update: Callable[Arguments, Result]) -> Callable[A
     a tensor that is changed in place. `update` may not read a tensor's value in Python, or change
     Python state. Each combination of shapes and of arguments that are not tensors gets a graph.
     """
-    if members.device.type != "cuda":
+    if has_graphs(members.device):
+        return captured(members, update)
 
-        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            if members.compiler is None:
-                return update(*args, **kwargs)
-            result: Result = members.compiler.call(members, update, args, kwargs)
-            return result
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if members.compiler is None:
+            return update(*args, **kwargs)
+        result: Result = members.compiler.call(members, update, args, kwargs)
+        return result
 
-        return call
+    return call
+
+
+def captured(
+    members: Members, function: Callable[Arguments, Result]
+) -> Callable[Arguments, Result]:
+    """`graphed`, for what is too long or too brief to compile. On a CPU it is `function` itself.
+
+    On a GPU, whatever `graphed` functions it calls become part of its one graph.
+    """
+    if not has_graphs(members.device):
+        return function
     recordings: dict[Hashable, tuple[NoiseAsInput[Result], _Recording[Result]]] = {}
 
     def replay(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if not members.capturable:
-            return update(*args, **kwargs)
+        if not members.capturable or members.is_recording:
+            return function(*args, **kwargs)
         key = flatten((args, kwargs), [])
         if key not in recordings:
-            pure = NoiseAsInput(members, update)
+            pure = NoiseAsInput(members, function)
             recordings[key] = pure, _Recording(pure)
         pure, recording = recordings[key]
         return recording(((pure.draw(), *args), kwargs))
@@ -85,12 +102,21 @@ class _Recording(Generic[Result]):
         self._calls += 1
         if self._calls <= _WARM_UP_CALLS:
             return self._warm_up(arguments)
+        tensors: list[Tensor] = []
+        form = flatten(arguments, tensors)
         if self._calls == _WARM_UP_CALLS + 1:
-            self._inputs = tree_map(_dense_copy, arguments)
+            self._inputs = [_dense_copy(tensor) for tensor in tensors]
+            self._by_type: dict[torch.dtype, list[int]] = defaultdict(list)
+            for place, tensor in enumerate(tensors):
+                self._by_type[tensor.dtype].append(place)
+            args, kwargs = unflatten(form, iter(self._inputs))
             with torch.cuda.graph(self._graph, stream=self._stream):
-                self._result = self._update(*self._inputs[0], **self._inputs[1])
+                self._result = self._update(*args, **kwargs)
         else:
-            tree_map(Tensor.copy_, self._inputs, arguments)
+            for places in self._by_type.values():  # One launch each, where the tensors are dense.
+                torch._foreach_copy_(
+                    [self._inputs[n] for n in places], [tensors[n] for n in places]
+                )
         self._graph.replay()
         return tree_map(Tensor.clone, self._result)
 

@@ -10,10 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cavvy.stacked.noise import uniform_at
+from cavvy.stacked.transfers import upload
+
 _BLOCK = 16_384
 
 Source = Callable[[str, Sequence[int]], Tensor]
 """Gives noise, for a stream's name and the shape of one member's share."""
+
+
+def _draws_on_host(device: torch.device) -> bool:
+    return device.type == "cpu"
 
 
 class _Stream:
@@ -22,21 +29,37 @@ class _Stream:
     def __init__(self, members: "Members", name: str) -> None:
         self._members = members
         self._name = name
+        self._keys: Tensor | None = None
         self.seek(number=0, size=0, used=0)
 
     def seek(self, number: int, size: int, used: int) -> None:
         self.number, self.size, self.used = number, size, used
-        block = np.empty((len(self._members), size), np.float32)
+        self._block = (self._from_numpy if _draws_on_host(self._members.device) else self._hashed)()
+
+    def _from_numpy(self) -> Tensor:
+        block = np.empty((len(self._members), self.size), np.float32)
         for row, seed in zip(block, self._members.seeds, strict=True):
-            generator = np.random.default_rng([seed, zlib.crc32(self._name.encode()), number])
+            generator = np.random.default_rng([seed, zlib.crc32(self._name.encode()), self.number])
             draw = generator.standard_normal if self._name.endswith("normal") else generator.random
             draw(dtype=np.float32, out=row)
         if self._name.endswith("gumbel"):
             block = -np.log(-np.log(block.clip(min=1e-20)))
-        self._block, device = torch.from_numpy(block), self._members.device
-        if device.type == "cuda":  # From pinned memory, the copy does not wait for the device.
-            self._block = self._block.pin_memory()
-        self._block = self._block.to(device, non_blocking=True)
+        return torch.from_numpy(block)
+
+    def _hashed(self) -> Tensor:
+        """A GPU makes its own, since hundreds of members would keep a core busy."""
+        device = self._members.device
+        if self._keys is None:
+            seeds = [[seed, zlib.crc32(self._name.encode())] for seed in self._members.seeds]
+            keys = np.array(
+                [np.random.SeedSequence(own).generate_state(1, np.uint64) for own in seeds]
+            )
+            self._keys = upload(torch.from_numpy(keys.view(np.int64)), device)
+        first = self.number << 32
+        block = uniform_at(self._keys, torch.arange(first, first + self.size, device=device))
+        if self._name.endswith("normal"):
+            return (2 * block - 1).erfinv() * math.sqrt(2)
+        return -(-block.log()).log() if self._name.endswith("gumbel") else block
 
     def take(self, shape: Sequence[int]) -> Tensor:
         count = math.prod(shape)
@@ -51,7 +74,7 @@ class Members:
 
     Every draw returns `[member, *shape]`. A member's row depends on its seed, the purpose and the
     draws made so far for that purpose, and never on who else is stacked. To keep that true, do
-    not let the number of draws depend on the data.
+    not let the number of draws depend on the data. A GPU draws other numbers than a CPU.
     """
 
     def __init__(self, seeds: Sequence[int], device: torch.device | str = "cpu") -> None:
@@ -66,6 +89,11 @@ class Members:
 
     def __len__(self) -> int:
         return len(self.seeds)
+
+    @property
+    def is_recording(self) -> bool:
+        """Whether a graph or a trace is being made, which is given its noise."""
+        return self._stand_in is not None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # A copy of a network still belongs to the same members.

@@ -67,17 +67,28 @@ class Optimizer(TrainingOnly):
     ) -> None:
         members = len(self.steps)
         self.steps += 1 if active is None else active.view(members)
+        states = [[weight, *self._moments(index)] for index, weight in enumerate(self._weights)]
+        olds = states
+        if _is_bound_by_launches(self.steps):
+            gradients, olds = (
+                [_flat(gradients)],
+                [[_flat(own) for own in zip(*states, strict=True)]],
+            )
         if max_grad_norm is not None:
             norms = torch.stack([g.reshape(members, -1).norm(dim=1) for g in gradients], dim=1)
             scale = (max_grad_norm.view(members) / (norms.norm(dim=1) + 1e-6)).clamp(max=1)
             gradients = [g * spread(scale, g) for g in gradients]
-        for index, (weight, gradient) in enumerate(zip(self._weights, gradients, strict=True)):
-            moments = self._moments(index)
+        for number, ((weight, *moments), gradient) in enumerate(zip(olds, gradients, strict=True)):
             direction, new_moments = self._rule(gradient, moments)
             moved = weight - spread(learning_rate, weight) * direction
-            for old, new in zip([weight, *moments], [moved, *new_moments], strict=True):
+            for kind, new in enumerate([moved, *new_moments]):
+                old = olds[number][kind]
                 # Selected, not multiplied: an inactive member's gradient may be NaN.
-                old.copy_(new if active is None else new.where(spread(active, new), old))
+                new = new if active is None else new.where(spread(active, new), old)
+                if olds is states:
+                    old.copy_(new)
+                else:
+                    _unflatten_into([state[kind] for state in states], new)
 
     def _moments(self, index: int) -> list[Tensor]:
         return [self._buffers[f"{name}_{index}"] for name in self._names]  # type: ignore[misc]
@@ -89,6 +100,21 @@ class Optimizer(TrainingOnly):
     def _fused_rule(self) -> Rule | None:
         """`_rule` as the kernel takes it, or None if the kernel does not know it."""
         return None
+
+
+def _is_bound_by_launches(tensor: Tensor) -> bool:
+    """On a GPU, a step is quickest with all of a member's parameters as one vector."""
+    return not tensor.is_cpu
+
+
+def _flat(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([own.reshape(len(own), -1) for own in tensors], dim=1)
+
+
+def _unflatten_into(tensors: list[Tensor], flat: Tensor) -> None:
+    pieces = flat.split([own[0].numel() for own in tensors], dim=1)
+    for own, piece in zip(tensors, pieces, strict=True):
+        own.copy_(piece.view(own.shape))
 
 
 class Adam(Optimizer):

@@ -130,7 +130,9 @@ class OnPolicy(Agent):
 
     def make_policy(self) -> Any:
         """An `ActorCritic`, or a module with the same methods and attributes."""
-        return ActorCritic(self.context)
+        settings: Any = self.settings
+        # In a team, a critic that sees more than the actor is what sets MAPPO apart.
+        return ActorCritic(self.context, not (self.spaces.agents or settings.share_trunk))
 
     @classmethod
     def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
@@ -143,6 +145,11 @@ class OnPolicy(Agent):
     @property
     def steps_per_update(self) -> int:
         return self.settings.n_steps
+
+    @property
+    def acts_statelessly(self) -> bool:
+        is_ours = type(self).act is OnPolicy.act and type(self.policy) is ActorCritic
+        return is_ours and not getattr(self.settings, "use_sde", False)
 
     def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
         output: PolicyOutput = self.policy.act(inputs, greedy)

@@ -8,7 +8,7 @@ from torch.nn.functional import mse_loss
 
 from cavvy.contracts import Context, RolloutBuffer, Schedule, StepSampler, per_member, structural
 from cavvy.spaces import Distribution
-from cavvy.stacked import Adam, graphed, surely_none
+from cavvy.stacked import Adam, captured, graphed, surely_none
 from cavvy_plugins.agents.actor_critic import ActorCriticSettings
 from cavvy_plugins.agents.on_policy import (
     Metrics,
@@ -65,6 +65,7 @@ class PPO(OnPolicy):
         super().__init__(context)
         self.optimizer = Adam(self.policy.parameters(), eps=1e-5)
         self._update = graphed(self.members, self.gradient_step)
+        self._epoch = captured(self.members, self.epoch)
 
     def policy_loss(
         self, batch: RolloutBufferSamples, policy: Distribution, ratio: Tensor
@@ -117,6 +118,22 @@ class PPO(OnPolicy):
         self.optimizer.step(self.values.learning_rate, self.values.max_grad_norm, active)
         return terms, active
 
+    def epoch(
+        self, groups: list[list[RolloutBufferSamples]], active: Tensor | None, is_last: bool
+    ) -> tuple[Metrics, Tensor | None]:
+        """An optimiser step on each group. Returns their logged means, and who is still active."""
+        history = []
+        for group in groups:
+            terms, within = self._update(group, active)
+            if active is not None:
+                means = self.means(group, terms)
+                history.append({key: own.where(active, torch.nan) for key, own in means.items()})
+            elif is_last:
+                history.append(self.means(group, terms))
+            active = within
+        names = history[0] if history else ()
+        return {name: torch.stack([own[name] for own in history]) for name in names}, active
+
     @classmethod
     def optimizer_steps(cls, settings: Any, steps: int) -> float:
         rollout = settings.n_steps * settings.n_envs
@@ -141,18 +158,11 @@ class PPO(OnPolicy):
         for number, epoch in enumerate(epochs, start=1):
             if epoch is not previous:
                 batches, previous = self.minibatches(epoch, as_one), epoch
-            for group in [batches] if as_one else [[batch] for batch in batches]:
-                terms, within = self._update(group, active)
-                if active is not None:
-                    means = self.means(group, terms)
-                    history.append(
-                        {key: own.where(active, torch.nan) for key, own in means.items()}
-                    )
-                elif number == settings.n_epochs:
-                    history.append(self.means(group, terms))
-                active = within
+            groups = [batches] if as_one else [[batch] for batch in batches]
+            means, active = self._epoch(groups, active, number == settings.n_epochs)
+            history += [means] if means else []
             if active is not None and surely_none(active):
                 break
-        metrics = {key: torch.stack([own[key] for own in history]).nanmean(0) for key in history[0]}
+        metrics = {key: torch.cat([own[key] for own in history]).nanmean(0) for key in history[0]}
         metrics["explained_variance"] = explained_variance(samples, steps.valid)
         return metrics | {"learning_rate": self.values.learning_rate}

@@ -19,6 +19,8 @@ _NO_LIMIT = 2**31 - 1
 class EnvPool(Connector):
     """EnvPool's environments, as `envpool:Pong-v5`. Each cohort steps one pool."""
 
+    batches_under_wrappers = True
+
     def environment(self, name: str, arguments: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
         return _Single(name, arguments)
 
@@ -103,7 +105,7 @@ class _Pool:
 
 
 class _Single(gymnasium.Env[Any, Any]):
-    """A pool of one, for wrappers to wrap. A seeded reset makes a new pool."""
+    """A pool of one, for the probe and for people. A seeded reset makes a new pool."""
 
     def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
         self._name, self.arguments = name, arguments

@@ -19,7 +19,7 @@ from cavvy.contracts import Connector, TeamEnv
 from cavvy.errors import suggest
 from cavvy.inputs import spelled
 from cavvy.references.objects import load_module, load_object
-from cavvy_plugins.connectors import hidden_velocities
+from cavvy_plugins.connectors import hidden_velocities, vectors
 
 Env = gymnasium.Env[Any, Any]
 
@@ -35,15 +35,21 @@ _OLD_ATARI = re.compile(r"\w+-[vV][045]")
 class Gymnasium(Connector):
     """Any Gymnasium environment. References with no other connector's prefix come here."""
 
+    def vector(self, name: str, arguments: Mapping[str, Any], count: int, device: str) -> Any:
+        if registered := _id_in(name):
+            spec = registration(registered)
+            if spec is None or spec.entry_point is not None:
+                return None
+            return vectors.registered(spec, arguments, count, device)
+        return vectors.from_factory(load_object(name), arguments, count, device)
+
     def environment(self, name: str, arguments: Mapping[str, Any]) -> Any:
-        source, _, last = name.rpartition(":")
-        if source and not name.startswith("python:"):
-            load_module(source)
-        is_id = not source or last in gymnasium.registry or "-" in last
-        env = _registered(_spelled_id(last), arguments) if is_id else load_object(name)(**arguments)
-        if isinstance(env, gymnasium.vector.VectorEnv):
+        registered, last = _id_in(name), name.rpartition(":")[2]
+        env = _registered(registered, arguments) if registered else load_object(name)(**arguments)
+        if vectors.is_vector(env):
+            env.close()
             raise InputError(
-                f"{last} is a vector environment. Give a single one, and set n_envs for copies."
+                f"{last} made a vector environment. Let it take num_envs, the number of copies."
             )
         if not (isinstance(env, gymnasium.Env) or _is_pettingzoo(env)):
             raise InputError(f"{last} made a {type(env).__name__}, not a gymnasium.Env.")
@@ -68,6 +74,25 @@ class Gymnasium(Connector):
         minigrid = sys.modules.get("minigrid.minigrid_env")
         is_minigrid = minigrid is not None and isinstance(env.unwrapped, minigrid.MiniGridEnv)
         return _from_minigrid(env) if is_minigrid else env
+
+
+class Vector(Gymnasium):
+    """A registered environment as `gymnasium.make_vec` makes it: `vector:CartPole-v1`."""
+
+    def vector(self, name: str, arguments: Mapping[str, Any], count: int, device: str) -> Any:
+        if registered := _id_in(name):
+            return vectors.registered(_spec(registered), arguments, count, device)
+        if (env := super().vector(name, arguments, count, device)) is None:
+            raise InputError(f"{name} should take num_envs and make a vector environment.")
+        return env
+
+
+def _id_in(name: str) -> str | None:
+    """The id that a name ends with, once its module is imported. None if it names an object."""
+    source, _, last = name.rpartition(":")
+    if source and not name.startswith("python:"):
+        load_module(source)
+    return _spelled_id(last) if not source or last in gymnasium.registry or "-" in last else None
 
 
 def registration(name: str) -> EnvSpec | None:
@@ -110,7 +135,7 @@ def _pettingzoo() -> Connector:
     return PettingZoo()
 
 
-def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
+def _spec(name: str) -> EnvSpec:
     if registration(name) is None:
         versions = [spec for spec in gymnasium.registry.values() if spec.name == name]
         newest = max(versions, key=lambda spec: spec.version or 0).id if versions else name
@@ -126,6 +151,11 @@ def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
     _import_again(spec)
     if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
         _log_mujoco_warnings()
+    return spec
+
+
+def _registered(name: str, arguments: Mapping[str, Any]) -> Env:
+    spec = _spec(name)
     try:
         return (_make_atari if is_atari(spec) else gymnasium.make)(spec, **arguments)
     except gymnasium.error.DependencyNotInstalled as error:

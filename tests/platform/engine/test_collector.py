@@ -11,12 +11,12 @@ import cavvy
 from cavvy import results
 from cavvy.contracts import PolicyOutput
 from cavvy.engine.collector import Collector
-from cavvy.engine.envs.batches import SubprocEnvs
 from cavvy.engine.envs.config import TRAINING, episode_seed
+from cavvy.engine.envs.parallel.subprocesses import SubprocEnvs
 from cavvy.engine.episodes import Episodes
 from cavvy.registry.catalog import Catalog
 from tests.platform.environments import Counting, Noting, Poisoned
-from tests.support import env_config, lent, population, same
+from tests.support import env_config, lent, population
 
 SHORT = {"n_steps": 16, "batch_size": 16, "n_epochs": 1}
 
@@ -76,18 +76,6 @@ def test_a_mask_that_reset_lacks_is_an_error():
         cavvy.evaluate("random", env=Late)
 
 
-def test_a_vector_environment_is_refused_with_advice():
-    with pytest.raises(cavvy.InputError, match="set n_envs"):
-        cavvy.train("ppo", lambda: gymnasium.make_vec("CartPole-v1", 2), workers=1)
-
-
-def test_stepping_in_subprocesses_changes_nothing():
-    alone, shared = (collect(env_config("CartPole-v1"), 3, 40, count).steps for count in (1, 2))
-    assert alone.terminated.any()
-    assert torch.equal(alone.terminated, shared.terminated)
-    assert same(alone.observation, shared.observation)
-
-
 def test_an_envpool_reset_is_never_a_transition():
     pytest.importorskip("envpool")
     collection = collect(env_config("envpool:CartPole-v1", max_episode_steps=3), envs=2, length=12)
@@ -96,15 +84,6 @@ def test_an_envpool_reset_is_never_a_transition():
     assert steps.truncated.sum() == 8
     speed = steps.next_observation["observation"][..., 1] - steps.observation["observation"][..., 1]
     assert (speed < -0.15).all()  # Every step is a real push to the left.
-
-
-def test_envpool_trains_with_and_without_wrappers():
-    pytest.importorskip("envpool")
-    for extra in ({}, {"frame_stack": 2}):
-        run = cavvy.train(
-            "ppo", "envpool:CartPole-v1", steps=32, seeds=2, workers=1, settings=SHORT | extra
-        )
-        assert all(member.score > 5 for member in run.members)
 
 
 def test_the_environment_gets_actions_from_its_own_range():

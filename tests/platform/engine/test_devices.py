@@ -26,6 +26,8 @@ CASES = [
     ("dqn", "CartPole-v1", REPLAY | {"network": "gru"}),
     ("td3", "Pendulum-v1", REPLAY | {"explorer": "ornstein-uhlenbeck"}),
     ("sac", "Pendulum-v1", REPLAY),
+    ("ppo", "torch:CartPole-v1", PPO | {"scale_rewards": "deviation"}),
+    ("sac", "torch:Pendulum-v1", REPLAY),
     ("vdn", relay.ENV, REPLAY | {"n_steps": 2, "target_update_interval": 16}),
     ("mappo", relay.ENV, PPO | {"network": "gru", "joint_ratio": True, "team_reward": True}),
     ("mat", relay.ENV, PPO | {"width": 16, "n_heads": 2, "normalize_values": "popart"}),
@@ -60,6 +62,7 @@ def test_an_update_uses_no_cpu_tensor_and_reads_no_value(agent, env, settings, m
 @each_case
 def test_the_gpu_learns_what_the_cpu_does(agent, env, settings, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setattr("cavvy.stacked.members._draws_on_host", lambda device: False)
     start, on_cpu = (trained(agent, env, settings, "cpu", steps) for steps in (0, 64))
     on_gpu = trained(agent, env, settings, "cuda:0", 64)
 
@@ -117,9 +120,16 @@ def test_checkpoints_move_between_devices(agent, env, settings):
 
 @gpu
 @pytest.mark.parametrize(
-    ("method", "settings"), [("bc", {}), ("gail", ROLLOUT | {"disc_every": 64, "batch_size": 32})]
+    ("method", "settings"),
+    [
+        ("bc", {}),
+        ("dagger", {}),
+        ("airl", ROLLOUT | {"disc_every": 64, "batch_size": 32}),
+        ("gail", ROLLOUT | {"disc_every": 64, "batch_size": 32}),
+    ],
 )
-def test_the_gpu_imitates_as_the_cpu_does(method, settings):
+def test_the_gpu_imitates_as_the_cpu_does(method, settings, monkeypatch):
+    monkeypatch.setattr("cavvy.stacked.members._draws_on_host", lambda device: False)
     options = {"seeds": 2, "workers": 1, "eval_every": 0, "eval_episodes": 1, "quiet": True}
     options |= {"expert": f"heuristic:{relay.__file__}:expert", "steps": 512, "settings": settings}
     entropies = []
@@ -137,3 +147,34 @@ def test_cohorts_in_workers_share_a_gpu_and_resume_exactly():
     whole, half = (cavvy.train("ppo", "CartPole-v1", steps=n, **options) for n in (256, 128))
     resumed = cavvy.resume(half, steps=256, quiet=True)
     assert [m.weights_sha256 for m in resumed.members] == [m.weights_sha256 for m in whole.members]
+
+
+@gpu
+def test_a_rollout_in_a_torch_environment_never_waits_for_the_gpu():
+    with population("ppo", "torch:CartPole-v1", PPO, total=1000, device="cuda:0") as group:
+        group.advance(128)
+        cohort = group._hosts[0]._objects[0]
+        source = cohort._training_envs.collector._source
+        with torch.no_grad():
+            source.begin(source.collection)
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                for time in range(16):
+                    source.step(time, cohort._learner.explore(source.inputs()).action)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+            assert source.record(None).observation["observation"].is_cuda
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("babyai:GoToLocal", PPO | {"network": "babyai"}),
+        ("CartPole-v1", PPO | {"reward": "intrinsic"}),
+    ],
+)
+def test_languages_and_reward_sources_train_on_the_gpu(env, settings):
+    start, end = (trained("ppo", env, settings, "cuda:0", steps) for steps in (0, 128))
+    assert not same(start[0], end[0])
+    assert all(own.float().isfinite().all() for own in end[0].values())

@@ -10,9 +10,9 @@ from pettingzoo import ParallelEnv
 
 import cavvy
 from cavvy.contracts import PolicyOutput, TeamEnv
+from cavvy.engine.collector import Collector
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.episodes import Episodes
-from cavvy.engine.team_collector import make_collector
 from cavvy.jobs.checking import check_env
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
@@ -70,7 +70,7 @@ def collect(env_config, length, envs=1, members=1, cap=None, processes=1):
 
     with lent(env_config, found, seeds, processes) as opened:
         episodes = Episodes(opened, found, (members, envs), lambda slot, n: 100 * slot + n)
-        return make_collector(episodes, torch.device("cpu"), 0, cap).collect(act, length)
+        return Collector(episodes, torch.device("cpu"), 0, cap).collect(act, length)
 
 
 @pytest.mark.parametrize("cut", [False, True])

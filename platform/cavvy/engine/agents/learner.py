@@ -30,7 +30,7 @@ from cavvy.engine.envs.traits import Traits
 from cavvy.errors import InputError
 from cavvy.registry.choices import Choice
 from cavvy.spaces import Spaces
-from cavvy.stacked import Members, State, Stateful
+from cavvy.stacked import Members, State, Stateful, graphs
 from cavvy.stacked.compiler.compiled import Compiler
 from cavvy.stacked.kernels.perceptron import WORTH_SHARING
 from cavvy.stacked.precision import in_bfloat16
@@ -97,6 +97,10 @@ class Learner:
         for part in self._parts.values():
             part.to(members.device).eval()
         self._switched = _modules_that_train(self.agent)
+        self._captured_act = None
+        is_alone = self.tutor is None and self.explorer is None
+        if is_alone and self.agent.acts_statelessly and graphs.has_graphs(members.device):
+            self._captured_act = graphs.captured(members, self._action_and_memory)
         self.collects = self.tutor is None or self.tutor.collects
         self.length = self.agent.steps_per_update
         """How many steps each environment takes between updates."""
@@ -150,6 +154,9 @@ class Learner:
 
     def explore(self, inputs: PolicyInput) -> PolicyOutput:
         """Decide as training does."""
+        if self._captured_act and self.progress.steps >= self.agent.random_steps:
+            inputs.infos, inputs.idle = None, frozenset()
+            return PolicyOutput(*self._captured_act(inputs))
         output = self.act(inputs)
         if self.tutor is not None:
             return replace(output, action=self.tutor.explore(inputs, output))
@@ -222,6 +229,10 @@ class Learner:
             part.load_weights(section(prefix, weights))
             if given := section(prefix, further):
                 part.restore({key: given.get(key, value) for key, value in part.state().items()})
+
+    def _action_and_memory(self, inputs: PolicyInput) -> tuple[Tensor, Tensor | None]:
+        output = self.act(inputs)
+        return output.action, output.memory
 
     def _set_training(self, mode: bool) -> None:
         """As `agent.train(mode)`, whose walk over the modules would show in every step."""

@@ -32,11 +32,13 @@ class RewardScale(TrainingOnly):
             largest = reward.abs().where(steps.valid, 0.0).amax((1, 2), keepdim=True)
             self.divisor.copy_(self.divisor.maximum(largest))
             return
-        returns, latest = reward.cpu().numpy().astype(np.float64), self.returns.cpu().numpy()
-        carried = (gamma * ~steps.first).cpu().numpy()
+        discounted = reward.to(torch.float64, copy=True)
+        tensors = discounted, self.returns, gamma * ~steps.first
+        # NumPy's calls are quicker, and a GPU's tensors must stay where they are.
+        arrays: Any = map(Tensor.numpy, tensors) if reward.is_cpu else tensors
+        returns, latest, carried = arrays
         for time in range(returns.shape[1]):
             latest = returns[:, time] = returns[:, time] + carried[:, time] * latest
-        discounted = torch.from_numpy(returns).to(reward.device)
         self.returns.copy_(discounted[:, -1])
         self.moments.update(discounted.unsqueeze(-1), steps.valid)
         self.divisor.copy_(self.moments.deviation[..., 0])

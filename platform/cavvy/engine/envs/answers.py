@@ -7,7 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy.outages import Misfit
-from cavvy.spaces import Leaf
+from cavvy.spaces import Leaf, Spaces
+
+CRITIC = "cavvy.critic."
+"""Among an outcome's arrays, the prefix of the leaves that only the critic sees."""
+
+
+def allocate(spaces: Spaces, *shape: int) -> dict[str, NDArray[Any]]:
+    """Zeroed arrays for what the policy and the critic see."""
+    critic = {} if spaces.critic is None else spaces.critic.allocate(*shape)
+    return spaces.observations.allocate(*shape) | {CRITIC + k: own for k, own in critic.items()}
 
 
 def numbers(values: Sequence[Any], name: str, dtype: Any) -> NDArray[Any]:

@@ -2,12 +2,13 @@
 
 import hashlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from cavvy.contracts import Connector, Environments, TeamEnv
 from cavvy.contracts.agent import Padding
@@ -18,6 +19,8 @@ from cavvy.engine.envs.frames import stack_frames
 from cavvy.engine.envs.layers import layers, with_masks, with_true_rewards
 from cavvy.engine.envs.team_wrappers import TeamFilming, TeamFrames, TeamTimeLimit
 from cavvy.engine.envs.traits import Traits
+from cavvy.engine.envs.vector.conventions import Vector, VectorTap
+from cavvy.engine.envs.vector.single import Single
 from cavvy.engine.processes.watchdog import close_all, guarded, renew_limit
 from cavvy.errors import InputError, describe, suggest
 from cavvy.references.objects import display_name, load_object
@@ -75,49 +78,88 @@ class EnvConfig:
 
     def portable(self) -> "EnvConfig":
         """With the id's registration attached, for a worker that never ran the user's script."""
-        return replace(self, registration=gymnasium.registry.get(self.reference))
+        return replace(self, registration=gymnasium.registry.get(self._id))
 
-    def make(self, catalog: Catalog) -> Any:
-        """A `gymnasium.Env`, or a `TeamEnv` where the spaces have agents."""
+    @property
+    def _id(self) -> str:
+        return self.reference.removeprefix("vector:")
+
+    def singly(self) -> "EnvConfig":
+        """The same, to be stepped copy by copy even if it is a vector environment."""
+        return replace(self, traits=replace(self.traits, vector=None))
+
+    def make(self, catalog: Catalog, bare: Env | None = None) -> Any:
+        """A `gymnasium.Env`, or a `TeamEnv` where the spaces have agents.
+
+        A `bare` environment is wrapped in place of a new one.
+        """
+        vector = None if bare else self.make_vector(catalog, 1, "cpu")
         with guarded("constructor"):
-            return self._make(catalog)
+            return self._finished(Single(vector) if vector else self._wrapped(catalog, bare))
 
-    def _make(self, catalog: Catalog) -> Any:
-        if self.registration is not None:
-            gymnasium.registry.setdefault(self.reference, self.registration)
-        connector, name = self._connector(catalog)
-        arguments = self.arguments | ({"render_mode": "rgb_array"} if self.filmed else {})
+    def make_vector(self, catalog: Catalog, count: int, device: str) -> Vector | None:
+        """With its wrappers, and without a stack of frames. None unless it is a vector's name."""
+        with guarded("constructor"):
+            connector, name = self._connector(catalog)
+            env = self._built(connector.vector, name, self._with_limit(), count, device)
+            if env is None:
+                return None
+            for own in self.wrappers:
+                env = _wrap(env, own["wrapper"], decode_arguments(own["arguments"]), True)
+            return Vector(env, count, self.traits.reward_normalizers)
+
+    def _with_limit(self) -> dict[str, Any]:
+        return {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
+
+    def _built(self, build: Callable[..., Any], name: str, more: dict[str, Any], *rest: Any) -> Any:
+        arguments = self.arguments | more | ({"render_mode": "rgb_array"} if self.filmed else {})
         try:
-            env = connector.environment(name, decode_arguments(arguments))
+            return build(name, decode_arguments(arguments), *rest)
         except InputError as error:
             raise InputError(str(error), error.key or "env") from error
         except Exception as error:
             message = f"Could not make {display_name(self.reference)}: {describe(error)}"
             raise InputError(message, "env") from error
-        registered = []
-        if self.max_episode_steps:
+
+    def _wrapped(self, catalog: Catalog, bare: Env | None) -> Any:
+        connector, name = self._connector(catalog)
+        env, registered = bare or self._built(connector.environment, name, {}), []
+        if self.max_episode_steps and not bare:
             connector.set_time_limit(env, self.max_episode_steps)
             registered = _set_limits(layers(env).values(), self.max_episode_steps)
         for wrapper in self.wrappers:
             env = _wrap(env, wrapper["wrapper"], decode_arguments(wrapper["arguments"]))
         _set_limits(registered, sys.maxsize)  # The wrappers have read it, and may skip frames.
-        env = cast(Any, connector.adapt(env))
-        if not (is_team := isinstance(env, TeamEnv)):
-            env = with_masks(with_true_rewards(env, self.traits.reward_normalizers))
-        limit, film, stack = _FOR_TEAMS if is_team else _FOR_ONE_AGENT
+        env = connector.adapt(env)
+        if isinstance(env, TeamEnv):
+            return env
+        return with_masks(with_true_rewards(env, self.traits.reward_normalizers))
+
+    def _finished(self, env: Any) -> Any:
+        limit, film, stack = _FOR_TEAMS if isinstance(env, TeamEnv) else _FOR_ONE_AGENT
         if self.max_episode_steps:
             env = limit(env, self.max_episode_steps)
         if self.filmed:
             env = film(env, self.cap)
         return stack(env, self.frame_stack, self.frame_padding) if self.frame_stack > 1 else env
 
-    def batch(self, catalog: Catalog, spaces: Spaces, seeds: Sequence[int]) -> Environments | None:
-        """The connector's own way to step many copies, if it has one and no wrapper is in use."""
-        if self.wrappers or self.frame_stack > 1 or self.max_episode_steps or self.filmed:
-            return None
+    @property
+    def is_wrapped(self) -> bool:
+        return bool(self.wrappers or self.frame_stack > 1 or self.filmed)
+
+    def batch(
+        self, catalog: Catalog, spaces: Spaces, seeds: Sequence[int]
+    ) -> tuple[Environments, Spaces] | None:
+        """The connector's own way to step many bare copies, with their spaces, if it has one."""
         connector, name = self._connector(catalog)
+        is_changed = self.is_wrapped or self.max_episode_steps
+        if self.filmed or (is_changed and not connector.batches_under_wrappers):
+            return None
+        if self.is_wrapped:
+            spaces = EnvConfig(self.reference, self.arguments | self._with_limit()).spaces(catalog)
         with guarded("constructor"):
-            return connector.environments(name, decode_arguments(self.arguments), spaces, seeds)
+            own = self._built(connector.environments, name, self._with_limit(), spaces, seeds)
+        return None if own is None else (own, spaces)
 
     def spaces(self, catalog: Catalog) -> Spaces:
         """Make the environment once, only to learn its spaces."""
@@ -152,6 +194,8 @@ class EnvConfig:
         return spaces
 
     def _connector(self, catalog: Catalog) -> tuple[Connector, str]:
+        if self.registration is not None:
+            gymnasium.registry.setdefault(self._id, self.registration)
         found = Reference.parse(self.reference)
         if found.prefix not in catalog.names("connector"):
             found = Reference("gymnasium", self.reference)
@@ -162,7 +206,10 @@ def _meet(env: Any) -> tuple[Spaces, list[tuple[Leaf, Any]]]:
     """An environment's spaces, and each leaf with an observation that should hold it."""
     observation, info = env.reset(seed=episode_seed(TRAINING))
     masked = "action_mask" in info or env.has_wrapper_attr("action_masks")
-    spaces = Spaces(widened(env.observation_space, observation), env.action_space, masked)
+    critic = next((own.critic_space for own in layers(env).values() if type(own) is Single), None)
+    spaces = Spaces(
+        widened(env.observation_space, observation), env.action_space, masked, (), critic
+    )
     spaces.action_names = action_names(env)
     return spaces, [(leaf, observation) for leaf in spaces.observations.leaves]
 
@@ -198,20 +245,29 @@ def _set_limits(stack: Iterable[Any], steps: int) -> list[Any]:
     return limits
 
 
-def _wrap(env: Any, reference: str, arguments: dict[str, Any]) -> Env:
+def _wrap(env: Any, reference: str, arguments: dict[str, Any], is_vector: bool = False) -> Any:
+    library = gymnasium.wrappers.vector if is_vector else gymnasium.wrappers
+    if is_vector and reference == TAP:
+        return VectorTap(env)
     if ":" not in reference:
         module, _, name = reference.rpartition(".")
-        if not module and name not in gymnasium.wrappers.__all__:
-            hint = suggest(name, gymnasium.wrappers.__all__)
-            raise InputError(f"Gymnasium has no wrapper '{name}'.{hint}", "wrappers")
-        if not module and not isinstance(env, gymnasium.Env):
+        if not module and name not in library.__all__:
+            hint, kind = (
+                suggest(name, library.__all__),
+                "vector wrapper" if is_vector else "wrapper",
+            )
+            raise InputError(f"Gymnasium has no {kind} '{name}'.{hint}", "wrappers")
+        if not module and not isinstance(env, VectorEnv if is_vector else gymnasium.Env):
             message = (
                 f"{name} is Gymnasium's, and this environment needs a wrapper of its own kind."
             )
             raise InputError(message, "wrappers")
-        reference = f"{module or 'gymnasium.wrappers'}:{name}"
+        reference = f"{module or library.__name__}:{name}"
     try:
-        wrapped: Env = load_object(reference)(env, **arguments)
+        kind = load_object(reference)
+        if isinstance(env, VectorEnv) and gymnasium.Wrapper in getattr(kind, "__mro__", ()):
+            raise InputError(f"{kind.__name__} wraps a single environment. Give a VectorWrapper.")
+        wrapped = kind(env, **arguments)
     except InputError as error:
         raise InputError(str(error), "wrappers") from error
     except Exception as error:

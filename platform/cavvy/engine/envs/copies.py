@@ -1,6 +1,7 @@
 """One copy of an environment, with whatever its traits call for around each reset and step."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cavvy.engine.envs.config import EnvConfig
@@ -9,6 +10,7 @@ from cavvy.engine.envs.layers import TrueRewards, is_well_known, layers
 from cavvy.engine.envs.state import EnvState, Marks, differing
 from cavvy.engine.envs.statistics import Statistics, freeze, thaw
 from cavvy.engine.envs.steering import Request, Steering
+from cavvy.engine.envs.vector.conventions import Vector
 from cavvy.engine.processes.watchdog import guarded
 from cavvy.registry.catalog import Catalog
 
@@ -30,17 +32,20 @@ class Use(NamedTuple):
 class Copy:
     """Stands in for the environment. A tidy one's `step` is called directly."""
 
-    def __init__(self, env_config: EnvConfig, catalog: Catalog, use: Use) -> None:
+    def __init__(
+        self,
+        env_config: EnvConfig,
+        catalog: Catalog,
+        use: Use,
+        make: Callable[[], Any] | None = None,
+    ) -> None:
         self._traits = traits = env_config.traits
         with (building := GlobalGenerators(use.seed)):
-            self.env = env_config.make(catalog)
+            self.env = make() if make else env_config.make(catalog)
         self._built_with = use.seed if building.used() else None
         self._generators = GlobalGenerators(0, traits.generators) if traits.generators else None
-        self._state = None
-        if traits.carries_state or not all(map(is_well_known, layers(self.env).values())):
-            with guarded("constructor"):
-                self._state = EnvState(self.env, traits.is_isolated, traits.carried)
-        self._first: tuple[int, Marks] | None = None
+        self._state = self._new_state(use)
+        self._first: tuple[Any, Marks] | None = None
         """The seed of its first reset, and its attributes after that."""
         self._carried, self._is_used = set(traits.carried), False
         self._start: Marks | None = None
@@ -68,7 +73,7 @@ class Copy:
         self._begin(use)
         return is_new or self._traits.is_unique
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: Any) -> Any:
         state = self._state
         if state and self._use.same_start and self._is_used and self._carried:
             state.rewind(self._carried - set(self._traits.statistics))
@@ -78,7 +83,7 @@ class Copy:
             self._steering.next_episode()
         self._is_used, self._steps, self._adopted = True, 0, {}
         if self._generators:
-            self._generators.seed(seed)
+            self._generators.seed(seed[0] if isinstance(seed, list) else seed)
         result = self._call(self.env.reset, seed=seed)
         if state and self._first is None:
             self._first = seed, state.marks()
@@ -144,6 +149,14 @@ class Copy:
         lost = [*self._state.strangers(saved["now"]), *self._state.unlike(saved["others"])]
         return [*self._traits.unsaved, *lost]
 
+    def _new_state(self, use: Use) -> EnvState | None:
+        """A tidy environment from a well-known library needs none."""
+        is_tidy = all(map(is_well_known, layers(self.env).values()))
+        if is_tidy and not (self._traits.carries_state or use.is_steered):
+            return None
+        with guarded("constructor"):
+            return EnvState(self.env, self._traits.is_isolated, self._traits.carried)
+
     def _find_more_carried(self) -> None:
         if self._state and self._first:
             with guarded("reset"):
@@ -163,12 +176,11 @@ class Copy:
         self._use, self._start, self._steering = use, None, Steering()
         self._requests = []
         if use.is_steered and self._state is None:
-            with guarded("constructor"):
-                self._state = EnvState(self.env, self._traits.is_isolated, self._traits.carried)
+            self._state = self._new_state(use)
         thaw(self._frozen)
         self._frozen = []
         for layer in layers(self.env).values():
-            if isinstance(layer, TrueRewards):
+            if isinstance(layer, TrueRewards | Vector):
                 layer.training = use.training
         if self._state and use.statistics and use.training:
             self._state.set(use.statistics)

@@ -1,13 +1,21 @@
 """Ordinary Gymnasium environments in this process, stepped in a loop."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cavvy.contracts import Outcome
-from cavvy.engine.envs.answers import flat_mask, numbers, require_categories, write_leaf
+from cavvy.contracts import Outcome, TeamEnv
+from cavvy.engine.envs.answers import (
+    CRITIC,
+    allocate,
+    flat_mask,
+    numbers,
+    require_categories,
+    write_leaf,
+)
 from cavvy.engine.envs.filming import explain_missing
 from cavvy.engine.envs.layers import TRUE_REWARD
 from cavvy.engine.processes.status import CALL
@@ -16,10 +24,10 @@ from cavvy.spaces import Spaces
 
 
 class Looped:
-    """Implements `Environments`."""
+    """Implements `Environments`. `each` does what `map` does."""
 
-    def __init__(self, envs: Sequence[Any], spaces: Spaces) -> None:
-        self._envs = envs
+    def __init__(self, envs: Sequence[Any], spaces: Spaces, each: Any = map) -> None:
+        self._envs, self._map = envs, each
         self._steps = [env.step for env in self._envs]
         self._spaces = spaces
         expects_masks = spaces.masked or spaces.mask_leaves or spaces.ignores_masks
@@ -33,18 +41,18 @@ class Looped:
             observation, info = self._envs[slot].reset(seed=seed)
             return observation, 0.0, False, False, info
 
-        return self._run("reset", slots, map(reset, slots, seeds))
+        return self._run("reset", slots, self._map(reset, slots, seeds))
 
     def step(self, slots: Sequence[int], actions: Any) -> Outcome:
-        steps = self._steps
-        return self._run("step", slots, (steps[s](a) for s, a in zip(slots, actions, strict=True)))
+        steps = [self._steps[slot] for slot in slots]
+        return self._run("step", slots, self._map(operator.call, steps, actions))
 
     def close(self) -> None:
         close_all(self._envs)
 
     def _run(self, call: str, slots: Sequence[int], results: Any) -> Outcome:
         """Copy each observation as it comes, since an environment may reuse its array."""
-        arrays = self._spaces.observations.allocate(len(slots))
+        arrays = allocate(self._spaces, len(slots))
         only = arrays.get(self._only_key or "")
         rows: list[Any] = []
         status = begin(call, rows)
@@ -69,6 +77,9 @@ class Looped:
                 self._masks(slots, infos, terminated) if self._spaces.masked else None,
                 list(infos),
             )
+            for leaf in self._spaces.critic.leaves if self._spaces.critic else ():
+                for row, info in enumerate(infos):
+                    write_leaf(leaf, arrays[CRITIC + leaf.key], row, info[TeamEnv.CRITIC])
             if only is None:
                 require_categories(self._leaves, arrays, outcome.terminated)
             if TRUE_REWARD in infos[0]:

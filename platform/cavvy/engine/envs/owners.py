@@ -22,6 +22,7 @@ _OPAQUE -= {"__main__"}
 _BOOKKEEPERS = {
     *("RecordEpisodeStatistics", "Monitor", "PassiveEnvChecker", "OrderEnforcing"),
     *("Filming", "TeamFilming", "RewardTap", "TrueRewards"),
+    *("Vector", "VectorTap", "Single", "Slot"),
 }
 _MOST_HELPERS = 256
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cavvy.engine.envs.batches import start_worker
 from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.envs.instances import saves_episodes
 from cavvy.engine.envs.owners import is_shared
+from cavvy.engine.envs.parallel.subprocesses import start_worker
 from cavvy.engine.envs.probe_episodes import Facts, ProbeCopy, Seen
 from cavvy.engine.envs.traits import Copies, Traits
 from cavvy.engine.processes.forks import Fork
@@ -52,6 +53,19 @@ def probe(
     env_config: EnvConfig, plugins: Sequence[str], isolate: bool = False
 ) -> tuple[EnvConfig, Spaces]:
     """The same with its traits, ready for other processes, and the environment's spaces."""
+    env_config, spaces = _examined(env_config, plugins, isolate)
+    traits = env_config.traits
+    traits.can_be_sent = _live(env_config, plugins) is not None
+    if traits.vector and traits.is_isolated:
+        traits.vector, traits.carries_state = "each process", False
+    elif traits.vector and traits.repeatable and not env_config.filmed:
+        traits.saves_episodes = saves_episodes(env_config, plugins, spaces)
+    return env_config, spaces
+
+
+def _examined(
+    env_config: EnvConfig, plugins: Sequence[str], isolate: bool
+) -> tuple[EnvConfig, Spaces]:
     renew_limit()
     env_config = replace(env_config.portable(), traits=Traits())
     key, live = json.dumps(env_config.names(), default=repr), _live(env_config, plugins)
@@ -138,6 +152,7 @@ class Examination:
         longest = max(steps for _, steps in script) if ended else _LONGEST
         return Traits(
             copies="many" if again else "one per process",
+            vector=facts.vector,
             seeded=again is None or again[0][0] == trace[0][0],
             repeatable=again in (None, trace),
             carries_state=carries,

@@ -16,6 +16,8 @@ from cavvy.engine.envs.owners import is_shared
 from cavvy.engine.envs.state import EnvState, Marks, differing
 from cavvy.engine.envs.statistics import find_statistics
 from cavvy.engine.envs.teams import LoopedTeams
+from cavvy.engine.envs.traits import Instances
+from cavvy.engine.envs.vector.conventions import Vector
 from cavvy.engine.processes.watchdog import close_all, patience
 from cavvy.outages import Misfit, Raised
 from cavvy.registry.catalog import Catalog
@@ -41,6 +43,7 @@ class Facts(NamedTuple):
     """Whether playing changed a class or a module."""
     stacks: list[str]
     info_keys: list[str]
+    vector: Instances | None
 
 
 class _Timed:
@@ -77,7 +80,7 @@ class ProbeCopy:
                 self.close()
                 raise
         for layer in layers(self._env).values():
-            if isinstance(layer, TrueRewards):
+            if isinstance(layer, TrueRewards | Vector):
                 layer.training = True
         self._timed = _Timed(self._env)
         looped: Any = LoopedTeams if self._spaces.agents else Looped
@@ -127,7 +130,11 @@ class ProbeCopy:
             any(map(is_shared, self._carried | self._changed)),
             self._stacks,
             sorted(self._info_keys)[:_MOST_KEYS],
+            next(map(_instances, self._vectors()), None),
         )
+
+    def _vectors(self) -> list[Vector]:
+        return [layer for layer in layers(self._env).values() if isinstance(layer, Vector)]
 
     def note_changes(self) -> None:
         """Call it before a reset wipes them."""
@@ -176,3 +183,7 @@ class ProbeCopy:
             each = np.split(ranks, np.cumsum(actions.choices)[:-1], axis=1)
             chosen = np.stack([own.argmax(1) for own in each], axis=1)
         return chosen[None] if self._spaces.agents else actions.to_env(chosen)
+
+
+def _instances(vector: Vector) -> Instances:
+    return "each cohort" if vector.has_independent_copies else "each member"

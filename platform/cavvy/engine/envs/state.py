@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from cavvy.engine.envs.layers import is_well_known, layers
 from cavvy.engine.envs.owners import INERT, Owner, find_owners
@@ -25,7 +26,7 @@ _STATE_DICT = "state_dict"
 _LARGE = 2**16
 _DIGEST = b"digest:"
 _GENERATOR = "<generator>"
-_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random, torch.Generator
 _MISSING = object()
 
 
@@ -150,7 +151,9 @@ class EnvState:
         elif isinstance(value, dict) and _GENERATOR in value:
             owner.set(key, _generator(owner.values().get(key), *value[_GENERATOR]))
         else:
-            owner.set(key, value)
+            present = owner.values().get(key)
+            is_placed = isinstance(value, torch.Tensor) and isinstance(present, torch.Tensor)
+            owner.set(key, value.to(present.device) if is_placed else value)  # type: ignore[union-attr]
 
     def _place(self, path: str) -> tuple[Owner, str]:
         name, _, key = path.rpartition(".")
@@ -213,6 +216,10 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self._names:
             return _elsewhere, (self._names[id(value)],)
+        if type(value) is torch.Tensor:  # Its own pickle holds its address.
+            return torch.from_numpy, (value.detach().cpu().numpy(),)
+        if isinstance(value, torch.Generator):
+            return _elsewhere, (value.get_state().numpy().tobytes(),)
         if isinstance(value, INERT) and not _is_importable(value):
             return _elsewhere, (getattr(value, "__name__", type(value).__name__),)
         return NotImplemented
@@ -240,6 +247,8 @@ def _is_data(value: Any) -> bool:
 def _encoded(value: Any) -> Any:
     if type(value) is np.random.Generator:
         return {_GENERATOR: ["Generator", value.bit_generator.state]}
+    if type(value) is torch.Generator:
+        return {_GENERATOR: ["torch", value.get_state().numpy()]}
     if type(value) is np.random.RandomState:
         return {_GENERATOR: ["RandomState", value.get_state()]}
     return {_GENERATOR: ["Random", value.getstate()]} if type(value) is random.Random else value
@@ -247,8 +256,11 @@ def _encoded(value: Any) -> Any:
 
 def _generator(present: Any, kind: str, state: Any) -> Any:
     """The present one is moved on in place, since helpers may hold it too."""
-    is_alike = type(present).__name__ == kind
-    if kind == "Generator":
+    is_alike = type(present).__name__ == kind and type(present) is not torch.Generator
+    if kind == "torch":
+        made: Any = present if type(present) is torch.Generator else torch.Generator()
+        made.set_state(torch.from_numpy(state))
+    elif kind == "Generator":
         made = present if is_alike else np.random.default_rng()
         made.bit_generator.state = state
     elif kind == "RandomState":

@@ -41,16 +41,23 @@ def find_statistics(
     of the wrappers that do so to rewards. It takes a few steps.
 
     Gymnasium's have a switch. Others must keep an average, or a float for each number that is
-    observed, and be seen to alter the observation or the reward.
+    observed, and be seen to alter the observation or the reward. A vector wrapper with an average
+    is taken at its name.
     """
     paths, of_rewards, data = [], [], state.get(state.marks())
     for name, layer in layers(env).items():
-        if not isinstance(layer, gymnasium.Wrapper):
+        if not isinstance(layer, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
             continue
         own = {path[len(name) :]: value for path, value in of_layers(data, [name]).items()}
         own = {key: value for key, value in own.items() if not _NO_STATISTIC.search(key)}
         averages = {key for key in own if _AVERAGE.search(key.lower())}
         kept = {key for key in own if name + key in carried}
+        if not isinstance(layer, gymnasium.Wrapper):
+            if hasattr(type(layer), _SWITCH) or averages & kept:
+                counts = {key for key in kept if isinstance(own[key], int | float)}
+                paths += [name + key for key in sorted(counts | averages)]
+                of_rewards += [name] * bool(re.search("reward|return", name, re.IGNORECASE))
+            continue
         shape = layer.observation_space.shape
         has_floats = isinstance(layer, gymnasium.ObservationWrapper) and any(
             np.shape(own[key]) == shape and np.asarray(own[key]).dtype.kind == "f"

@@ -11,15 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cavvy.contracts import Outcome, TeamEnv
-from cavvy.engine.envs.answers import flat_mask, numbers, require_categories, write_leaf
+from cavvy.engine.envs import answers
+from cavvy.engine.envs.answers import CRITIC, flat_mask, numbers, require_categories, write_leaf
 from cavvy.engine.envs.filming import VIDEO
 from cavvy.engine.processes.watchdog import close_all, guarded
 from cavvy.spaces import Observations, Spaces
 
 Arrays = dict[str, NDArray[Any]]
 
-CRITIC = "cavvy.critic."
-"""The prefix of the leaves that the critic sees."""
 ACTIVE, FIRST = "cavvy.active", "cavvy.first"
 REWARD, TERMINATED, TRUNCATED = "cavvy.reward", "cavvy.terminated", "cavvy.truncated"
 RETURN = "cavvy.return"
@@ -30,11 +29,11 @@ INFOS = "cavvy.infos"
 
 
 def allocate(spaces: Spaces, count: int) -> Arrays:
-    """Zeroed arrays `[environment, agent, ...]`."""
+    """An outcome's zeroed arrays, `[environment, agent, ...]`. A single agent has no axis."""
+    if not spaces.agents:
+        return answers.allocate(spaces, count)
     shape = count, spaces.n_agents
-    arrays = spaces.observations.allocate(*shape)
-    if spaces.critic is not None:
-        arrays |= {CRITIC + key: own for key, own in spaces.critic.allocate(*shape).items()}
+    arrays = answers.allocate(spaces, *shape)
     arrays |= {key: np.zeros(shape, bool) for key in (ACTIVE, FIRST, TERMINATED, TRUNCATED)}
     arrays |= {key: np.zeros(shape) for key in (REWARD, RETURN)}
     return arrays | {JOINED: np.zeros(shape, np.int64)}

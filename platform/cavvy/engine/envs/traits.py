@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Copies = Literal["many", "one per process", "one per machine"]
+Instances = Literal["each member", "each cohort", "each process"]
 
 
 @dataclass
@@ -15,6 +16,10 @@ class Traits:
 
     copies: Copies = "many"
     """How many can be open without disturbing one another."""
+    vector: Instances | None = None
+    """Who gets an instance, if it is a vector environment."""
+    saves_episodes: bool = False
+    """Whether a vector environment's saved state brings its episodes back."""
     seeded: bool = True
     """Whether two new copies begin alike, given one seed."""
     repeatable: bool = True
@@ -37,6 +42,8 @@ class Traits:
     time_limit: int | None = None
     episode_steps: int = 1000
     """How long to expect an episode to be."""
+    can_be_sent: bool = True
+    """Whether another process can make it."""
     slow_to_build: bool = False
     step_seconds: float = 0.0
 

@@ -109,8 +109,11 @@ class Cohort:
             self._metric_window.add(collection, metrics := learner.learn(taken), started)
             if self._plan.is_steered:
                 note_latest(latest, [member.index for member in self._stacked], collection, metrics)
-            self._take_stock(collection, before)
-            if self._progress.crossed(self._plan.window(self._steps)):
+            closes_window = self._progress.crossed(self._plan.window(self._steps))
+            # Looking at the weights would wait for a GPU, so there it comes with other waits.
+            looks = self._device.type == "cpu" or closes_window or self._steps >= goal
+            self._take_stock(collection, before, learner.diverged() if looks else [])
+            if closes_window:
                 self.flush()
             self._drop_stopped()
         return latest
@@ -155,7 +158,7 @@ class Cohort:
         self._recording = record() if members else iter(())
 
     def _environments_free(self) -> contextlib.AbstractContextManager[None]:
-        if self._plan.is_unique and self._stacked:
+        if (self._plan.is_unique or self._plan.has_one_instance) and self._stacked:
             return self._training_envs.set_aside()
         return contextlib.nullcontext()
 
@@ -313,7 +316,7 @@ class Cohort:
         if state:
             self._metric_window.restore(section("journal.", state))
 
-    def _take_stock(self, collection: Collection, before: int) -> None:
+    def _take_stock(self, collection: Collection, before: int, diverged: list[int]) -> None:
         """Bring each member's standing up to date with an update that began at step `before`."""
         learner, steps, failures = self._learner, self._steps, {}
         for ending in collection.endings:
@@ -328,7 +331,7 @@ class Cohort:
         for row, fault in collection.faults.items():
             step = before + fault.time * learner.n_envs + fault.env + 1
             failures[row] = f"{fault.problem} at step {step}, in environment {fault.env}"
-        for row in learner.diverged():
+        for row in diverged:
             failures.setdefault(row, f"its weights became NaN or infinite by step {steps}")
         finished = {} if learner.tutor is None else learner.tutor.finished()
         for row, member in enumerate(self._stacked):
@@ -374,6 +377,8 @@ class Cohort:
             self._learner.restore(state)
             self._training_envs.keep(rows)
             self._metric_window = MetricWindow([m.index for m in self._stacked], self._steps)
+        else:
+            self._training_envs.close()
 
     def _row(self, index: int) -> int:
         return [member.index for member in self._stacked].index(index)

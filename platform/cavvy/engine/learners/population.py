@@ -63,7 +63,10 @@ class Population:
         self.latest: dict[int, Latest] = {}
         """If callbacks follow the run: what the last `advance` brought."""
         for host in hosts[: len(cohorts)]:
-            host.prepare([plan.names(), [member.settings for member in members]])
+            host.prepare(
+                [plan.names(), [member.settings for member in members]],
+                plan.env.live if plan.has_one_instance else None,
+            )
         call_all(
             [
                 (

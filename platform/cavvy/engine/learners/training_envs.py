@@ -1,6 +1,7 @@
 """The environments in which a cohort trains, with the episodes under way and their memory."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,20 +9,16 @@ import torch
 
 from cavvy.engine.agents.learner import Learner
 from cavvy.engine.collection import Fault, is_rare
-from cavvy.engine.envs.batches import Spares
+from cavvy.engine.collector import Collector, episodes_in
+from cavvy.engine.envs.batches import Spares, useful_processes
 from cavvy.engine.envs.config import TRAINING, episode_seed
 from cavvy.engine.envs.copies import Use
 from cavvy.engine.envs.statistics import as_weights, statistics_in
 from cavvy.engine.envs.steering import Request
-from cavvy.engine.episodes import Episodes
 from cavvy.engine.plan import Plan
-from cavvy.engine.team_collector import make_collector
 from cavvy.errors import InputError
 from cavvy.stacked import State, pack, unpack
 from cavvy.stacked.rows import nest, section
-
-# A round trip to another process costs about 0.2 ms, so only slower batches are worth sharing.
-_WORTH_SHARING_SECONDS = 1e-3
 
 
 class TrainingEnvs:
@@ -41,7 +38,9 @@ class TrainingEnvs:
         weights: Sequence[State],
     ) -> None:
         self._width = width = learner.n_envs
-        self._plan, self._spares, device = plan, spares, torch.device(learner.members.device)
+        self._plan, self._spares, self._device = plan, spares, learner.members.device
+        self._steps_left = (plan.steps - steps) / width if plan.steps else math.inf
+        self._cores = plan.spare_cores if learner.collects else 1
 
         def seed_of(slot: int, number: int) -> int:
             return episode_seed(TRAINING, seeds[slot // width], slot % width, number)
@@ -65,13 +64,13 @@ class TrainingEnvs:
         with contextlib.ExitStack() as self._lease:
             self._borrow()
             shape = len(seeds), width
-            self.episodes = Episodes(self._batch, plan.spaces, shape, seed_of, begins=not state)
+            self.episodes = episodes_in(self._batch, plan.spaces, shape, seed_of, begins=not state)
             if state:
                 self._restore(state)
             self._lease = self._lease.pop_all()
-        self.collector = make_collector(
+        self.collector = Collector(
             self.episodes,
-            device,
+            self._device,
             learner.memory_size,
             info_keys=plan.log_info,
             outlasts_faults=plan.outlasts_faults,
@@ -81,7 +80,7 @@ class TrainingEnvs:
         if state and "lost" in state:
             self.lost = state["lost"].tolist()
         if state and "memory" in state:
-            self.collector.memory = state["memory"].to(device)
+            self.collector.memory = state["memory"].to(self._device)
 
     def state(self) -> State:
         state = nest("episodes.", self.episodes.state())
@@ -106,8 +105,12 @@ class TrainingEnvs:
 
     def steer(self, row: int, request: Request) -> list[Any]:
         if not self._batch.has_copies:
-            raise InputError("A callback cannot reach into the environments of this connector.")
-        return self._batch.each("steer", self._slots(row), [request] * self._width)
+            raise InputError(
+                "A callback cannot reach into these environments, since the members share one "
+                "batch of them."
+            )
+        slots = self._slots(row)[: 1 if self._plan.env.traits.vector else None]
+        return self._batch.each("steer", slots, [request] * len(slots))
 
     def outlast(self, row: int, fault: Fault, finished: int) -> bool:
         """Go on after a lost episode, unless a member that has `finished` so few loses too many."""
@@ -134,7 +137,7 @@ class TrainingEnvs:
         self._lease.close()
         yield
         self._borrow()
-        self.episodes.environments = self._batch
+        self.episodes.move_to(self._batch)
         self._restore(state, self._plan.env.traits.repeatable)
 
     def keep(self, rows: list[int]) -> None:
@@ -152,12 +155,10 @@ class TrainingEnvs:
 
     def _borrow(self) -> None:
         plan = self._plan
-        is_slow = plan.env.traits.step_seconds * len(self._seeds) > _WORTH_SHARING_SECONDS
-        processes = plan.env_workers or (plan.spare_cores if is_slow else 1)
+        useful = useful_processes(plan.env.traits, len(self._seeds), self._steps_left, self._cores)
+        wanted = self._seeds, self._uses, plan.env_workers or useful, self._width, self._device
         self._batch = self._lease.enter_context(
-            self._spares.lend(
-                plan.env, plan.plugins, plan.spaces, self._seeds, self._uses, processes
-            )
+            self._spares.lend(plan.env, plan.plugins, plan.spaces, *wanted)
         )
 
     def _restore(self, state: State, may_step: bool = True) -> None:

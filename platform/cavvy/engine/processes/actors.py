@@ -116,8 +116,9 @@ class Actor(Host):
         )
         self._answers: list[Any] = []
 
-    def prepare(self, data: Any) -> None:
+    def prepare(self, data: Any, live: bytes | None = None) -> None:
         folders, import_context = [Path.cwd(), *searched_folders()], ImportContext.pack(data)
+        import_context = replace(import_context, live=live or import_context.live)
         texts = [*strings_in(data), *map(str, import_context.files)]
         named = copies.copies() or {f for folder in folders for f in local_files(texts, folder)}
         files = {str(copies.original(file)): file.read_bytes() for file in named}

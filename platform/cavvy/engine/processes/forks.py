@@ -10,12 +10,10 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-import cloudpickle
-
 from cavvy.engine.processes import watchdog
 from cavvy.engine.processes.serving import answer_to
 from cavvy.engine.processes.status import ProcessStatus, Watch
-from cavvy.engine.processes.workers import Host, pack_message
+from cavvy.engine.processes.workers import Call, Host, pack_message, unpack_message
 from cavvy.errors import CavvyError, RunError
 from cavvy.outages import Hung, Outage
 
@@ -34,7 +32,7 @@ class Fork(Host):
 
     def send(self, key: int, action: str | Callable[..., Any], *args: Any) -> None:
         with contextlib.suppress(OSError):  # `receive` will say why.
-            self._connection.send_bytes(pack_message((key, action, args)))
+            self._connection.send_bytes(pack_message(Call(key, action, args)))
         self._unanswered += 1
 
     def receive(self) -> Any:
@@ -44,7 +42,7 @@ class Fork(Host):
             if watch.look() or not self._process.is_alive():
                 raise self._death(watch)
         try:
-            answer = cloudpickle.loads(self._connection.recv_bytes())
+            answer = unpack_message(self._connection.recv_bytes())
         except (EOFError, OSError):
             raise self._death(watch) from None
         if isinstance(answer, CavvyError):

@@ -62,6 +62,12 @@ class Placement:
             return [Host()]
         return [Worker(_PRELOAD, self.threads) for _ in range(self.processes)]
 
+    def set_apart(self, hosts: list[Host]) -> None:
+        """Replace this process, for an environment that the probe has already opened here."""
+        if type(hosts[0]) is Host:
+            hosts[0].close()
+            hosts[0] = Worker(_PRELOAD, self.threads)
+
     @property
     def _cluster(self) -> str | None:
         return _ray() if self.workers > 1 or self.devices != ("cpu",) else None

@@ -13,7 +13,7 @@ import cloudpickle
 
 from cavvy.engine.processes import watchdog
 from cavvy.engine.processes.status import ProcessStatus
-from cavvy.engine.processes.workers import Host
+from cavvy.engine.processes.workers import Host, pack_message, unpack_message
 from cavvy.errors import CavvyError, RunError, describe
 from cavvy.references.objects import ImportContext
 from cavvy.stops import handle_stops
@@ -24,12 +24,13 @@ def answer_to(payload: bytes, host: Host, import_context: list[ImportContext]) -
     try:
         while import_context:
             import_context.pop().unpack()
-        message = cloudpickle.loads(payload)
+        message = unpack_message(payload)
         if isinstance(message, ImportContext):
             import_context.append(message)
             return None
         host.send(*message[:2], *message[2])
-        return bytes(cloudpickle.dumps(host.receive()))
+        answer = host.receive()
+        return pack_message(None) if answer is None else bytes(cloudpickle.dumps(answer))
     except Exception as error:
         known = isinstance(error, CavvyError)
         return bytes(cloudpickle.dumps(error if known else RunError(describe(error))))

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -26,6 +26,13 @@ from cavvy.references.objects import ImportContext
 
 _SERVING = "cavvy.engine.processes.serving"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_BARE = b"!"
+
+
+class Call(NamedTuple):
+    key: int
+    action: str | Callable[..., Any]
+    args: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -76,8 +83,11 @@ class Host:
         self._kept: dict[Kept, Any] = {}
         self._calls: list[tuple[int, Any, tuple[Any, ...]]] = []
 
-    def prepare(self, data: Any) -> None:
-        """Make the objects that some plain data names available."""
+    def prepare(self, data: Any, live: bytes | None = None) -> None:
+        """Make the objects that some plain data names available.
+
+        `live` replaces the objects from a script, as they are now, with an earlier pickle.
+        """
 
     def send(self, key: int, action: str | Callable[..., Any], *args: Any) -> None:
         """Call a method of the object `key` by name, or make that object with a factory."""
@@ -114,10 +124,17 @@ class Host:
 
 
 class Worker(Host):
-    """Holds objects in a child process, which starts to import `preload` at once."""
+    """Holds objects in a child process, which starts to import `preload` at once.
+
+    The child has the descriptors of `files` too, under the same numbers.
+    """
 
     def __init__(
-        self, preload: str, threads: int | None, variables: Mapping[str, str] = {}
+        self,
+        preload: str,
+        threads: int | None,
+        variables: Mapping[str, str] = {},
+        files: Sequence[int] = (),
     ) -> None:
         ours, theirs = socket.socketpair()
         environment = os.environ | dict.fromkeys(_THREAD_VARIABLES if threads else (), str(threads))
@@ -128,7 +145,12 @@ class Worker(Host):
             self._watch = Watch(self._status, outside=True)
             handed = [theirs.fileno(), shared.fileno()]
             self._process = Child(
-                _SERVING, *map(str, handed), preload, stdout=2, pass_fds=handed, env=environment
+                _SERVING,
+                *map(str, handed),
+                preload,
+                stdout=2,
+                pass_fds=[*handed, *files],
+                env=environment,
             )
         self._connection = Connection(ours.detach())
         self._unanswered = self._abandoned = 0
@@ -137,12 +159,11 @@ class Worker(Host):
         threading.Thread(target=self._keep_watch, daemon=True).start()
 
     def prepare(self, data: Any, live: bytes | None = None) -> None:
-        """`live` replaces the objects from a script, as they are now, with an earlier pickle."""
         import_context = ImportContext.pack(data)
         self._write(replace(import_context, live=live or import_context.live))
 
     def send(self, key: int, action: str | Callable[..., Any], *args: Any) -> None:
-        self._write((key, action, args))
+        self._write(Call(key, action, args))
         self._unanswered += 1
         self._used = True
 
@@ -155,7 +176,7 @@ class Worker(Host):
 
     def receive(self) -> Any:
         try:
-            answer = cloudpickle.loads(self._connection.recv_bytes())
+            answer = unpack_message(self._connection.recv_bytes())
         except (EOFError, OSError):
             raise self._death() from None
         self._unanswered -= 1
@@ -210,7 +231,18 @@ def call_all(calls: Sequence[tuple[Host, int, Any, *tuple[Any, ...]]]) -> list[A
         raise
 
 
+def unpack_message(payload: bytes) -> Any:
+    if payload.startswith(_BARE):
+        return None if payload == _BARE else (0, payload[1:].decode(), ())
+    return cloudpickle.loads(payload)
+
+
 def pack_message(message: Any) -> bytes:
+    """A call with no arguments and an answer of None, as in a shared step, need no pickle."""
+    if message is None:
+        return _BARE
+    if type(message) is Call and not (message.key or message.args) and type(message.action) is str:
+        return _BARE + message.action.encode()
     try:
         return bytes(cloudpickle.dumps(message))
     except Exception as error:

@@ -92,7 +92,11 @@ def set_up(
         start = StartingWeights(
             lambda: (heir or inherit(spec, below, catalog, data)).weights(spaces)
         )
-    notes = [*preset.notes, *(heir.notes if heir else ())]
+    notes = [
+        *preset.notes,
+        *(heir.notes if heir else ()),
+        *planning.sharing_notes(plan, spec.members),
+    ]
     callbacks = Callbacks(spec, catalog) if spec.callbacks else None
     return Setup(settled, plan, catalog, choice, notes, preset.steps, start, callbacks)
 

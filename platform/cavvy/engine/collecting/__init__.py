@@ -1,0 +1,1 @@
+"""How the collector steps each kind of batch, and makes a record of what came back."""

@@ -1,0 +1,1 @@
+"""Environments that are batches already, and reset their copies by themselves."""

@@ -1,0 +1,294 @@
+"""Vector environments side by side, as one batch of tensors on the learner's device."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym_spaces
+from torch import Tensor
+
+from cavvy.contracts.agent import Padding
+from cavvy.engine.envs.answers import CRITIC, require_categories
+from cavvy.engine.envs.frames import blank_frame
+from cavvy.engine.envs.vector.arrays import Infos, kept, where
+from cavvy.engine.envs.vector.conventions import LEGAL, Answer, Columns
+from cavvy.engine.processes.watchdog import guarded
+from cavvy.outages import Misfit
+from cavvy.spaces import Observations, Spaces
+from cavvy.stacked import State
+from cavvy.stacked.rows import nest, section
+from cavvy.stacked.transfers import upload
+
+
+class Transition(NamedTuple):
+    """One step of every row. The tensors are the caller's to keep."""
+
+    seen: Columns
+    first: Tensor
+    is_reset: Tensor
+    """Where the environment only began its next episode. Such a row is no step."""
+    reward: Tensor
+    score: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    following: Columns
+    infos: Infos
+
+
+class Vectors:
+    """`instances` are of one size, and stand in for `Vector`s. The first `count` copies are used.
+
+    `seen`, `first` and `infos` say what each row is about to act on.
+    """
+
+    def __init__(
+        self,
+        instances: Sequence[Any],
+        spaces: Spaces,
+        count: int,
+        device: torch.device,
+        frames: int = 1,
+        padding: Padding | None = None,
+        saves_episodes: bool = False,
+    ) -> None:
+        self._saves_episodes = saves_episodes
+        self._instances, self._device = list(instances), device
+        self._all, one = list(instances), instances[0]
+        self._size, self._resets_late = one.count, one.resets_late
+        self.has_independent_copies: bool = one.has_independent_copies
+        self.has_copies = False
+        """Whether each member has an instance to itself."""
+        self._to_env = _ToEnv(spaces, device)
+        self._masked, self._options = spaces.masked, sum(spaces.actions.choices)
+        self._leaves = Observations(one.observation_space).leaves
+        leaves = {leaf.key: leaf for leaf in spaces.observations.leaves}
+        self._stacked = [*leaves] if frames > 1 else []
+        self._frames, self._blank = frames, None
+        if self._stacked and padding is not None:
+            blank = blank_frame(one.observation_space, padding)
+            self._blank = {f.key: torch.tensor(f.read(blank), device=device) for f in self._leaves}
+        leaves |= (
+            {CRITIC + leaf.key: leaf for leaf in spaces.critic.leaves} if spaces.critic else {}
+        )
+        self._types = {key: _torch_type(leaf.dtype) for key, leaf in leaves.items()}
+        self._described = leaves
+        self._use(range(count))
+        self.seen: Columns = {}
+        self.first = torch.ones(count, dtype=torch.bool, device=device)
+        self._is_reset = ~self.first
+        self._infos: list[Any] = [{}] * len(instances)
+
+    @property
+    def infos(self) -> Infos:
+        return Infos(self._infos, self._size, self._rows)
+
+    def groups(self) -> list[list[int]]:
+        """The rows of each instance."""
+        found: list[list[int]] = [[] for _ in self._instances]
+        for row, copy in enumerate(self._rows):
+            found[copy // self._size].append(row)
+        return found
+
+    def reset(self, seeds: dict[int, list[int]]) -> None:
+        """Begin new episodes in some instances, given the seeds of their rows."""
+        groups, infos = self.groups(), self._infos.copy()
+        self.seen = {key: own.clone() for key, own in self.seen.items()}
+        self.first, self._is_reset = self.first.clone(), self._is_reset.clone()
+        for number, own in seeds.items():
+            rows = slice(groups[number][0], groups[number][-1] + 1)
+            places = [copy % self._size for copy in self._rows[rows]]
+            each = dict(zip(places, own, strict=True))
+            seed = (
+                [each.get(n, 0) for n in range(self._size)]
+                if self.has_independent_copies
+                else own[0]
+            )
+            with guarded("reset"):
+                seen, info = self._instances[number].reset(seed=seed)
+                fresh = {key: self._checked(key, seen[key])[places] for key in self._keys(seen)}
+            for key, column in self._beginning(fresh).items():
+                self.seen.setdefault(key, column.new_zeros(len(self._rows), *column.shape[1:]))
+                self.seen[key][rows] = column
+            self.first[rows], self._is_reset[rows], infos[number] = True, False, kept(info)
+        self._infos = infos
+
+    def step(self, action: Tensor) -> Transition:
+        """`action` is `[row, size]`, as a policy gave it."""
+        action = self._to_env(action)
+        if self._index is not None:
+            blank = self._to_env.blank(len(self._instances) * self._size)
+            action = blank.index_copy_(0, self._index, action)
+        answers: list[Answer] = []
+        with guarded("step", answers):
+            for instance, own in zip(self._instances, action.split(self._size), strict=True):
+                answers.append(instance.step(own))
+            return self._transition(answers)
+
+    def keep(self, rows: Sequence[int]) -> None:
+        """Step only these from now on, as far as the instances allow."""
+        copies = [self._rows[row] for row in rows]
+        numbers = sorted({copy // self._size for copy in copies})
+        self._instances = [self._instances[number] for number in numbers]
+        self._infos = [self._infos[number] for number in numbers]
+        self._use([numbers.index(c // self._size) * self._size + c % self._size for c in copies])
+        self.seen = {key: own[list(rows)] for key, own in self.seen.items()}
+        self.first, self._is_reset = self.first[list(rows)], self._is_reset[list(rows)]
+
+    def each(self, method: str, slots: Sequence[int], *values: Sequence[Any]) -> list[Any]:
+        """Call a method of each member's own instance, with the values of its first slot.
+
+        A slot is a row as it was numbered before any `keep`.
+        """
+        return [
+            getattr(self._all[slot // self._size], method)(*own)
+            if self.has_copies and slot % self._size == 0
+            else None
+            for slot, *own in zip(slots, *values, strict=True)
+        ]
+
+    def state(self) -> State:
+        """With a row for each row. Instances that belong to a member are saved through `each`."""
+        if not (self._saves_episodes and self.seen):
+            return {}
+        state = nest("seen.", self.seen) | {"first": self.first, "is_reset": self._is_reset}
+        if not self.has_copies:
+            own: State = getattr(self._instances[0].env.env, "state_dict", dict)()
+            state |= {f"simulator.{key}": value[list(self._rows)] for key, value in own.items()}
+        return state
+
+    def restore(self, state: State) -> bool:
+        """False if the episodes are lost."""
+        state = {key: own.to(self._device, copy=True) for key, own in state.items()}
+        saved = section("simulator.", state)
+        if not (self._saves_episodes and state) or self.has_copies == bool(saved):
+            return False
+        if saved:
+            self.reset({0: [0] * len(self._rows)})
+            whole = self._instances[0].env.env.state_dict()
+            for key, own in whole.items():
+                own[list(self._rows)] = saved[key].to(own.device)
+            self._instances[0].env.env.load_state_dict(whole)
+        self.seen, self.first, self._is_reset = (
+            section("seen.", state),
+            state["first"],
+            state["is_reset"],
+        )
+        return True
+
+    def _use(self, rows: Sequence[int]) -> None:
+        self._rows = rows
+        is_all = len(rows) == len(self._instances) * self._size
+        self._index = None if is_all else torch.tensor(rows, device=self._device)
+
+    def _keys(self, seen: Columns) -> list[str]:
+        if self._masked and LEGAL not in seen:
+            raise Misfit("The environment gave an action_mask at first, and now gives none.")
+        return [*self._types, *[LEGAL] * self._masked]
+
+    def _transition(self, answers: list[Answer]) -> Transition:
+        before, first, is_reset = self.seen, self.first, self._is_reset
+        reward = score = self._join([own.reward for own in answers])
+        if answers[0].score is not None:
+            score = self._join([own.score for own in answers])
+        terminated = self._join([own.terminated for own in answers])
+        truncated = self._join([own.truncated for own in answers])
+        ended = terminated | truncated
+        new = self._columns([own.seen for own in answers], self._keys(answers[0].seen), terminated)
+        self.seen = following = self._continuing(before, new)
+        if self._resets_late:
+            self.first, self._is_reset = is_reset, ended & ~is_reset
+        else:
+            self.first = ended
+            told = {key for own in answers for key in own.final} & new.keys()
+            final = self._columns([own.seen | own.final for own in answers], told, ~truncated)
+            # With no final observation, a time limit bootstraps from the state before it.
+            last = before | self._continuing(before, final)
+            following = {key: where(ended, last[key], own) for key, own in following.items()}
+        if self._stacked:
+            beginning = self._beginning(new)
+            self.seen = {k: where(self.first, beginning[k], own) for k, own in self.seen.items()}
+        self._infos = [kept(own.info) for own in answers]
+        flags = terminated, truncated
+        return Transition(before, first, is_reset, reward, score, *flags, following, self.infos)
+
+    def _columns(self, parts: list[Columns], keys: Any, unread: Tensor) -> Columns:
+        """Categories are checked where that needs no wait, in the rows that a policy may read."""
+        found = {key: self._join([self._cast(key, own[key]) for own in parts]) for key in keys}
+        if unread.is_cpu:
+            leaves = [f for f in self._leaves if f.key in found and f.dtype.kind != "f"]
+            raw = {leaf.key: found[leaf.key].numpy() for leaf in leaves}
+            require_categories(leaves, raw, unread.numpy())
+        return found
+
+    def _checked(self, key: str, tensor: Tensor) -> Tensor:
+        return upload(self._cast(key, tensor), self._device)
+
+    def _cast(self, key: str, tensor: Tensor) -> Tensor:
+        if key == LEGAL and tensor.shape[1] != self._options:
+            raise ValueError(f"the mask has {tensor.shape[1]} entries, not {self._options}")
+        if key == LEGAL or tensor.dtype is self._types[key]:
+            return tensor
+        if tensor.is_cpu and not self._types[key].is_floating_point:
+            try:
+                self._described[key].exactly(tensor.numpy())
+            except ValueError as error:
+                raise Misfit(f"The environment's {error}.") from None
+        return tensor.to(self._types[key])
+
+    def _join(self, parts: list[Any]) -> Tensor:
+        whole = upload(torch.cat(parts), self._device)
+        return whole if self._index is None else whole.index_select(0, self._index)
+
+    def _continuing(self, before: Columns, new: Columns) -> Columns:
+        return new | {
+            key: torch.cat([before[key][:, 1:], new[key].unsqueeze(1)], dim=1)
+            for key in self._stacked
+            if key in new
+        }
+
+    def _beginning(self, new: Columns) -> Columns:
+        stacks = {}
+        for key in self._stacked:
+            earlier = (
+                new[key]
+                if self._blank is None
+                else self._blank[key].to(new[key]).expand_as(new[key])
+            )
+            stacks[key] = torch.stack([earlier] * (self._frames - 1) + [new[key]], dim=1)
+        return new | stacks
+
+
+class _ToEnv:
+    """As `Actions.to_env`, for tensors. A NaN stops its member, and must not stop the simulator."""
+
+    def __init__(self, spaces: Spaces, device: torch.device) -> None:
+        space: Any = spaces.actions.space
+        self._shape, self._dtype, self._size = (
+            space.shape,
+            _torch_type(space.dtype),
+            spaces.actions.size,
+        )
+        self._policy_type, self._device = spaces.actions.dtype, device
+        self._bounds = self._start = None
+        if isinstance(space, gym_spaces.Box):
+            self._bounds = [
+                torch.tensor(own.ravel(), device=device).float() for own in (space.low, space.high)
+            ]
+        elif np.any(start := getattr(space, "start", 0)):
+            self._start = torch.tensor(np.ravel(start), device=device)
+
+    def __call__(self, action: Tensor) -> Tensor:
+        if self._bounds is not None:
+            action = action.nan_to_num(0, 0, 0).clamp_(*self._bounds)
+            action = action if self._dtype.is_floating_point else action.round_()
+        else:  # A new tensor either way, since a simulator may change what it is given.
+            action = action.clone() if self._start is None else action + self._start
+        return action.to(self._dtype).view(-1, *self._shape)
+
+    def blank(self, count: int) -> Tensor:
+        return self(torch.zeros(count, self._size, dtype=self._policy_type, device=self._device))
+
+
+def _torch_type(dtype: Any) -> torch.dtype:
+    return torch.from_numpy(np.zeros(0, dtype)).dtype
