@@ -56,7 +56,9 @@ class _Stream:
             )
             self._keys = upload(torch.from_numpy(keys.view(np.int64)), device)
         first = self.number << 32
-        block = uniform_at(self._keys, torch.arange(first, first + self.size, device=device))
+        block: Tensor = uniform_at(
+            self._keys, torch.arange(first, first + self.size, device=device)
+        )
         if self._name.endswith("normal"):
             return (2 * block - 1).erfinv() * math.sqrt(2)
         return -(-block.log()).log() if self._name.endswith("gumbel") else block

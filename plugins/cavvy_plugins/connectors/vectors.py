@@ -103,6 +103,7 @@ class _JaxResets(VectorWrapper):
         import jax
 
         super().__init__(env)
+        env.func_env.transform(jax.jit)
         self._restarted = jax.jit(self._restart)
         self.metadata = env.metadata | {"autoreset_mode": AutoresetMode.SAME_STEP}
 

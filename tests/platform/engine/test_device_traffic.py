@@ -163,7 +163,7 @@ def test_graphs_and_a_flat_optimiser_learn_what_plain_torch_does(
     monkeypatch.setattr("cavvy.stacked.kernels.tensors.TURNED_OFF", True)
     plain, counts = trained(), request.getfixturevalue("counts")
     monkeypatch.setattr("cavvy.stacked.optimizers._is_bound_by_launches", lambda tensor: True)
-    monkeypatch.setattr("cavvy_plugins.connectors.tensors.base.surely_none", lambda flags: False)
+    monkeypatch.setattr("cavvy_plugins.connectors.tensors.base._uses_numpy", lambda device: False)
     torch.testing.assert_close(trained(), plain, atol=2e-5, rtol=0)
     assert counts["replays"] > 20
 

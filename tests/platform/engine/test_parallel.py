@@ -17,7 +17,9 @@ from tests.platform.engine.test_collector import collect
 from tests.support import env_config, lent
 
 
-@pytest.mark.parametrize(("env", "actions"), [("Taxi-v4", [1, 2, 3]), ("pettingzoo:mpe2.simple_v3", None)])
+@pytest.mark.parametrize(
+    ("env", "actions"), [("Taxi-v4", [1, 2, 3]), ("pettingzoo:mpe2.simple_v3", None)]
+)
 def test_a_step_in_another_process_is_the_same_and_needs_no_pickle(env, actions, monkeypatch):
     made = replace(env_config(env), max_episode_steps=4)
     spaces, slots = made.spaces(Catalog()), [0, 1, 2]

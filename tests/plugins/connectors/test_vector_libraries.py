@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import cavvy
+from cavvy_plugins.connectors.tensors import base
 from cavvy_plugins.connectors.tensors.classic import Acrobot, CartPole, Pendulum
 from tests.platform.engine.vector.test_transitions import collect
 from tests.support import env_config
@@ -14,15 +15,17 @@ QUICK = {"workers": 1, "quiet": True}
 
 
 @pytest.mark.parametrize("kind", [CartPole, Pendulum, Acrobot])
-def test_a_torch_environment_moves_as_gymnasiums_does(kind):
-    ours, twins = kind(8), [gymnasium.make(kind.twin) for _ in range(8)]
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_a_torch_environment_moves_as_gymnasiums_does(kind, as_on_a_gpu, monkeypatch):
+    monkeypatch.setattr(base, "_uses_numpy", lambda device: not as_on_a_gpu)
+    ours, twins = kind(4), [gymnasium.make(kind.twin) for _ in range(4)]
     ours.reset(seed=0)
     ours.action_space.seed(0)
-    ended, endings = [True] * 8, 0
+    ended, endings = [True] * 4, 0
     for _ in range(505):
-        actions, before = ours.action_space.sample(), ours.state.clone().numpy()
+        actions, before = ours.action_space.sample(), ours.state_dict()["state"].numpy()
         if kind is Acrobot:  # Pump, so that it gets to the top.
-            actions[:4] = 2 * (before[:4, 3] > 0)
+            actions[:3] = 2 * (before[:3, 3] > 0)
         seen, *results, info = ours.step(torch.from_numpy(actions))
         for row, twin in enumerate(twins):
             if ended[row]:
@@ -45,13 +48,13 @@ def test_starts_are_spread_as_gymnasiums_and_depend_on_a_copys_own_seed(kind):
     for seed in range(4000):
         twin.reset(seed=seed)
         theirs.append(twin.state)
-    first, levels = many.state.clone(), [0, 0.25, 0.5, 0.75, 1]
+    first, levels = many.state.copy(), [0, 0.25, 0.5, 0.75, 1]
     gap = np.quantile(first, levels, axis=0) - np.quantile(theirs, levels, axis=0)
     assert (np.abs(gap) < 0.08 * np.array(kind.start_range)).all()
     for env in (many, few):
         env.step(torch.from_numpy(np.zeros_like(env.action_space.sample())))
-    assert torch.equal(few.state, many.state[[7, 3]])
-    together = np.corrcoef(torch.cat([first, many.state], 1).T)
+    assert np.array_equal(few.state, many.state[[7, 3]])
+    together = np.corrcoef(np.hstack([first, many.state]).T)
     assert np.abs(together - np.eye(len(together))).max() < 0.06
 
 

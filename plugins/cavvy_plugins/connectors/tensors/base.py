@@ -1,20 +1,24 @@
 """What the torch environments share: seeds, time limits and resets within the step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import gymnasium
+import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from cavvy.stacked import Members, captured, surely_none, uniform_at
+from cavvy.stacked import Members, captured, uniform_at
+
+Array = Any
 
 
 class TorchEnv(VectorEnv[Any, Any, Any]):
     """Subclasses supply the dynamics of a Gymnasium environment, on states `[copy, number]`.
 
+    They use the library `xp`. That is torch on a GPU, and on a CPU NumPy, whose calls are quicker.
     A copy's starts depend on its own seed alone, so members can share one instance.
     """
 
@@ -43,19 +47,24 @@ class TorchEnv(VectorEnv[Any, Any, Any]):
         self.single_action_space = self._twin.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
-        self._range = torch.tensor(self.start_range, dtype=torch.float64, device=device)
-        self._places = torch.arange(len(self.start_range), device=device)
-        self.state = self._range.new_zeros(num_envs, len(self.start_range))
-        self.seeds, self.episodes, self.steps = torch.zeros(
-            3, num_envs, dtype=torch.int64, device=device
+        self.xp: Any = np if _uses_numpy(device) else torch
+        self._tensor: Callable[[Any], Tensor] = (
+            torch.from_numpy if self.xp is np else torch.as_tensor
+        )
+        xp, size = self.xp, len(self.start_range)
+        self._range = xp.asarray(self.start_range, dtype=xp.float64, device=device)
+        self._places = xp.arange(size, device=device)
+        self.state = xp.zeros((num_envs, size), dtype=xp.float64, device=device)
+        self.seeds, self.episodes, self.steps = xp.zeros(
+            (3, num_envs), dtype=xp.int64, device=device
         )
         self._step = captured(Members([], device), self._advance)
 
-    def dynamics(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def dynamics(self, state: Array, action: Array) -> tuple[Array, Array, Array]:
         """The next state, the reward, and whether the episode terminates."""
         raise NotImplementedError
 
-    def observe(self, state: Tensor) -> Tensor:
+    def observe(self, state: Array) -> Array:
         return state
 
     def reset(
@@ -64,10 +73,9 @@ class TorchEnv(VectorEnv[Any, Any, Any]):
         """A list has a seed for each copy, and a number stands for itself and those after it."""
         first = int(self.np_random.integers(2**62)) if seed is None else seed
         seeds = range(first, first + self.num_envs) if isinstance(first, int) else first
-        self.seeds.copy_(torch.tensor(seeds))
-        self.episodes.zero_()
-        self.steps.zero_()
-        self.state.copy_(self._start())
+        self._tensor(self.seeds).copy_(torch.tensor(seeds))
+        self.episodes[:] = self.steps[:] = 0
+        self.state[:] = self._start()
         return self._seen(), {}
 
     def step(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, dict[str, Any]]:
@@ -85,7 +93,7 @@ class TorchEnv(VectorEnv[Any, Any, Any]):
     def render(self) -> Any:
         frames = []
         self._twin.reset()
-        for state in self.state.cpu().numpy():
+        for state in self._tensor(self.state).cpu().numpy():
             self._twin.state = state
             frames.append(self._twin.render())
         return frames
@@ -95,28 +103,38 @@ class TorchEnv(VectorEnv[Any, Any, Any]):
 
     def state_dict(self) -> dict[str, Tensor]:
         return {
-            name: getattr(self, name).clone() for name in ("state", "seeds", "episodes", "steps")
+            name: self._tensor(getattr(self, name)).clone()
+            for name in ("state", "seeds", "episodes", "steps")
         }
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         for name, value in state.items():
-            getattr(self, name).copy_(value)
+            self._tensor(getattr(self, name)).copy_(value)
 
     def _advance(self, action: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor | None]:
-        state, reward, terminated = self.dynamics(self.state, action)
-        self.state.copy_(state)
-        truncated = self.steps.add_(1) >= self.max_episode_steps
+        numbers = action.double()
+        state, reward, terminated = self.dynamics(
+            self.state, numbers.numpy() if self.xp is np else numbers
+        )
+        self.state[:] = state
+        self.steps += 1
+        truncated = self.steps >= self.max_episode_steps
         ended, final = terminated | truncated, self._seen()
-        if surely_none(ended):
-            return final, reward, terminated, truncated, None
-        self.episodes.add_(ended)
-        self.steps.masked_fill_(ended, 0)
-        self.state.copy_(self._start().where(ended.unsqueeze(1), state))
-        return self._seen(), reward, terminated, truncated, final
+        results = self._tensor(reward), self._tensor(terminated), self._tensor(truncated)
+        if self.xp is np and not ended.any():
+            return final, *results, None
+        self.episodes += ended
+        self.steps *= ~ended
+        self.state[:] = self.xp.where(ended[:, None], self._start(), state)
+        return self._seen(), *results, final
 
-    def _start(self) -> Tensor:
-        places = self._places + len(self._places) * self.episodes.unsqueeze(1)
-        return (2 * uniform_at(self.seeds.unsqueeze(1), places) - 1) * self._range
+    def _start(self) -> Array:
+        places = self._places + len(self._places) * self.episodes[:, None]
+        return (2 * uniform_at(self.seeds[:, None], places) - 1) * self._range
 
     def _seen(self) -> Tensor:
-        return self.observe(self.state).float()
+        return self._tensor(self.observe(self.state)).float()
+
+
+def _uses_numpy(device: str) -> bool:
+    return device == "cpu"

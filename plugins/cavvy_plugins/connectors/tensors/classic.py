@@ -2,10 +2,7 @@
 
 import math
 
-import torch
-from torch import Tensor
-
-from cavvy_plugins.connectors.tensors.base import TorchEnv
+from cavvy_plugins.connectors.tensors.base import Array, TorchEnv
 
 
 class CartPole(TorchEnv):
@@ -13,22 +10,16 @@ class CartPole(TorchEnv):
 
     twin, start_range = "CartPole-v1", (0.05,) * 4
 
-    def dynamics(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def dynamics(self, state: Array, action: Array) -> tuple[Array, Array, Array]:
         mass, pole_mass, half_length, gravity, force, seconds = 1.1, 0.1, 0.5, 9.8, 10.0, 0.02
-        moment = pole_mass * half_length / mass
-        _, velocity, angle, spin = state.unbind(1)
-        sin, cos = angle.sin(), angle.cos()
-        push = (
-            (action.double() - 0.5)
-            .mul_(2 * force / mass)
-            .addcmul_(spin.square(), sin, value=moment)
-        )
-        inertia = cos.square().mul_(-moment).add_(4 / 3 * half_length)
-        turning = (gravity * sin).addcmul_(cos, push, value=-1).div_(inertia)
-        acceleration = push.addcmul_(turning, cos, value=-moment)
-        state = state.add(torch.stack([velocity, acceleration, spin, turning], 1), alpha=seconds)
-        position, _, angle, _ = state.abs().unbind(1)
-        return state, torch.ones_like(angle), (position > 2.4) | (angle > math.radians(12))
+        xp, moment, (_, velocity, angle, spin) = self.xp, pole_mass * half_length / mass, state.T
+        sin, cos = xp.sin(angle), xp.cos(angle)
+        push = (action - 0.5) * (2 * force / mass) + moment * spin**2 * sin
+        turning = (gravity * sin - cos * push) / (4 / 3 * half_length - moment * cos**2)
+        acceleration = push - moment * turning * cos
+        state = state + seconds * xp.stack([velocity, acceleration, spin, turning], 1)
+        position, _, angle, _ = abs(state).T
+        return state, xp.ones_like(angle), (position > 2.4) | (angle > math.radians(12))
 
 
 class Pendulum(TorchEnv):
@@ -36,17 +27,20 @@ class Pendulum(TorchEnv):
 
     twin, start_range = "Pendulum-v1", (math.pi, 1.0)
 
-    def dynamics(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        gravity, seconds = 10.0, 0.05
-        (angle, spin), torque = state.unbind(1), action[:, 0].double().clamp(-2, 2)
-        cost = _wrapped(angle).square() + 0.1 * spin.square() + 0.001 * torque.square()
-        spin = (spin + seconds * (1.5 * gravity * angle.sin() + 3 * torque)).clamp(-8, 8)
-        never = torch.zeros_like(cost, dtype=torch.bool)
-        return torch.stack([angle + seconds * spin, spin], 1), -cost, never
+    def dynamics(self, state: Array, action: Array) -> tuple[Array, Array, Array]:
+        xp, gravity, seconds = self.xp, 10.0, 0.05
+        (angle, spin), torque = state.T, action[:, 0].clip(-2, 2)
+        cost = _wrapped(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
+        spin = (spin + seconds * (1.5 * gravity * xp.sin(angle) + 3 * torque)).clip(-8, 8)
+        return (
+            xp.stack([angle + seconds * spin, spin], 1),
+            -cost,
+            xp.zeros_like(cost, dtype=xp.bool),
+        )
 
-    def observe(self, state: Tensor) -> Tensor:
-        angle, spin = state.unbind(1)
-        return torch.stack([angle.cos(), angle.sin(), spin], 1)
+    def observe(self, state: Array) -> Array:
+        xp, (angle, spin) = self.xp, state.T
+        return xp.stack([xp.cos(angle), xp.sin(angle), spin], 1)
 
 
 class Acrobot(TorchEnv):
@@ -54,36 +48,36 @@ class Acrobot(TorchEnv):
 
     twin, start_range = "Acrobot-v1", (0.1,) * 4
 
-    def dynamics(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        torque, seconds = action.double() - 1, 0.2
+    def dynamics(self, state: Array, action: Array) -> tuple[Array, Array, Array]:
+        xp, torque, seconds = self.xp, action - 1, 0.2
         slopes = [self._slope(state, torque)]
         for reach in (0.5, 0.5, 1.0):  # Runge and Kutta's fourth order.
             slopes.append(self._slope(state + reach * seconds * slopes[-1], torque))
         state = state + seconds / 6 * (slopes[0] + 2 * (slopes[1] + slopes[2]) + slopes[3])
-        shoulder, elbow = _wrapped(state[:, :2]).unbind(1)
-        spins = [state[:, 2 + n].clamp(-k * math.pi, k * math.pi) for n, k in enumerate((4, 9))]
-        is_up = shoulder.cos() + (shoulder + elbow).cos() < -1
-        return torch.stack([shoulder, elbow, *spins], 1), is_up.double() - 1, is_up
+        shoulder, elbow = _wrapped(state[:, :2]).T
+        spins = [state[:, 2 + n].clip(-k * math.pi, k * math.pi) for n, k in enumerate((4, 9))]
+        is_up = xp.cos(shoulder) + xp.cos(shoulder + elbow) < -1
+        return xp.stack([shoulder, elbow, *spins], 1), is_up * 1.0 - 1, is_up
 
-    def observe(self, state: Tensor) -> Tensor:
-        angles = state[:, :2]
-        return torch.cat([torch.stack([angles.cos(), angles.sin()], 2).flatten(1), state[:, 2:]], 1)
+    def observe(self, state: Array) -> Array:
+        xp, (shoulder, elbow, *spins) = self.xp, state.T
+        return xp.stack([f(own) for own in (shoulder, elbow) for f in (xp.cos, xp.sin)] + spins, 1)
 
-    def _slope(self, state: Tensor, torque: Tensor) -> Tensor:
+    def _slope(self, state: Array, torque: Array) -> Array:
         """Sutton and Barto's equations, for links of length, mass and moment of inertia 1."""
-        gravity, (shoulder, elbow, first, second) = 9.8, state.unbind(1)
-        cos, sin = elbow.cos(), elbow.sin()
+        xp, gravity, (shoulder, elbow, first, second) = self.xp, 9.8, state.T
+        cos, sin = xp.cos(elbow), xp.sin(elbow)
         inertia, coupling = 3.5 + cos, 1.25 + 0.5 * cos
-        on_elbow = 0.5 * gravity * (shoulder + elbow).sin()
+        on_elbow = 0.5 * gravity * xp.sin(shoulder + elbow)
         on_shoulder = (
-            1.5 * gravity * shoulder.sin() + on_elbow - sin * second * (first + second / 2)
+            1.5 * gravity * xp.sin(shoulder) + on_elbow - sin * second * (first + second / 2)
         )
-        drive = torque + coupling / inertia * on_shoulder - 0.5 * sin * first.square() - on_elbow
-        of_elbow = drive / (1.25 - coupling.square() / inertia)
-        return torch.stack(
+        drive = torque + coupling / inertia * on_shoulder - 0.5 * sin * first**2 - on_elbow
+        of_elbow = drive / (1.25 - coupling**2 / inertia)
+        return xp.stack(
             [first, second, -(coupling * of_elbow + on_shoulder) / inertia, of_elbow], 1
         )
 
 
-def _wrapped(angle: Tensor) -> Tensor:
+def _wrapped(angle: Array) -> Array:
     return (angle + math.pi) % (2 * math.pi) - math.pi
