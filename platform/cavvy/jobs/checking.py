@@ -74,7 +74,9 @@ def check_env(env: Any, **options: Any) -> EnvReport:
         )
     elif not traits.repeatable:
         problems.append("The same seed and actions give another episode, so resume is not exact.")
-    if traits.unsaved:
+    if traits.vector and not traits.saves_episodes:
+        problems.append("Its episodes cannot be saved, so a resume starts new ones.")
+    elif traits.unsaved:
         problems.append(
             f"A resume cannot restore {', '.join(traits.unsaved)}. Give the environment "
             "state_dict() and load_state_dict(state)."

@@ -167,14 +167,16 @@ def test_a_rollout_in_a_torch_environment_never_waits_for_the_gpu():
 
 
 @gpu
-@pytest.mark.parametrize(
-    ("env", "settings"),
-    [
-        ("babyai:GoToLocal", PPO | {"network": "babyai"}),
-        ("CartPole-v1", PPO | {"reward": "intrinsic"}),
-    ],
-)
-def test_languages_and_reward_sources_train_on_the_gpu(env, settings):
-    start, end = (trained("ppo", env, settings, "cuda:0", steps) for steps in (0, 128))
+def test_babyais_network_trains_on_the_gpu():
+    settings = PPO | {"network": "babyai"}
+    start, end = (trained("ppo", "babyai:GoToLocal", settings, "cuda:0", n) for n in (0, 128))
     assert not same(start[0], end[0])
     assert all(own.float().isfinite().all() for own in end[0].values())
+
+
+@gpu
+def test_a_reward_is_learned_from_comparisons_on_the_gpu():
+    options = {"queries": 8, "rounds": 2, "teacher": "scripted", "segment": 10, "steps": 256}
+    options |= {"seeds": 2, "workers": 1, "eval_every": 0, "eval_episodes": 1, "quiet": True}
+    run = cavvy.feedback.loop("ppo", "Pendulum-v1", settings=PPO, device="cuda", **options)
+    assert [member.status for member in run.members] == ["completed"] * 2

@@ -119,7 +119,7 @@ class TensorSource(Source):
             first=vectors.first.view(members, 1, envs),
             mask=None if mask is None else mask | self._stuck(mask).unsqueeze(-1),
             infos=vectors.infos,
-            idle=self._episodes.idle,
+            idle=self._episodes.idle | vectors.resetting(),
         )
 
     def step(self, time: int, action: Tensor) -> None:

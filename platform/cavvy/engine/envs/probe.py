@@ -57,7 +57,9 @@ def probe(
     traits = env_config.traits
     traits.can_be_sent = _live(env_config, plugins) is not None
     if traits.vector and traits.is_isolated:
+        # It is never built anew or put back, so what it carries is its own affair.
         traits.vector, traits.carries_state = "each process", False
+        traits.carried, traits.unsaved = list(traits.statistics), []
     elif traits.vector and traits.repeatable and not env_config.filmed:
         traits.saves_episodes = saves_episodes(env_config, plugins, spaces)
     return env_config, spaces

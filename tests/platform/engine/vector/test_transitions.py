@@ -94,3 +94,14 @@ def test_a_nan_action_never_reaches_the_simulator():
     found = collect(env_config(Lab), 4, members=2, envs=1, act=lambda _: PolicyOutput(action))
     assert found.faults == {1: (0, 0, "the action was NaN or infinite")}
     assert found.steps.valid.sum((1, 2)).tolist() == [4, 0]
+
+
+def test_a_policy_is_told_which_of_its_actions_only_a_reset_follows():
+    idle = []
+
+    def act(inputs):
+        idle.append(set(inputs.idle))
+        return PolicyOutput(torch.zeros(1, 1, 2, 1, dtype=torch.int64))
+
+    collect(env_config(clocks, lengths=[1, 2]), 4, act=act)
+    assert idle == [set(), {0}, {1}, {0}]

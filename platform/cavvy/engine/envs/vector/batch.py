@@ -83,6 +83,11 @@ class Vectors:
     def infos(self) -> Infos:
         return Infos(self._infos, self._size, self._rows)
 
+    def resetting(self) -> frozenset[int]:
+        """The rows whose next action will be ignored, as far as that is known without a wait."""
+        is_known = self._resets_late and self._is_reset.is_cpu
+        return frozenset(self._is_reset.numpy().nonzero()[0].tolist() if is_known else ())
+
     def groups(self) -> list[list[int]]:
         """The rows of each instance."""
         found: list[list[int]] = [[] for _ in self._instances]
