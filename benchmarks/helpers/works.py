@@ -110,4 +110,7 @@ WORKS = {
     "ppo-hopper": Work("ppo", "Hopper-v4", 1_000_000, preset="ppo"),
     "ppo-recurrent": Work("ppo", "CartPoleNoVel-v1", 100_000, preset="ppo_lstm"),
     "ppo-pong": Work("ppo", "PongNoFrameskip-v4", 10_000_000, preset="ppo"),
+    "tqc-pendulum": Work("tqc", "Pendulum-v1", 20_000, preset="tqc"),
+    "crossq-pendulum": Work("crossq", "Pendulum-v1", 20_000, preset="crossq"),
+    "qrdqn-acrobot": Work("qrdqn", "Acrobot-v1", 100_000, preset="qrdqn"),
 }

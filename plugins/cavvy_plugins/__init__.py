@@ -19,9 +19,13 @@ def cavvy_agents() -> list[Plugin]:
         a2c="a2c:A2C",
         vdqn="dqn:VanillaDQN",
         dqn="dqn:DQN",
+        qrdqn="qrdqn:QRDQN",
+        pqn="pqn:PQN",
         ddpg="td3:DDPG",
         td3="td3:TD3",
         sac="sac:SAC",
+        tqc="tqc:TQC",
+        crossq="crossq:CrossQ",
         mappo="mappo:MAPPO",
         mat="mat:MAT",
         vdn="vdn:VDN",
@@ -42,6 +46,7 @@ def cavvy_explorers() -> list[Plugin]:
         epsilon="epsilon:Epsilon",
         heuristic="heuristic:Guided",
         gaussian="gaussian:GaussianNoise",
+        noisy="noisy:NoisyLayers",
         **{"ornstein-uhlenbeck": "ornstein_uhlenbeck:OrnsteinUhlenbeck"},
     )
 
@@ -53,6 +58,7 @@ def cavvy_buffers() -> list[Plugin]:
         rollout="rollout:Rollout",
         replay="replay:Replay",
         prioritized="prioritized:Prioritized",
+        her="hindsight:Hindsight",
     )
 
 

@@ -25,7 +25,8 @@ def pendulum_rule(state, observation):
 @pytest.mark.parametrize("agent", built_in("agent"))
 def test_agents_keep_the_contract(agent):
     has_network = "network" in CATALOG.load("agent", agent).Settings.model_fields
-    check_agent(agent, {"network.hidden": [16]} if has_network else {})
+    narrow = {"critic.hidden": [16], "renorm_warmup_steps": 1} if agent == "crossq" else {}
+    check_agent(agent, {"network.hidden": [16]} | narrow if has_network else {})
 
 
 @pytest.mark.parametrize("explorer", built_in("explorer"))

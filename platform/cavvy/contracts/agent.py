@@ -82,6 +82,8 @@ class Agent(Component):
     """Whether its values are a whole team's. Replay then keeps an environment's agents together."""
     acts_as_team: bool = False
     """Whether one agent's action depends on the rows of the others."""
+    explores_in_rollouts: bool = False
+    """Whether it can learn from an explorer's actions although its buffer is a rollout."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

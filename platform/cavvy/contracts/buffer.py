@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
 
@@ -16,9 +16,19 @@ Tree = TypeVar("Tree")
 class Buffer(Component):
     """Implement `RolloutBuffer` or `ReplayBuffer`. `self.context.view` converts what is read."""
 
+    asks_envs: ClassVar[bool] = False
+    """Whether it calls `context.ask_env`, and so cannot do without environments."""
+    wants_infos: bool = False
+
     def add(self, steps: Steps) -> None:
         """Take in one collection of raw steps."""
         raise NotImplementedError
+
+    def add_infos(self, infos: Sequence[Sequence[dict[str, Any]]]) -> None:
+        """If it `wants_infos`: those of the steps just added, by time and then by environment.
+
+        Environments are numbered across members.
+        """
 
     def clear(self) -> None:
         """Forget every step."""
@@ -69,10 +79,18 @@ class Batch:
     """Where the buffer keeps each sequence, for `prioritize`."""
 
     def target(self, following_value: Tensor) -> Tensor:
-        """The n-step target of each step, given the value of each state in `following`."""
+        """The n-step target of each step, given the value of each state in `following`.
+
+        The values may have a last axis, of quantiles for example, which the target then has too.
+        """
+
+        def spread(own: Tensor) -> Tensor:
+            return own if own.dim() == following_value.dim() else own.unsqueeze(-1)
+
         if self.ahead is not None:
-            following_value = following_value.gather(1, self.ahead)
-        return self.reward + self.discount * following_value
+            ahead = spread(self.ahead).expand(*self.ahead.shape, *following_value.shape[3:])
+            following_value = following_value.gather(1, ahead)
+        return spread(self.reward) + spread(self.discount) * following_value
 
 
 class ReplayBuffer(Buffer):

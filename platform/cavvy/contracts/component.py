@@ -132,6 +132,11 @@ class Context(Shared):
     """The observation's leaves that looked like stacks of the latest frames, oldest first."""
     episode_steps: int = 1000
     """How long to expect an episode to be."""
+    ask_env: Callable[[int, Callable[[Any], Any]], Any] | None = None
+    """During `learn`, `ask_env(member, function)` gives `function(env)` for the member's first
+    training environment. The function may run in another process, and must change nothing."""
+    prepared: Sequence[Any] = ()
+    """For an explorer: the networks that its `prepare` was given."""
     policy: Policy | None = None
     """For the part of an imitation method, as are the next two."""
     demonstrations: Demonstrations | None = None

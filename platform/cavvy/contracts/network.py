@@ -1,5 +1,9 @@
 """Networks map a policy's input to numbers. The agent says how many it needs."""
 
+from collections.abc import Sequence
+from typing import Self
+
+import torch
 from torch import Tensor
 
 from cavvy.contracts.component import Component, Context, Outputs
@@ -26,6 +30,14 @@ class Network(Component):
         That memory is `[member, 1, batch, memory_size]`, or None if the network has none.
         """
         raise NotImplementedError
+
+    @classmethod
+    def side_by_side(cls, twins: Sequence[Self], inputs: PolicyInput, extra: Tensor) -> Tensor:
+        """The outputs of like networks, such as twin critics, joined along the last axis.
+
+        Override it where one pass can give them all.
+        """
+        return torch.cat([own(inputs, extra)[0] for own in twins], dim=-1)
 
     def features(self, inputs: PolicyInput) -> Tensor | None:
         """The last hidden layer, `[member, time, batch, width]`, for recordings."""

@@ -84,6 +84,7 @@ class Part:
     needs: type | None
     settings: Mapping[str, Any]
     like: str | None
+    for_any: Mapping[str, Any]
 
 
 def structural(default: Any, description: str, **bounds: Any) -> Any:
@@ -106,12 +107,14 @@ def part(
     needs: type | None = None,
     settings: Mapping[str, Any] | None = None,
     like: str | None = None,
+    for_any: Mapping[str, Any] | None = None,
 ) -> Any:
     """A field that names a plugin of `kind`, whose own settings users reach with dotted keys.
 
     `needs` is a contract that the plugin must meet. `settings` replace the default plugin's own
-    defaults. With `like`, the part is a twin of that earlier part until the user says otherwise.
+    defaults, and `for_any` those of whichever plugin has such settings. With `like`, the part is a
+    twin of that earlier part until the user says otherwise.
     """
     field = structural(default, description)
-    field.metadata.append(Part(kind, needs, settings or {}, like))
+    field.metadata.append(Part(kind, needs, settings or {}, like, for_any or {}))
     return field

@@ -137,7 +137,9 @@ def resolve(catalog: Catalog, agent: str, settings: Mapping[str, Any]) -> Choice
         given = {name: own.before for name, own in added.items()} | given
     choice = _resolve(catalog, "agent", agent, given, "")
     buffer = choice.parts.get("buffer")
-    if "explorer" in choice.parts and buffer and issubclass(buffer.plugin, RolloutBuffer):
+    is_on_policy = buffer and issubclass(buffer.plugin, RolloutBuffer)
+    is_on_policy = is_on_policy and not getattr(choice.plugin, "explores_in_rollouts", False)
+    if "explorer" in choice.parts and is_on_policy:
         raise _no_explorer(agent)
     return choice
 
@@ -234,7 +236,8 @@ def _resolve_part(
         )
     unprefixed = settings_model(plugin).unprefixed.difference(owner.model_fields)
     own |= {k: given.pop(k) for k in unprefixed if k in given}
-    own = (defaults if name == default else {}) | own
+    usual = {k: v for k, v in part.for_any.items() if k in settings_model(plugin).model_fields}
+    own = usual | (defaults if name == default else {}) | own
     return _resolve(catalog, part.kind, name, own, f"{prefix}{field}.", unprefixed)
 
 

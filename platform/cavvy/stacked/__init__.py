@@ -1,11 +1,12 @@
 """Layers, optimisers and random streams that carry the member axis first."""
 
 from cavvy.stacked.graphs import graphed
-from cavvy.stacked.layers import MLP, Activation
+from cavvy.stacked.layers import MLP, Activation, perceptrons_in, side_by_side
 from cavvy.stacked.members import Members
 from cavvy.stacked.moments import RunningMoments, masked_mean, standardize, weighted_sum
 from cavvy.stacked.norms import (
     BatchNorm,
+    BatchRenorm,
     Dropout,
     LayerNorm,
     Norm,
@@ -24,6 +25,7 @@ __all__ = [
     "Activation",
     "Adam",
     "BatchNorm",
+    "BatchRenorm",
     "Counter",
     "Dropout",
     "LayerNorm",
@@ -46,9 +48,11 @@ __all__ = [
     "masked_mean",
     "move",
     "pack",
+    "perceptrons_in",
     "pick",
     "reserve",
     "running_statistics",
+    "side_by_side",
     "standardize",
     "surely_none",
     "tree_map",

@@ -59,20 +59,32 @@ class MLP(nn.Module):
             if norm:
                 stages.append((LayerNorm if norm == "layer" else BatchNorm)(members, width))
             self.regularizers.append(nn.Sequential(*stages))
+        self.input_norms = nn.ModuleList()
+        self.perturbation: nn.Module | None = None
+        """If set, each pass uses the weights that this module makes of `weights`."""
+
+    def normalize_inputs(self, norm: Callable[[int], nn.Module], and_output: bool = False) -> None:
+        """Put a `norm(width)` in front of each layer. Call it before an optimiser is made."""
+        self.input_norms.extend(map(norm, self.sizes if and_output else self.sizes[:-1]))
+        self._is_plain = False
 
     def layers(self) -> list[tuple[Tensor, Tensor]]:
         """Views of each layer's matrix `[member, output, input]` and bias `[member, output]`."""
         return self._split(self.weights)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        weights = self._present_weights()
         if not self._is_plain:
-            return self._reference(inputs, self.weights)
+            return self._reference(inputs, weights)
         shape = self.sizes, self.activation, self.activate_output
-        return fused_mlp(inputs, self.weights, *shape, self._reference)
+        return fused_mlp(inputs, weights, *shape, self._reference)
 
     def hidden(self, inputs: Tensor) -> Tensor:
         """The last hidden layer's values, which are the inputs if there is none."""
         return self._reference(inputs, self.weights, None if self.activate_output else -1)
+
+    def _present_weights(self) -> Tensor:
+        return self.weights if self.perturbation is None else self.perturbation(self.weights)
 
     def _split(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         shapes = list(itertools.pairwise(self.sizes))
@@ -84,20 +96,59 @@ class MLP(nn.Module):
             )
         ]
 
-    def _reference(self, inputs: Tensor, weights: Tensor, stop: int | None = None) -> Tensor:
-        """The layers up to `stop` in plain torch, which a fused kernel must agree with."""
+    def _reference(
+        self, inputs: Tensor, weights: Tensor, stop: int | None = None, twins: Sequence["MLP"] = ()
+    ) -> Tensor:
+        """The layers up to `stop` in plain torch, which a fused kernel must agree with.
+
+        With `twins`, each member has a row of `inputs` and of `weights` for each of them.
+        """
         values, batch = inputs.reshape(len(inputs), -1, self.sizes[0]), inputs.shape[:-1]
-        for depth, (matrix, bias) in enumerate(self._split(weights)[:stop]):
+
+        def through(name: str, depth: int, values: Tensor) -> Tensor:
+            if self._is_plain or depth >= len(getattr(self, name)):
+                return values
+            spread = values.view(*batch, values.shape[-1])
+            if not twins:
+                return getattr(self, name)[depth](spread).view_as(values)  # type: ignore[no-any-return]
+            rows = zip(twins, torch.unflatten(spread, 0, (-1, len(twins))).unbind(1), strict=True)
+            each = [getattr(twin, name)[depth](own) for twin, own in rows]
+            return torch.stack(each, 1).view_as(values)
+
+        layers = self._split(weights)[:stop]
+        for depth, (matrix, bias) in enumerate(layers):
+            values = through("input_norms", depth, values)
             if len(values) == 1:  # Then autograd lays the matrix's gradient out as the matrix is.
                 values = nn.functional.linear(values, matrix.squeeze(0), bias.squeeze(0))
             else:
                 values = torch.baddbmm(bias.unsqueeze(1), values, matrix.mT)
             if depth + 2 < len(self.sizes) or self.activate_output:
-                if not self._is_plain:
-                    spread = values.view(*batch, values.shape[-1])
-                    values = self.regularizers[depth](spread).view_as(values)
-                values = ACTIVATIONS[self.activation](values)
-        return values.view(*batch, values.shape[-1])
+                values = ACTIVATIONS[self.activation](through("regularizers", depth, values))
+        return through("input_norms", len(layers), values).view(*batch, values.shape[-1])
+
+
+def side_by_side(twins: Sequence[MLP], inputs: Tensor) -> Tensor:
+    """The outputs of perceptrons of one shape for the same inputs, joined along the last axis.
+
+    On a GPU, whose time goes on launching operations, they make one pass. A CPU would only pay
+    for copying the weights, so there they run in turn.
+    """
+    if len(twins) == 1:
+        return twins[0].forward(inputs)
+    return torch.cat([own(inputs) for own in twins], -1) if inputs.is_cpu else as_one(twins, inputs)
+
+
+def as_one(twins: Sequence[MLP], inputs: Tensor) -> Tensor:
+    """`side_by_side` in one pass, with the twins folded into the member axis."""
+    weights = torch.stack([own._present_weights() for own in twins], 1).flatten(0, 1)
+    repeated = inputs.unsqueeze(1).expand(-1, len(twins), *inputs.shape[1:]).flatten(0, 1)
+    outputs = twins[0]._reference(repeated, weights, twins=twins)
+    return torch.unflatten(outputs, 0, (-1, len(twins))).movedim(1, -2).flatten(-2)
+
+
+def perceptrons_in(module: nn.Module) -> list[MLP]:
+    """A network's fully connected parts, in the order in which they were built."""
+    return [own for own in module.modules() if isinstance(own, MLP)]
 
 
 def _initial_weights(sizes: tuple[int, ...], gains: Sequence[float] | None) -> Tensor:

@@ -54,7 +54,7 @@ class BatchNorm(LayerNorm):
     moves the running ones. So no action or target depends on what else is in its batch.
     """
 
-    momentum = 0.1
+    momentum, eps = 0.1, _EPSILON
     mean: Tensor
     variance: Tensor
 
@@ -66,7 +66,7 @@ class BatchNorm(LayerNorm):
     def _standard(self, values: Tensor) -> Tensor:
         rows, valid = _rows(values), _counted.get()
         if not (self.training and torch.is_grad_enabled()) or valid is False:
-            return (rows - self.mean) * (self.variance + _EPSILON).rsqrt()
+            return (rows - self.mean) * (self.variance + self.eps).rsqrt()
         if isinstance(valid, Tensor):
             valid = valid[:, -values.shape[1] :]  # Without the times that only warm a memory up.
         if not isinstance(valid, Tensor) or valid.shape != values.shape[:-1]:
@@ -78,11 +78,44 @@ class BatchNorm(LayerNorm):
         # A lone sample has no spread, so the running statistics stand in for it.
         mean, variance = mean.where(count > 1, self.mean), squares / count.clamp(min=1)
         variance = variance.where(count > 1, self.variance)
+        unbiased = (squares / (count - 1).clamp(min=1)).where(count > 1, self.variance)
+        centre, variance = self._in_training(mean, variance, unbiased)
         with torch.no_grad():
-            unbiased = (squares / (count - 1)).where(count > 1, self.variance)
             self.mean.lerp_(mean, self.momentum)
             self.variance.lerp_(unbiased, self.momentum)
-        return (rows - mean) * (variance + _EPSILON).rsqrt()
+        return (rows - centre) * (variance + self.eps).rsqrt()
+
+    def _in_training(self, mean: Tensor, biased: Tensor, unbiased: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance to normalise a batch with, given its own."""
+        return mean, biased
+
+
+class BatchRenorm(BatchNorm):
+    """Batch renormalisation (Ioffe, 2017), with sb3-contrib's limits and warm-up.
+
+    After `warm_up` batches, training gives the values that the running statistics would, within
+    those limits, while gradients still pass through the batch's statistics.
+    """
+
+    most_ratio, most_offset = 3.0, 5.0
+    batches: Tensor
+
+    def __init__(
+        self, members: Members, width: int, momentum: float, eps: float, warm_up: int
+    ) -> None:
+        super().__init__(members, width)
+        self.momentum, self.eps, self.warm_up = momentum, eps, warm_up
+        self.register_buffer("batches", torch.zeros(len(members), 1, 1, dtype=torch.int64))
+
+    def _in_training(self, mean: Tensor, biased: Tensor, unbiased: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.no_grad():
+            is_warm, running = self.batches > self.warm_up, (self.variance + self.eps).sqrt()
+            r = ((unbiased + self.eps).sqrt() / running).clamp(1 / self.most_ratio, self.most_ratio)
+            d = ((mean - self.mean) / running).clamp(-self.most_offset, self.most_offset)
+            r, d = r.where(is_warm, 1.0), d.where(is_warm, 0.0)
+            self.batches += 1
+        # A unit that is off for the whole batch has no variance, where a root has no gradient.
+        return mean - d * unbiased.clamp(min=1e-30).sqrt() / r, unbiased / r.square()
 
 
 class Dropout(nn.Module):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cavvy.contracts import ReplayBuffer, RolloutBuffer, Steps, StepSampler
+from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.learners.isolation import SEEDS
 from cavvy.references.objects import name_object
 from cavvy.registry.catalog import Catalog
@@ -14,6 +15,7 @@ from cavvy.testing.subject import Subject, subjects
 from cavvy.testing.training import DISCRETE, STEPS, check_training
 
 _KEY = "observation"
+_GOALS = EnvConfig("cavvy.testing:Reach")
 _TIMES = 7
 _APART = 1000
 
@@ -21,9 +23,16 @@ _APART = 1000
 def check_buffer(
     buffer: Any, settings: Mapping[str, Any] | None = None, *, steps: int = STEPS
 ) -> None:
-    """As `check_agent`, for a buffer with its own settings. It is tried in ppo or in dqn."""
-    is_replay = issubclass(Catalog().load("buffer", name_object(buffer)), ReplayBuffer)
-    (subject,) = subjects([("dqn" if is_replay else "ppo", DISCRETE)], settings, ("buffer", buffer))
+    """As `check_agent`, for a buffer with its own settings. It is tried in ppo or in dqn.
+
+    One that `asks_envs` is only trained, in an environment with goals.
+    """
+    plugin = Catalog().load("buffer", name_object(buffer))
+    is_replay, env = issubclass(plugin, ReplayBuffer), _GOALS if plugin.asks_envs else DISCRETE
+    (subject,) = subjects([("dqn" if is_replay else "ppo", env)], settings, ("buffer", buffer))
+    if plugin.asks_envs:
+        check_training(subject, steps)
+        return
     with subject.during("on made-up steps"):
         learner = subject.learner()
         filled: Any = learner.buffer

@@ -156,6 +156,37 @@ class Recall(gymnasium.Env[Any, Any]):
         return shown, {} if self._continuous else {"action_mask": mask}
 
 
+class Reach(gymnasium.Env[Any, Any]):
+    """A walk towards a goal on a line, for six steps. A step that ends elsewhere costs 1.
+
+    The actions are a step left and a step right, or with `continuous` any move between those.
+    """
+
+    def __init__(self, *, continuous: bool = False) -> None:
+        self._continuous, keys = continuous, ("observation", "achieved_goal", "desired_goal")
+        self.observation_space = spaces.Dict({key: spaces.Box(-6, 6, (1,)) for key in keys})
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._place, self._goal, self._time = 0.0, float(self.np_random.integers(-3, 4)), 0
+        return self._show(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._place += float(action[0]) if self._continuous else 2.0 * action - 1
+        self._time += 1
+        seen, info = self._show(), {"tolerance": 0.5}
+        reward = self.compute_reward(seen["achieved_goal"], seen["desired_goal"], info)
+        return seen, float(reward), False, self._time == 6, info
+
+    def compute_reward(self, achieved: Any, desired: Any, info: dict[str, Any]) -> float:
+        return -float(abs(achieved - desired).item() > info["tolerance"])
+
+    def _show(self) -> dict[str, NDArray[Any]]:
+        place, goal = np.array([[self._place], [self._goal]], np.float32)
+        return {"observation": place, "achieved_goal": place, "desired_goal": goal}
+
+
 PROBES = (
     ConstantReward,
     RewardByObservation,

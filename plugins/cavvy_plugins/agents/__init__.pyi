@@ -1,5 +1,6 @@
 from .a2c import A2C as A2C
 from .actor_critic import ActorCritic as ActorCritic
+from .crossq import CrossQ as CrossQ
 from .dqn import DQN as DQN, VanillaDQN as VanillaDQN
 from .mappo import MAPPO as MAPPO
 from .mat import MAT as MAT
@@ -10,7 +11,11 @@ from .on_policy import (
     generalized_advantage as generalized_advantage,
 )
 from .ppo import PPO as PPO
+from .pqn import PQN as PQN
 from .q_critics import QActorCritic as QActorCritic
+from .qrdqn import QRDQN as QRDQN
+from .quantiles import quantile_huber_loss as quantile_huber_loss
 from .sac import SAC as SAC
 from .td3 import DDPG as DDPG, TD3 as TD3
+from .tqc import TQC as TQC
 from .vdn import VDN as VDN

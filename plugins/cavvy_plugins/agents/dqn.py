@@ -1,29 +1,21 @@
 """Deep Q-learning (Mnih et al., 2015), with and without a target network."""
 
 import re
-from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
-import torch
-from gymnasium.spaces import Discrete
 from pydantic import model_validator
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from cavvy.contracts import (
     Context,
-    Diagnostics,
-    Outputs,
     PolicyInput,
-    PolicyOutput,
     ReplayBuffer,
     Schedule,
-    part,
     per_member,
     structural,
 )
-from cavvy.spaces import Spaces
-from cavvy.stacked import Adam, TargetNetwork
+from cavvy.stacked import TargetNetwork
 from cavvy_plugins.agents.off_policy import (
     TRAIN_FREQ,
     Metrics,
@@ -33,34 +25,22 @@ from cavvy_plugins.agents.off_policy import (
     TrainFreq,
     Update,
 )
+from cavvy_plugins.agents.q_network import QLearning, QLearningSettings, best, best_value
 
 _HARD = re.compile(r"hard\[update_freq=([^],]+)]")
 _SOFT = re.compile(r"soft\[tau=([^],]+)(?:,update_freq=([^],]+))?]")
 
 
-class VanillaDQNSettings(OffPolicySettings):
-    search: ClassVar = {
-        "learning_rate": "log:1e-5:1e-2",
-        "gamma": "discount:0.9:0.999",
-        "exploration_final_eps": "uniform:0:0.2",
-    }
-
+class VanillaDQNSettings(QLearningSettings, OffPolicySettings):
     learning_rate: Schedule = per_member(1e-4, "Adam's step size.", ge=0)
     batch_size: int = structural(32, "Steps drawn from replay for each gradient.", ge=1)
     train_freq: TrainFreq = structural(4, TRAIN_FREQ)
     max_grad_norm: float | None = per_member(
         10.0, "Longer gradients are scaled down to this.", gt=0
     )
-    duelling: bool = structural(False, "Learn Q as a state's value plus each action's advantage.")
     q_penalty: float | None = per_member(
         None, "The weight of a penalty on each taken action's squared Q. It curbs growth.", ge=0
     )
-    soft_exploitation: bool = structural(
-        False, "When not exploring, sample from softmax(Q / temperature) and do not take the best."
-    )
-    temperature: Schedule = per_member(1.0, "Higher makes soft exploitation more random.", ge=0)
-    network: str = part("network", "mlp", "The Q-network.", settings={"activation": "relu"})
-    explorer: str | None = part("explorer", "epsilon", "Changes the actions taken in training.")
 
 
 class DQNSettings(VanillaDQNSettings):
@@ -95,44 +75,11 @@ class DQNSettings(VanillaDQNSettings):
         return given | {"target_update": None, "tau": tau, "target_update_interval": interval}
 
 
-class VanillaDQN(OffPolicy):
+class VanillaDQN(QLearning, OffPolicy):
     """Q-learning that bootstraps from the very network that it trains."""
 
     Settings = VanillaDQNSettings
     settings: VanillaDQNSettings
-
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        outputs = self.spaces.actions.logits + self.settings.duelling
-        self.network = context.network("network", Outputs(outputs))
-        self.optimizer = Adam(self.network.parameters())
-
-    @classmethod
-    def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
-        return None if isinstance(spaces.actions.space, Discrete) else "needs Discrete actions"
-
-    def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
-        output, memory = self.network(inputs)
-        scores = q = self.q_values(output)
-        if self.settings.soft_exploitation and not greedy:
-            gumbel = self.members.gumbel("act", *q.shape[1:])
-            scores = q + self.values.temperature.unsqueeze(-1) * gumbel
-        return PolicyOutput(_best(scores, inputs.mask), memory, q_values=q)
-
-    def explain(self, inputs: PolicyInput, output: PolicyOutput) -> Diagnostics:
-        features = self.network.features(inputs)
-        return replace(super().explain(inputs, output), features=features)
-
-    def q_values(self, output: Tensor) -> Tensor:
-        """What a network's output says of each action. Duelling puts the state's value last."""
-        if not self.settings.duelling:
-            return output
-        advantage, value = output[..., :-1], output[..., -1:]
-        return value + advantage - advantage.mean(-1, keepdim=True)
-
-    def bootstrap(self, following: PolicyInput) -> Tensor:
-        """The value of each state, `[member, time, batch]`."""
-        return _best_value(self.q_values(self.network(following)[0]), following.mask)
 
     def q(self, batch: ReplayBufferSamples) -> Tensor:
         return self.q_values(self.network(batch.current)[0]).gather(-1, batch.action).squeeze(-1)
@@ -142,10 +89,12 @@ class VanillaDQN(OffPolicy):
 
     def critic_loss(self, batch: ReplayBufferSamples, q: Tensor, target: Tensor) -> Tensor:
         """The Huber loss."""
-        loss = smooth_l1_loss(q, target, reduction="none")
-        return (
-            loss if self.settings.q_penalty is None else loss + self.values.q_penalty * q.square()
-        )
+        return self.penalized(smooth_l1_loss(q, target, reduction="none"), q)
+
+    def penalized(self, loss: Tensor, q: Tensor) -> Tensor:
+        if self.settings.q_penalty is None:
+            return loss
+        return loss + self.values.q_penalty * q.square()
 
     def gradient_step(self, batches: list[ReplayBufferSamples], due: bool) -> Update:
         return self.update_critics("loss", self.optimizer, batches)
@@ -176,15 +125,6 @@ class DQN(VanillaDQN):
     def bootstrap(self, following: PolicyInput) -> Tensor:
         q = self.q_values(self.target_network(following)[0])
         if not self.settings.double:
-            return _best_value(q, following.mask)
-        choice = _best(self.q_values(self.network(following)[0]), following.mask)
+            return best_value(q, following.mask)
+        choice = best(self.q_values(self.network(following)[0]), following.mask)
         return q.gather(-1, choice).squeeze(-1)
-
-
-def _best(q: Tensor, mask: Tensor | None) -> Tensor:
-    return (q if mask is None else q.where(mask, -torch.inf)).argmax(-1, keepdim=True)
-
-
-def _best_value(q: Tensor, mask: Tensor | None) -> Tensor:
-    # Looked up, so that a final state with no legal action has a finite value to discount.
-    return q.amax(-1) if mask is None else q.gather(-1, _best(q, mask)).squeeze(-1)

@@ -138,6 +138,10 @@ class OffPolicy(Agent):
     def critic_loss(self, batch: ReplayBufferSamples, q: Tensor, target: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def td_error(self, q: Tensor, target: Tensor) -> Tensor:
+        """How wrong each step's Q-value is, `[member, time, batch]`, for prioritised replay."""
+        return q - target if q.dim() == target.dim() else (q - target.unsqueeze(-1)).abs().mean(-1)
+
     def noise(self, batch: Batch) -> dict[str, Tensor]:
         """The noise that the losses will need for this batch."""
         return {}
@@ -149,6 +153,10 @@ class OffPolicy(Agent):
     def count_update(self) -> bool:
         """Count a gradient step, and say whether its delayed parts are due."""
         return True
+
+    def take_step(self, batches: list[ReplayBufferSamples]) -> Update:
+        """Run `gradient_step`, which may be compiled. Whatever Python must decide, it does here."""
+        return self._update(batches, self.count_update())
 
     def collected(self, steps: Steps) -> None:
         if not self.trains_alone(self.settings):
@@ -178,7 +186,7 @@ class OffPolicy(Agent):
         drawn, history = buffer.batches(settings.batch_size, count), defaultdict(list)
         for _ in range(count // group):
             batches = [self.samples(next(drawn), group) for _ in range(group)]
-            metrics, errors = self._update(batches, self.count_update())
+            metrics, errors = self.take_step(batches)
             for batch, error in zip(batches, errors, strict=True):
                 buffer.prioritize(batch, error)
             for name, value in metrics.items():
@@ -201,10 +209,7 @@ class OffPolicy(Agent):
 
         def loss(batch: ReplayBufferSamples) -> tuple[Tensor, Tensor]:
             q, target = self.q_and_target(batch)
-            if q.dim() == target.dim():
-                error = q.detach() - target
-            else:
-                error = (q.detach() - target.unsqueeze(-1)).abs().mean(-1)
+            error = self.td_error(q.detach(), target)
             return self.critic_loss(batch, q, target), error
 
         return self.descend(name, optimizer, loss, batches)

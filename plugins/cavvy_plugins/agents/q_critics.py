@@ -1,9 +1,10 @@
-"""What DDPG, TD3 and SAC share: an actor that climbs the Q-values of its critics.
+"""What DDPG, TD3, SAC and their kin share: an actor that climbs the Q-values of its critics.
 
 Inside these agents, actions are scaled to [-1, 1].
 """
 
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import PositiveInt
@@ -20,18 +21,13 @@ from cavvy.contracts import (
     structural,
 )
 from cavvy.spaces import Distribution, Spaces
-from cavvy.stacked import MLP, Adam, TargetNetwork, running_statistics
+from cavvy.stacked import MLP, Adam, TargetNetwork, running_statistics, side_by_side
 from cavvy_plugins.agents.off_policy import OffPolicy, OffPolicySettings, ReplayBufferSamples
 
 
-class QActorCriticSettings(OffPolicySettings):
-    search: ClassVar = {
-        "learning_rate": "log:1e-5:1e-2",
-        "gamma": "discount:0.9:0.999",
-        "tau": "log:0.001:0.05",
-    }
+class CriticsSettings(OffPolicySettings):
+    search: ClassVar = {"learning_rate": "log:1e-5:1e-2", "gamma": "discount:0.9:0.999"}
 
-    tau: float = per_member(0.005, "How far an update moves the target networks.", ge=0, le=1)
     network: str = part("network", "mlp", "The actor's network.")
     critic: str | None = part("network", None, "Each critic's network.", like="network")
     n_critics: int = structural(2, "Critics. Trusting the lowest curbs overestimation.", ge=1)
@@ -41,6 +37,12 @@ class QActorCriticSettings(OffPolicySettings):
     head_hidden: tuple[PositiveInt, ...] = structural(
         (256,), "With share_trunk, the width of each hidden layer of a head.", min_length=1
     )
+
+
+class QActorCriticSettings(CriticsSettings):
+    search: ClassVar = CriticsSettings.search | {"tau": "log:0.001:0.05"}
+
+    tau: float = per_member(0.005, "How far an update moves the target networks.", ge=0, le=1)
 
 
 class Head(nn.Module):
@@ -58,21 +60,26 @@ class Head(nn.Module):
         features = inputs.observation["features"]
         return self.layers(features if extra is None else torch.cat([features, extra], -1)), None
 
+    @classmethod
+    def side_by_side(cls, twins: Sequence[Self], inputs: PolicyInput, extra: Tensor) -> Tensor:
+        joined = torch.cat([inputs.observation["features"], extra], -1)
+        return side_by_side([own.layers for own in twins], joined)
+
     def features(self, inputs: PolicyInput) -> Tensor:
         return self.layers.hidden(inputs.observation["features"])
 
 
 class Critics(nn.Module):
-    """The Q-networks, and the trunk under them if there is one."""
+    """The Q-networks, and the trunk under them if there is one. Each gives `outputs` numbers."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, outputs: int = 1) -> None:
         super().__init__()
         settings, size = context.settings, context.spaces.actions.size
         self.trunk = context.network("network", Outputs(None)) if settings.share_trunk else None
         self.each = nn.ModuleList(
-            context.network("critic", Outputs(1, extra=size))
+            context.network("critic", Outputs(outputs, extra=size))
             if self.trunk is None
-            else Head(context, self.trunk.size + size, 1)
+            else Head(context, self.trunk.size + size, outputs)
             for _ in range(settings.n_critics)
         )
 
@@ -89,22 +96,26 @@ class Critics(nn.Module):
 
     def heads(self, seen: PolicyInput, action: Tensor, count: int | None = None) -> Tensor:
         """The same for the first `count` critics, given what `read` made of the input."""
-        values: list[Tensor] = [critic(seen, action)[0] for critic in list(self.each)[:count]]
-        return values[0] if len(values) == 1 else torch.cat(values, dim=-1)
+        critics: list[Any] = list(self.each)[:count]
+        values: Tensor = critics[0].side_by_side(critics, seen, action)
+        return values
 
 
 class QActorCritic(OffPolicy):
     """Subclasses supply `choose`, `target`, `actor_loss` and `gradient_step`."""
 
-    settings: QActorCriticSettings
+    settings: CriticsSettings
+    has_target_critics: ClassVar[bool] = True
+    adam_betas: ClassVar[tuple[float, float]] = (0.9, 0.999)
 
     def __init__(self, context: Context, outputs: int) -> None:
         super().__init__(context)
-        self.critics = Critics(context)
+        self.critics = self.make_critics()
         self.actor = self.make_actor(outputs)
-        self.target_critics = TargetNetwork(self.critics)
-        self.critic_optimizer = Adam(self.critics.parameters())
-        self.actor_optimizer = Adam(self.actor.parameters())
+        if self.has_target_critics:
+            self.target_critics = TargetNetwork(self.critics)
+        self.critic_optimizer = Adam(self.critics.parameters(), betas=self.adam_betas)
+        self.actor_optimizer = Adam(self.actor.parameters(), betas=self.adam_betas)
 
     @classmethod
     def refuses(cls, settings: Any, spaces: Spaces) -> str | None:
@@ -118,6 +129,9 @@ class QActorCritic(OffPolicy):
     def optimizer_steps(cls, settings: Any, steps: int) -> float:
         return 3 * super().optimizer_steps(settings, steps)  # An update is worth three of DQN's.
 
+    def make_critics(self) -> Critics:
+        return Critics(self.context)
+
     def make_actor(self, outputs: int | None) -> nn.Module:
         """A network, or a head on the critics' trunk. None asks for its last hidden layer."""
         if self.critics.trunk is None:
@@ -128,6 +142,10 @@ class QActorCritic(OffPolicy):
     def choose(self, output: Tensor, greedy: bool) -> tuple[Tensor, Distribution | None]:
         """The action for the actor's output, and the distribution behind it if there is one."""
         raise NotImplementedError
+
+    def trusted(self, q: Tensor) -> Tensor:
+        """One value from all that the critics output, along the last axis: the lowest."""
+        return q.amin(-1)
 
     def act(self, inputs: PolicyInput, greedy: bool) -> PolicyOutput:
         seen, trunk_memory = self.critics.read(inputs)
@@ -145,7 +163,7 @@ class QActorCritic(OffPolicy):
     def explain(self, inputs: PolicyInput, output: PolicyOutput) -> Diagnostics:
         diagnostics, seen = super().explain(inputs, output), self.seen(inputs)
         action = self.spaces.actions.to_unit(output.action)
-        diagnostics.value = self.critics.heads(seen, action).amin(-1)
+        diagnostics.value = self.trusted(self.critics.heads(seen, action))
         actor: Any = self.actor
         diagnostics.features = actor.features(seen)
         return diagnostics

@@ -42,12 +42,15 @@ class Replay(ReplayBuffer):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        kind = TeamRing if self.spaces.agents else StackedRing
-        self.ring = kind(context, self.settings.buffer_size)
+        self.ring = self.make_ring()
         self.together = self.spaces.n_agents if context.whole_teams else 1
         """How many neighbouring rows are drawn as one."""
         self._read = self.ring.read_team if context.whole_teams else self.ring.read
         self._features = self.spaces.observations.features
+
+    def make_ring(self) -> StackedRing:
+        kind = TeamRing if self.spaces.agents else StackedRing
+        return kind(self.context, self.settings.buffer_size)
 
     def __len__(self) -> int:
         return len(self.ring) // self.spaces.n_agents
@@ -87,9 +90,13 @@ class Replay(ReplayBuffer):
             agent = self._count(self.together)[..., 0]
             ranks = ((ranks - ranks % self.together).unsqueeze(-1) + agent).flatten(2)
             weight = None if weight is None else self._for_each_agent(weight)
-        batch = self._sequences(ranks) if recurrent else self._single_steps(ranks)
+        batch = self.batch_at(ranks)
         batch.weight = weight
         return batch
+
+    def batch_at(self, ranks: Tensor) -> Batch:
+        """The steps that `draw` chose, or for a recurrent learner a sequence around each."""
+        return self._sequences(ranks) if self.ring.has_memory else self._single_steps(ranks)
 
     def batches(self, batch_size: int, count: int) -> Iterator[Batch]:
         """Small batches are cut from large ones, as their cost is in calls and not in bytes."""

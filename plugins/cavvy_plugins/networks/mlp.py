@@ -1,14 +1,14 @@
 """The multilayer perceptron, which is also the last stage of every other network."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from pydantic import PositiveInt, field_validator
 from torch import Tensor
 
 from cavvy.contracts import Context, Network, Outputs, PolicyInput, Settings, structural
-from cavvy.stacked import MLP, Activation, Members, Norm
+from cavvy.stacked import MLP, Activation, Members, Norm, side_by_side
 
 
 class PerceptronSettings(Settings):
@@ -68,11 +68,20 @@ class Perceptron(Network):
     def forward(
         self, policy_input: PolicyInput, extra: Tensor | None = None
     ) -> tuple[Tensor, None]:
-        inputs = self.spaces.observations.flatten(policy_input.observation)
-        if extra is not None:
-            inputs = torch.cat([inputs, extra], dim=-1)
+        inputs = self._joined(policy_input, extra)
         return inputs if self.layers is None else self.layers(inputs), None
 
+    @classmethod
+    def side_by_side(cls, twins: Sequence[Self], inputs: PolicyInput, extra: Tensor) -> Tensor:
+        layers = [own.layers for own in twins if own.layers is not None]
+        if not layers or cls.forward is not Perceptron.forward:
+            return super().side_by_side(twins, inputs, extra)
+        return side_by_side(layers, twins[0]._joined(inputs, extra))
+
     def features(self, policy_input: PolicyInput) -> Tensor:
-        inputs = self.spaces.observations.flatten(policy_input.observation)
+        inputs = self._joined(policy_input, None)
         return inputs if self.layers is None else self.layers.hidden(inputs)
+
+    def _joined(self, policy_input: PolicyInput, extra: Tensor | None) -> Tensor:
+        inputs = self.spaces.observations.flatten(policy_input.observation)
+        return inputs if extra is None else torch.cat([inputs, extra], dim=-1)

@@ -22,6 +22,11 @@ from tests.plugins import relay
 ON_POLICY = {"n_envs": 2, "n_steps": 8, "batch_size": 8, "n_epochs": 2, "learning_rate": 0.01}
 OFF_POLICY = {"learning_starts": 8, "batch_size": 8, "train_freq": 4, "network.hidden": [8, 8]}
 OFF_POLICY |= {"learning_rate": 0.003}
+DROQ = {"target_dropout": True, "policy_delay": 2}
+# The bias of a ReLU unit that is always on has no gradient before a batch norm either.
+CROSSQ = {"network.activation": "tanh", "critic.activation": "tanh", "critic.hidden": [8]}
+CROSSQ |= {"renorm_warmup_steps": 1}
+RAINBOW = {"double": True, "duelling": True, "buffer": "prioritized", "explorer": "noisy"}
 BRIEF = {"seeds": 2, "steps": 32, "workers": 1, "eval_every": 0, "eval_episodes": 1, "quiet": True}
 POLE, PENDULUM = "CartPole-v1", "Pendulum-v1"
 CASES = {
@@ -35,7 +40,11 @@ CASES = {
     "ddpg": ("ddpg", PENDULUM, OFF_POLICY),
     "td3": ("td3", PENDULUM, OFF_POLICY),
     "sac": ("sac", PENDULUM, OFF_POLICY),
-    "droq": ("sac", PENDULUM, OFF_POLICY | {"critic.norm": "layer", "critic.dropout": 0.1}),
+    "droq": ("sac", PENDULUM, OFF_POLICY | {"critic.norm": "layer", "critic.dropout": 0.1} | DROQ),
+    "tqc": ("tqc", PENDULUM, OFF_POLICY | {"n_quantiles": 5}),
+    "crossq": ("crossq", PENDULUM, OFF_POLICY | CROSSQ),
+    "rainbow": ("qrdqn", POLE, OFF_POLICY | RAINBOW | {"n_quantiles": 5}),
+    "pqn": ("pqn", POLE, ON_POLICY),
     # A bias before batch norm has no gradient, so with a tiny epsilon it would follow rounding.
     "batch-norm": ("a2c", POLE, {"n_steps": 4, "network.norm": "batch", "rms_prop_eps": 0.01}),
     "mappo": ("mappo", relay.ENV, ON_POLICY),

@@ -1,7 +1,7 @@
 """An agent with its parts, built from settings: all that a cohort's members know."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -75,6 +75,9 @@ class Learner:
         self.view = MemberView(members, spaces, settings)
         self._precision = in_bfloat16 if settings.precision == "bfloat16" else nullcontext
         self._values = MemberValues(choices, members.device, progress)
+        self.ask_env: Callable[[int, Callable[[Any], Any]], Any] = _no_envs
+        """Whoever has its training environments sets this."""
+        self._explores, self._prepared = training and _is_explored(choices[0]), list[Network]()
         self.agent: contracts.Agent = self._build("")
         self.memory_size += self.agent.memory_size
         self._whole_teams = self.agent.learns_as_team and bool(spaces.agents)
@@ -91,6 +94,7 @@ class Learner:
         if self._whole_teams and not getattr(self.buffer, "keeps_teams", True):
             message = "This agent needs a buffer that keeps agents together, such as 'replay'."
             raise InputError(message, "settings.buffer")
+        self.wants_infos = self.buffer is not None and self.buffer.wants_infos
         self.reward: contracts.RewardSource | None = self._parts.get("reward")
         if self.reward is not None:
             self.view.use(self.reward)
@@ -161,12 +165,16 @@ class Learner:
             output.action = self.explorer.explore(inputs, output)
         return output
 
-    def learn(self, steps: Steps | None) -> dict[str, Tensor]:
+    def learn(
+        self, steps: Steps | None, infos: Sequence[Sequence[dict[str, Any]]] = ()
+    ) -> dict[str, Tensor]:
         """Take in a collection and update. Returns metrics under their full names."""
         self.progress.previous = self.progress.steps
         self.progress.steps += self.length * self.n_envs
         self._values.follow_schedules()
         metrics = self._observe(steps) if steps is not None and self.tutor is None else {}
+        if infos and self.buffer is not None:
+            self.buffer.add_infos(infos)
         self._set_training(True)
         with self.agent.logs() as logged, self._precision():
             own = self.agent.learn(self.buffer) if self.tutor is None else self.tutor.learn(steps)
@@ -261,9 +269,9 @@ class Learner:
             for steps in self._demonstrations.pieces(self.members.device):
                 self.view.observe_observations(steps)
 
-    def _build(self, prefix: str, outputs: Outputs | None = None) -> Any:
+    def _context(self, prefix: str, outputs: Outputs | None = None) -> Context:
         choice = dict(self.choices[0].walk())[prefix]
-        context = Context(
+        return Context(
             members=self.members,
             spaces=self.spaces.for_critic() if outputs and outputs.for_critic else self.spaces,
             progress=self.progress,
@@ -279,16 +287,26 @@ class Learner:
             neighbours=self._neighbours,
             stacks=self._traits.stacks,
             episode_steps=max(1, self._traits.episode_steps),
+            ask_env=lambda member, function: self.ask_env(member, function),
+            prepared=self._prepared if prefix == "explorer." else (),
         )
+
+    def _build(self, prefix: str, outputs: Outputs | None = None) -> Any:
+        choice, context = dict(self.choices[0].walk())[prefix], self._context(prefix, outputs)
         plugin = choice.plugin
         if choice.kind == "method":
             taught = replace(context, demonstrations=self._demonstrations, expert=self._expert)
             return plugin.part(replace(taught, policy=self))
         bases = getattr(plugin, "__mro__", ())
         if outputs is not None:
-            if Network not in bases:
-                return self._give_memory(ModuleNetwork(context, outputs, plugin))
-            return self._give_memory(plugin(context, outputs))
+            is_stacked = Network in bases
+            made = (
+                plugin(context, outputs) if is_stacked else ModuleNetwork(context, outputs, plugin)
+            )
+            if prefix == "network." and self._explores:
+                self.choices[0].parts["explorer"].plugin.prepare(self._context("explorer."), made)
+                self._prepared.append(made)
+            return self._give_memory(made)
         if contracts.SoloAgent in bases:
             return SoloAgentAdapter(context, plugin)
         if contracts.SoloExplorer in bases:
@@ -299,6 +317,17 @@ class Learner:
         network.memory_start = self.memory_size
         self.memory_size += network.memory_size
         return network
+
+
+def _is_explored(choice: Choice) -> bool:
+    """Whether a stacked explorer will be built. Under a tutor, none is."""
+    explorer, method = choice.parts.get("explorer"), choice.parts.get("method")
+    is_tutored = method and contracts.Tutor in getattr(method.plugin.part, "__mro__", ())
+    return bool(explorer and issubclass(explorer.plugin, contracts.Explorer) and not is_tutored)
+
+
+def _no_envs(member: int, function: Callable[[Any], Any]) -> Any:
+    raise RuntimeError("This learner has no environments to ask.")
 
 
 def _modules_that_train(module: nn.Module) -> list[nn.Module]:

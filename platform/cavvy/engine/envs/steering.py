@@ -1,6 +1,7 @@
 """What a callback asks of a training environment, and the record from which a resume redoes it."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cavvy.engine.envs.layers import layers
@@ -30,6 +31,13 @@ class Request(NamedTuple):
             return setattr(owner, self.name, *arguments)
         found = getattr(owner, self.name)
         return copy.deepcopy(found if self.action == "get" else found(*arguments, **options))
+
+
+class Question(NamedTuple):
+    """A function of an environment that changes nothing, so that a resume need not redo it."""
+
+    apply: Callable[[Any], Any]
+    action: str = "get"
 
 
 class Steering:

@@ -106,7 +106,8 @@ class Cohort:
             if learner.collects:
                 collection = self._training_envs.collector.collect(learner.explore, learner.length)
                 taken = collection.steps
-            self._metric_window.add(collection, metrics := learner.learn(taken), started)
+            metrics = learner.learn(taken, collection.all_infos)
+            self._metric_window.add(collection, metrics, started)
             if self._plan.is_steered:
                 note_latest(latest, [member.index for member in self._stacked], collection, metrics)
             self._take_stock(collection, before)
@@ -348,6 +349,7 @@ class Cohort:
         settings = [member.settings for member in members]
         stacked = Members(seeds, self._device)
         learner = assemble(self._plan, self._catalog, settings, stacked, self._progress)
+        learner.ask_env = lambda row, function: self._training_envs.ask(row, function)
         if self._compiler and trains:
             learner.compile_with(self._compiler)
         return learner

@@ -61,6 +61,11 @@ def require_isolation(catalog: Catalog, choice: Choice, spaces: Spaces) -> None:
     if is_built_in or not issubclass(agent, Agent) or agent.trains_alone(choice.settings):
         return
     given = {key: own for key, own in choice.flat().items() if key.partition(".")[0] != "reward"}
+    if (buffer := choice.parts.get("buffer")) and buffer.plugin.asks_envs:
+        own = {"buffer", *buffer.flat("buffer.")}  # The trial has no environment for it to ask.
+        given = {key: value for key, value in given.items() if key not in own} | {
+            "buffer": "replay"
+        }
     try:
         small = shrunk(catalog, choice.name, given)
     except InputError:  # Its own settings rule the small ones out.

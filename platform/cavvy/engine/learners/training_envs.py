@@ -1,7 +1,7 @@
 """The environments in which a cohort trains, with the episodes under way and their memory."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from cavvy.engine.envs.batches import Spares
 from cavvy.engine.envs.config import TRAINING, episode_seed
 from cavvy.engine.envs.copies import Use
 from cavvy.engine.envs.statistics import as_weights, statistics_in
-from cavvy.engine.envs.steering import Request
+from cavvy.engine.envs.steering import Question, Request
 from cavvy.engine.episodes import Episodes
 from cavvy.engine.plan import Plan
 from cavvy.engine.team_collector import make_collector
@@ -74,6 +74,7 @@ class TrainingEnvs:
             device,
             learner.memory_size,
             info_keys=plan.log_info,
+            keeps_infos=learner.wants_infos,
             outlasts_faults=plan.outlasts_faults,
         )
         self.lost: list[int] = [0] * len(seeds)
@@ -108,6 +109,13 @@ class TrainingEnvs:
         if not self._batch.has_copies:
             raise InputError("A callback cannot reach into the environments of this connector.")
         return self._batch.each("steer", self._slots(row), [request] * self._width)
+
+    def ask(self, row: int, function: Callable[[Any], Any]) -> Any:
+        """What a function makes of a member's first environment."""
+        if isinstance(self, NoTrainingEnvs) or not self._batch.has_copies:
+            message = "This buffer calls a method of a single environment, and the run has none."
+            raise InputError(message, "settings.buffer")
+        return self._batch.each("steer", self._slots(row)[:1], [Question(function)])[0]
 
     def outlast(self, row: int, fault: Fault, finished: int) -> bool:
         """Go on after a lost episode, unless a member that has `finished` so few loses too many."""

@@ -23,7 +23,8 @@ from cavvy.store.workspace import Workspace
 _INPUTS_AND_OUTPUTS = """normalize_observations norm_obs_keys clip_obs frame_stack frame_padding
     scale_actions"""
 _AROUND_NETWORKS = """share_trunk actor_head critic_head head_activation head_hidden n_critics
-    duelling use_sde use_expln clip_mean normalize_values squash_output state_dependent_std"""
+    duelling use_sde use_expln clip_mean normalize_values squash_output state_dependent_std
+    n_quantiles top_quantiles_to_drop_per_net batch_norm batch_norm_eps"""
 _OF_THE_SAME_ENVIRONMENT = ("max_episode_steps", "isolate_envs")
 
 

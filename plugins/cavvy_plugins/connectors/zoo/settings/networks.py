@@ -18,6 +18,8 @@ ACTIVATIONS = {
 _INPUTS = {"FlattenExtractor": "Mlp", "NatureCNN": "Cnn", "CombinedExtractor": "MultiInput"}
 _NETWORKS = {"Mlp": "mlp", "Cnn": "cnn", "MultiInput": "branches"}
 _ON_POLICY = ("ppo", "ppo_lstm", "a2c")
+_Q_LEARNING = ("dqn", "qrdqn")
+SOFT = ("sac", "tqc", "crossq")
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,10 @@ def translate_network(entry: Keys, policy: Keys, algorithm: str) -> None:
     branch = [extractor.number("features_dim", 512)] if inputs == "Cnn" else []
     policy.fixed(normalize_images=True)
     is_on_policy = algorithm in _ON_POLICY
-    shares = algorithm != "dqn" and policy.flag("share_features_extractor", is_on_policy)
+    shares = algorithm not in _Q_LEARNING and policy.flag("share_features_extractor", is_on_policy)
     if shares and not is_on_policy and inputs != "Mlp":
         policy.refuse("share_features_extractor", "here the critics would train it, not the actor")
-    if inputs == "Cnn" and algorithm in ("td3", "sac"):
+    if inputs == "Cnn" and algorithm in ("td3", *SOFT):
         entry.result.notes.append("Each critic has convolutions of its own. The originals share.")
     if inputs == "MultiInput":
         entry.result.notes.append(
@@ -54,7 +56,9 @@ def translate_network(entry: Keys, policy: Keys, algorithm: str) -> None:
         _trunk(policy, _NETWORKS[inputs], layers, branch)
     else:
         _stack(policy, "network", _NETWORKS[inputs], branch, layers.actor, layers.activation)
-        if layers.critic != layers.actor:
+        if algorithm == "crossq":  # Its critic is no twin of the actor.
+            entry.result.settings["critic"] = _NETWORKS[inputs]
+        if layers.critic != layers.actor or algorithm == "crossq":
             _stack(policy, "critic", _NETWORKS[inputs], branch, layers.critic, layers.activation)
 
 
@@ -80,9 +84,11 @@ def _layers(policy: Keys, algorithm: str, inputs: str) -> _Layers:
     function = spelled(function, ACTIVATIONS)
     if function not in ACTIVATIONS:
         policy.refuse("activation_fn", f"{function} is none of {', '.join(ACTIVATIONS)}")
-    usual = [] if is_cnn else [64, 64]
-    if algorithm in ("sac", "td3", "ddpg"):
-        usual = [256, 256] if is_cnn or algorithm == "sac" else [400, 300]
+    usual: Any = [] if is_cnn else [64, 64]
+    if algorithm in ("td3", "ddpg", *SOFT):
+        usual = [256, 256] if is_cnn or algorithm in SOFT else [400, 300]
+    if algorithm == "crossq":
+        usual = {"pi": usual, "qf": [1024, 1024]}
     given = policy.take("net_arch", usual)
     critic = "vf" if is_on_policy else "qf"
     match given:
@@ -91,12 +97,12 @@ def _layers(policy: Keys, algorithm: str, inputs: str) -> _Layers:
             widths = [shared, own.get("pi", []), own.get(critic, [])]
         case dict() if is_on_policy and given.keys() <= {"pi", critic}:
             widths = [[], given.get("pi", []), given.get(critic, [])]
-        case dict() if algorithm != "dqn" and given.keys() == {"pi", critic}:
+        case dict() if algorithm not in _Q_LEARNING and given.keys() == {"pi", critic}:
             widths = [[], given["pi"], given[critic]]
         case _:
             widths = [[], given, given]
     if not all(map(_are_widths, widths)):
-        forms = "" if algorithm == "dqn" else f", or dict(pi=[...], {critic}=[...])"
+        forms = "" if algorithm in _Q_LEARNING else f", or dict(pi=[...], {critic}=[...])"
         policy.refuse("net_arch", f"should be a list of widths{forms}, not {given!r}")
         widths = [[], [], []]
     shared, actor, critic_widths = map(list, widths)
