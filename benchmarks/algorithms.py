@@ -1,17 +1,21 @@
 """Do hindsight replay and the distributional and normalised agents learn as well as published?
 
 Each seed's last policy is scored on 100 unseen episodes. In a race, a seed stops once 100 episodes
-average -200 on Pendulum. `fetch` needs gymnasium-robotics, and `pqn-minatar` needs minatar.
+average -200 on Pendulum. `fetch` needs gymnasium-robotics with MuJoCo 3.3, and `pqn-minatar` needs
+minatar. `--times` measures speed against sb3-contrib in place of all that: run nothing else meanwhile.
 """
 
 import argparse
 import os
+import statistics
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from helpers import limits, measure
+from helpers.works import WORKS
 
 import cavvy
 from cavvy import results
@@ -60,6 +64,7 @@ DROQ = {"gradient_steps": 10, "policy_delay": 10, "target_dropout": True}
 DROQ |= {"critic.norm": "layer", "critic.dropout": 0.01}
 RACES = {"sac": ("sac", {}), "crossq": ("crossq", {}), "droq": ("sac", DROQ)}
 PEER = "sb3-crossq"
+TIMED = {"tqc-pendulum": 2000, "crossq-pendulum": 1500, "qrdqn-acrobot": 6000}
 
 
 def train(task: Task, options: argparse.Namespace, **more: Any) -> Any:
@@ -105,6 +110,20 @@ def race(name: str, options: argparse.Namespace) -> float:
     return float(taken.iqm)
 
 
+def compare_times(fraction: float) -> None:
+    """One seed on each core. Cavvy is timed as a whole process, and the peer only as it trains."""
+    measure.header("Work", "Steps", "Seeds", "Cavvy, s", "sb3-contrib, s", "Ratio")
+    flags = ["--seeds", measure.CORES, "--compile=always", "--eval-every=0", "--eval-episodes=1"]
+    for name, steps in TIMED.items():
+        work = replace(WORKS[name], steps=int(steps * fraction))
+        measure.cavvy("train", replace(work, steps=110), *flags)  # It leaves the compiled update.
+        ours = measure.cavvy("train", work, *flags).seconds
+        peers = measure.peer(name, work.steps, measure.CORES, 1)
+        theirs = statistics.fmean(peer.output["seconds"] for peer in peers)
+        times = f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.2f}"
+        measure.row(name, f"{work.steps:,}", measure.CORES, *times)
+
+
 def main() -> None:
     names = [*SCORED, *RACES, PEER]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -113,7 +132,10 @@ def main() -> None:
     parser.add_argument("--fraction", type=float, default=1.0, help="of each budget")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--times", action="store_true")
     options, taken = parser.parse_args(), {}
+    if options.times:
+        return compare_times(options.fraction)
     measure.header("Row", "Steps", "Measure", "IQM", "Each seed", "Published")
     with tempfile.TemporaryDirectory() as os.environ["CAVVY_HOME"]:
         for name in options.rows:

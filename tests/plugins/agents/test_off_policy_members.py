@@ -16,6 +16,10 @@ CASES = [
     ("vdqn", GRU | PRIORITIZED),
     ("td3", PRIORITIZED),
     ("sac", GRU | {"share_trunk": True, "head_hidden": [8]}),
+    ("qrdqn", GRU | PRIORITIZED | {"n_quantiles": 3, "duelling": True, "explorer": "noisy"}),
+    ("tqc", GRU | PRIORITIZED | {"n_quantiles": 3}),
+    ("crossq", GRU | PRIORITIZED | {"critic": "gru", "critic.memory": 3, "policy_delay": 1}),
+    ("crossq", {"critic.hidden": [8], "use_sde": True, "policy_delay": 2}),
 ]
 
 
@@ -24,6 +28,7 @@ def prepared(name, settings, device="cpu"):
     env = "CartPole-v1" if "dqn" in name else "MountainCarContinuous-v0"
     made = learner(name, env, SMALL | settings, seeds=(0, 1), total=100, device=device)
     made.progress.steps = 12
+    made.agent.train()
     if device == "cpu":
         steps = story("...T....t...", members=2)
         if "dqn" not in name:

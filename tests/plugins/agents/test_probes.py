@@ -23,6 +23,8 @@ SETTINGS = {
     "a2c": (ON_POLICY | {"n_steps": 2, "use_rms_prop": False, "learning_rate": "lin_0.01"}, 1600),
     "vdqn": (REPLAY, 1000),
     "dqn": (REPLAY | {"target_update_interval": 64}, 1000),
+    "qrdqn": (REPLAY | {"target_update_interval": 64, "n_quantiles": 5}, 1000),
+    "pqn": (SMALL | {"n_steps": 4, "batch_size": 32, "n_epochs": 2}, 1600),
     "ddpg": (CRITICS, 1800),
     "td3": (CRITICS | {"target_policy_noise": 0.05}, 1800),
     # With so small an entropy bonus, soft values are within 0.01 of the ordinary ones.
@@ -36,7 +38,7 @@ PEAK_SETTINGS = {
     "td3": (CRITICS | PEAK, 2560),
     "sac": (CRITICS | PEAK | {"ent_coef": 0.02}, 2560),
 }
-CASES = [(agent, False) for agent in ("ppo", "a2c", "vdqn", "dqn")]
+CASES = [(agent, False) for agent in ("ppo", "a2c", "vdqn", "dqn", "qrdqn", "pqn")]
 CASES += [(agent, True) for agent in ("ppo", "a2c", "ddpg", "td3", "sac")]
 
 
@@ -82,6 +84,7 @@ NOISY = {"explorer": "gaussian", "explorer.sigma": 0.5, "policy_delay": 4}
 RECALL_SETTINGS = {
     "ppo": (RECALL | {"n_steps": 8, "n_epochs": 4, "batch_size": 128}, 2000),
     "dqn": (RECALL_REPLAY | {"target_update_interval": 64}, 2000),
+    "pqn": (RECALL | {"n_steps": 8, "n_epochs": 4, "batch_size": 128}, 3000),
     "ddpg": (RECALL_CRITICS | NOISY, 5500),
     "td3": (RECALL_CRITICS | NOISY, 5500),
     "sac": (RECALL_CRITICS | {"ent_coef": 0.05}, 4500),
@@ -99,7 +102,7 @@ def recall_scores(agent, network, continuous=False):
         return [score.mean for score in members.evaluate(100).values()]
 
 
-@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+@pytest.mark.parametrize("agent", ["ppo", "dqn", "pqn"])
 def test_an_lstm_recalls_what_an_mlp_cannot(agent):
     assert recall_scores(agent, "lstm") == [1, 1]
     # Guessing has mean 0 and, over 100 episodes, a standard error of 0.1.

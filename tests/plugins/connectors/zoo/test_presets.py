@@ -21,6 +21,7 @@ from cavvy.registry.choices import resolve
 from cavvy_plugins.connectors.zoo.files.documents import read_document
 from cavvy_plugins.connectors.zoo.settings import presets
 from cavvy_plugins.connectors.zoo.settings.algorithms import AGENTS
+from cavvy_plugins.connectors.zoo.settings.networks import SOFT
 from cavvy_plugins.connectors.zoo.settings.presets import read_preset, zoo_folder
 from cavvy_plugins.connectors.zoo.wrappers import ATARI
 from tests.plugins.off_policy import world
@@ -46,7 +47,10 @@ def own(tmp_path):
 
 
 def their_class(algorithm):
-    return sb3_contrib.RecurrentPPO if algorithm == "ppo_lstm" else getattr(sb3, algorithm.upper())
+    contrib = {"ppo_lstm": "RecurrentPPO", "tqc": "TQC", "crossq": "CrossQ", "qrdqn": "QRDQN"}
+    if algorithm in contrib:
+        return getattr(sb3_contrib, contrib[algorithm])
+    return getattr(sb3, algorithm.upper())
 
 
 def test_every_entry_resolves_or_is_refused_by_name_as_the_docs_say(monkeypatch):
@@ -80,7 +84,7 @@ def test_where_an_entry_is_silent_stable_baselines3s_default_holds(own, algorith
     theirs = {name: given.default for name, given in parameters.items() if name in ours}
     assert len(theirs) >= 9
     assert {name: ours[name] for name in theirs} == theirs
-    assert ours.get("explorer") == ("epsilon" if agent == "dqn" else None)
+    assert ours.get("explorer") == ("epsilon" if "dqn" in agent else None)
 
 
 @pytest.mark.parametrize(
@@ -102,22 +106,27 @@ def test_where_an_entry_is_silent_stable_baselines3s_default_holds(own, algorith
         ("sac", "MlpPolicy", {}),
         ("sac", "CnnPolicy", {"n_critics": 1}),
         ("sac", "MultiInputPolicy", {}),
+        ("tqc", "MlpPolicy", {}),
+        ("qrdqn", "MlpPolicy", {}),
+        ("crossq", "MlpPolicy", {}),
+        ("crossq", "MlpPolicy", {"net_arch": [5]}),
     ],
 )
 @pytest.mark.filterwarnings("ignore:As shared layers")
 def test_networks_have_as_many_weights_as_the_originals(own, algorithm, policy, arguments):
-    agent, is_replayed = AGENTS[algorithm], algorithm in ("dqn", "ddpg", "td3", "sac")
+    agent, is_replayed = AGENTS[algorithm], AGENTS[algorithm] not in ("ppo", "a2c")
     seen = spaces.Box(0, 255, (2, 36, 36), np.uint8) if "Cnn" in policy else spaces.Box(0, 1, (3,))
-    env = world(seen, spaces.Discrete(4) if agent == "dqn" else spaces.Box(-1, 1, (2,)))
+    env = world(seen, spaces.Discrete(4) if "dqn" in agent else spaces.Box(-1, 1, (2,)))
     preset = own(agent, f"policy: {policy}", f'policy_kwargs: "{arguments}"')
     small = {"buffer_size": 1} if is_replayed else {}
-    weights = learner(agent, env, preset.settings | small).agent.weights().values()
+    built = learner(agent, env, preset.settings | small).agent
+    weights = [own for name, own in built.named_parameters() if name in built.weights()]
     made = env()
     if policy == "MultiInputPolicy":
         made.observation_space = spaces.Dict(only=seen)
     theirs = their_class(algorithm)(policy, made, policy_kwargs=dict(arguments), **small).policy
     originals = [weight for name, weight in theirs.named_parameters() if "target" not in name]
-    assert sum(map(torch.numel, weights)) == sum(map(torch.numel, originals)) + (agent == "sac")
+    assert sum(map(torch.numel, weights)) == sum(map(torch.numel, originals)) + (agent in SOFT)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +156,11 @@ def test_networks_have_as_many_weights_as_the_originals(own, algorithm, policy, 
             "a2c",
             ["policy_kwargs: dict(optimizer_class=RMSpropTFLike)"],
             {"rms_prop_tf_like": True, "rms_prop_eps": 1e-8},
+        ),
+        (
+            "tqc",
+            ["replay_buffer_class: HerReplayBuffer", "replay_buffer_kwargs: {n_sampled_goal: 2}"],
+            {"buffer": "her", "n_sampled_goal": 2, "copy_info_dict": False},
         ),
         ("td3", ["train_freq: [2, episode]"], {"train_freq": [2, "episode"]}),
         ("dqn", ["train_freq: [8, step]", "n_steps: 3"], {"train_freq": 8, "n_steps": 3}),

@@ -58,6 +58,8 @@ CASES = {
     "sac-sde": (sb3.SAC, "Mlp", "vector", "box", SMALL | {"clip_mean": 0.3}, SDE),
     "sac-cnn": (sb3.SAC, "Cnn", "picture", "box", CNN | SMALL, {}),
     "sac-mixed": (sb3.SAC, "MultiInput", "mixed", "box", MIXED | SMALL, SDE),
+    "tqc": (contrib.TQC, "Mlp", "vector", "box", TWO_SIZES | {"n_quantiles": 5}, {}),
+    "qrdqn": (contrib.QRDQN, "Mlp", "vector", "choice", {"n_quantiles": 7}, {"batch_size": 20}),
 }
 QUICK = {"seeds": 2, "workers": 1, "eval_every": 0, "eval_episodes": 1, "quiet": True}
 close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
@@ -106,6 +108,16 @@ def assert_alike(model, seen, learner, observation):
     if isinstance(model, sb3.DQN):
         pairs.append((output.q_values, policy.q_net(theirs)))
         pairs.append((agent.target_network(inputs)[0], policy.q_net_target(theirs)))
+    elif isinstance(model, contrib.QRDQN):
+        pairs.append((output.q_values, policy.quantile_net(theirs).mean(1)))
+        pairs.append((agent.target_network(inputs)[0], policy.quantile_net_target(theirs)))
+    elif isinstance(model, contrib.TQC):
+        unit = torch.tensor(policy.scale_action(action))
+        for ours, own in (
+            (agent.critics, policy.critic),
+            (agent.target_critics, policy.critic_target),
+        ):
+            pairs.append((ours(inputs, unit.expand(2, 1, 1, -1)), own(theirs, unit)))
     elif hasattr(policy, "critic"):
         unit = torch.tensor(policy.scale_action(action))
         for ours, own in (
@@ -177,6 +189,14 @@ def test_the_normaliser_and_the_frame_stack_come_along(tmp_path, case, order, ke
         close(learner.view.moments[0].count.flatten(), [8.0001] * 2)
         scaled = learner.view.scale(torch.full((2, 1, 1), 0.5)).flatten()
         close(scaled, [normalizer.normalize_reward(np.array(0.5))] * 2)
+
+
+@pytest.mark.parametrize("strategy", ["FINAL", sb3.her.GoalSelectionStrategy.FINAL])
+def test_a_model_with_hindsight_goes_on_with_it(tmp_path, strategy):
+    own = {"n_sampled_goal": 2, "goal_selection_strategy": strategy}
+    her = {"replay_buffer_class": sb3.HerReplayBuffer, "replay_buffer_kwargs": own}
+    settings = settings_of(**save(tmp_path, "td3", **her)[2])
+    assert [settings[key] for key in ("buffer", *own)] == ["her", 2, "final"]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -296,8 +316,8 @@ def test_what_does_not_fit_is_refused_by_its_cause(tmp_path, case, saved, given,
 
 
 def test_a_family_that_cavvy_only_plays_is_refused(tmp_path):
-    contrib.QRDQN("MlpPolicy", Noise(), buffer_size=1).save(tmp_path / "model.zip")
-    with pytest.raises(cavvy.InputError, match="play a model of qrdqn but not train it"):
+    contrib.ARS("MlpPolicy", Noise()).save(tmp_path / "model.zip")
+    with pytest.raises(cavvy.InputError, match="play a model of ars but not train it"):
         started(agent="dqn", env=Noise, start_from=f"zoo:{tmp_path}/model.zip")
 
 

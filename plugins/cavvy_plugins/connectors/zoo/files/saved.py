@@ -24,7 +24,8 @@ PLAIN = "observation"
 """The key of an observation that is no Dict."""
 _VERSION = "_stable_baselines3_version"
 _VARIABLES = "pytorch_variables.pth"
-_OBJECTS = "learning_rate clip_range clip_range_vf train_freq action_noise replay_buffer_class"
+_OBJECTS = """learning_rate clip_range clip_range_vf train_freq action_noise replay_buffer_class
+    replay_buffer_kwargs"""
 _SIGNS = {
     "cg_max_steps": "trpo",
     "n_delta": "ars",

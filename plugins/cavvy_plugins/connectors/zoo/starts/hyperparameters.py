@@ -35,6 +35,8 @@ def read_hyperparameters(
             result.refusals.append("train_freq: members update together, so in steps, not episodes")
     if isinstance(buffer := given.get("replay_buffer_class"), StandIn):
         entry["replay_buffer_class"] = buffer.name
+        if buffer.name.endswith("HerReplayBuffer"):
+            entry["replay_buffer_kwargs"] = _hindsight(given.get("replay_buffer_kwargs"))
     if entry.get("target_entropy") == -np.prod(saved.action_space.shape or ()):
         del entry["target_entropy"]
     entry |= _action_noise(given.get("action_noise"), result) | _optimizer(saved.arguments)
@@ -55,6 +57,17 @@ def _schedule(saved: Any) -> Any:
         case {"start": int() | float() as first, "end": 0, "end_fraction": 1}:
             return f"lin_{first}"
     return None
+
+
+def _hindsight(saved: Any) -> dict[str, Any]:
+    """The strategy is text in any case, or a member of an enumeration."""
+    options = dict(saved) if isinstance(saved, dict) else {}
+    match options.get("goal_selection_strategy"):
+        case StandIn(args=(0 | 1 | 2 as number,)):
+            options["goal_selection_strategy"] = ("future", "final", "episode")[number]
+        case str() as name:
+            options["goal_selection_strategy"] = name.lower()
+    return options
 
 
 def _action_noise(saved: Any, result: Translation) -> dict[str, Any]:

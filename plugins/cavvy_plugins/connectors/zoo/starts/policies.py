@@ -98,22 +98,39 @@ def actor_critic(model: Model) -> Converted:
     return Converted(settings, weights)
 
 
-def q_network(model: Model) -> Converted:
+def q_network(model: Model, name: str = "q_net") -> Converted:
     """For `dqn` and `vdqn`."""
 
     def network(theirs: str, ours: str) -> State:
         extractor = model.extractor(f"{theirs}.features_extractor")
-        return extractor.network(ours, model.layers(f"{theirs}.q_net"))
+        return extractor.network(ours, model.layers(f"{theirs}.{name}"))
 
     extractor, hidden = (
-        model.extractor("q_net.features_extractor"),
-        model.layers("q_net.q_net")[:-1],
+        model.extractor(f"{name}.features_extractor"),
+        model.layers(f"{name}.{name}"),
     )
     return Converted(
-        extractor.settings("network", hidden, model.activation) | {"duelling": False},
-        network("q_net", "network"),
-        network("q_net_target", "target.network") if model.has("q_net_target") else {},
+        extractor.settings("network", hidden[:-1], model.activation) | {"duelling": False},
+        network(name, "network"),
+        network(f"{name}_target", "target.network") if model.has(f"{name}_target") else {},
     )
+
+
+def quantile_network(model: Model) -> Converted:
+    """For `qrdqn`."""
+    converted, last = (
+        q_network(model, "quantile_net"),
+        model.layers("quantile_net.quantile_net")[-1],
+    )
+    converted.settings["n_quantiles"] = len(last.bias) // model.actions.logits
+    return converted
+
+
+def quantile_critics(model: Model) -> Converted:
+    """For `tqc`."""
+    converted = soft_actor(model)
+    converted.settings["n_quantiles"] = len(model.layers("critic.qf0")[-1].bias)
+    return converted
 
 
 def deterministic_actor(model: Model) -> Converted:

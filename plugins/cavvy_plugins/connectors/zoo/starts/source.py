@@ -17,7 +17,7 @@ from cavvy_plugins.connectors.zoo.files.folders import Folder
 from cavvy_plugins.connectors.zoo.files.normalizers import find_normalizer
 from cavvy_plugins.connectors.zoo.files.saved import Normalizer, SavedModel, read_log_ent_coef
 from cavvy_plugins.connectors.zoo.origins import read_origin
-from cavvy_plugins.connectors.zoo.settings.networks import ACTIVATIONS
+from cavvy_plugins.connectors.zoo.settings.networks import ACTIVATIONS, SOFT
 from cavvy_plugins.connectors.zoo.starts import policies
 from cavvy_plugins.connectors.zoo.starts.hyperparameters import read_hyperparameters
 from cavvy_plugins.connectors.zoo.starts.observations import Wiring
@@ -37,6 +37,8 @@ _FAMILIES = {
     "stable_baselines3.dqn.policies": _Family(("dqn", "vdqn"), policies.q_network),
     "stable_baselines3.td3.policies": _Family(("td3", "ddpg"), policies.deterministic_actor),
     "stable_baselines3.sac.policies": _Family(("sac",), policies.soft_actor),
+    "sb3_contrib.qrdqn.policies": _Family(("qrdqn",), policies.quantile_network),
+    "sb3_contrib.tqc.policies": _Family(("tqc",), policies.quantile_critics),
 }
 """By the module of the policy's class."""
 _CLONE = "To go on from it, clone it first: cavvy imitate bc ENV --expert zoo:PATH"
@@ -112,7 +114,8 @@ def _weights(
         wiring = Wiring(saved, normalizer, stack, spaces)
         model = policies.Model(tensors, saved.arguments, activation, spaces.actions, wiring)
         converted = family.convert(model)
-        if saved.algorithm == "sac" and (own := read_log_ent_coef(Path(saved.where))) is not None:
+        is_soft = saved.algorithm in SOFT
+        if is_soft and (own := read_log_ent_coef(Path(saved.where))) is not None:
             converted.targets["log_ent_coef"] = own.view(1, 1)
         return StartWeights(
             wiring.settings() | converted.settings,
