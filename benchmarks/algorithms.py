@@ -2,7 +2,7 @@
 
 Each seed's last policy is scored on 100 unseen episodes. In a race, a seed stops once 100 episodes
 average -200 on Pendulum. `fetch` needs gymnasium-robotics with MuJoCo 3.3, and `pqn-minatar` needs
-minatar. `--times` measures speed against sb3-contrib in place of all that: run nothing else meanwhile.
+minatar. `--times` only measures speed against sb3-contrib. Run nothing else meanwhile.
 """
 
 import argparse
@@ -55,7 +55,7 @@ SCORED = {
         "pqn", "CartPole-v1", 500_000, {"learning_rate": "lin_0.00025"}, None, 495
     ),
     "fetch": Task("tqc", FETCH, 20_000, {}, "zoo:tqc/FetchReach-v1", -1.66),
-    "pqn-minatar": Task("pqn", f"{TASKS}:minatar_breakout", 500_000, MINATAR, points=5),
+    "pqn-minatar": Task("pqn", f"{TASKS}:minatar_breakout", 300_000, MINATAR, points=5),
     "rainbow-cartpole": Task("qrdqn", "CartPole-v1", 50_000, RAINBOW, "zoo"),
     "qrdqn-acrobot": Task("qrdqn", "Acrobot-v1", 100_000, {}, "zoo", -73),
     "tqc-pendulum": Task("tqc", "Pendulum-v1", 20_000, {}, "zoo", -151),
@@ -135,7 +135,8 @@ def main() -> None:
     parser.add_argument("--times", action="store_true")
     options, taken = parser.parse_args(), {}
     if options.times:
-        return compare_times(options.fraction)
+        compare_times(options.fraction)
+        return
     measure.header("Row", "Steps", "Measure", "IQM", "Each seed", "Published")
     with tempfile.TemporaryDirectory() as os.environ["CAVVY_HOME"]:
         for name in options.rows:

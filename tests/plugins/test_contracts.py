@@ -26,6 +26,7 @@ def pendulum_rule(state, observation):
 def test_agents_keep_the_contract(agent):
     has_network = "network" in CATALOG.load("agent", agent).Settings.model_fields
     narrow = {"critic.hidden": [16], "renorm_warmup_steps": 1} if agent == "crossq" else {}
+    narrow |= {"n_quantiles": 5} if agent in ("tqc", "qrdqn") else {}
     check_agent(agent, {"network.hidden": [16]} | narrow if has_network else {})
 
 
