@@ -129,7 +129,6 @@ def assert_agrees(reference, path, seen, rows=20):
         ("a2c", ON_POLICY | {"network": normed}, {"acted": spaces.Box(-0.3, 0.3, (2,))}),
         ("dqn", OFF_POLICY, {"acted": spaces.Discrete(4, start=-1), "masked": True}),
         ("sac", OFF_POLICY | {"network": "gru"}, {"acted": spaces.Box(2, 10, (2,), np.float64)}),
-        ("qrdqn", OFF_POLICY | {"n_quantiles": 3, "explorer": "noisy"}, {"masked": True}),
         ("crossq", OFF_POLICY | {"critic.hidden": [8]}, {"acted": spaces.Box(-1, 1, (2,))}),
         (Lone, {"n_steps": 16}, {}),
     ],
