@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from cavvy.engine.envs.batches import Spares, useful_processes
 from cavvy.engine.envs.config import TRAINING, episode_seed
 from cavvy.engine.envs.copies import Use
 from cavvy.engine.envs.statistics import as_weights, statistics_in
-from cavvy.engine.envs.steering import Request
+from cavvy.engine.envs.steering import Question, Request
 from cavvy.engine.plan import Plan
 from cavvy.errors import InputError
 from cavvy.stacked import State, pack, unpack
@@ -73,6 +73,7 @@ class TrainingEnvs:
             self._device,
             learner.memory_size,
             info_keys=plan.log_info,
+            keeps_infos=learner.wants_infos,
             outlasts_faults=plan.outlasts_faults,
         )
         self.lost: list[int] = [0] * len(seeds)
@@ -111,6 +112,13 @@ class TrainingEnvs:
             )
         slots = self._slots(row)[: 1 if self._plan.env.traits.vector else None]
         return self._batch.each("steer", slots, [request] * len(slots))
+
+    def ask(self, row: int, function: Callable[[Any], Any]) -> Any:
+        """What a function makes of a member's first environment."""
+        if isinstance(self, NoTrainingEnvs) or not self._batch.has_copies:
+            message = "This buffer calls a method of a single environment, and the run has none."
+            raise InputError(message, "settings.buffer")
+        return self._batch.each("steer", self._slots(row)[:1], [Question(function)])[0]
 
     def outlast(self, row: int, fault: Fault, finished: int) -> bool:
         """Go on after a lost episode, unless a member that has `finished` so few loses too many."""
