@@ -28,7 +28,7 @@ from cavvy.engine.recorder import Recorder
 from cavvy.engine.scores import score_of
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import resolve
+from cavvy.registry.choices import resolve_each
 from cavvy.stacked import Members, State
 
 _SIDE_BY_SIDE, _VECTOR_SIDE_BY_SIDE = 16, 256
@@ -189,7 +189,7 @@ class Evaluator:
             number = (turn - lost[row][env]) * width + env
             return seed_for(row, number) if number < eval_config.episodes else None
 
-        choices = [resolve(self._catalog, plan.agent, member.settings) for member in members]
+        choices = resolve_each(self._catalog, plan.agent, [own.settings for own in members])
         noise = [
             self._seed(replace(eval_config, same_start=False), member, None) for member in members
         ]

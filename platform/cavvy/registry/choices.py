@@ -1,7 +1,8 @@
 """From an agent's name and flat, dotted settings to checked settings for it and for its parts."""
 
+import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -142,6 +143,12 @@ def resolve(catalog: Catalog, agent: str, settings: Mapping[str, Any]) -> Choice
     if "explorer" in choice.parts and is_on_policy:
         raise _no_explorer(agent)
     return choice
+
+
+def resolve_each(catalog: Catalog, agent: str, each: Sequence[Mapping[str, Any]]) -> list[Choice]:
+    """For members. Neighbours with the same settings, such as seeds, share the work."""
+    groups = [list(alike) for _, alike in itertools.groupby(each, key=repr)]
+    return [own for alike in groups for own in [resolve(catalog, agent, alike[0])] * len(alike)]
 
 
 def resolve_part(catalog: Catalog, kind: str, name: str, settings: Mapping[str, Any]) -> Choice:

@@ -137,7 +137,7 @@ class LearningSpec(EngineSpec):
         "auto", "Compile the update on a CPU: auto does if the run is long enough to repay it."
     )
     env_workers: int | None = option(
-        None, "Processes that step each cohort's environments: spare cores, if they are slow.", ge=1
+        None, "Processes that step each cohort's environments: spare cores, where that pays.", ge=1
     )
 
     @property

@@ -19,6 +19,7 @@ from cavvy.stacked.pages import give_up, move, reserve
 from cavvy.stacked.plain import is_plain, pack, unpack
 from cavvy.stacked.spools import forget, is_spooled
 from cavvy.stacked.state import Counter, State, Stateful, TargetNetwork, TrainingOnly
+from cavvy.stacked.transfers import upload
 from cavvy.stacked.trees import covering, pick, surely_none, tree_map, unstack
 
 __all__ = [
@@ -61,5 +62,6 @@ __all__ = [
     "uniform_at",
     "unpack",
     "unstack",
+    "upload",
     "weighted_sum",
 ]

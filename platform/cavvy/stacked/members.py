@@ -60,8 +60,8 @@ class _Stream:
             self._keys, torch.arange(first, first + self.size, device=device)
         )
         if self._name.endswith("normal"):
-            return (2 * block - 1).erfinv() * math.sqrt(2)
-        return -(-block.log()).log() if self._name.endswith("gumbel") else block
+            return (2 * block - 1 + 2.0**-24).erfinv() * math.sqrt(2)
+        return -(-block.clamp(min=1e-20).log()).log() if self._name.endswith("gumbel") else block
 
     def take(self, shape: Sequence[int]) -> Tensor:
         count = math.prod(shape)

@@ -87,6 +87,11 @@ class SoftActorCritic(QActorCritic):
         from_the_start = self.settings.use_sde and self.settings.use_sde_at_warmup
         return 0 if from_the_start else super().random_steps
 
+    @property
+    def acts_statelessly(self) -> bool:
+        own = type(self).act, type(self).choose
+        return own == (QActorCritic.act, SoftActorCritic.choose) and not self.settings.use_sde
+
     def make_actor(self, outputs: int | None) -> nn.Module:
         if not self.settings.use_sde:
             return super().make_actor(outputs)

@@ -1,13 +1,16 @@
 """Uniform replay: single steps, n-step returns, and sequences for recurrent learners."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from cavvy import InputError
 from cavvy.contracts import Batch, Context, PolicyInput, ReplayBuffer, Settings, Steps, structural
 from cavvy.stacked import State, tree_map, unstack
 from cavvy_plugins.buffers.columns import Columns, choose, split
+from cavvy_plugins.buffers.host_ring import HostRing
 from cavvy_plugins.buffers.stacked_ring import StackedRing
 from cavvy_plugins.buffers.team_ring import TeamRing
 
@@ -50,7 +53,12 @@ class Replay(ReplayBuffer):
 
     def make_ring(self) -> StackedRing:
         kind = TeamRing if self.spaces.agents else StackedRing
-        return kind(self.context, self.settings.buffer_size)
+        try:
+            return kind(self.context, self.settings.buffer_size)
+        except InputError:
+            if self.members.device.type == "cpu":
+                raise
+            return cast(StackedRing, HostRing(kind, self.context, self.settings.buffer_size))
 
     def __len__(self) -> int:
         return len(self.ring) // self.spaces.n_agents

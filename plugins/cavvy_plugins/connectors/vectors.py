@@ -40,7 +40,7 @@ def from_factory(factory: Any, arguments: Mapping[str, Any], count: int, device:
     env = factory(**_on(device, factory) | dict(arguments) | {"num_envs": count})
     if is_vector(env):
         _refuse_count(arguments)
-        return env
+        return _mended(env)
     env.close()
     return None
 
@@ -67,6 +67,10 @@ def registered(spec: EnvSpec, arguments: Mapping[str, Any], count: int, device: 
         env.max_episode_steps = -(-frames // given.get("frameskip", 4))
     elif not is_own and hasattr(env, "envs"):
         env.max_episode_steps = env.envs[0].spec.max_episode_steps
+    return _mended(env)
+
+
+def _mended(env: Any) -> Any:
     jax_envs = sys.modules.get("gymnasium.envs.functional_jax_env")
     is_jax = jax_envs and isinstance(env, jax_envs.FunctionalJaxVectorEnv)
     return _JaxResets(env) if is_jax else env

@@ -15,8 +15,9 @@ from torch.utils._pytree import tree_leaves
 from cavvy.engine.collecting import arrays
 from cavvy.engine.collecting.arrays import ArraySource
 from cavvy.stacked import Members, graphs, tree_map
+from cavvy_plugins.buffers import fit
 from tests.platform.engine.test_collector import collect
-from tests.support import env_config, population
+from tests.support import env_config, learner, population
 
 aten = torch.ops.aten
 PPO = {"n_envs": 2, "n_steps": 8, "batch_size": 4, "n_epochs": 3}
@@ -118,7 +119,7 @@ def traffic(agent, env, settings, counts, monkeypatch, members=2):
     [
         ("ppo", "torch:CartPole-v1", PPO, (1, 1, 480)),
         ("ppo", "Pendulum-v1", PPO, (8, 21, 307)),
-        ("sac", "Pendulum-v1", SAC, (2, 7, 68)),
+        ("sac", "Pendulum-v1", SAC, (2, 7, 62)),
     ],
 )
 def test_what_a_collection_and_its_update_ask_of_a_gpu(
@@ -181,3 +182,18 @@ def test_a_gpus_noise_is_each_members_own_and_resumes(kind, mean, deviation, mon
     assert (noise.corrcoef() - torch.eye(6)).abs().max() < 0.03
     alone.restore({key: own[1:] for key, own in both.state().items()})
     assert torch.equal(getattr(alone, kind)("a", 100), getattr(both, kind)("a", 100)[1:])
+
+
+@pytest.mark.parametrize("buffer", ["replay", "prioritized"])
+def test_replay_that_is_too_large_for_the_gpu_stays_in_the_machines_memory(buffer, monkeypatch):
+    monkeypatch.setattr(Members, "each", lambda self, purpose: range(len(self)))
+    monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
+    steps = tree_map(lambda field: field.to("meta"), collect(env_config("CartPole-v1"), 1, 8).steps)
+    for gigabytes, is_there in ((80, True), (0.52, False)):
+        limit = {"meta": gigabytes * 1e9, "cpu": 16e9}
+        monkeypatch.setattr(fit, "_memory_of", lambda device, limit=limit: limit[device.type])
+        with Traffic(Counter()):
+            replay = learner("dqn", "CartPole-v1", {"buffer": buffer}, device="meta").buffer
+            replay.add(steps)
+            assert replay.sample(4).following.observation["observation"].is_meta
+            assert replay.ring.state()["records.reward"].is_meta == is_there

@@ -39,7 +39,8 @@ class TrainingEnvs:
     ) -> None:
         self._width = width = learner.n_envs
         self._plan, self._spares, self._device = plan, spares, learner.members.device
-        self._steps_left = (plan.steps - steps) / width if plan.steps else math.inf
+        budget = plan.steps or (plan.episodes or math.inf) * plan.env.traits.episode_steps
+        self._steps_left = (budget - steps) / width
         self._cores = plan.spare_cores if learner.collects else 1
 
         def seed_of(slot: int, number: int) -> int:

@@ -118,6 +118,27 @@ class Drift(VectorEnv):
         return self.place + 50, reward, np.zeros_like(self.over), self.over, {"time": self.time}
 
 
+class Goals(Drift):
+    """The same walk, to a goal of 50."""
+
+    single_observation_space = spaces.Dict(
+        dict.fromkeys(["achieved_goal", "desired_goal"], Drift.single_observation_space)
+    )
+
+    def reset(self, **options):
+        return self._seen(super().reset(**options)[0]), {}
+
+    def step(self, action):
+        place, *rest = super().step(action)
+        return self._seen(place), *rest
+
+    def compute_reward(self, achieved, desired, info):
+        return -1000 * np.abs(achieved - desired)[..., 0]
+
+    def _seen(self, place):
+        return {"achieved_goal": place, "desired_goal": np.full_like(place, 50)}
+
+
 class Silent(Drift):
     metadata: ClassVar = {}
 

@@ -43,6 +43,7 @@ def test_an_episode_that_never_ends_is_capped(monkeypatch):
         ("ppo", "torch:CartPole-v1", PPO | {"frame_stack": 2}, {}),
         ("ppo", Lab, PPO, {}),
         ("sac", Drift, SAC, NORMALISED),
+        ("sac", simulators.Goals, SAC | {"buffer": "her", "n_steps": 1}, {}),
         ("sac", "torch:Pendulum-v1", SAC | {"max_episode_steps": 5}, {}),
     ],
 )

@@ -99,6 +99,17 @@ class Vector:
             return answer._replace(final=self._final(answer.seen, info))
         return answer
 
+    @property
+    def unwrapped(self) -> "Vector":
+        return self
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return any(hasattr(layer, name) for layer in layers(self.env).values())
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        stack = reversed(layers(self.env).values())
+        return next(getattr(layer, name) for layer in stack if hasattr(layer, name))
+
     def close(self) -> None:
         self.env.close()
 

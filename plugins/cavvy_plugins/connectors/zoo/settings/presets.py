@@ -149,6 +149,8 @@ def _source(name: str, agent: str) -> tuple[Path, str, str]:
 def _registration(env: str) -> EnvSpec | None:
     """An environment's registration, if it may be an Atari game's."""
     source, _, name = env.rpartition(":")
+    if source == "vector" and name.startswith("ALE/"):
+        raise InputError(f"{env} has its own preparation, and not the Zoo's. Use {name}.")
     if source == "envpool" and importlib.util.find_spec("ale_py") and registration(f"ALE/{name}"):
         raise InputError(f"{env} has its own preparation, and not the Zoo's. Use ALE/{name}.")
     may_be_atari = source in ("", "gymnasium", "ale_py")
