@@ -119,6 +119,7 @@ def traffic(agent, env, settings, counts, monkeypatch, members=2):
     [
         ("ppo", "torch:CartPole-v1", PPO, (1, 1, 480)),
         ("ppo", "Pendulum-v1", PPO, (8, 21, 307)),
+        ("sac", "torch:Pendulum-v1", SAC, (2, 1, 120)),
         ("sac", "Pendulum-v1", SAC, (2, 7, 62)),
     ],
 )
