@@ -3,18 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from gymnasium import spaces as gym_spaces
 from torch import Tensor
 
 from cavvy.contracts.agent import Padding
-from cavvy.engine.envs.answers import CRITIC, require_categories
-from cavvy.engine.envs.frames import blank_frame
+from cavvy.engine.envs.answers import require_categories
 from cavvy.engine.envs.vector.arrays import Infos, kept, where
-from cavvy.engine.envs.vector.conventions import LEGAL, Answer, Columns
+from cavvy.engine.envs.vector.casts import Acted, Observed
+from cavvy.engine.envs.vector.conventions import Answer, Columns
+from cavvy.engine.envs.vector.stacks import Stacks
 from cavvy.engine.processes.watchdog import guarded
-from cavvy.outages import Misfit
 from cavvy.spaces import Observations, Spaces
 from cavvy.stacked import State
 from cavvy.stacked.rows import nest, section
@@ -56,23 +54,13 @@ class Vectors:
         self._instances, self._device = list(instances), device
         self._all, one = list(instances), instances[0]
         self._size, self._resets_late = one.count, one.resets_late
-        self.has_independent_copies: bool = one.has_independent_copies
+        self._takes_seeds: bool = one.has_independent_copies
         self.has_copies = False
         """Whether each member has an instance to itself."""
-        self._to_env = _ToEnv(spaces, device)
-        self._masked, self._options = spaces.masked, sum(spaces.actions.choices)
-        self._leaves = Observations(one.observation_space).leaves
-        leaves = {leaf.key: leaf for leaf in spaces.observations.leaves}
-        self._stacked = [*leaves] if frames > 1 else []
-        self._frames, self._blank = frames, None
-        if self._stacked and padding is not None:
-            blank = blank_frame(one.observation_space, padding)
-            self._blank = {f.key: torch.tensor(f.read(blank), device=device) for f in self._leaves}
-        leaves |= (
-            {CRITIC + leaf.key: leaf for leaf in spaces.critic.leaves} if spaces.critic else {}
-        )
-        self._types = {key: _torch_type(leaf.dtype) for key, leaf in leaves.items()}
-        self._described = leaves
+        self._observed, self._to_env = Observed(spaces), Acted(spaces, device)
+        self._stacks = Stacks(one.observation_space, frames, padding, device)
+        leaves = Observations(one.observation_space).leaves
+        self._categories = [leaf for leaf in leaves if not (leaf.is_measurement or leaf.is_pixels)]
         self._use(range(count))
         self.seen: Columns = {}
         self.first = torch.ones(count, dtype=torch.bool, device=device)
@@ -104,15 +92,13 @@ class Vectors:
             rows = slice(groups[number][0], groups[number][-1] + 1)
             places = [copy % self._size for copy in self._rows[rows]]
             each = dict(zip(places, own, strict=True))
-            seed = (
-                [each.get(n, 0) for n in range(self._size)]
-                if self.has_independent_copies
-                else own[0]
-            )
+            seed = [each.get(n, 0) for n in range(self._size)] if self._takes_seeds else own[0]
             with guarded("reset"):
                 seen, info = self._instances[number].reset(seed=seed)
-                fresh = {key: self._checked(key, seen[key])[places] for key in self._keys(seen)}
-            for key, column in self._beginning(fresh).items():
+                fresh = {
+                    k: upload(own, self._device)[places] for k, own in self._observed(seen).items()
+                }
+            for key, column in self._stacks.begun(fresh).items():
                 self.seen.setdefault(key, column.new_zeros(len(self._rows), *column.shape[1:]))
                 self.seen[key][rows] = column
             self.first[rows], self._is_reset[rows], infos[number] = True, False, kept(info)
@@ -174,22 +160,14 @@ class Vectors:
             for key, own in whole.items():
                 own[list(self._rows)] = saved[key].to(own.device)
             self._instances[0].env.env.load_state_dict(whole)
-        self.seen, self.first, self._is_reset = (
-            section("seen.", state),
-            state["first"],
-            state["is_reset"],
-        )
+        self.seen = section("seen.", state)
+        self.first, self._is_reset = state["first"], state["is_reset"]
         return True
 
     def _use(self, rows: Sequence[int]) -> None:
         self._rows = rows
         is_all = len(rows) == len(self._instances) * self._size
         self._index = None if is_all else torch.tensor(rows, device=self._device)
-
-    def _keys(self, seen: Columns) -> list[str]:
-        if self._masked and LEGAL not in seen:
-            raise Misfit("The environment gave an action_mask at first, and now gives none.")
-        return [*self._types, *[LEGAL] * self._masked]
 
     def _transition(self, answers: list[Answer]) -> Transition:
         before, first, is_reset = self.seen, self.first, self._is_reset
@@ -199,101 +177,34 @@ class Vectors:
         terminated = self._join([own.terminated for own in answers])
         truncated = self._join([own.truncated for own in answers])
         ended = terminated | truncated
-        new = self._columns([own.seen for own in answers], self._keys(answers[0].seen), terminated)
-        self.seen = following = self._continuing(before, new)
+        new = self._columns([own.seen for own in answers], terminated)
+        self.seen = following = self._stacks.continued(before, new)
         if self._resets_late:
             self.first, self._is_reset = is_reset, ended & ~is_reset
         else:
             self.first = ended
-            told = {key for own in answers for key in own.final} & new.keys()
-            final = self._columns([own.seen | own.final for own in answers], told, ~truncated)
+            final: Columns = {}
+            if told := {key for own in answers for key in own.final} & new.keys():
+                final = self._columns([own.seen | own.final for own in answers], ~truncated)
             # With no final observation, a time limit bootstraps from the state before it.
-            last = before | self._continuing(before, final)
+            last = before | self._stacks.continued(before, {key: final[key] for key in told})
             following = {key: where(ended, last[key], own) for key, own in following.items()}
-        if self._stacked:
-            beginning = self._beginning(new)
+        if self._stacks.keys:
+            beginning = self._stacks.begun(new)
             self.seen = {k: where(self.first, beginning[k], own) for k, own in self.seen.items()}
         self._infos = [kept(own.info) for own in answers]
         flags = terminated, truncated
         return Transition(before, first, is_reset, reward, score, *flags, following, self.infos)
 
-    def _columns(self, parts: list[Columns], keys: Any, unread: Tensor) -> Columns:
+    def _columns(self, parts: list[Columns], unread: Tensor) -> Columns:
         """Categories are checked where that needs no wait, in the rows that a policy may read."""
-        found = {key: self._join([self._cast(key, own[key]) for own in parts]) for key in keys}
-        if unread.is_cpu:
-            leaves = [f for f in self._leaves if f.key in found and f.dtype.kind != "f"]
-            raw = {leaf.key: found[leaf.key].numpy() for leaf in leaves}
-            require_categories(leaves, raw, unread.numpy())
+        parts = [self._observed(own) for own in parts]
+        found = {key: self._join([own[key] for own in parts]) for key in parts[0]}
+        if self._categories and unread.is_cpu:
+            raw = {leaf.key: found[leaf.key].numpy() for leaf in self._categories}
+            require_categories(self._categories, raw, unread.numpy())
         return found
-
-    def _checked(self, key: str, tensor: Tensor) -> Tensor:
-        return upload(self._cast(key, tensor), self._device)
-
-    def _cast(self, key: str, tensor: Tensor) -> Tensor:
-        if key == LEGAL and tensor.shape[1] != self._options:
-            raise ValueError(f"the mask has {tensor.shape[1]} entries, not {self._options}")
-        if key == LEGAL or tensor.dtype is self._types[key]:
-            return tensor
-        if tensor.is_cpu and not self._types[key].is_floating_point:
-            try:
-                self._described[key].exactly(tensor.numpy())
-            except ValueError as error:
-                raise Misfit(f"The environment's {error}.") from None
-        return tensor.to(self._types[key])
 
     def _join(self, parts: list[Any]) -> Tensor:
         whole = upload(torch.cat(parts), self._device)
         return whole if self._index is None else whole.index_select(0, self._index)
-
-    def _continuing(self, before: Columns, new: Columns) -> Columns:
-        return new | {
-            key: torch.cat([before[key][:, 1:], new[key].unsqueeze(1)], dim=1)
-            for key in self._stacked
-            if key in new
-        }
-
-    def _beginning(self, new: Columns) -> Columns:
-        stacks = {}
-        for key in self._stacked:
-            earlier = (
-                new[key]
-                if self._blank is None
-                else self._blank[key].to(new[key]).expand_as(new[key])
-            )
-            stacks[key] = torch.stack([earlier] * (self._frames - 1) + [new[key]], dim=1)
-        return new | stacks
-
-
-class _ToEnv:
-    """As `Actions.to_env`, for tensors. A NaN stops its member, and must not stop the simulator."""
-
-    def __init__(self, spaces: Spaces, device: torch.device) -> None:
-        space: Any = spaces.actions.space
-        self._shape, self._dtype, self._size = (
-            space.shape,
-            _torch_type(space.dtype),
-            spaces.actions.size,
-        )
-        self._policy_type, self._device = spaces.actions.dtype, device
-        self._bounds = self._start = None
-        if isinstance(space, gym_spaces.Box):
-            self._bounds = [
-                torch.tensor(own.ravel(), device=device).float() for own in (space.low, space.high)
-            ]
-        elif np.any(start := getattr(space, "start", 0)):
-            self._start = torch.tensor(np.ravel(start), device=device)
-
-    def __call__(self, action: Tensor) -> Tensor:
-        if self._bounds is not None:
-            action = action.nan_to_num(0, 0, 0).clamp_(*self._bounds)
-            action = action if self._dtype.is_floating_point else action.round_()
-        else:  # A new tensor either way, since a simulator may change what it is given.
-            action = action.clone() if self._start is None else action + self._start
-        return action.to(self._dtype).view(-1, *self._shape)
-
-    def blank(self, count: int) -> Tensor:
-        return self(torch.zeros(count, self._size, dtype=self._policy_type, device=self._device))
-
-
-def _torch_type(dtype: Any) -> torch.dtype:
-    return torch.from_numpy(np.zeros(0, dtype)).dtype

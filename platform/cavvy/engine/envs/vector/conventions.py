@@ -146,7 +146,10 @@ class Vector:
     def _mask(self, source: Any, is_one: bool = False) -> Columns:
         if not (self._is_discrete and isinstance(source, Mapping) and MASK in source):
             return {}
-        return {LEGAL: arrays.as_tensor(source[MASK]).reshape(1 if is_one else self.count, -1) != 0}
+        mask = arrays.as_tensor(source[MASK]).reshape(1 if is_one else self.count, -1) != 0
+        if f"_{MASK}" in source:  # A copy that gave no mask may do anything.
+            mask |= ~arrays.as_tensor(source[f"_{MASK}"]).unsqueeze(1)
+        return {LEGAL: mask}
 
     def _final(self, seen: Columns, info: Mapping[str, Any]) -> Columns:
         """Gymnasium gives an object for each copy, and simulators give a batch."""
