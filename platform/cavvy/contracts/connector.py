@@ -51,10 +51,6 @@ class Environments(Protocol):
 class Connector:
     """Override what the ecosystem offers. Each method gets the reference without its prefix."""
 
-    batches_under_wrappers = False
-    """Whether wrappers need nothing of an environment but its spaces, `reset` and `step`, and
-    `environments` takes `max_episode_steps` among its arguments."""
-
     def __init__(self, imports: Imports | None = None) -> None:
         self.imports = imports or Imports()
         """What the user allows a data file to import. Ask it before naming any code."""
@@ -86,8 +82,16 @@ class Connector:
     ) -> Environments | None:
         """A slot for each seed, where the ecosystem steps many copies faster than a loop does.
 
-        The engine asks only for a single agent. With wrappers or a time limit, it asks only if the
-        connector `batches_under_wrappers`.
+        The engine asks only for a single agent, and only if no wrapper is in use.
+        """
+        return None
+
+    def environments_to_wrap(
+        self, name: str, arguments: Mapping[str, Any], spaces: Spaces, seeds: Sequence[int]
+    ) -> Environments | None:
+        """The same for use under wrappers, which see only each slot's spaces, resets and steps.
+
+        If the user sets a time limit, `arguments` has a `max_episode_steps` to replace its own.
         """
         return None
 

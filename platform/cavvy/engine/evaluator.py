@@ -100,7 +100,7 @@ class Evaluator:
     def evaluate(
         self, eval_config: EvalConfig, members: Sequence[Member], weights: Sequence[State]
     ) -> list[Score]:
-        if (eval_config.one_at_a_time or self._plan.has_one_copy) and len(members) > 1:
+        if (eval_config.one_at_a_time or self._takes_turns(eval_config)) and len(members) > 1:
             pairs = zip(members, weights, strict=True)
             return [self.evaluate(eval_config, [member], [own])[0] for member, own in pairs]
         meters = [Meter(self._catalog, eval_config.metrics, self._plan.spaces) for _ in members]
@@ -128,7 +128,7 @@ class Evaluator:
         self, eval_config: EvalConfig, members: Sequence[Member], weights: Sequence[State]
     ) -> Iterator[list[Recorded]]:
         """The episodes as they end, a few at a time."""
-        if self._plan.has_one_copy and len(members) > 1:
+        if self._takes_turns(eval_config) and len(members) > 1:
             for member, own_weights in zip(members, weights, strict=True):
                 yield from self.record(eval_config, [member], [own_weights])
             return
@@ -271,6 +271,13 @@ class Evaluator:
             has_drifted = not is_safe and any(batch.each("has_drifted", episodes.slots))
         if has_drifted:
             yield None
+
+    def _takes_turns(self, eval_config: EvalConfig) -> bool:
+        """A vector environment's second round waits for all who play, which moves their noise."""
+        traits = (eval_config.env or self._plan.eval_env).traits
+        has_own_copies = traits.vector and not traits.is_isolated
+        has_rounds = has_own_copies and eval_config.episodes > self._width(eval_config, traits, 1)
+        return bool(self._plan.has_one_copy or has_rounds)
 
     def _width(self, eval_config: EvalConfig, traits: Traits, n_envs: int) -> int:
         """How many copies each member plays in. A process's only instance has `n_envs` for each."""

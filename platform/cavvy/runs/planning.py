@@ -61,8 +61,15 @@ def require_fit(catalog: Catalog, choice: Choice, spaces: Spaces, env: str) -> N
 
 
 def require_one_copy(plan: Plan, spec: LearningSpec, choice: Choice) -> None:
-    """Where only one can exist on the machine."""
+    """Where only one can exist in a process, or on the machine."""
     n_envs = choice.flat()["n_envs"]
+    vectors = {own.traits.vector for own in (plan.env, plan.eval_env)}
+    if vectors == {"each process"} and plan.env != plan.eval_env:
+        raise InputError(
+            f"A process can have only one {display_name(spec.env)}, so it cannot evaluate in "
+            "another while it trains. Give those options to cavvy evaluate afterwards.",
+            "eval_env",
+        )
     if not plan.is_unique or spec.members == n_envs == 1:
         return
     if not plan.has_one_copy:

@@ -19,13 +19,12 @@ _NO_LIMIT = 2**31 - 1
 class EnvPool(Connector):
     """EnvPool's environments, as `envpool:Pong-v5`. Each cohort steps one pool."""
 
-    batches_under_wrappers = True
-
     def environment(self, name: str, arguments: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
         return _Single(name, arguments)
 
     def set_time_limit(self, env: Any, steps: int) -> None:
-        env.arguments = {**env.arguments, "max_episode_steps": steps}
+        env.arguments = {**env.arguments, "max_episode_steps": _NO_LIMIT}  # The engine cuts it.
+        env._max_episode_steps = steps
 
     def spelling(self, name: str) -> str:
         import envpool
@@ -36,6 +35,11 @@ class EnvPool(Connector):
         self, name: str, arguments: Mapping[str, Any], spaces: Spaces, seeds: Sequence[int]
     ) -> "_Pool":
         return _Pool(_make(name, arguments, seeds), spaces)
+
+    def environments_to_wrap(
+        self, name: str, arguments: Mapping[str, Any], spaces: Spaces, seeds: Sequence[int]
+    ) -> "_Pool":
+        return _Pool(_make(name, arguments, seeds), spaces, whole_infos=True)
 
 
 def _make(name: str, arguments: Mapping[str, Any], seeds: Sequence[int]) -> Any:
@@ -64,8 +68,8 @@ class _Pool:
     It would turn the step after an ending into a reset, but the collector resets first.
     """
 
-    def __init__(self, pool: Any, spaces: Spaces) -> None:
-        self._pool, self._spaces = pool, spaces
+    def __init__(self, pool: Any, spaces: Spaces, whole_infos: bool = False) -> None:
+        self._pool, self._spaces, self._whole_infos = pool, spaces, whole_infos
 
     def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Outcome:
         observation, info = self._pool.reset(np.array(slots, np.int32))
@@ -91,6 +95,10 @@ class _Pool:
         by_id = np.argsort(info["env_id"])
         rows = by_id[np.searchsorted(info["env_id"], slots, sorter=by_id)]
         columns = {k: v[rows].tolist() for k, v in info.items() if np.ndim(v) == 1}
+        if self._whole_infos:
+            columns |= {
+                k: [_only(v, row) for row in rows] for k, v in info.items() if k not in columns
+            }
         return Outcome(
             {
                 leaf.key: leaf.read(observation)[rows].astype(leaf.dtype, copy=False)
@@ -130,5 +138,5 @@ class _Single(gymnasium.Env[Any, Any]):
         self._pool.close()
 
 
-def _only(batch: Any) -> Any:
-    return {key: _only(v) for key, v in batch.items()} if isinstance(batch, dict) else batch[0]
+def _only(batch: Any, row: int = 0) -> Any:
+    return {k: _only(v, row) for k, v in batch.items()} if isinstance(batch, dict) else batch[row]

@@ -50,9 +50,7 @@ def registered(spec: EnvSpec, arguments: Mapping[str, Any], count: int, device: 
     factory: Any = spec.vector_entry_point
     factory = load_env_creator(factory) if isinstance(factory, str) else factory
     is_own = factory and arguments.get("vectorization_mode") in (None, "vector_entry_point")
-    options: dict[str, Any] = {"vector_kwargs": {"autoreset_mode": AutoresetMode.SAME_STEP}}
-    if is_own:
-        options = _on(device, factory)
+    options: dict[str, Any] = _on(device, factory) if is_own else {}
     if is_atari := is_own and "AtariVectorEnv" in str(factory):
         ale_py = importlib.import_module("ale_py")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -96,7 +94,7 @@ def _refuse_count(arguments: Mapping[str, Any]) -> None:
 
 
 class _JaxResets(VectorWrapper):
-    """Resets the copies of Gymnasium's JAX environments within the step.
+    """Resets the copies of Gymnasium's JAX environments, in the step after they end.
 
     Left to themselves they hold every other copy still whenever one is reset, yet pay it a reward.
     """
@@ -109,17 +107,23 @@ class _JaxResets(VectorWrapper):
         super().__init__(env)
         env.func_env.transform(jax.jit)
         self._restarted = jax.jit(self._restart)
-        self.metadata = env.metadata | {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self.metadata = env.metadata | {"autoreset_mode": AutoresetMode.NEXT_STEP}
+
+    def reset(self, **options: Any) -> Any:
+        self._none = self._ended = self.env.prev_done & False
+        return self.env.reset(**options)
 
     def step(self, actions: Any) -> Any:
         env = self.env
-        final, reward, terminated, truncated, info = env.step(actions)
-        observation, env.state, env.steps, env.prev_done, env.rng = self._restarted(
-            final, env.state, env.steps, env.prev_done, env.rng
+        *results, info = env.step(actions)
+        now = *results, env.state, env.steps, env.prev_done
+        (*results, env.state, env.steps, self._ended), env.rng = self._restarted(
+            now, self._ended, env.rng
         )
-        return observation, reward, terminated, truncated, info | {"final_obs": final}
+        env.prev_done = self._none
+        return *results, info
 
-    def _restart(self, final: Any, state: Any, steps: Any, ended: Any, key: Any) -> Any:
+    def _restart(self, now: Any, ended: Any, key: Any) -> Any:
         import jax
 
         def chosen(new: Any, old: Any) -> Any:
@@ -127,5 +131,5 @@ class _JaxResets(VectorWrapper):
 
         keys = jax.random.split(key, self.num_envs + 1)
         start = self.env.func_env.initial(keys[1:])
-        new = self.env.func_env.observation(start, keys[1:]), start, 0, False
-        return *jax.tree.map(chosen, new, (final, state, steps, ended)), keys[0]
+        new = self.env.func_env.observation(start, keys[1:]), 0, False, False, start, 0, False
+        return jax.tree.map(chosen, new, now), keys[0]

@@ -71,6 +71,7 @@ class TwiceTheOtherWay(gymnasium.Wrapper):
         first = self.env.step(1 - action)
         if first[2] or first[3]:
             return first
+        assert first[4]["players"]["env_id"] == first[4]["env_id"]
         observation, reward, *rest = self.env.step(1 - action)
         return observation, first[1] + reward, *rest
 
@@ -88,13 +89,13 @@ def test_envpool_steps_as_one_pool_under_wrappers(monkeypatch):
         lambda pool, *given: sizes.append(len(given[0])) or step(pool, *given),
     )
     made = env_config("envpool:CartPole-v1")
-    made = replace(made, wrappers=[wrapper(TwiceTheOtherWay)], frame_stack=2, max_episode_steps=5)
+    made = replace(made, wrappers=[wrapper(TwiceTheOtherWay)], frame_stack=2, max_episode_steps=3)
     collection = collect(made, envs=3, length=6)
-    assert sizes == [3] * 10
-    assert [(own.length, own.total_reward) for own in collection.endings] == [(3, 5)] * 6
+    assert sizes == [3] * 12
+    assert [(own.length, own.total_reward) for own in collection.endings] == [(3, 6)] * 6
     frames = collection.steps.next_observation["observation"][0, ..., 1]
     pushes = ((frames[..., 1] - frames[..., 0]) / 0.195).round()
-    assert pushes.tolist() == [[2] * 3, [2] * 3, [1] * 3] * 2
+    assert pushes.tolist() == [[2] * 3] * 6
 
 
 @pytest.mark.parametrize("more", [{}, {"wrappers": ["NormalizeObservation"]}])

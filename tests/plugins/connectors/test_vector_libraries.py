@@ -79,7 +79,7 @@ def test_no_cart_stands_still_while_another_is_reset(name):
 
 def test_jaxs_pendulum_gets_its_own_arrays_and_trains():
     pytest.importorskip("flax")
-    settings = {"n_envs": 2, "n_steps": 8, "batch_size": 16, "max_episode_steps": 6}
+    settings = {"n_envs": 2, "n_steps": 8, "batch_size": 16, "max_episode_steps": 7}
     options = {"seeds": 1, "eval_every": 0, "eval_episodes": 2, "settings": settings, **QUICK}
     run = cavvy.train("ppo", "vector:phys2d/Pendulum-v0", steps=32, **options)
     assert run.members[0].episodes == 4 and -100 < run.score.mean < 0

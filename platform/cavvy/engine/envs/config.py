@@ -19,8 +19,9 @@ from cavvy.engine.envs.frames import stack_frames
 from cavvy.engine.envs.layers import layers, with_masks, with_true_rewards
 from cavvy.engine.envs.team_wrappers import TeamFilming, TeamFrames, TeamTimeLimit
 from cavvy.engine.envs.traits import Traits
-from cavvy.engine.envs.vector.conventions import Vector, VectorTap
+from cavvy.engine.envs.vector.conventions import Vector
 from cavvy.engine.envs.vector.single import Single
+from cavvy.engine.envs.vector.wrappers import NORMALIZING, VectorTap
 from cavvy.engine.processes.watchdog import close_all, guarded, renew_limit
 from cavvy.errors import InputError, describe, suggest
 from cavvy.references.objects import display_name, load_object
@@ -33,6 +34,7 @@ from cavvy.spaces.observations import widened
 Env = gymnasium.Env[Any, Any]
 EPISODE_CAP = 10_000
 TRAINING, CHOOSING, HELD_OUT, SEARCHING = range(4)
+_NO_LIMIT = 2**31 - 1
 _TIME_LIMIT = gymnasium.wrappers.TimeLimit
 _FOR_ONE_AGENT: Any = _TIME_LIMIT, Filming, stack_frames
 _FOR_TEAMS: Any = TeamTimeLimit, TeamFilming, TeamFrames
@@ -152,13 +154,21 @@ class EnvConfig:
     ) -> tuple[Environments, Spaces] | None:
         """The connector's own way to step many bare copies, with their spaces, if it has one."""
         connector, name = self._connector(catalog)
-        is_changed = self.is_wrapped or self.max_episode_steps
-        if self.filmed or (is_changed and not connector.batches_under_wrappers):
-            return None
-        if self.is_wrapped:
-            spaces = EnvConfig(self.reference, self.arguments | self._with_limit()).spaces(catalog)
+        build, limit = connector.environments, self._with_limit()
+        if self.is_wrapped or limit:
+            build = connector.environments_to_wrap
+            if (
+                self.filmed
+                or type(connector).environments_to_wrap is Connector.environments_to_wrap
+            ):
+                return None
+        if self.is_wrapped:  # The limit is applied outside the wrappers, which may skip frames.
+            bare = EnvConfig(
+                self.reference, self.arguments, max_episode_steps=self.max_episode_steps
+            )
+            spaces, limit = bare.spaces(catalog), dict.fromkeys(limit, _NO_LIMIT)
         with guarded("constructor"):
-            own = self._built(connector.environments, name, self._with_limit(), spaces, seeds)
+            own = self._built(build, name, limit, spaces, seeds)
         return None if own is None else (own, spaces)
 
     def spaces(self, catalog: Catalog) -> Spaces:
@@ -272,5 +282,6 @@ def _wrap(env: Any, reference: str, arguments: dict[str, Any], is_vector: bool =
         raise InputError(str(error), "wrappers") from error
     except Exception as error:
         message = f"Could not apply {display_name(reference)}: {describe(error)}"
+        message += f" {NORMALIZING}" * (is_vector and "Normalize" in reference)
         raise InputError(message, "wrappers") from error
     return wrapped

@@ -15,14 +15,29 @@ class _Generator(NamedTuple):
     seed: Callable[[int], Any]
 
 
+def _torch_state() -> Any:
+    """The CPU's, or once a GPU is in use a list of both."""
+    own = torch.get_rng_state().numpy()
+    return [own, torch.cuda.get_rng_state().numpy()] if torch.cuda.is_initialized() else own
+
+
+def _set_torch_state(state: Any) -> None:
+    own, *of_gpu = state if isinstance(state, list) else [state]
+    torch.set_rng_state(torch.from_numpy(own))
+    if of_gpu and torch.cuda.is_initialized():
+        torch.cuda.set_rng_state(torch.from_numpy(of_gpu[0]))
+
+
+def _seed_torch(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+
+
 _GLOBAL = {
     "random": _Generator(random.getstate, random.setstate, random.seed),
     "np.random": _Generator(np.random.get_state, np.random.set_state, np.random.seed),
-    "torch": _Generator(
-        lambda: torch.get_rng_state().numpy(),
-        lambda state: torch.set_rng_state(torch.from_numpy(state)),
-        torch.default_generator.manual_seed,
-    ),
+    "torch": _Generator(_torch_state, _set_torch_state, _seed_torch),
 }
 
 

@@ -21,7 +21,7 @@ from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
 from cavvy.stacked import Members, pack, unpack
 
-_LONGEST_TRIAL = 1100
+_SHORTEST_TRIAL, _LONGEST_TRIAL = 256, 1100
 
 
 class Instance(Copy):
@@ -84,7 +84,7 @@ class Instance(Copy):
         if self._traits.is_isolated and not (use.is_steered or self._traits.statistics):
             return None
         with guarded("constructor"):
-            return EnvState(self.env, changing=self._traits.carried)
+            return EnvState(self.env)
 
 
 class Instances:
@@ -132,7 +132,7 @@ class Instances:
 def saves_episodes(env_config: EnvConfig, plugins: Sequence[str], spaces: Spaces) -> bool:
     """Whether a second instance, given a first one's saved state, plays on as that does.
 
-    They play until an episode has ended, since a generator may show only in the next.
+    They play at least until an episode has ended, since a generator may show only then.
     """
     config = replace(env_config, traits=replace(env_config.traits, saves_episodes=True))
     cpu, rows, noise = torch.device("cpu"), [0, 1], Members([0])
@@ -161,14 +161,14 @@ def saves_episodes(env_config: EnvConfig, plugins: Sequence[str], spaces: Spaces
             return False
         second.each("after_replay", rows, saved)
         has_ended = False
-        for _ in range(_LONGEST_TRIAL):
+        for taken in range(_LONGEST_TRIAL):
             chosen = action(first)
             ours, theirs = first.step(chosen), second.step(chosen)
             pairs = [*zip(first.seen.values(), second.seen.values(), strict=True)]
             pairs += zip(ours[3:7], theirs[3:7], strict=True)
             if not all(torch.equal(*pair) for pair in pairs):
                 return False
-            if has_ended and not first.first.any():
+            if has_ended and taken >= _SHORTEST_TRIAL:
                 break
             has_ended |= bool(first.first.any())
         return True

@@ -9,6 +9,7 @@ import io
 import pickle
 import random
 import warnings
+import zlib
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -259,7 +260,10 @@ def _generator(present: Any, kind: str, state: Any) -> Any:
     is_alike = type(present).__name__ == kind and type(present) is not torch.Generator
     if kind == "torch":
         made: Any = present if type(present) is torch.Generator else torch.Generator()
-        made.set_state(torch.from_numpy(state))
+        if len(state) == len(made.get_state()):
+            made.set_state(torch.from_numpy(state))
+        else:  # It is from another kind of device.
+            made.manual_seed(zlib.crc32(state))
     elif kind == "Generator":
         made = present if is_alike else np.random.default_rng()
         made.bit_generator.state = state

@@ -63,10 +63,11 @@ class Placement:
         return [Worker(_PRELOAD, self.threads) for _ in range(self.processes)]
 
     def set_apart(self, hosts: list[Host]) -> None:
-        """Replace this process, for an environment that the probe has already opened here."""
-        if type(hosts[0]) is Host:
-            hosts[0].close()
-            hosts[0] = Worker(_PRELOAD, self.threads)
+        """Replace the processes that may have opened an environment which each can open once."""
+        for number, host in enumerate(hosts):
+            if type(host) is Host or (isinstance(host, Worker) and host.is_used):
+                host.close()
+                hosts[number] = Worker(_PRELOAD, self.threads)
 
     @property
     def _cluster(self) -> str | None:

@@ -154,7 +154,7 @@ class Worker(Host):
             )
         self._connection = Connection(ours.detach())
         self._unanswered = self._abandoned = 0
-        self._used = False
+        self.is_used = False
         self._closed = threading.Event()
         threading.Thread(target=self._keep_watch, daemon=True).start()
 
@@ -165,7 +165,7 @@ class Worker(Host):
     def send(self, key: int, action: str | Callable[..., Any], *args: Any) -> None:
         self._write(Call(key, action, args))
         self._unanswered += 1
-        self._used = True
+        self.is_used = True
 
     def has_answer(self, seconds: float) -> bool:
         """Whether `receive` would return at once, after waiting up to `seconds` for that."""
@@ -190,7 +190,7 @@ class Worker(Host):
     def close(self) -> None:
         self._closed.set()
         self._connection.close()
-        has_environments_to_close = self._used and not self._unanswered
+        has_environments_to_close = self.is_used and not self._unanswered
         self._process.close(5 if has_environments_to_close else 0)
 
     def _write(self, message: Any) -> None:

@@ -96,7 +96,7 @@ class Drift(VectorEnv):
     metadata: ClassVar = {"autoreset_mode": AutoresetMode.NEXT_STEP}
     single_observation_space = spaces.Box(-np.inf, np.inf, (1,))
     single_action_space = spaces.Box(-1, 1, (1,))
-    wind = 0.1
+    wind, num_agents = 0.1, 5
 
     def __init__(self, num_envs):
         self.num_envs = num_envs
@@ -137,6 +137,44 @@ class Goals(Drift):
 
     def _seen(self, place):
         return {"achieved_goal": place, "desired_goal": np.full_like(place, 50)}
+
+
+class Counters(VectorEnv):
+    """Each copy counts on from its seed, in one array that is changed in place."""
+
+    metadata: ClassVar = {"autoreset_mode": AutoresetMode.SAME_STEP}
+    single_observation_space = single_action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, num_envs, independent=False):
+        self.num_envs, self.counts = num_envs, np.zeros((num_envs, 3000))
+        self.metadata = self.metadata | {"independent_copies": independent}
+
+    def reset(self, *, seed=None, options=None):
+        self.counts[:] = np.reshape(seed, (-1, 1)) % 5
+        return np.sin(self.counts[:, :1]), {}
+
+    def step(self, action):
+        self.counts += 1
+        over = self.counts[:, 0] % 7 == 0
+        return np.sin(self.counts[:, :1]), action[:, 0], over, over, {}
+
+
+class SavedCounters(Counters):
+    def state_dict(self):
+        return {"counts": self.counts}
+
+    def load_state_dict(self, state):
+        self.counts[:] = state["counts"]
+
+
+class Hundredths(gymnasium.vector.VectorWrapper):
+    def reset(self, **options):
+        observation, info = self.env.reset(**options)
+        return observation / 100, info
+
+    def step(self, actions):
+        observation, *rest, info = self.env.step(actions)
+        return observation / 100, *rest, info | {"scaled": np.ones(self.num_envs, bool)}
 
 
 class Silent(Drift):

@@ -42,6 +42,8 @@ def test_an_episode_that_never_ends_is_capped(monkeypatch):
         ("ppo", "vector:CartPole-v1", PPO | {"network": "gru"}, {}),
         ("ppo", "torch:CartPole-v1", PPO | {"frame_stack": 2}, {}),
         ("ppo", Lab, PPO, {}),
+        ("ppo", simulators.Counters, PPO, {}),
+        ("ppo", simulators.SavedCounters, PPO, {"env_args": {"independent": True}}),
         ("sac", Drift, SAC, NORMALISED),
         ("sac", simulators.Goals, SAC | {"buffer": "her", "n_steps": 1}, {}),
         ("sac", "torch:Pendulum-v1", SAC | {"max_episode_steps": 5}, {}),
@@ -70,7 +72,9 @@ def test_members_that_have_stopped_leave_the_others_as_they_were():
 
 
 def test_a_resume_says_when_it_starts_new_episodes(capsys):
-    half = cavvy.train("ppo", "vector:Pendulum-v1", steps=32, seeds=1, settings=PPO, **TRAIN)
+    half = cavvy.train(
+        "ppo", "vector:Pendulum-v1", steps=32, seeds=1, settings=PPO, **TRAIN, **NORMALISED
+    )
     assert cavvy.resume(half, steps=64, workers=1).status == "completed"
     assert "4 copies start new episodes" in " ".join(capsys.readouterr().err.split())
 
@@ -103,6 +107,21 @@ def test_members_share_the_only_instance_and_learn_with_a_critic_that_sees_more(
     assert explained["value"].iloc[-1] > 0.4  # Without the bonus, it has next to nothing to go by.
 
 
+def test_a_larger_population_gets_a_new_process_for_the_only_instance():
+    env, options = f"{simulators.__file__}:OnlyLab", {"settings": PPO, "steps": 32, **QUICK}
+    assert cavvy.tune("ppo", env, trials=2, seeds=1, **options).status == "completed"
+
+
+def test_a_members_random_play_over_many_rounds_is_the_same_beside_another(monkeypatch):
+    monkeypatch.setattr("cavvy.engine.evaluator._VECTOR_SIDE_BY_SIDE", 2)
+    run = cavvy.train("ppo", "vector:CartPole-v1", steps=32, seeds=3, settings=PPO, **TRAIN)
+    options = {"episodes": 8, "stochastic": True, **QUICK}
+    together = [own.score for own in cavvy.evaluate(run, **options).members]
+    assert together == [
+        cavvy.evaluate(f"run:{run.name}/{n}", **options).score.mean for n in range(3)
+    ]
+
+
 def test_a_callback_reaches_its_members_instance_alone():
     class Storm(Callback):
         def on_update(self, run):
@@ -131,6 +150,8 @@ def test_check_says_who_gets_an_instance_and_whether_resume_is_exact():
         (Drift, {"settings": {"max_episode_steps": 3}}, "keeps its own time limit"),
         (Drift, {"wrappers": ["gymnasium.wrappers.ClipAction"]}, "Give a VectorWrapper"),
         (Drift, {"wrappers": ["ClipActions"]}, "no vector wrapper 'ClipActions'. Did you mean"),
+        ("torch:Pendulum-v1", {"wrappers": ["NormalizeReward"]}, "no tensors.*scale_rewards"),
+        ("torch:Pendulum-v1", {"wrappers": ["NormalizeObservation"]}, "normalize_observations"),
         ("torch:Hopper-v5", {}, "only CartPole-v1"),
         ("vector:CartPol-v1", {}, "Did you mean 'CartPole-v1'"),
     ],

@@ -8,7 +8,7 @@ import torch
 from cavvy.contracts import PolicyOutput
 from cavvy.engine.collector import Collector, episodes_in
 from cavvy.engine.envs.probe import probe
-from tests.platform.engine.vector.simulators import Lab, clocks
+from tests.platform.engine.vector.simulators import Hundredths, Lab, clocks
 from tests.support import env_config, lent
 
 each_mode = pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
@@ -105,3 +105,12 @@ def test_a_policy_is_told_which_of_its_actions_only_a_reset_follows():
 
     collect(env_config(clocks, lengths=[1, 2]), 4, act=act)
     assert idle == [set(), {0}, {1}, {0}]
+
+
+@pytest.mark.parametrize(("mode", "last"), [("NextStep", 3), ("SameStep", 2), ("Disabled", 3)])
+def test_a_wrapper_that_overlooks_endings_is_never_gone_round(mode, last):
+    wrappers = [{"wrapper": f"{Hundredths.__module__}:Hundredths", "arguments": {}}]
+    collection = collect(replace(env_config(clocks, mode=mode), wrappers=wrappers), 3, envs=1)
+    following = collection.steps.next_observation["observation"].flatten() * 100
+    assert following.tolist() == pytest.approx([1, 2, last])
+    assert [(own.info["scaled"], own.info["is_success"]) for own in collection.endings] == [(1, 1)]

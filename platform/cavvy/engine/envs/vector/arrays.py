@@ -11,7 +11,9 @@ from torch.utils.dlpack import from_dlpack
 
 from cavvy.outages import Misfit
 
-FINAL_OBSERVATION, FINAL_INFO = "final_obs", "final_info"
+FINAL_INFO = "final_info"
+FINAL_OBSERVATIONS = ("final_obs", "final_observation")
+"""Gymnasium's key, and the older one that ManiSkill has."""
 
 
 def as_tensor(array: Any) -> Tensor:
@@ -64,10 +66,14 @@ def on_host(value: Any) -> Any:
     return value
 
 
+def final_observation(info: Any) -> Any:
+    return next((info[key] for key in FINAL_OBSERVATIONS if key in info), None)
+
+
 def kept(info: Any) -> Any:
     """A copy that the simulator's next step leaves alone. Nothing leaves its device."""
     if isinstance(info, Mapping):
-        return {key: kept(own) for key, own in info.items() if key != FINAL_OBSERVATION}
+        return {key: kept(own) for key, own in info.items() if key not in FINAL_OBSERVATIONS}
     if isinstance(info, Tensor):
         return info.detach().clone()
     if isinstance(info, list):
@@ -107,8 +113,8 @@ def row_of(info: Any, row: int, count: int) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in info.items():
         marks = info.get(f"_{key}")
-        is_mark = isinstance(key, str) and key.startswith("_") and key[1:] in info
-        if is_mark or key == f"_{FINAL_OBSERVATION}" or (marks is not None and not marks[row]):
+        is_mark = str(key).startswith("_") and key[1:] in (*info, *FINAL_OBSERVATIONS)
+        if is_mark or key in FINAL_OBSERVATIONS or (marks is not None and not marks[row]):
             continue
         if isinstance(value, Mapping):
             found[key] = row_of(value, row, count)

@@ -1,6 +1,7 @@
 """Vector environments side by side, as one batch of tensors on the learner's device."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from cavvy.contracts.agent import Padding
 from cavvy.engine.envs.answers import require_categories
-from cavvy.engine.envs.vector.arrays import Infos, kept, where
+from cavvy.engine.envs.vector.arrays import Infos, as_tensor, kept, where
 from cavvy.engine.envs.vector.casts import Acted, Observed
 from cavvy.engine.envs.vector.conventions import Answer, Columns
 from cavvy.engine.envs.vector.stacks import Stacks
@@ -144,8 +145,10 @@ class Vectors:
             return {}
         state = nest("seen.", self.seen) | {"first": self.first, "is_reset": self._is_reset}
         if not self.has_copies:
-            own: State = getattr(self._instances[0].env.env, "state_dict", dict)()
-            state |= {f"simulator.{key}": value[list(self._rows)] for key, value in own.items()}
+            with guarded("state_dict"):
+                own: Any = getattr(self._instances[0].env.env, "state_dict", dict)()
+                rows = list(self._rows)
+                state |= {f"simulator.{key}": as_tensor(own[key])[rows] for key in own}
         return state
 
     def restore(self, state: State) -> bool:
@@ -156,10 +159,12 @@ class Vectors:
             return False
         if saved:
             self.reset({0: [0] * len(self._rows)})
-            whole = self._instances[0].env.env.state_dict()
-            for key, own in whole.items():
-                own[list(self._rows)] = saved[key].to(own.device)
-            self._instances[0].env.env.load_state_dict(whole)
+            with guarded("load_state_dict"):
+                whole = deepcopy(self._instances[0].env.env.state_dict())
+                for key, own in whole.items():
+                    tensor = as_tensor(own)
+                    tensor[list(self._rows)] = saved[key].to(tensor.device)
+                self._instances[0].env.env.load_state_dict(whole)
         self.seen = section("seen.", state)
         self.first, self._is_reset = state["first"], state["is_reset"]
         return True

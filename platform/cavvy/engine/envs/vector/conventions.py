@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
-from gymnasium.wrappers.vector import NormalizeReward
+from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
 from cavvy.engine.envs.answers import CRITIC
 from cavvy.engine.envs.layers import MASK, layers
 from cavvy.engine.envs.vector import arrays
-from cavvy.engine.envs.vector.arrays import FINAL_INFO, FINAL_OBSERVATION, column
+from cavvy.engine.envs.vector.arrays import FINAL_INFO, column, final_observation
+from cavvy.engine.envs.vector.wrappers import Beneath, refuse_numpy_wrappers, tapped
 from cavvy.errors import InputError
 from cavvy.outages import Misfit
 from cavvy.spaces import Leaf, Observations
@@ -37,18 +37,6 @@ class Answer(NamedTuple):
     """As much as it tells of what the copies that ended saw last, if they have been reset."""
 
 
-class VectorTap(VectorWrapper):
-    """What `RewardTap` is for a single environment."""
-
-    total: Any = None
-
-    def step(self, actions: Any) -> Any:
-        result = self.env.step(actions)
-        reward = arrays.as_tensor(result[1]).clone()
-        self.total = reward if self.total is None else self.total + reward
-        return result
-
-
 class Vector:
     """The outermost layer. It resets within the step, unless it `resets_late`."""
 
@@ -59,8 +47,9 @@ class Vector:
         stack = list(layers(env).values())
         self._given = _attribute(stack, "single_observation_space")
         self.action_space = _attribute(stack, "single_action_space")
-        if (found := _attribute(stack, "num_agents", "num_envs")) != count:
-            raise InputError(f"Asked for num_envs={count}, the environment made {found}.", "env")
+        if count not in (found := [_attribute(stack, own) for own in ("num_envs", "num_agents")]):
+            made = found[0] or found[1]
+            raise InputError(f"Asked for num_envs={count}, the environment made {made}.", "env")
         self._has_groups = isinstance(self._given, spaces.Dict) and "policy" in self._given.spaces
         self.observation_space = self._given["policy"] if self._has_groups else self._given
         self.critic_space = self._given.spaces.get("critic") if self._has_groups else None
@@ -73,17 +62,23 @@ class Vector:
         )
         limit = _attribute([getattr(env, "spec", None), *stack], *_LIMITS)
         self.time_limit = int(limit) if limit else None
-        self._tap = _tapped(env, normalizers)
+        self._tap = tapped(env, normalizers)
+        is_wrapped = self._mode == AutoresetMode.SAME_STEP and len(stack) > 1
+        self._beneath = Beneath(stack[0]) if is_wrapped else None
         self._is_discrete = not isinstance(self.action_space, spaces.Box)
 
     def reset(self, *, seed: Any) -> tuple[Columns, Any]:
         observation, info = self.env.reset(seed=seed)
         example = self._leaves[0].read(observation["policy"] if self._has_groups else observation)
         self._convert = arrays.converter_to(example)
+        if isinstance(example, Tensor):
+            refuse_numpy_wrappers(self.env)
         return self._columns(observation, info), info
 
     def step(self, action: Tensor) -> Answer:
         observation, reward, terminated, truncated, info = self.env.step(self._convert(action))
+        if self._beneath and isinstance(info, Mapping):
+            info = self._beneath.mended(observation, info)
         reward, score = column(reward, "reward", self.count), None
         if self._tap is not None:
             score, self._tap.total = column(self._tap.total, "reward", self.count), None
@@ -153,13 +148,13 @@ class Vector:
 
     def _final(self, seen: Columns, info: Mapping[str, Any]) -> Columns:
         """Gymnasium gives an object for each copy, and simulators give a batch."""
-        given, last_info = info.get(FINAL_OBSERVATION), info.get(FINAL_INFO)
+        given, last_info = final_observation(info), info.get(FINAL_INFO)
         if given is None:
             return {}
         if not isinstance(given, list) and getattr(given, "dtype", None) is not np.dtype(object):
             return self._columns(given, last_info)
         if len(given) != self.count:
-            raise Misfit(f"The environment's {FINAL_OBSERVATION} needs an entry for each copy.")
+            raise Misfit("The environment's final_obs needs an entry for each copy.")
         final: Columns = {}
         for row, own in enumerate(given):
             for key, value in {} if own is None else self._columns(own, None, is_one=True).items():
@@ -185,14 +180,3 @@ def _attribute(stack: list[Any], *names: str) -> Any:
     """The outermost layer's value for the first of the names that any has."""
     found = (getattr(layer, name, None) for name in names for layer in reversed(stack))
     return next((own for own in found if own is not None and not callable(own)), None)
-
-
-def _tapped(env: Any, normalizers: Collection[str]) -> VectorTap | None:
-    """Scores are taken beneath the innermost tap or reward normaliser."""
-    for name, layer in layers(env).items():
-        if isinstance(layer, VectorTap):
-            return layer
-        if name in normalizers or isinstance(layer, NormalizeReward):
-            layer.env = tap = VectorTap(layer.env)
-            return tap
-    return None
