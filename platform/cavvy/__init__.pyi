@@ -23,6 +23,7 @@ from .jobs import (
     imitate as imitate,
     import_dataset as import_dataset,
     import_run as import_run,
+    offline as offline,
     pbt as pbt,
     train as train,
     tune as tune,

@@ -22,6 +22,8 @@ def cavvy_agents() -> list[Plugin]:
         ddpg="td3:DDPG",
         td3="td3:TD3",
         sac="sac:SAC",
+        iql="iql:IQL",
+        td3bc="td3bc:TD3BC",
         mappo="mappo:MAPPO",
         mat="mat:MAT",
         vdn="vdn:VDN",
@@ -142,6 +144,7 @@ def cavvy_methods() -> list[Plugin]:
 def cavvy_jobs() -> list[Plugin]:
     own = {
         "train": ("training.train:Train", "jobs:TrainSpec"),
+        "offline": ("training.offline:Offline", "jobs:OfflineSpec"),
         "fork": ("training.fork:Fork", "jobs:ForkSpec"),
         "pbt": ("search.pbt:PBT", "jobs:PBTSpec"),
         "tune": ("search.tune:Tune", "jobs:TuneSpec"),
@@ -171,4 +174,5 @@ def cavvy_trackers() -> list[Plugin]:
 
 @hookimpl
 def cavvy_strategies() -> list[Plugin]:
-    return _plugins("evolution", truncation="truncation:Truncation", cso="cso:CompetitiveSwarm")
+    own = _plugins("evolution", truncation="truncation:Truncation", cso="cso:CompetitiveSwarm")
+    return [*own, _optional("pb2", "evolution.pb2:PB2", "sklearn", "pb2")]

@@ -22,6 +22,7 @@ _COMMANDS = {
     "train": ("jobs", "Train an agent on several seeds at once."),
     "pbt": ("jobs", "Train a population whose worst members copy the best."),
     "tune": ("jobs", "Search settings with Optuna."),
+    "offline": ("jobs", "Learn from a dataset alone, with no need of an environment."),
     "imitate": ("jobs", "Learn from demonstrations or from an expert."),
     "evaluate": ("jobs", "Play episodes with a policy and report its return."),
     "collect": ("jobs", "Record a policy's episodes as a dataset."),

@@ -6,7 +6,7 @@ from cavvy import RunError
 from cavvy.runs import supervision
 from cavvy_flows.cli.output import Output
 
-_WATCHED = {"train", "pbt", "tune", "imitate", "evaluate", "collect", "resume"}
+_WATCHED = {"train", "pbt", "tune", "offline", "imitate", "evaluate", "collect", "resume"}
 _WATCHED |= {"fork", "import", "feedback", "check", "env"}
 
 

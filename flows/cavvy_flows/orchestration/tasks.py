@@ -17,7 +17,7 @@ from cavvy.specs.catalog import find_job
 
 
 def _learning_task(job: str) -> Task[..., Result]:
-    def run(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> Result:
+    def run(agent: Any, env: Any = "", *, quiet: bool = False, **options: Any) -> Result:
         return _run_once(job, {"agent": agent, "env": env, **options}, quiet)
 
     run.__name__ = run.__qualname__ = f"{job}_task"
@@ -26,6 +26,7 @@ def _learning_task(job: str) -> Task[..., Result]:
 
 
 train_task, pbt_task, tune_task = map(_learning_task, ("train", "pbt", "tune"))
+offline_task = _learning_task("offline")
 
 
 def _playing_task(job: str) -> Task[..., Result]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from cavvy.contracts import Demonstrations
+from cavvy.engine.agents.training_data import TrainingData
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
@@ -50,6 +51,7 @@ class Plan:
     """Processes that step each cohort's environments. None takes `spare_cores` if they are slow."""
     spare_cores: int = 1
     imitating: Imitating | None = None
+    data: TrainingData | None = None
 
     def window(self, steps: int) -> int:
         """How many steps the metrics are averaged over, once the members have taken `steps`.
@@ -73,9 +75,9 @@ class Plan:
     def nearby(self) -> Self:
         """What to send to a worker on this machine."""
         own = self.imitating
-        if own is None or own.demonstrations is None:
-            return self
-        return replace(self, imitating=replace(own, demonstrations=own.demonstrations.nearby()))
+        if own is not None and own.demonstrations is not None:
+            own = replace(own, demonstrations=own.demonstrations.nearby())
+        return replace(self, imitating=own, data=self.data and self.data.nearby())
 
     def names(self) -> list[Any]:
         """Plain data that holds every reference which a worker must be able to load."""

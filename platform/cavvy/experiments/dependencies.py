@@ -15,7 +15,7 @@ from cavvy.store.models import Run
 
 _NEEDS = {
     **dict.fromkeys(("policy", "start_from", "expert"), "policy"),
-    **dict.fromkeys(("demos", "append"), "dataset"),
+    **dict.fromkeys(("data", "demos", "append"), "dataset"),
     "preset": "settings",
     "schedule": "schedule",
     "reward_from": "reward",

@@ -8,6 +8,7 @@ from .api import (
     fork as fork,
     imitate as imitate,
     import_run as import_run,
+    offline as offline,
     pbt as pbt,
     train as train,
     tune as tune,

@@ -11,6 +11,7 @@ from cavvy.specs.jobs import (
     ImitateSpec,
     ImportSpec,
     LearningSpec as LearningSpec,
+    OfflineSpec,
     PBTSpec,
     SearchSpec as SearchSpec,
     Spec as Spec,
@@ -26,6 +27,12 @@ if TYPE_CHECKING:
 def train(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
     """Train an agent on several seeds at once. `agent` and `env` may be classes."""
     return run_job("train", agent, env, quiet=quiet, **options)
+
+
+@with_options_of(OfflineSpec)
+def offline(agent: Any, *, env: Any = None, quiet: bool = False, **options: Any) -> "Result":
+    """Learn from the dataset `data` alone. An environment, if there is one, only scores."""
+    return run_job("offline", agent, env="" if env is None else env, quiet=quiet, **options)
 
 
 @with_options_of(ForkSpec)
@@ -59,12 +66,12 @@ def import_run(source: Any, *, quiet: bool = False, **options: Any) -> "Result":
 
 
 @with_options_of(PBTSpec)
-def pbt(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
+def pbt(agent: Any, env: Any = None, *, quiet: bool = False, **options: Any) -> "Result":
     """Population-based training: the worst members copy the best, and vary their settings."""
-    return run_job("pbt", agent, env, quiet=quiet, **options)
+    return run_job("pbt", agent, "" if env is None else env, quiet=quiet, **options)
 
 
 @with_options_of(TuneSpec)
-def tune(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
+def tune(agent: Any, env: Any = None, *, quiet: bool = False, **options: Any) -> "Result":
     """Search settings with Optuna, and confirm the best on fresh seeds."""
-    return run_job("tune", agent, env, quiet=quiet, **options)
+    return run_job("tune", agent, "" if env is None else env, quiet=quiet, **options)

@@ -11,6 +11,7 @@ from cavvy.results import Result
 from cavvy.runs import planning, provenance
 from cavvy.runs.context import RunContext
 from cavvy.runs.driver import BEFORE_FAULT
+from cavvy.runs.kept_data import keep_data
 from cavvy.runs.launching import Launch
 from cavvy.runs.reporter import Reporter
 from cavvy.runs.scoring import chosen_by
@@ -39,7 +40,7 @@ def run_new(
     for note in setup.notes:
         reporter.say(note)
     layout = layout | {"settings": setup.choice.flat(), "chosen_by": chosen_by(setup.spec)}
-    layout |= {"compiles": True} if setup.plan.compiles else {}
+    layout |= setup.layout | ({"compiles": True} if setup.plan.compiles else {})
     run = planning.new_run(launch.job, setup.spec, setup.plan, setup.catalog, members, layout)
     stem = "-".join(filter(None, (stem, run.agent, run.env)))
     with RunWriter.create(Workspace.current(), run, stem) as writer:
@@ -50,6 +51,8 @@ def run_new(
             provenance.keep_files(run.provenance, writer.folder)
             if setup.start:
                 setup.start.keep(writer)
+            if setup.plan.data:
+                keep_data(setup.plan.data, writer)
             work(context)
 
         return context.run(keep_and_work)
@@ -153,6 +156,8 @@ def _go_on_as_begun(setup: Setup, writer: RunWriter) -> None:
     plan.spaces.masked &= then.masked
     if setup.start:
         setup.start.use_copy(writer)
+    if plan.data:
+        keep_data(plan.data, writer)
     found = writer.run.provenance
     if traits := found.get("evaluation_environment", found.get("environment")):
         plan.eval_env.traits.slow_to_build = traits["slow_to_build"]

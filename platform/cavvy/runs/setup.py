@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cavvy.contracts import Agent
@@ -72,6 +72,8 @@ class Setup:
     preset_steps: int | None = None
     start: StartingWeights | None = None
     callbacks: Any = None
+    layout: dict[str, Any] = field(default_factory=dict)
+    """What a new run's layout should also say."""
 
     def compiling(self, compiles: bool, reporter: Reporter) -> "Setup":
         return replace(self, plan=replace(self.plan, compiles=compiles, is_quiet=reporter.quiet))

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from cavvy.specs.base import (
+    DEFAULT_STEPS,
     EngineSpec as EngineSpec,
     LearningSpec as LearningSpec,
     Spec as Spec,
@@ -27,7 +28,46 @@ BESIDE = (STRATEGY, METHOD, "sampler.")
 """The prefixes of settings that are not the agent's."""
 
 
-class TrainSpec(LearningSpec):
+class DataSpec(LearningSpec):
+    """What the jobs take whose members may begin with a dataset in their replay buffers."""
+
+    data: RunReference | None = option(
+        None, "A dataset that fills an off-policy agent's replay buffer before it trains."
+    )
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the data is all that the members learn from."""
+        return False
+
+
+class MayBeOfflineSpec(DataSpec):
+    """What the jobs take that can learn from data alone."""
+
+    env: Reference = option(
+        "", "A Gymnasium id, module:id, or file.py:Class. Offline, it is optional and only scores."
+    )
+    validation: float = option(
+        0.1, "With no environment, the share of the data to hold out and measure on.", ge=0, lt=1
+    )
+
+
+class OfflineSpec(MayBeOfflineSpec):
+    """Learn from a dataset alone, on several seeds at once."""
+
+    positional = ("agent",)
+
+    data: RunReference = Field(description="A dataset's name, FILE.npz, or as in minari:ID.")
+    steps: int | None = option(
+        None, f"Updates for each member: {DEFAULT_STEPS:,} by default.", ge=1
+    )
+
+    @property
+    def is_offline(self) -> bool:
+        return True
+
+
+class TrainSpec(DataSpec):
     """Train an agent on several seeds at once."""
 
     episodes: int | None = option(
@@ -48,7 +88,7 @@ class TrainSpec(LearningSpec):
         return self.steps if self.episodes else super().budget
 
 
-class SearchSpec(LearningSpec):
+class SearchSpec(MayBeOfflineSpec):
     """What the jobs that search settings take."""
 
     retries_faults = False
@@ -61,6 +101,14 @@ class SearchSpec(LearningSpec):
     objective: Reference = option(
         "return", "What to seek: return, length, a metric, or one that training logs."
     )
+    data: RunReference | None = option(
+        None, "A dataset to learn from alone, as the job offline does. Steps then count updates."
+    )
+    online: bool = option(False, "With data, also learn from the environment, as train does.")
+
+    @property
+    def is_offline(self) -> bool:
+        return self.data is not None and not self.online
 
 
 class PBTSpec(SearchSpec):

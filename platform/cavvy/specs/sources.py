@@ -9,7 +9,7 @@ from cavvy.specs.paths import LABELS
 
 NO_REFERENCES = (*LABELS, "env_args", "eval_env_args", "to")
 _BARE = dict.fromkeys(("reward_from", "parent"), "run")
-_BARE |= dict.fromkeys(("demos", "append", "datasets"), "dataset")
+_BARE |= dict.fromkeys(("data", "demos", "append", "datasets"), "dataset")
 """Options whose references need no prefix."""
 
 

@@ -24,7 +24,7 @@ _KINDS = {
 }
 _POLICIES = ("policy", "expert", "start_from")
 _REFERENCES = (*_POLICIES, "reward_from", "preset", "schedule", "source")
-_DATASETS = ("demos", "append", "datasets", "runs")
+_DATASETS = ("data", "demos", "append", "datasets", "runs")
 
 
 def respelled(spec: AnySpec) -> AnySpec:

@@ -1,6 +1,7 @@
 from .a2c import A2C as A2C
 from .actor_critic import ActorCritic as ActorCritic
 from .dqn import DQN as DQN, VanillaDQN as VanillaDQN
+from .iql import IQL as IQL
 from .mappo import MAPPO as MAPPO
 from .mat import MAT as MAT
 from .off_policy import OffPolicy as OffPolicy, ReplayBufferSamples as ReplayBufferSamples
@@ -13,4 +14,5 @@ from .ppo import PPO as PPO
 from .q_critics import QActorCritic as QActorCritic
 from .sac import SAC as SAC
 from .td3 import DDPG as DDPG, TD3 as TD3
+from .td3bc import TD3BC as TD3BC
 from .vdn import VDN as VDN

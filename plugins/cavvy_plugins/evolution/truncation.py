@@ -1,7 +1,7 @@
 """Truncation selection (Jaderberg et al., 2017)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numpy.random import Generator
@@ -15,6 +15,16 @@ class TruncationSettings(Settings):
     resample: float = structural(0.25, "The chance that a setting is drawn afresh.", ge=0, le=1)
 
 
+def pairs(
+    ranking: Sequence[Standing], fraction: float, generator: Generator
+) -> Iterator[tuple[Standing, Standing]]:
+    """Each of the worst members, with one of the best for it to copy."""
+    count = min(max(1, round(fraction * len(ranking))), len(ranking) // 2)
+    donors = [standing for standing in ranking[:count] if standing.score > -math.inf]
+    for loser in ranking[-count:]:
+        yield loser, donors[generator.integers(len(donors))]
+
+
 class Truncation(Strategy):
     """The worst members copy one of the best, and scale or resample each of its settings."""
 
@@ -24,11 +34,8 @@ class Truncation(Strategy):
     def evolve(
         self, ranking: Sequence[Standing], generator: Generator, memory: dict[str, Any]
     ) -> list[Move]:
-        count = min(max(1, round(self.settings.fraction * len(ranking))), len(ranking) // 2)
-        donors = [standing for standing in ranking[:count] if standing.score > -math.inf]
         moves = []
-        for loser in ranking[-count:]:
-            donor = donors[generator.integers(len(donors))]
+        for loser, donor in pairs(ranking, self.settings.fraction, generator):
             values = {
                 key: self._explore(own, donor.values[key], generator)
                 for key, own in self.ranges.items()

@@ -22,7 +22,7 @@ _PIECE_FEATURES = 2**21
 
 @dataclass(frozen=True)
 class Demonstrations:
-    """Raw steps, `[1, time, 1]`, with the episodes end to end. Every reward is 0.
+    """Raw steps, `[1, time, 1]`, with the episodes end to end. Only replay is given rewards.
 
     A large field is mapped from a file, so that only what is read takes memory.
     """
@@ -44,14 +44,23 @@ class Demonstrations:
         spaces: Spaces,
         folder: Path | None = None,
         with_next: bool = True,
+        for_replay: bool = False,
     ) -> Self:
-        """Takes one episode at a time. Large fields go to nameless files in `folder`."""
+        """Takes one episode at a time. Large fields go to nameless files in `folder`.
+
+        `for_replay` keeps the rewards, and which actions were legal after each step.
+        """
         spools: defaultdict[tuple[str, ...], Spool] = defaultdict(lambda: Spool(folder))
         has_actions = has_critic = True
         for episode in episodes:
             has_actions &= episode.actions is not None
             has_critic &= bool(episode.critic_observations)
-            for path, rows in _fields(episode, spaces, with_next).items():
+            fields = _fields(episode, spaces, with_next)
+            if for_replay:
+                fields["reward",] = np.asarray(episode.rewards, np.float32)
+                if (mask := fields.get(("mask",))) is not None:  # The final one is not recorded.
+                    fields["next_mask",] = np.concatenate([mask[1:], np.ones_like(mask[:1])])
+            for path, rows in fields.items():
                 spools[path].append(torch.tensor(rows)[None, :, None])
         given: dict[str, Any] = {"next_observation": {}}
         for (name, *key), spool in spools.items():

@@ -24,6 +24,7 @@ from cavvy.contracts import (
 from cavvy.engine.agents.member_values import MemberValues
 from cavvy.engine.agents.modules import ModuleNetwork
 from cavvy.engine.agents.solo import SoloAgentAdapter, SoloExplorerAdapter
+from cavvy.engine.agents.training_data import TrainingData
 from cavvy.engine.agents.view import MemberView
 from cavvy.engine.envs import statistics
 from cavvy.engine.envs.traits import Traits
@@ -61,8 +62,9 @@ class Learner:
         traits: Traits | None = None,
         demonstrations: Demonstrations | None = None,
         expert: Stateful | None = None,
+        data: TrainingData | None = None,
     ) -> None:
-        self._demonstrations, self._expert = demonstrations, expert
+        self._demonstrations, self._expert, self._data = demonstrations, expert, data
         self._shared_buffer, self._neighbours = shared_buffer, neighbours
         self._traits = traits or Traits()
         self.members, self.spaces, self.progress = members, spaces, progress
@@ -97,7 +99,7 @@ class Learner:
         for part in self._parts.values():
             part.to(members.device).eval()
         self._switched = _modules_that_train(self.agent)
-        self.collects = self.tutor is None or self.tutor.collects
+        self.collects = self.tutor.collects if self.tutor else not (data and data.is_offline)
         self.length = self.agent.steps_per_update
         """How many steps each environment takes between updates."""
         if self.tutor is not None:
@@ -163,6 +165,8 @@ class Learner:
 
     def learn(self, steps: Steps | None) -> dict[str, Tensor]:
         """Take in a collection and update. Returns metrics under their full names."""
+        if self._data is not None and not self.progress.steps:
+            self.fill(self._data)
         self.progress.previous = self.progress.steps
         self.progress.steps += self.length * self.n_envs
         self._values.follow_schedules()
@@ -177,6 +181,21 @@ class Learner:
         if steps is not None:
             self.view.observe_observations(steps)
         return metrics | nest("train/", own)
+
+    def fill(self, data: TrainingData, held_out: bool = False) -> None:
+        """Put the data in the buffer, and show it to the normalisers.
+
+        To measure a snapshot on what is `held_out`, only the scale of rewards is worked out again.
+        """
+        assert self.buffer is not None
+        shape = self.members, self._width, self.memory_size
+        if self.view.reward_scale is not None or not held_out:
+            for steps in data.collections(data.used, *shape):
+                self.view.observe_rewards(steps, self._values.tensors[""].gamma)
+                if not held_out:
+                    self.view.observe_observations(steps)
+        for steps in data.collections(data.held_out if held_out else data.used, *shape):
+            self.buffer.add(steps)
 
     @torch.no_grad()
     def diverged(self) -> list[int]:

@@ -52,4 +52,5 @@ def assemble(
         traits=plan.env.traits,
         demonstrations=imitating.demonstrations if imitating else None,
         expert=expert,
+        data=plan.data,
     )

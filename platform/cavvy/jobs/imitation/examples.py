@@ -2,33 +2,28 @@
 
 import contextlib
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from torch import Tensor
-
-from cavvy.contracts import Demonstrations, Episode, Origin, Steps
+from cavvy.contracts import Demonstrations, Episode, Origin
 from cavvy.contracts.population import Member
 from cavvy.datasets.finding import open_reference
 from cavvy.datasets.reading import OpenDataset
 from cavvy.engine.envs.statistics import as_weights, statistics_in
 from cavvy.engine.processes.placement import Placement
 from cavvy.engine.processes.workers import Host
-from cavvy.errors import InputError, damaged
+from cavvy.errors import InputError
 from cavvy.policies import playing
 from cavvy.policies.finding import find_policies
 from cavvy.policies.policies import Policies
+from cavvy.runs.kept_data import as_state, as_steps, copy_in, read_copy, scratch
 from cavvy.runs.planning import OF_THE_ENVIRONMENT
 from cavvy.runs.setup import Setup
 from cavvy.specs.jobs import EvaluateSpec, ImitateSpec
 from cavvy.stacked import State
 from cavvy.stacked.rows import nest, section
-from cavvy.stacked.spools import Spool
 from cavvy.store.artifacts import Artifact, explained
-from cavvy.store.pieces import StateFile
-from cavvy.store.workspace import Workspace
 
 _RECORDED = 20
 """How many episodes of an expert serve where there are no demonstrations."""
@@ -60,8 +55,8 @@ class Examples:
                 _read(spec, setup, method) if spec.demos else _filtered(spec, played), returns
             )
             spaces, with_next = setup.plan.spaces, method.needs_next_observations
-            with explained(_scratch() or "the folder for temporary files"):
-                shown = Demonstrations.of(episodes, spaces, _scratch(), with_next)
+            with explained(scratch() or "the folder for temporary files"):
+                shown = Demonstrations.of(episodes, spaces, scratch(), with_next)
         known = [own for own in returns if own is not None]
         made = cls(
             shown,
@@ -81,16 +76,12 @@ class Examples:
     def keep(self, folder: Artifact) -> dict[str, Any]:
         """Write the copy, and return what `restore` needs."""
         state, shown = nest("expert.", self.expert_weights), self.demonstrations
-        for name, value in vars(shown.steps).items() if shown else ():
-            if isinstance(value, dict):
-                state |= nest(f"{name}.", value)
-            elif hasattr(value, "shape"):
-                state[name] = value
+        state |= as_state(shown.steps) if shown else {}
         for index, weights in self.starts.items():
             state |= nest(f"start.{index}.", weights)
         return {
             "starts": list(self.starts),
-            "sha256": _copy(folder).write(state).digest,
+            "sha256": copy_in(folder, "examples").write(state).digest,
             "has_actions": shown.has_actions if shown else None,
             "expert": self.expert,
             "expert_return": self.expert_return,
@@ -98,15 +89,9 @@ class Examples:
 
     @classmethod
     def restore(cls, folder: Artifact, kept: dict[str, Any]) -> Self:
-        if (copy := _copy(folder)).file.digest() != kept["sha256"]:
-            raise damaged("examples", copy.file)
-        with explained(_scratch()):
-            state, shown = copy.read(_spooled), None
+        state, shown = read_copy(folder, "examples", kept["sha256"]), None
         if kept["has_actions"] is not None:
-            given: dict[str, Any] = {"next_observation": {}}
-            given |= {f.name: state[f.name] for f in fields(Steps) if f.name in state}
-            given |= {f.name: own for f in fields(Steps) if (own := section(f"{f.name}.", state))}
-            shown = Demonstrations(Steps(**given), kept["has_actions"])
+            shown = Demonstrations(as_steps(state), kept["has_actions"])
         starts = {index: section(f"start.{index}.", state) for index in kept["starts"]}
         return cls(shown, kept["expert"], section("expert.", state), kept["expert_return"], starts)
 
@@ -116,23 +101,6 @@ def open_demos(spec: ImitateSpec) -> OpenDataset:
         return open_reference(spec.demos or "", spec)
     except InputError as error:
         raise InputError(str(error), "demos") from error
-
-
-def _copy(folder: Artifact) -> StateFile:
-    return StateFile(folder / "examples.safetensors", folder / "examples")
-
-
-def _scratch() -> Path | None:
-    """Where large demonstrations lie while they are used. The system's folder may be in memory."""
-    home = Workspace.current().home
-    return home if home.is_dir() else None
-
-
-def _spooled(pieces: Iterator[Tensor], shape: Sequence[int]) -> Tensor:
-    spool = Spool(_scratch())
-    for piece in pieces:
-        spool.append(piece)
-    return spool.joined()
 
 
 def _noting(episodes: Iterable[Episode], returns: list[float | None]) -> Iterator[Episode]:

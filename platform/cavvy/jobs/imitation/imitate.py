@@ -117,8 +117,7 @@ class Imitate(Iterations):
     def makes(self, spec: ImitateSpec) -> set[str]:
         kind = Catalog(spec.plugins).load("method", spec.method)
         optional = {"mixture": "review", "reward": "reusable_reward"}
-        made = super().makes(spec) - (set() if spec.env else {"scores"})
-        return made | {
+        return super().makes(spec) | {
             product
             for product, name in optional.items()
             if getattr(kind, name) is not getattr(ImitationMethod, name)

@@ -5,14 +5,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from cavvy.contracts.population import Member
 from cavvy.engine.learners.population import deal
 from cavvy.jobs.search.objective import Objective, read_ranges, searched, vary
-from cavvy.jobs.training import learning
+from cavvy.jobs.training import with_data
 from cavvy.jobs.training.job import TrainingJob
 from cavvy.registry.choices import resolve
 from cavvy.runs.setup import Setup
@@ -25,8 +25,9 @@ class SearchJob(TrainingJob):
     Spec: ClassVar[Any] = SearchSpec
 
     def set_up(self, spec: Any, **plan: Any) -> Setup:
-        setup = learning.set_up(spec, **plan)
-        self.objective, self.ranges = Objective(spec), read_ranges(spec, setup)
+        setup = with_data.set_up(spec, self.stored, **plan)
+        self.objective = Objective(cast(SearchSpec, setup.spec))
+        self.ranges = read_ranges(spec, setup)
         settled = setup.spec.model_copy(update={"search": searched(spec, setup)})
         return self.objective.fit(replace(setup, spec=settled))
 

@@ -9,6 +9,7 @@ from cavvy.contracts import Range
 from cavvy.contracts.records.point import Point
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.errors import InputError, suggest
+from cavvy.jobs.training.with_data import require_settings
 from cavvy.references.objects import display_name
 from cavvy.registry.choices import Choice
 from cavvy.runs import planning
@@ -33,6 +34,7 @@ class Objective:
         self.name, self._sign = spec.objective, sign_of(spec)
         self._episodes = spec.eval_episodes or CHOOSING_EPISODES
         self._problem: str | None = None
+        self._measured: list[str] = []
         self.is_logged = is_logged(spec)
 
     def merit(self, value: float | None) -> float:
@@ -59,11 +61,12 @@ class Objective:
         for index, score in scores.items():
             own = {k: v for k, v in logged[index].items() if k.startswith(LOGGED)}
             measured = values_of(score)
+            self._measured = list(score.metrics)
             played = {name: measured[name] for name in OF_EPISODES}
             value = (own if self.is_logged else measured).get(self.name)
             if value is None and self.is_logged:  # A long episode can outlast a whole window.
                 value = driver.context.writer.latest(self.name, index)
-            if not (score.returns or self.is_logged):
+            if score.notes and not (score.returns or self.is_logged):
                 self._problem = score.notes[-1]
             found[index] = {"objective": value, **played, "metrics": own}
             if value is not None:
@@ -79,7 +82,9 @@ class Objective:
         return replace(setup, plan=plan)
 
     def never_measured(self, known: Sequence[str]) -> str:
-        hint = f" {self._problem}" if self._problem else suggest(self.name, known)
+        hint = (
+            f" {self._problem}" if self._problem else suggest(self.name, [*known, *self._measured])
+        )
         return f"No member has a value for '{self.name}'.{hint}"
 
 
@@ -87,6 +92,8 @@ def searched(spec: SearchSpec, setup: Setup) -> dict[str, Any]:
     """The spec's ranges, or else the agent's own for the settings that the user left alone."""
     settings: Any = setup.choice.settings
     free = setup.choice.flat().keys() - spec.settings.keys()
+    if spec.is_offline and (explorer := setup.choice.parts.get("explorer")):
+        free -= explorer.flat("explorer.").keys()
     return spec.search or {key: text for key, text in settings.search.items() if key in free}
 
 
@@ -119,6 +126,7 @@ def vary(setup: Setup, values: dict[str, Any]) -> Choice:
             raise InputError(
                 f"'{key}' changes the environment, so it cannot be searched.", "search"
             )
+    require_settings(setup, choice)
     planning.require_one_copy(setup.plan, setup.spec, choice)
     planning.require_fit(setup.catalog, choice, setup.plan.spaces, setup.spec.env)
     return choice

@@ -36,6 +36,9 @@ class PBT(SearchJob):
     spec: PBTSpec
 
     def set_up(self, spec: PBTSpec, **plan: Any) -> Setup:
+        if spec.shared_buffer and spec.data:
+            message = "Each member's buffer gets all the data, so there is none to share."
+            raise InputError(message, "shared_buffer")
         setup = super().set_up(spec, revivable=True, shared_buffer=spec.shared_buffer)
         for key, own_range in self.ranges.items():
             first, *others = (vary(setup, {key: value}) for value in own_range.examples)

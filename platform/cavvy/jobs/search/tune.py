@@ -15,7 +15,7 @@ from cavvy.jobs.search.batches import Batch, Search
 from cavvy.jobs.search.objective import Objective, read_ranges, searched, vary
 from cavvy.jobs.search.study import Space, Study
 from cavvy.jobs.search.trial_populations import TrialPopulations, try_out
-from cavvy.jobs.training import learning
+from cavvy.jobs.training import with_data
 from cavvy.jobs.training.job import TrainingJob
 from cavvy.outages import Raised
 from cavvy.references.objects import load_object
@@ -44,7 +44,7 @@ class Tune(TrainingJob):
     spec: TuneSpec
 
     def set_up(self, spec: TuneSpec) -> Setup:
-        setup = learning.set_up(spec)
+        setup = with_data.set_up(spec, self.stored)
         spec = cast(TuneSpec, setup.spec)
         self.objective = Objective(spec)
         self.space: Space
@@ -79,6 +79,7 @@ class Tune(TrainingJob):
         return lifecycle.run_new(launch, launch.job, self.setup, [], layout, work)
 
     def resume(self, spec: TuneSpec, writer: RunWriter, launch: Launch) -> Result:
+        self.stored = writer
         self.check(spec)
         workers = launch.workers(spec.members)
         self.setup = self.setup.compiling("compiles" in writer.run.layout, launch.reporter)

@@ -26,7 +26,8 @@ from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
 
 _IN_THE_STATE = {"n_envs", "normalize_observations", "scale_rewards", "scale_actions"}
-_IN_THE_STATE |= {"norm_obs_keys", *planning.OF_THE_ENVIRONMENT} - {"max_episode_steps"}
+_IN_THE_STATE |= {"norm_obs_keys", "action_bounds"}
+_IN_THE_STATE |= {*planning.OF_THE_ENVIRONMENT} - {"max_episode_steps"}
 """The agent's own settings that shape what a checkpoint holds, as its parts' structure does."""
 _COPIED_APART = ("checkpoints", "pieces", "policies")
 _REPLACED = {"steps", "callbacks", "keep_checkpoints", "workers", "device"}

@@ -21,7 +21,7 @@ from cavvy.store import runs
 from cavvy.store.workspace import Workspace
 
 _INPUTS_AND_OUTPUTS = """normalize_observations norm_obs_keys clip_obs frame_stack frame_padding
-    scale_actions"""
+    scale_actions action_bounds"""
 _AROUND_NETWORKS = """share_trunk actor_head critic_head head_activation head_hidden n_critics
     duelling use_sde use_expln clip_mean normalize_values squash_output state_dependent_std"""
 _OF_THE_SAME_ENVIRONMENT = ("max_episode_steps", "isolate_envs")
@@ -105,7 +105,7 @@ def _shaped_like(
 ) -> Choice:
     """With the inputs and networks that the starting weights were trained with.
 
-    What the user has set stays. So does a network of another kind of agent.
+    What the user has set stays. So does the network, unless theirs is this agent or a subclass.
     """
     source = resolve(Catalog(policies.plugins), policies.agent, policies.members[0].settings)
     if "buffer" not in source.parts and source.name in catalog.names("agent"):
@@ -115,8 +115,14 @@ def _shaped_like(
             f"cavvy imitate bc ENV --expert {spec.start_from}",
             "start_from",
         )
+    if source.flat().get("action_bounds") and "action_bounds" not in choice.flat():
+        raise InputError(
+            f"{spec.start_from} has action_bounds of its own, which {display_name(spec.agent)} "
+            f"cannot keep. Go on with {display_name(source.name)}.",
+            "start_from",
+        )
     theirs = set(_INPUTS_AND_OUTPUTS.split())
-    if policies.agent == spec.agent:
+    if policies.agent == spec.agent or issubclass(source.plugin, choice.plugin):
         theirs |= {field for field, part in source.parts.items() if part.kind == "network"}
         theirs.update(_AROUND_NETWORKS.split())
     if policies.origin and display_name(policies.origin.env) == display_name(spec.env):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from cavvy.contracts import Job
 from cavvy.contracts.population import Member
 from cavvy.engine.learners.population import Population, deal
-from cavvy.jobs.training import learning
+from cavvy.jobs.training import with_data
 from cavvy.results import Result
 from cavvy.runs import lifecycle
 from cavvy.runs.context import RunContext
@@ -28,10 +28,12 @@ class TrainingJob(Driver, Job):
 
     Spec: ClassVar[Any] = LearningSpec
     setup: Setup
+    stored: RunWriter | None = None
+    """The run, if it is being resumed."""
 
     def set_up(self, spec: Any) -> Setup:
         """Check the agent, its settings and the environment. This reads no other stage's run."""
-        return learning.set_up(spec)
+        return with_data.set_up(spec, self.stored)
 
     def check(self, spec: Any) -> None:
         self.setup = self.set_up(spec)
@@ -41,7 +43,7 @@ class TrainingJob(Driver, Job):
         self.check(spec)
 
     def makes(self, spec: Any) -> set[str]:
-        return {"policy", "scores", "settings", "checkpoints"}
+        return {"policy", "settings", "checkpoints"} | ({"scores"} if spec.env else set())
 
     def members(self) -> list[Member]:
         """The members to begin with: one for each seed, all with the same settings."""
@@ -84,6 +86,7 @@ class TrainingJob(Driver, Job):
         return lifecycle.run_new(launch, self.stem(launch.job), self.setup, members, layout, work)
 
     def resume(self, spec: Any, writer: RunWriter, launch: Launch) -> Result:
+        self.stored = writer
         self.check_stored(spec, writer)
         self.setup = self.setup.compiling("compiles" in writer.run.layout, launch.reporter)
         return lifecycle.restore(self.setup, writer, launch, self._drive)

@@ -134,7 +134,7 @@ def _without_env(spec: LearningSpec, choice: Choice, data: Spaces) -> LearningSp
         raise InputError(message, "settings.frame_stack")
     if spec.objective == "return":
         return spec.model_copy(update={"objective": f"{VALIDATION}loss", "direction": "min"})
-    if not spec.objective.startswith(VALIDATION):
+    if not (spec.objective.startswith(VALIDATION) or is_logged(spec)):
         message = f"With no environment, the objective is a measure such as {VALIDATION}loss."
         raise InputError(message, "objective")
     return spec

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cavvy.errors import InputError
-from cavvy.jobs.training import learning, presets
+from cavvy.jobs.training import presets, with_data
 from cavvy.jobs.training.job import TrainingJob
 from cavvy.references.parsing import is_stage
 from cavvy.runs.setup import Setup
@@ -22,7 +22,7 @@ class Train(TrainingJob):
         if spec.schedule and not is_stage(spec.schedule):
             first, *changes = presets.schedule_of(spec.schedule, spec)
             settings = first["settings"]
-        setup = learning.set_up(spec, settings, episodes=spec.episodes)
+        setup = with_data.set_up(spec, self.stored, settings, episodes=spec.episodes)
         if setup.spec.budget is None and (scheduled := setup.choice.needs_steps()):
             raise InputError(
                 f"'{scheduled[0]}' follows the run's progress, so it needs a budget in steps. Give "

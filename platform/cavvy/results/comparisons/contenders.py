@@ -39,7 +39,10 @@ _IMMATERIAL = {
 }
 _SOUGHT = {"objective", "direction"}
 """They steer a search. Elsewhere they only choose among policies, after training."""
-SOURCES = ("demos", "expert", "datasets", "reward_from", "start_from", "schedule", "forked_from")
+SOURCES = (
+    *("data", "demos", "expert", "datasets"),
+    *("reward_from", "start_from", "schedule", "forked_from"),
+)
 """What a run learns from, which each environment has its own of."""
 _LAST_RESORTS = (*SOURCES, "steps", "policy", "files")
 _BESIDE_THE_AGENT = ("method.", "sampler.")
@@ -202,6 +205,7 @@ def _configuration(run: Result) -> Configuration:
     # What a search ends with is its result. What it was asked is its configuration.
     settings = spec.get("settings", {}) if run.is_search else run.members[0].settings
     left_out = _ELSEWHERE | _IMMATERIAL | (set() if run.is_search else _SOUGHT)
+    left_out |= set() if spec.get("data") else {"validation", "online"}
     options = {k: v for k, v in spec.items() if k not in left_out}
     options |= {
         k: v for k, v in spec.get("settings", {}).items() if k.startswith(_BESIDE_THE_AGENT)
