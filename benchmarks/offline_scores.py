@@ -5,6 +5,7 @@ is given as --d3rlpy. Without one, its rows are left out.
 """
 
 import argparse
+import json
 import os
 import statistics
 import tempfile
@@ -23,6 +24,8 @@ HERE: dict[str, Any] = {"workers": 1, "quiet": True}
 NETWORK = {"network.hidden": [64, 64], "network.activation": "relu"}
 # Both libraries get these. The papers take a million updates of wider networks, at lower rates.
 SHARED = {"batch_size": 128, "learning_rate": 1e-3, "tau": 0.02, "gamma": 0.98}
+# A small grid chose these, on seeds from 100 up.
+PENDULUM = {"gamma": 0.95, "normalize_observations": True}
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,16 @@ TASKS = {
         "Pendulum-v1",
         "sac",
         NETWORK | {"learning_rate": 1e-3, "batch_size": 128},
-        -700,
+        -900,
         (50, 50),
-        {"iql": {}, "td3bc": {}},
+        {"iql": PENDULUM | {"expectile": 0.9}, "td3bc": PENDULUM | {"alpha": 40}},
     ),
     "cartpole": Task("CartPole-v1", "ppo", {"n_steps": 128}, 150, (300, 100), {"iql": {}}),
 }
 
 
 def record(task: Task, file: Path) -> None:
-    options: dict[str, Any] = {"seeds": 1, "steps": 20_000, "eval_every": 250, "compile": "never"}
+    options: dict[str, Any] = {"seeds": 1, "steps": 20_000, "eval_every": 125, "compile": "never"}
     teacher = cavvy.train(
         task.teacher,
         task.env,
@@ -92,9 +95,9 @@ def ours(task: Task, file: Path, updates: int) -> None:
 
 def theirs(task: Task, file: Path, updates: int, python: str) -> None:
     script = Path(__file__).parent / "peers" / "d3rlpy_peer.py"
-    for agent in task.agents:
+    for agent, settings in task.agents.items():
         command = [python, script, agent, task.env, file, updates, SEEDS, EPISODES]
-        command += SHARED.values()
+        command.append(json.dumps(SHARED | settings))
         done = measure.measure(command, measure.ONE_THREAD).output
         report(task, f"d3rlpy's {done['algorithm']}", done["returns"])
 

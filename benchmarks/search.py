@@ -47,14 +47,27 @@ def outcome(fraction: float, repeats: int = 5) -> None:
         run = measure.cavvy(
             "pbt", work, "--seeds", repeats, "--eval-every=0", *flags(ranges), *more
         )
-        score, returns = run.output["return"], [m["return"] for m in run.output["members"]]
-        measure.row(
-            work.agent,
-            method,
-            "{iqm:.0f} [{low:.0f}, {high:.0f}]".format(**score),
-            ", ".join(f"{returns[index]:.0f}" for index in run.output["reported"]),
-            f"{statistics.fmean(own for own in returns if own is not None):.0f}",
-        )
+        measure.row(work.agent, method, *described(run.output))
+
+
+def strategies(fraction: float, repeats: int = 6) -> None:
+    """Populations of four, which start from the same settings under each strategy."""
+    work = replace(WORKS["ppo-cartpole"], steps=int(16_000 * fraction))
+    work = replace(work, settings=work.settings | {"n_epochs": 4})
+    options = ["--seeds", repeats, "--population=4", "--eval-every=0", "--workers=1"]
+    measure.header("Strategy", "IQM of winners", "Each winner", "Mean of all members")
+    for strategy in ("truncation", "pb2"):
+        run = measure.cavvy("pbt", work, *options, "--strategy", strategy, *flags(PPO_RANGES))
+        measure.row(strategy, *described(run.output))
+
+
+def described(result: dict[str, Any]) -> tuple[str, str, str]:
+    returns = [member["return"] for member in result["members"]]
+    return (
+        "{iqm:.0f} [{low:.0f}, {high:.0f}]".format(**result["return"]),
+        ", ".join(f"{returns[index]:.0f}" for index in result["reported"]),
+        f"{statistics.fmean(own for own in returns if own is not None):.0f}",
+    )
 
 
 def cost(fraction: float, repeats: int = 2) -> None:
@@ -112,7 +125,7 @@ def peer_trials(steps: int, seeds: int, sampler_seed: int) -> list[float]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (outcome, cost, tuning)}
+    parts = {part.__name__: part for part in (outcome, strategies, cost, tuning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--fraction", type=float, default=1.0, help="of each budget")

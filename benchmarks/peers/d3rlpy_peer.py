@@ -13,39 +13,39 @@ import numpy as np
 
 
 def replay(file: str, is_discrete: bool) -> Any:
-    """d3rlpy takes a truncated episode's final observation as a last step, which it never learns."""
+    """d3rlpy takes a truncated episode's final observation as one more step, and skips it."""
     from d3rlpy import dataset
 
     arrays, episodes = dict(np.load(file)), []
     stops = arrays["episode_lengths"].cumsum()
-    for start, stop in zip([0, *stops], stops, strict=False):
-        seen, terminated = arrays["observations"][start:stop], bool(arrays["terminated"][stop - 1])
-        actions, rewards = (
-            arrays[key][start:stop].reshape(stop - start, -1) for key in ("actions", "rewards")
-        )
-        if not terminated:
-            seen = np.concatenate([seen, arrays["next_observations"][stop - 1 : stop]])
-            actions, rewards = (np.concatenate([own, own[-1:]]) for own in (actions, rewards))
+    for number, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
+        terminated = bool(arrays["terminated"][stop - 1])
+        rows = [*range(start, stop), *[stop - 1] * (not terminated)]
+        seen = arrays["observations"][start + number :][: len(rows)]
+        actions, rewards = (arrays[key][rows].reshape(-1, 1) for key in ("actions", "rewards"))
         actions = actions if is_discrete else actions.astype("f")
         episodes.append(dataset.Episode(seen, actions, rewards.astype("f"), terminated))
     return dataset.create_infinite_replay_buffer(episodes)
 
 
-def configure(agent: str, env: Any, batch: int, rate: float, tau: float, gamma: float) -> Any:
+def configure(agent: str, env: Any, settings: dict[str, Any]) -> Any:
+    """`settings` have Cavvy's names."""
     from d3rlpy import algos, models, preprocessing
 
-    layers = models.VectorEncoderFactory([64, 64])
-    shared: dict[str, Any] = {"batch_size": batch, "gamma": gamma}
+    own, layers = dict(settings), models.VectorEncoderFactory([64, 64])
+    rate = own.pop("learning_rate")
+    if own.pop("normalize_observations", False):
+        own["observation_scaler"] = preprocessing.StandardObservationScaler()
     if isinstance(env.action_space, gymnasium.spaces.Discrete):
-        shared |= {"learning_rate": rate, "target_update_interval": round(1 / tau)}
-        return algos.DiscreteCQLConfig(encoder_factory=layers, **shared)
-    scaler = preprocessing.MinMaxActionScaler(env.action_space.low, env.action_space.high)
-    shared |= {"actor_learning_rate": rate, "critic_learning_rate": rate, "tau": tau}
-    shared |= {"actor_encoder_factory": layers, "critic_encoder_factory": layers}
+        own["target_update_interval"] = round(1 / own.pop("tau"))
+        return algos.DiscreteCQLConfig(encoder_factory=layers, learning_rate=rate, **own)
+    low, high = env.action_space.low, env.action_space.high
+    own |= {"action_scaler": preprocessing.MinMaxActionScaler(low, high)}
+    own |= {"actor_learning_rate": rate, "critic_learning_rate": rate}
+    own |= {"actor_encoder_factory": layers, "critic_encoder_factory": layers}
     if agent == "iql":
-        return algos.IQLConfig(value_encoder_factory=layers, action_scaler=scaler, **shared)
-    standardise = preprocessing.StandardObservationScaler()
-    return algos.TD3PlusBCConfig(observation_scaler=standardise, action_scaler=scaler, **shared)
+        return algos.IQLConfig(value_encoder_factory=layers, **own)
+    return algos.TD3PlusBCConfig(**own)
 
 
 def score(model: Any, env: Any, episodes: int) -> float:
@@ -61,12 +61,12 @@ def score(model: Any, env: Any, episodes: int) -> float:
 def main(agent: str, env_id: str, file: str, *numbers: str) -> dict[str, Any]:
     import d3rlpy
 
-    updates, seeds, episodes, *settings = map(json.loads, numbers)
+    updates, seeds, episodes, settings = map(json.loads, numbers)
     env, returns = gymnasium.make(env_id), []
     data = replay(file, isinstance(env.action_space, gymnasium.spaces.Discrete))
     for seed in range(seeds):
         d3rlpy.seed(seed)
-        model = configure(agent, env, *settings).create()
+        model = configure(agent, env, settings).create()
         silent = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
         model.fit(data, updates, updates, **silent)
         returns.append(score(model, env, episodes))

@@ -24,6 +24,8 @@ class ActionBoundsSettings(Settings):
     @field_validator("action_bounds")
     @classmethod
     def _check_order(cls, bounds: Any) -> Any:
+        if bounds and len({*map(np.size, bounds)} - {1}) > 1:
+            raise ValueError("should have as many numbers in its lowest action as in its highest")
         if bounds and np.any(np.greater(*bounds)):
             raise ValueError("should be the lowest action and then the highest")
         return bounds

@@ -150,6 +150,13 @@ def test_separate_populations_never_mix_and_their_winners_give_the_interval():
     assert cavvy.evaluate(f"run:{run.name}/best").score.mean == pytest.approx(max(best))
 
 
+def test_pb2_resumes_exactly():
+    options = {"strategy": "pb2", "population": 4, "settings": {"strategy.candidates": 50}}
+    whole = pbt(**options)
+    pbt(name="half", **options | {"steps": 30})
+    assert fingerprint(cavvy.resume("half", steps=50, quiet=True)) == fingerprint(whole)
+
+
 def test_a_logged_metric_can_be_the_objective():
     run = pbt(objective="train/gain", direction="min", steps=10)
     assert run.winner.settings["gain"] == min(member.settings["gain"] for member in run.members)

@@ -35,6 +35,8 @@ CASES = {
     "ddpg": ("ddpg", PENDULUM, OFF_POLICY),
     "td3": ("td3", PENDULUM, OFF_POLICY),
     "sac": ("sac", PENDULUM, OFF_POLICY),
+    "iql": ("iql", PENDULUM, OFF_POLICY),
+    "td3bc": ("td3bc", PENDULUM, OFF_POLICY),
     "droq": ("sac", PENDULUM, OFF_POLICY | {"critic.norm": "layer", "critic.dropout": 0.1}),
     # A bias before batch norm has no gradient, so with a tiny epsilon it would follow rounding.
     "batch-norm": ("a2c", POLE, {"n_steps": 4, "network.norm": "batch", "rms_prop_eps": 0.01}),

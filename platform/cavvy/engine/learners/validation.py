@@ -20,8 +20,7 @@ from cavvy.stacked.rows import join
 
 VALIDATION = "validation_"
 """Begins the name of each measure."""
-_SAMPLES = 4096
-_STANDING_STILL = {"learning_rate": 0.0, "train_freq": 1}
+_SAMPLES, _LARGEST_BATCH, _FEATURES_AT_ONCE = 4096, 1024, 2**21
 
 
 def validate(
@@ -34,14 +33,16 @@ def validate(
     """Scores with no episodes. A learner of its own measures them, so training is undisturbed."""
     stacked = Members([member.seed for member in members], device)
     settings = [member.settings for member in members]
+    batch_size = min(_LARGEST_BATCH, -(-_FEATURES_AT_ONCE // plan.spaces.observations.features))
     if plan.data:
-        settings = [{k: _STANDING_STILL.get(k, v) for k, v in own.items()} for own in settings]
+        still = {"learning_rate": 0.0, "train_freq": 1, "batch_size": batch_size}
+        settings = [{key: still.get(key, value) for key, value in s.items()} for s in settings]
     learner = assemble(replace(plan, data=None), catalog, settings, stacked, Progress())
     learner.load_weights(join([weights[member.index] for member in members]))
     with torch.no_grad():
         measured = learner.tutor.validate() if learner.tutor else {}
     if plan.data and len(plan.data.held_out):
-        measured = _on_held_out(learner, plan.data, settings[0].get("batch_size", 256))
+        measured = _on_held_out(learner, plan.data, batch_size)
     scores = [Score([], []) for _ in members]
     for name, values in measured.items():
         for score, value in zip(scores, values.flatten().tolist(), strict=True):
@@ -58,7 +59,7 @@ def _on_held_out(learner: Learner, data: TrainingData, batch_size: int) -> dict[
     learner.fill(data, held_out=True)
     buffer, actions, each = learner.buffer, learner.spaces.actions, defaultdict(list)
     assert isinstance(buffer, ReplayBuffer)
-    for _ in range(max(2, _SAMPLES // batch_size)):
+    for _ in range(_SAMPLES // batch_size):
         batch = buffer.sample(batch_size)
         with torch.no_grad():
             chosen = learner.agent.act(batch.current, True).action
