@@ -96,9 +96,10 @@ RETURN = Measure()
 def counted(run: "RunRecord") -> list[MemberResult]:
     """The members that a run is judged by: those reported that have a score, or failed.
 
-    Each winner that a search ended without is a failed member with no score.
+    Each winner that a search ended without is a failed member with no score. With no
+    environment, a member's measures on held-out data are its score.
     """
-    found = [own for own in run.reported if own.score is not None or own.failed]
+    found = [own for own in run.reported if own.failed or (own.returns if run.env else own.metrics)]
     if not run.is_search or (run.has_trials and run.outcome.get("reported")):
         return found
     if "reported" not in run.outcome:
@@ -195,8 +196,8 @@ class RunRecord:
 
     def _estimate(self, measure: Measure) -> Estimate:
         members = counted(self)
-        if not self.env and measure != RETURN:  # Its members have measures, but no return.
-            members = [own for own in self.reported if own.metrics or own.failed]
+        if not self.env and measure == RETURN:
+            members = [own for own in members if own.failed]
         is_under_way = self.status not in ("completed", "failed")
         if is_under_way and len(members) < len(self.reported):
             failed = sum(member.failed for member in members)

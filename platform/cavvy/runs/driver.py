@@ -11,7 +11,7 @@ from cavvy.contracts.records.point import Point
 from cavvy.engine.collection import LOST_EPISODES, blames_environment
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.engine.learners.population import Population
-from cavvy.errors import RunError
+from cavvy.errors import RunError, suggest
 from cavvy.results import metric_names
 from cavvy.results.statistics import number
 from cavvy.runs import scoring
@@ -213,6 +213,9 @@ class Driver:
             ]
         )
         metric, sign = self._chosen_by["metric"], self._chosen_by["sign"]
+        known = sorted({name for score in scores.values() for name in score.metrics})
+        if known and metric not in (*known, "return") and not self.population.plan.has_env:
+            self._warn_once(f"The objective '{metric}' is not measured.{suggest(metric, known)}")
         chosen = {index: own.get(metric) for index, own in values.items()}
         self._snapshot(steps, {index: own and sign * own for index, own in chosen.items()})
         self._scored_at |= steps

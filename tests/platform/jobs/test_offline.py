@@ -22,7 +22,7 @@ BRIEF["checkpoint_every"] = 1000
 
 
 class Fork(gymnasium.Env):
-    """Two steps. Going right (1, or above 4) pays 1 only if it is done twice, and left 0.3 at once."""
+    """Going right (1, or above 4) pays 1 if it is done twice. Going left at once pays 0.3."""
 
     observation_space = spaces.Box(-1, 1, (1,))
 
@@ -121,7 +121,7 @@ def test_one_flag_for_both_endings_is_pointed_out():
     [
         ("iql", False, {"beta": 30}),
         ("iql", True, {"beta": 30}),
-        ("td3bc", True, {"policy_delay": 1}),
+        ("td3bc", True, {"policy_delay": 1, "network.hidden": [32, 32]}),
     ],
 )
 def test_it_beats_the_data_without_stepping_an_environment(
@@ -229,10 +229,21 @@ def test_searches_learn_offline_with_and_without_an_environment():
     first, second = tuned.outcome["confirmed"]
     assert 0 < first["confirmed"] < second["confirmed"] and tuned.score.iqm is None
     assert tuned.metrics["validation_loss"] == first["confirmed"]
-    for online in (False, True):
-        run = cavvy.pbt("iql", Fork, population=2, interval=2, online=online, **options)
-        assert run.outcome["lineage"] and run.score.iqm is not None
-        assert ("rollout/return" in results.metric_names(run.name)) == online
+    for env in (None, Fork):
+        run = cavvy.pbt("iql", env, population=2, interval=2, online=bool(env), **options)
+        assert run.outcome["lineage"] and not run.score.failed
+        assert ("rollout/return" in results.metric_names(run.name)) == bool(env)
+
+
+def test_runs_with_no_return_are_compared_by_a_held_out_loss():
+    store_forks()
+    for name, rate in (("moved", 0.02), ("still", 0)):
+        settings = SMALL | {"learning_rate": rate}
+        cavvy.offline("dqn", data="forks", name=name, **BRIEF | {"settings": settings})
+    with pytest.raises(InputError, match="'moved' has no environment, and so no return"):
+        results.compare(["moved", "still"])
+    ranked = results.compare(["still", "moved"], metric="validation_loss").ranking
+    assert ranked == ["dqn learning_rate=0.02", "dqn learning_rate=0.0"]
 
 
 def test_a_buffer_grows_to_hold_all_the_data(tmp_path):

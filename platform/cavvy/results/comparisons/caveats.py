@@ -9,6 +9,7 @@ from cavvy.results.comparisons.contenders import SOURCES, Entry, differing, grou
 from cavvy.results.display import metric_label
 from cavvy.results.intervals import FEWEST, FEWEST_IN_EACH, are_enough
 from cavvy.results.queries import lookup
+from cavvy.results.record import RETURN
 from cavvy.results.result import Result, code_changes
 
 _MOST_LISTED = 6
@@ -78,7 +79,13 @@ def _losses(entry: Entry) -> Iterator[str]:
                 f"'{run.name}' is unfinished ({run.status}) at step {run.steps:,}, so it is not "
                 "counted."
             )
-        elif blank := [m for m in run.reported if m.score is None and not m.failed]:
+        elif not run.env and (entry.measure == RETURN or not entry.counted):
+            yield (
+                f"'{run.name}' has no environment, and so no return. Evaluate it in one, or set it "
+                "against its like by a metric such as validation_loss."
+            )
+            continue
+        elif run.env and (blank := [m for m in run.reported if m.score is None and not m.failed]):
             yield f"'{run.name}' has no score for members {listed([str(m.index) for m in blank])}."
         sound = [member for own, member in entry.counted if own is run and not member.failed]
         if lacking := [str(own.index) for own in sound if entry.measure.value(own) is None]:

@@ -128,8 +128,13 @@ def _group(runs: Sequence[Result], split_envs: bool) -> list[Entry]:
         marks = _marks(keys, [env_configs[run.id] for run in own])
         names |= {run.id: " ".join([family, *its]) for run, its in zip(own, marks, strict=True)}
     cells = grouped(runs, lambda run: (names[run.id], envs[run.id]))
+    # Runs with no environment have no return, so they can be set only against one another.
+    has_env = any(run.env for run in runs)
     return [
-        Entry(*cell, own, env_configs[own[0].id], *_by_seed(own)) for cell, own in cells.items()
+        Entry(
+            *cell, own, env_configs[own[0].id], *_by_seed([r for r in own if r.env or not has_env])
+        )
+        for cell, own in cells.items()
     ]
 
 
