@@ -90,7 +90,7 @@ class EngineSpec(Spec):
 class LearningSpec(EngineSpec):
     """What every job that trains takes."""
 
-    positional = ("agent", "env")
+    positional: ClassVar[tuple[str, ...]] = ("agent", "env")
     extended_by = "steps"
     retries_faults = True
     one_member: ClassVar[str | None] = "--seeds 1"

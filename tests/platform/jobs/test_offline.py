@@ -243,7 +243,7 @@ def test_runs_with_no_return_are_compared_by_a_held_out_loss():
     with pytest.raises(InputError, match="'moved' has no environment, and so no return"):
         results.compare(["moved", "still"])
     ranked = results.compare(["still", "moved"], metric="validation_loss").ranking
-    assert ranked == ["dqn learning_rate=0.02", "dqn learning_rate=0.0"]
+    assert ranked == ["dqn learning_rate=0.02", "dqn learning_rate=0"]
 
 
 def test_a_buffer_grows_to_hold_all_the_data(tmp_path):

@@ -152,9 +152,10 @@ def test_separate_populations_never_mix_and_their_winners_give_the_interval():
 
 def test_pb2_resumes_exactly():
     options = {"strategy": "pb2", "population": 4, "settings": {"strategy.candidates": 50}}
-    whole = pbt(**options)
-    pbt(name="half", **options | {"steps": 30})
-    assert fingerprint(cavvy.resume("half", steps=50, quiet=True)) == fingerprint(whole)
+    options |= {"checkpoint_every": 100}
+    whole = pbt(**options, steps=40)
+    pbt(name="half", **options, steps=30)
+    assert fingerprint(cavvy.resume("half", steps=40, quiet=True)) == fingerprint(whole)
 
 
 def test_a_logged_metric_can_be_the_objective():

@@ -32,7 +32,7 @@ def set_up(
         return learning.set_up(spec, below, **options)
     if not spec.env and spec.is_offline and is_stage(spec.data):
         raise InputError("With no 'env', the 'data' must exist already.", "env")
-    data, reader, spaces = stored and kept_data(stored, spec.is_offline), None, None
+    data, reader, spaces = kept_data(stored, spec.is_offline) if stored else None, None, None
     if not spec.env and spec.is_offline:
         if spec.reward_from:
             raise InputError(
