@@ -26,6 +26,8 @@ def cavvy_agents() -> list[Plugin]:
         sac="sac:SAC",
         tqc="tqc:TQC",
         crossq="crossq:CrossQ",
+        iql="iql:IQL",
+        td3bc="td3bc:TD3BC",
         mappo="mappo:MAPPO",
         mat="mat:MAT",
         vdn="vdn:VDN",
@@ -150,6 +152,7 @@ def cavvy_methods() -> list[Plugin]:
 def cavvy_jobs() -> list[Plugin]:
     own = {
         "train": ("training.train:Train", "jobs:TrainSpec"),
+        "offline": ("training.offline:Offline", "jobs:OfflineSpec"),
         "fork": ("training.fork:Fork", "jobs:ForkSpec"),
         "pbt": ("search.pbt:PBT", "jobs:PBTSpec"),
         "tune": ("search.tune:Tune", "jobs:TuneSpec"),
@@ -179,4 +182,5 @@ def cavvy_trackers() -> list[Plugin]:
 
 @hookimpl
 def cavvy_strategies() -> list[Plugin]:
-    return _plugins("evolution", truncation="truncation:Truncation", cso="cso:CompetitiveSwarm")
+    own = _plugins("evolution", truncation="truncation:Truncation", cso="cso:CompetitiveSwarm")
+    return [*own, _optional("pb2", "evolution.pb2:PB2", "sklearn", "pb2")]

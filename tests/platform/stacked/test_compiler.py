@@ -45,6 +45,8 @@ CASES = {
     "crossq": ("crossq", PENDULUM, OFF_POLICY | CROSSQ),
     "rainbow": ("qrdqn", POLE, OFF_POLICY | RAINBOW | {"n_quantiles": 5}),
     "pqn": ("pqn", POLE, ON_POLICY),
+    "iql": ("iql", PENDULUM, OFF_POLICY),
+    "td3bc": ("td3bc", PENDULUM, OFF_POLICY),
     # A bias before batch norm has no gradient, so with a tiny epsilon it would follow rounding.
     "batch-norm": ("a2c", POLE, {"n_steps": 4, "network.norm": "batch", "rms_prop_eps": 0.01}),
     "mappo": ("mappo", relay.ENV, ON_POLICY),

@@ -39,7 +39,10 @@ _IMMATERIAL = {
 }
 _SOUGHT = {"objective", "direction"}
 """They steer a search. Elsewhere they only choose among policies, after training."""
-SOURCES = ("demos", "expert", "datasets", "reward_from", "start_from", "schedule", "forked_from")
+SOURCES = (
+    *("data", "demos", "expert", "datasets"),
+    *("reward_from", "start_from", "schedule", "forked_from"),
+)
 """What a run learns from, which each environment has its own of."""
 _LAST_RESORTS = (*SOURCES, "steps", "policy", "files")
 _BESIDE_THE_AGENT = ("method.", "sampler.")
@@ -125,8 +128,13 @@ def _group(runs: Sequence[Result], split_envs: bool) -> list[Entry]:
         marks = _marks(keys, [env_configs[run.id] for run in own])
         names |= {run.id: " ".join([family, *its]) for run, its in zip(own, marks, strict=True)}
     cells = grouped(runs, lambda run: (names[run.id], envs[run.id]))
+    # Runs with no environment have no return, so they can be set only against one another.
+    has_env = any(run.env for run in runs)
     return [
-        Entry(*cell, own, env_configs[own[0].id], *_by_seed(own)) for cell, own in cells.items()
+        Entry(
+            *cell, own, env_configs[own[0].id], *_by_seed([r for r in own if r.env or not has_env])
+        )
+        for cell, own in cells.items()
     ]
 
 
@@ -202,6 +210,7 @@ def _configuration(run: Result) -> Configuration:
     # What a search ends with is its result. What it was asked is its configuration.
     settings = spec.get("settings", {}) if run.is_search else run.members[0].settings
     left_out = _ELSEWHERE | _IMMATERIAL | (set() if run.is_search else _SOUGHT)
+    left_out |= set() if spec.get("data") else {"validation", "online"}
     options = {k: v for k, v in spec.items() if k not in left_out}
     options |= {
         k: v for k, v in spec.get("settings", {}).items() if k.startswith(_BESIDE_THE_AGENT)
