@@ -148,5 +148,6 @@ class IQL(OffPolicy):
         return self.value_loss(batch, advantage), advantage
 
     def _q_of(self, critics: nn.ModuleList, batch: ReplayBufferSamples) -> Tensor:
-        action = self.spaces.actions.encode(batch.action)
-        return torch.cat([critic(batch.current, action)[0] for critic in critics], dim=-1)
+        action, each = self.spaces.actions.encode(batch.action), list[Any](critics)
+        q: Tensor = each[0].side_by_side(each, batch.current, action)
+        return q

@@ -13,6 +13,7 @@ from cavvy.engine.collector import Collector
 from cavvy.jobs.training.offline import Offline
 from cavvy.runs.driver import Driver
 from cavvy.specs.jobs import OfflineSpec
+from cavvy.testing import Reach
 from tests.support import learner
 
 HERE = {"workers": 1, "quiet": True}
@@ -276,3 +277,21 @@ def test_what_cannot_work_is_refused_before_there_is_a_run(arrays, options, mess
     with pytest.raises(InputError, match=message):
         cavvy.offline(**{"agent": "iql", "data": walk(**arrays)} | options, **HERE)
     assert not results.runs()
+
+
+class Near(Reach):
+    def compute_reward(self, achieved, desired, info):
+        return super().compute_reward(achieved, desired, {"tolerance": 0.5})
+
+
+def test_hindsight_relabels_recorded_steps_if_it_has_an_environment_and_needs_no_infos():
+    cavvy.collect("random", env=Near, episodes=8, name="walks", **HERE)
+    options = BRIEF | {"data": "dataset:walks", "settings": SMALL | {"buffer": "her"}}
+    plain = cavvy.offline("iql", env=Near, **options | {"settings": SMALL})
+    relabelled = cavvy.offline("iql", env=Near, **options)
+    assert relabelled.members[0].weights_sha256 != plain.members[0].weights_sha256
+    with pytest.raises(InputError, match="her asks an environment for rewards"):
+        cavvy.offline("iql", **options)
+    options["settings"] |= {"buffer.copy_info_dict": True}
+    with pytest.raises(InputError, match="without their infos"):
+        cavvy.offline("iql", env=Near, **options)

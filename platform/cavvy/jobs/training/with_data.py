@@ -64,6 +64,14 @@ def require_settings(setup: Setup, choice: Choice) -> None:
     if not isinstance(spec, DataSpec) or spec.data is None:
         return
     _require_replay(choice)
+    buffer = choice.parts["buffer"]
+    if buffer.plugin.asks_envs and not spec.env:
+        raise InputError(f"buffer={buffer.name} asks an environment for rewards. Name one.", "env")
+    if getattr(buffer.settings, "copy_info_dict", False):
+        message = (
+            "Recorded steps reach the buffer without their infos, so copy_info_dict must be false."
+        )
+        raise InputError(message, "settings.copy_info_dict")
     if spec.is_offline:
         for key, value in _ONE_UPDATE_A_STEP.items():
             if settings.get(key, value) != value:
