@@ -292,6 +292,6 @@ def test_hindsight_relabels_recorded_steps_if_it_has_an_environment_and_needs_no
     assert relabelled.members[0].weights_sha256 != plain.members[0].weights_sha256
     with pytest.raises(InputError, match="her asks an environment for rewards"):
         cavvy.offline("iql", **options)
-    options["settings"] |= {"buffer.copy_info_dict": True}
+    options["settings"] |= {"copy_info_dict": True}
     with pytest.raises(InputError, match="without their infos"):
         cavvy.offline("iql", env=Near, **options)

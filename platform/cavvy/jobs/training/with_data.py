@@ -123,6 +123,7 @@ def _suited(setup: Setup, spec: DataSpec, data: TrainingData | None) -> Choice:
     """Without a warm-up, and with room for all the data. What the user has set stays."""
     catalog, choice = setup.catalog, setup.choice
     wanted = _ONE_UPDATE_A_STEP | {"train_freq": 1} if spec.is_offline else {"learning_starts": 0}
+    wanted = wanted | {"copy_info_dict": False}
     if getattr(spec, "schedule", None):
         wanted = {}
     changes = {key: value for key, value in wanted.items() if key in choice.flat()}
