@@ -64,7 +64,7 @@ DROQ = {"gradient_steps": 10, "policy_delay": 10, "target_dropout": True}
 DROQ |= {"critic.norm": "layer", "critic.dropout": 0.01}
 RACES = {"sac": ("sac", {}), "crossq": ("crossq", {}), "droq": ("sac", DROQ)}
 PEER = "sb3-crossq"
-TIMED = {"tqc-pendulum": 2000, "crossq-pendulum": 1500, "qrdqn-acrobot": 6000}
+TIMED = {"tqc-pendulum": 1500, "crossq-pendulum": 1000, "qrdqn-acrobot": 4000}
 
 
 def train(task: Task, options: argparse.Namespace, **more: Any) -> Any:
