@@ -16,11 +16,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import cloudpickle
-
 from cavvy.engine.processes.serving import answer_to
 from cavvy.engine.processes.status import hang_seconds
-from cavvy.engine.processes.workers import Host, pack_message
+from cavvy.engine.processes.workers import Call, Host, pack_message, unpack_message
 from cavvy.errors import CavvyError, InputError
 from cavvy.outages import Outage
 from cavvy.references import copies
@@ -125,11 +123,11 @@ class Actor(Host):
         self._actor.prepare.remote(files, list(map(copies.original, folders)), import_context)
 
     def send(self, key: int, action: str | Callable[..., Any], *args: Any) -> None:
-        self._answers.append(self._actor.call.remote(pack_message((key, action, args))))
+        self._answers.append(self._actor.call.remote(pack_message(Call(key, action, args))))
 
     def receive(self) -> Any:
         try:
-            answer = cloudpickle.loads(self._ray.get(self._answers.pop(0)))
+            answer = unpack_message(self._ray.get(self._answers.pop(0)))
         except self._ray.exceptions.RayError as error:
             raise Outage(f"A Ray actor or its node died ({type(error).__name__}).") from error
         if isinstance(answer, CavvyError):
