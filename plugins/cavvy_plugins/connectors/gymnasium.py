@@ -36,6 +36,8 @@ class Gymnasium(Connector):
     """Any Gymnasium environment. References with no other connector's prefix come here."""
 
     def vector(self, name: str, arguments: Mapping[str, Any], count: int, device: str) -> Any:
+        if type(self).environment is not Gymnasium.environment:  # Its names are of another kind.
+            return None
         if registered := _id_in(name):
             spec = registration(registered)
             if spec is None or spec.entry_point is not None:
