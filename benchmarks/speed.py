@@ -12,7 +12,6 @@ import statistics
 import sys
 import tempfile
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from helpers import arithmetic, limits, measure
@@ -91,21 +90,13 @@ def compare(label: str, options: argparse.Namespace, cache: str) -> None:
         ", ".join(f"{peer.output['return']:.0f}" for peer in peers),
     )
     limits.at_least(f"the ratio of {label}", theirs / ours.seconds, row.floor)
-    if label == "ppo" and options.rejax:
-        script = Path(__file__).parent / "peers/rejax_peer.py"
-        rejax = measure.measure([options.rejax, script, row.seeds, work.steps, measure.CORES])
-        print(f"rejax takes {rejax.seconds:.1f} s, and reaches {rejax.output['iqm']:.0f}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(ROWS), help=", ".join(ROWS))
     parser.add_argument("--fraction", type=float, default=1.0, help="of each budget")
-    for name, needs in (
-        ("rejax", "rejax and gymnax"),
-        ("sbx", "sbx-rl"),
-        ("rltools", "rltools[mkl]"),
-    ):
+    for name, needs in (("sbx", "sbx-rl"), ("rltools", "rltools[mkl]")):
         parser.add_argument(f"--{name}", metavar="PYTHON", help=f"an interpreter that has {needs}")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
