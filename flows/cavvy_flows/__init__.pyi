@@ -5,6 +5,7 @@ from .orchestration.tasks import (
     collect_task as collect_task,
     evaluate_task as evaluate_task,
     imitate_task as imitate_task,
+    league_task as league_task,
     offline_task as offline_task,
     pbt_task as pbt_task,
     train_task as train_task,

@@ -23,8 +23,10 @@ from .jobs import (
     imitate as imitate,
     import_dataset as import_dataset,
     import_run as import_run,
+    league as league,
     offline as offline,
     pbt as pbt,
+    tournament as tournament,
     train as train,
     tune as tune,
 )

@@ -31,6 +31,7 @@ def cavvy_agents() -> list[Plugin]:
         mappo="mappo:MAPPO",
         mat="mat:MAT",
         vdn="vdn:VDN",
+        qmix="qmix:QMIX",
         heuristic="heuristic:Heuristic",
         random="random:Random",
     )
@@ -155,6 +156,8 @@ def cavvy_jobs() -> list[Plugin]:
         "offline": ("training.offline:Offline", "jobs:OfflineSpec"),
         "fork": ("training.fork:Fork", "jobs:ForkSpec"),
         "pbt": ("search.pbt:PBT", "jobs:PBTSpec"),
+        "league": ("games.league:League", "games:LeagueSpec"),
+        "tournament": ("games.tournament:Tournament", "games:TournamentSpec"),
         "tune": ("search.tune:Tune", "jobs:TuneSpec"),
         "imitate": ("imitation.imitate:Imitate", "jobs:ImitateSpec"),
         "evaluate": ("evaluation:Evaluate", "jobs:EvaluateSpec"),
@@ -184,3 +187,9 @@ def cavvy_trackers() -> list[Plugin]:
 def cavvy_strategies() -> list[Plugin]:
     own = _plugins("evolution", truncation="truncation:Truncation", cso="cso:CompetitiveSwarm")
     return [*own, _optional("pb2", "evolution.pb2:PB2", "sklearn", "pb2")]
+
+
+@hookimpl
+def cavvy_matchmakers() -> list[Plugin]:
+    names = "Latest", "Uniform", "Prioritized"
+    return [Plugin(name.lower(), f"{__name__}.matchmakers:{name}") for name in names]

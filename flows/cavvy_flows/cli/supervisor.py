@@ -7,7 +7,7 @@ from cavvy.runs import supervision
 from cavvy_flows.cli.output import Output
 
 _WATCHED = {"train", "pbt", "tune", "offline", "imitate", "evaluate", "collect", "resume"}
-_WATCHED |= {"fork", "import", "feedback", "check", "env"}
+_WATCHED |= {"fork", "import", "feedback", "check", "env", "league", "tournament"}
 
 
 def supervise(words: Sequence[str], commands: Collection[str]) -> None:

@@ -26,7 +26,7 @@ def _learning_task(job: str) -> Task[..., Result]:
 
 
 train_task, pbt_task, tune_task = map(_learning_task, ("train", "pbt", "tune"))
-offline_task = _learning_task("offline")
+offline_task, league_task = map(_learning_task, ("offline", "league"))
 
 
 def _playing_task(job: str) -> Task[..., Result]:

@@ -36,6 +36,7 @@ from .imitation import (
     Tutor as Tutor,
 )
 from .job import Job as Job
+from .matchmaker import Candidate as Candidate, Matchmaker as Matchmaker
 from .metric import MetricProcessor as MetricProcessor
 from .network import Network as Network
 from .population import Population as Population
@@ -74,4 +75,4 @@ from .settings import (
 from .solo import Experience as Experience, SoloAgent as SoloAgent, SoloExplorer as SoloExplorer
 from .strategy import Move as Move, Standing as Standing, Strategy as Strategy
 from .tap import RewardTap as RewardTap
-from .team import TeamEnv as TeamEnv
+from .team import Cast as Cast, TeamEnv as TeamEnv

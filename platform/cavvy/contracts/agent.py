@@ -58,6 +58,11 @@ class AgentSettings(Settings):
     precision: Annotated[Literal["float32", "bfloat16"], Added(before="float32")] = structural(
         "float32", "bfloat16 speeds up the updates of wide networks, on a CPU that has it."
     )
+    policies: Annotated[dict[str, str] | None, Added(before=None)] = structural(
+        None,
+        "With several agents: policies.PATTERN names the policy of those that match, or a fixed "
+        "one such as random. policies.NAME.KEY is a setting of one policy.",
+    )
     reward: str | None = part("reward", None, "A reward source to learn from.")
 
 

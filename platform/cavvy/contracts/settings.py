@@ -63,6 +63,10 @@ class Settings(BaseModel):
         """The fields to change, unless the user has set them, when a run starts from weights."""
         return {}
 
+    def for_league(self) -> dict[str, Any]:
+        """The fields to change, unless the user has set them, for training in a league."""
+        return {}
+
 
 @dataclass(frozen=True)
 class PerMember:

@@ -1,19 +1,32 @@
-"""Environments in which several agents act at once."""
+"""Environments with several agents."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from gymnasium import Space
 
 ByAgent = dict[Any, Any]
 
 
+class Cast(NamedTuple):
+    """The agents that one policy plays."""
+
+    agents: Sequence[Any]
+    among: Sequence[Any]
+    """The agents that its spaces are made for. A trained policy may have had more than it plays."""
+    is_plain: bool = False
+    """Whether it was trained as a single agent, and so knows no ids and no critic's view."""
+
+
 class TeamEnv:
     """What a connector's `adapt` gives for a multi-agent environment.
 
-    It has PettingZoo's parallel API, and every agent has the same spaces. An agent is active from
-    the step in which it appears in `agents` until its own termination or truncation, and the
-    episode ends when none is. An agent's `info` holds its `action_mask`, if there are masks.
+    It has PettingZoo's parallel API, and agents that share a policy have the same spaces. An agent
+    is active from the step in which it appears in `agents` until its own termination or truncation,
+    and the episode ends when none is. An agent's `info` holds any `action_mask`.
+
+    If it `takes_turns`, only the `movers` act. Observations and infos are then for them, and for
+    the agents that have just left.
     """
 
     CRITIC: ClassVar[str] = "cavvy.critic"
@@ -24,6 +37,22 @@ class TeamEnv:
     metadata: dict[str, Any]
     critic_space: Space[Any] | None = None
     time_limit: int | None = None
+    takes_turns: bool = False
+
+    @property
+    def movers(self) -> list[Any]:
+        """The agents that the next step needs an action from."""
+        return self.agents
+
+    def divide(self, casts: Sequence[Cast]) -> None:
+        """Called first, with one cast for each policy. Make the spaces within each one equal."""
+
+    def critic_space_of(self, agent: Any) -> Space[Any] | None:
+        return self.critic_space
+
+    def waiting(self) -> tuple[ByAgent, ByAgent, ByAgent]:
+        """At a time limit: observations, rewards not yet given and infos of all but the movers."""
+        return {}, {}, {}
 
     def observation_space(self, agent: Any) -> Space[Any]:
         raise NotImplementedError
@@ -40,7 +69,7 @@ class TeamEnv:
     ) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         """Observations, rewards, terminations, truncations and infos.
 
-        Each has an entry for every agent that acted, and for every one that has just joined.
+        Each has an entry for every agent that was active, and for every one that has just joined.
         """
         raise NotImplementedError
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cavvy.contracts import Steps
@@ -10,7 +11,19 @@ from cavvy.contracts import Steps
 _OF_ENVIRONMENTS = ("the reward", "the observation", "the critic's", "the action mask")
 _ALWAYS_RARE = 3
 NO_SCORE = "No score: "
+GAME = "cavvy.game"
 LOST_EPISODES = "rollout/lost_episodes"
+
+
+class Game(NamedTuple):
+    """How a game stands, in which other policies take seats. It is in `info`, under `GAME`."""
+
+    returns: NDArray[Any]
+    """Of each agent."""
+    side: NDArray[Any]
+    """Which agents are not the opponent's."""
+    margin: float | None
+    """By how much the member's mean return is above the opponent's, if there is one."""
 
 
 class FinishedEpisode(NamedTuple):

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from cavvy.contracts import Environments, Outcome
-from cavvy.engine.envs import teams
+from cavvy.engine.envs.teams import batch as teams
 from cavvy.spaces import Spaces
 from cavvy.stacked import State
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,13 +22,17 @@ from cavvy.engine.envs.copies import Use
 from cavvy.engine.envs.generators import GlobalGenerators
 from cavvy.engine.envs.statistics import statistics_in
 from cavvy.engine.envs.traits import Traits
+from cavvy.engine.episodes import Ledger
+from cavvy.engine.games.episodes import SeatedEpisodes
+from cavvy.engine.games.others import Seated
+from cavvy.engine.games.seating import Seating, seatings
 from cavvy.engine.meter import Meter
-from cavvy.engine.plan import Plan
+from cavvy.engine.plan import Opponent, Plan
 from cavvy.engine.recorder import Recorder
 from cavvy.engine.scores import score_of
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
-from cavvy.registry.choices import resolve_each
+from cavvy.registry.choices import Choice, resolve_each
 from cavvy.stacked import Members, State
 
 _SIDE_BY_SIDE, _VECTOR_SIDE_BY_SIDE = 16, 256
@@ -60,6 +64,8 @@ class EvalConfig:
     """Record here, in place of the evaluation environment."""
     in_order: bool = False
     """Play them on one copy, whatever the probe found."""
+    opponents: Mapping[int, Opponent] | None = None
+    """Each member's, in place of the plan's. If it is empty, members play themselves."""
 
 
 class Recorded(NamedTuple):
@@ -120,7 +126,7 @@ class Evaluator:
                 for episode in episodes:
                     meters[ending.member].add(episode)
         return [
-            score_of(endings[row], meter, problems.get(row), self._plan.spaces.agents, lost[row])
+            score_of(endings[row], meter, problems.get(row), self._plan.spaces, lost[row])
             for row, meter in enumerate(meters)
         ]
 
@@ -184,12 +190,21 @@ class Evaluator:
                 eval_config, members[row], number + attempts[row, number] * eval_config.episodes
             )
 
-        def seed_of(slot: int, turn: int) -> int | None:
+        def number_of(slot: int, turn: int) -> int:
             row, env = divmod(slot, width)
-            number = (turn - lost[row][env]) * width + env
-            return seed_for(row, number) if number < eval_config.episodes else None
+            return (turn - lost[row][env]) * width + env
+
+        def seed_of(slot: int, turn: int) -> int | None:
+            number = number_of(slot, turn)
+            return seed_for(slot // width, number) if number < eval_config.episodes else None
+
+        def place_of(slot: int, turn: int) -> int:
+            return number_of(slot, turn) + (eval_config.recorded_from or 0)
 
         choices = resolve_each(self._catalog, plan.agent, [own.settings for own in members])
+        if eval_config.random and plan.spaces.roles:  # Only a lineup knows each one's actions.
+            choices = resolve_each(self._catalog, "random", [{}] * len(members))
+            eval_config, weights = replace(eval_config, random=False), [{}] * len(members)
         noise = [
             self._seed(replace(eval_config, same_start=False), member, None) for member in members
         ]
@@ -223,7 +238,13 @@ class Evaluator:
         wanted = seeds, uses, min(processes, plan.env_workers or processes), width, self._device
         with self._spares.lend(env_config, plan.plugins, plan.spaces, *wanted) as batch:
             shape = len(members), width
-            episodes = episodes_in(batch, plan.spaces, shape, seed_of, are_assigned=True)
+            if game := self._game(eval_config, members, choices, weights, noise, width):
+                counts = eval_config.recorded_from is None
+                episodes: Ledger = SeatedEpisodes(
+                    batch, plan.spaces, shape, seed_of, game[0], place_of, game[1], counts=counts
+                )
+            else:
+                episodes = episodes_in(batch, plan.spaces, shape, seed_of, are_assigned=True)
             collector = Collector(
                 episodes,
                 self._device,
@@ -271,6 +292,29 @@ class Evaluator:
             has_drifted = not is_safe and any(batch.each("has_drifted", episodes.slots))
         if has_drifted:
             yield None
+
+    def _game(
+        self,
+        eval_config: EvalConfig,
+        members: Sequence[Member],
+        choices: Sequence[Choice],
+        weights: Sequence[State],
+        seeds: Sequence[int],
+        width: int,
+    ) -> tuple[list[Seating], tuple[Seated | None, Seated | None]] | None:
+        """If other policies take seats: the seatings, the members' copies, and their opponents."""
+        plan, given = self._plan, eval_config.opponents
+        opponents = [plan.opponent] * len(members) if plan.opponent and given is None else []
+        opponents = [given[member.index] for member in members] if given else opponents
+        if not (opponents or plan.spaces.players):
+            return None
+        each, own, theirs = seatings(plan.spaces, plan.sides, bool(opponents)), None, None
+        rest = seeds, plan.spaces, width, self._device, not eval_config.stochastic
+        if any((seating.side & ~seating.driven).any() for seating in each):
+            own = Seated(choices, weights, *rest, random=eval_config.random)
+        if opponents:
+            theirs = Seated.of_opponents(opponents, self._catalog, *rest)
+        return each, (own, theirs)
 
     def _takes_turns(self, eval_config: EvalConfig) -> bool:
         """A vector environment's second round waits for all who play, which moves their noise."""

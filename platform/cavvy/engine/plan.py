@@ -1,5 +1,6 @@
 """What every cohort of a run is told."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -7,7 +8,8 @@ from cavvy.contracts import Demonstrations
 from cavvy.engine.agents.training_data import TrainingData
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.spaces import Spaces
-from cavvy.stacked import State
+from cavvy.stacked import State, pack, unpack
+from cavvy.stacked.rows import nest, section
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,26 @@ class Imitating:
     expert: tuple[str, dict[str, Any]] | None = None
     """Its agent and settings."""
     expert_weights: State = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Opponent:
+    """A finished policy for the other side of a game."""
+
+    agent: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    weights: State = field(default_factory=dict)
+    spaces: Spaces | None = None
+    """Its own, if it stacks fewer frames than the environment does."""
+
+    def packed(self) -> State:
+        about = pack([[self.agent, self.settings, self.spaces and self.spaces.to_json()]])
+        return nest("weights.", self.weights) | {"about": about}
+
+    @classmethod
+    def unpacked(cls, state: State) -> Self:
+        [[agent, settings, spaces]] = unpack(state["about"])
+        return cls(agent, settings, section("weights.", state), spaces and Spaces.from_json(spaces))
 
 
 @dataclass(frozen=True)
@@ -52,6 +74,11 @@ class Plan:
     spare_cores: int = 1
     imitating: Imitating | None = None
     data: TrainingData | None = None
+    opponent: Opponent | None = None
+    """Whom members are scored against, if not themselves."""
+    sides: Sequence[str] = ()
+    is_league: bool = False
+    """Whether members train against opponents that they are given."""
 
     def window(self, steps: int) -> int:
         """How many steps the metrics are averaged over, once the members have taken `steps`.
@@ -94,4 +121,5 @@ class Plan:
         env_configs = [self.env.names(), self.eval_env.names()]
         own = self.imitating
         method = own and [own.method, own.settings, own.expert]
-        return [self.agent, self.plugins, self.metrics, env_configs, method]
+        opponent = [[self.opponent.agent, self.opponent.settings]] if self.opponent else []
+        return [self.agent, self.plugins, self.metrics, env_configs, method, *opponent]

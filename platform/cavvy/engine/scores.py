@@ -5,8 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cavvy.contracts.population import Score
-from cavvy.engine.collection import NO_SCORE, FinishedEpisode
+from cavvy.engine.collection import GAME, NO_SCORE, FinishedEpisode
 from cavvy.engine.meter import SUCCESS_RATE, Meter, success_rate
+from cavvy.spaces import Spaces
+
+WIN_RATE, DRAW_RATE = "win_rate", "draw_rate"
+OF_POLICY = "return/"
+"""Among metrics, the prefix of a policy's return."""
+_LEVEL = 1e-9  # Returns that differ by less than this differ only by rounding.
 
 
 def agent_means(agents: Sequence[str], episodes: Sequence[Mapping[Any, float]]) -> dict[str, float]:
@@ -15,27 +21,56 @@ def agent_means(agents: Sequence[str], episodes: Sequence[Mapping[Any, float]]) 
     return {name: statistics.fmean(returns) for name, returns in each.items() if returns}
 
 
+def game_metrics(spaces: Spaces, has_opponent: bool) -> list[str]:
+    """Those that every evaluation has."""
+    return [OF_POLICY + name for name in spaces.roles] + [WIN_RATE, DRAW_RATE] * has_opponent
+
+
+def returns_by_agent(ending: FinishedEpisode, seats: Sequence[str]) -> dict[str, float]:
+    """Of the agents that took part, an opponent's apart."""
+    if game := ending.info.get(GAME):
+        return {seats[seat]: float(game.returns[seat]) for seat in game.side.nonzero()[0]}
+    return {seats[seat]: own for seat, own in ending.agent_returns.items()}
+
+
+def returns_by_policy(by_agent: Mapping[str, float], spaces: Spaces) -> dict[str, float]:
+    """Of one episode, as metrics: the mean over each policy's agents."""
+    each = {
+        n: [by_agent[a] for a in own.agents if a in by_agent] for n, own in spaces.roles.items()
+    }
+    return {OF_POLICY + name: statistics.fmean(own) for name, own in each.items() if own}
+
+
 def score_of(
     endings: dict[int, FinishedEpisode],
     meter: Meter,
     problem: str | None,
-    agents: Sequence[str],
+    spaces: Spaces,
     lost: int,
 ) -> Score:
     if problem:
         notes = [*meter.notes, f"{NO_SCORE}{problem} during evaluation."]
         return Score([], [], metrics=dict.fromkeys(meter.means()), notes=notes)
     ordered = [endings[number] for number in sorted(endings)]
-    each = [{agents[n]: own for n, own in ending.agent_returns.items()} for ending in ordered]
+    each = [returns_by_agent(ending, spaces.seats) for ending in ordered]
     metrics, rate = meter.means(), success_rate([ending.info for ending in ordered])
     if rate is not None:
         metrics.setdefault(SUCCESS_RATE, rate)
+    by_policy = [returns_by_policy(own, spaces) for own in each]
+    metrics |= agent_means([OF_POLICY + name for name in spaces.roles], by_policy)
+    games = [ending.info[GAME] for ending in ordered if GAME in ending.info]
+    if margins := [game.margin for game in games if game.margin is not None]:
+        metrics[WIN_RATE] = statistics.fmean(own > _LEVEL for own in margins)
+        metrics[DRAW_RATE] = statistics.fmean(abs(own) <= _LEVEL for own in margins)
+    is_empty = all(abs(ending.total_reward) <= _LEVEL for ending in ordered) and not margins
+    if is_empty and any(abs(own) > _LEVEL for episode in each for own in episode.values()):
+        meter.notes.append("The agents' rewards cancel out. For a score, give --opponent random.")
     return Score(
         [ending.total_reward for ending in ordered],
         [ending.length for ending in ordered],
         sum(ending.capped for ending in ordered),
         metrics,
         meter.notes,
-        agent_means(agents, each),
+        agent_means(spaces.seats, each),
         lost,
     )

@@ -7,6 +7,7 @@ from cavvy.engine.processes.placement import gpu_numbers, most_threads, visible_
 from cavvy.engine.processes.workers import cores as cores
 from cavvy.errors import InputError, suggest
 from cavvy.experiments.stage import Stage
+from cavvy.specs.games import TournamentSpec
 from cavvy.specs.jobs import EngineSpec, LearningSpec, PlayingSpec
 
 _LEAST = {"cpus": 1, "gpus": 0}
@@ -43,7 +44,9 @@ class Demand:
         if isinstance(spec, LearningSpec):
             cohorts = min(cohorts, spec.members)
         # A job with workers of its own may well train, with another tool.
-        trains = "workers" in type(spec).model_fields and not isinstance(spec, PlayingSpec)
+        trains = "workers" in type(spec).model_fields and not isinstance(
+            spec, PlayingSpec | TournamentSpec
+        )
         return cls(asked.get("cpus"), gpus, planned, most_threads(), cohorts, trains)
 
     @property

@@ -8,13 +8,15 @@ from cavvy.jobs.training.inheritance import inheriting
 from cavvy.jobs.training.job import TrainingJob
 from cavvy.policies import playing
 from cavvy.policies.policies import Policies
-from cavvy.references.parsing import Reference
+from cavvy.references.objects import strings_in
+from cavvy.references.parsing import Reference, is_stage
+from cavvy.registry.policy_settings import is_about_policies
 from cavvy.runs.setup import Setup
 from cavvy.specs.jobs import LearningSpec, PlayingSpec, Spec
 from cavvy.store.models import Run
 
 _NEEDS = {
-    **dict.fromkeys(("policy", "start_from", "expert"), "policy"),
+    **dict.fromkeys(("policy", "start_from", "expert", "opponent"), "policy"),
     **dict.fromkeys(("data", "demos", "append"), "dataset"),
     "preset": "settings",
     "schedule": "schedule",
@@ -39,6 +41,9 @@ def check_dependency(job: Job, spec: Spec, key: str, stage: Stage) -> None:
     """`key` is the option of `spec` that refers to `stage`."""
     if key == "datasets":
         return
+    if key in ("policies", "settings"):
+        _check_players(spec, key, stage)
+        return
     if key not in _NEEDS:
         raise InputError(f"'{key}' cannot come from another stage.", key)
     source, source_spec, need = stage.kind.load(), stage.kind.parse(stage.spec), _NEEDS[key]
@@ -52,6 +57,8 @@ def check_dependency(job: Job, spec: Spec, key: str, stage: Stage) -> None:
     for product in ["mixture"] * (reference.when == "mixture") + [need]:
         if product not in source.makes(source_spec):
             raise InputError(f"The stage '{stage.name}' {_LACKS[product]}.", key)
+    if key == "opponent":
+        return
     if isinstance(source, TrainingJob) and need == "policy":
         _check_policy(job, spec, key, source.set_up(source_spec), reference)
     elif not isinstance(job, TrainingJob):
@@ -63,6 +70,16 @@ def check_dependency(job: Job, spec: Spec, key: str, stage: Stage) -> None:
         theirs, own = source_spec.agent, job.setup.spec.agent
         if theirs != own:
             raise InputError(f"The stage '{stage.name}' trains {theirs}, not {own}.", key)
+
+
+def _check_players(spec: Spec, key: str, stage: Stage) -> None:
+    """Those of a tournament, or the fixed ones among several policies."""
+    given = getattr(spec, key)
+    others = [v for k, v in given.items() if not is_about_policies(k)] if key == "settings" else []
+    if any(map(is_stage, strings_in(others))):
+        raise InputError("Of the settings, only a policy can come from another stage.", key)
+    if "policy" not in stage.kind.load().makes(stage.kind.parse(stage.spec)):
+        raise InputError(f"The stage '{stage.name}' {_LACKS['policy']}.", key)
 
 
 def _check_policy(job: Job, spec: Spec, key: str, setup: Setup, reference: Reference) -> None:

@@ -52,7 +52,7 @@ def experiment_schema(plugins: Sequence[Any] = ()) -> Schema:
     for name in catalog.names("job"):
         with contextlib.suppress(InputError):  # Its extra is missing.
             own = schema.fields_of(find_job(name, plugins).spec)
-            for kind in own.keys() & {"agent", "method", "strategy"}:
+            for kind in own.keys() & {"agent", "method", "strategy", "matchmaker"}:
                 names = Literal[*catalog.names(kind)] | str  # type: ignore[valid-type]
                 own[kind] = names, Field(description=own[kind][1].description)
             jobs[name] = own | _OF_A_STAGE

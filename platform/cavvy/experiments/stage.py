@@ -69,7 +69,7 @@ def make_stage(
         given = {inner: value} if inner else value
         spec[key] = _combine(key, spec.get(key), given) if inner or key == "plugins" else given
     # A stage that plays another's policy plays it where it was trained, unless it says otherwise.
-    inherits = is_stage(spec.get("policy"))
+    inherits = any(map(is_stage, strings_in([spec.get("policy"), spec.get("policies")])))
     for key, value in defaults.items():
         if key in fields and not (inherits and key in _INHERITED):
             spec[key] = _combine(key, value, spec[key]) if key in spec else value

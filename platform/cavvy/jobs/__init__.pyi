@@ -8,8 +8,10 @@ from .api import (
     fork as fork,
     imitate as imitate,
     import_run as import_run,
+    league as league,
     offline as offline,
     pbt as pbt,
+    tournament as tournament,
     train as train,
     tune as tune,
 )

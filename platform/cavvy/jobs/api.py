@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from cavvy.engine.processes.workers import cores as cores
 from cavvy.runs.launching import run_job, with_options_of
+from cavvy.specs.games import LeagueSpec, TournamentSpec
 from cavvy.specs.jobs import (
     CollectSpec,
     EvaluateSpec,
@@ -75,3 +76,16 @@ def pbt(agent: Any, env: Any = None, *, quiet: bool = False, **options: Any) -> 
 def tune(agent: Any, env: Any = None, *, quiet: bool = False, **options: Any) -> "Result":
     """Search settings with Optuna, and confirm the best on fresh seeds."""
     return run_job("tune", agent, "" if env is None else env, quiet=quiet, **options)
+
+
+@with_options_of(LeagueSpec)
+def league(agent: Any, env: Any, *, quiet: bool = False, **options: Any) -> "Result":
+    """Train a population whose members play each other, and snapshots of the past."""
+    return run_job("league", agent, env, quiet=quiet, **options)
+
+
+@with_options_of(TournamentSpec)
+def tournament(*policies: Any, quiet: bool = False, **options: Any) -> "Result":
+    """Play policies against each other, and rate them. They may also come as one list."""
+    listed = [one for own in policies for one in (own if type(own) in (list, tuple) else [own])]
+    return run_job("tournament", listed, quiet=quiet, **options)

@@ -103,7 +103,7 @@ def check_env(env: Any, **options: Any) -> EnvReport:
         random_length=statistics.fmean(score.lengths) if score.lengths else None,
         agents=fitting_agents(catalog, plan.spaces),
         problems=problems,
-        team=list(plan.spaces.agents),
+        team=list(plan.spaces.seats),
         critic_space=None if plan.spaces.critic is None else str(plan.spaces.critic.space),
         vector=traits.vector,
     )

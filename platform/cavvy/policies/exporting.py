@@ -16,6 +16,7 @@ from cavvy.policies.policies import Policies
 from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice
+from cavvy.runs.planning import require_one_policy
 from cavvy.runs.reporter import Reporter
 from cavvy.specs.export import ExportSpec
 from cavvy.stacked import Members
@@ -35,6 +36,8 @@ def write_onnx(spec: ExportSpec, path: Path) -> None:
     if spaces is None or not any(policies.weights.values()):
         message = f"'{spec.reference}' has no network, so there is nothing to write as ONNX."
         raise InputError(message, "reference")
+
+    require_one_policy(choice, "An ONNX model", "reference")
 
     def learner_for(rows: int) -> Learner:
         weights, progress = [policies.weights[member.index]], Progress(member.steps)

@@ -6,18 +6,22 @@ from dataclasses import dataclass, replace
 from cavvy.contracts import Origin
 from cavvy.contracts.population import Score
 from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.envs.teams.roles import Casting
 from cavvy.engine.evaluator import EvalConfig
+from cavvy.engine.games.seating import sides_of
 from cavvy.engine.learners.population import Population, deal
 from cavvy.engine.meter import require_metric
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement
 from cavvy.errors import InputError
+from cavvy.policies import in_games
 from cavvy.policies.finding import find_policies
 from cavvy.policies.policies import Policies
 from cavvy.references.objects import display_name
 from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
+from cavvy.registry.policy_settings import is_about_policies
 from cavvy.runs import planning
 from cavvy.runs.launching import StartWorkers, Workers
 from cavvy.runs.reporter import Reporter
@@ -88,6 +92,9 @@ def check(spec: PlayingSpec) -> Checked | None:
 
 def settle(spec: PlayingSpec, policies: Policies, catalog: Catalog) -> list[Choice]:
     """Each member's settings, with the spec's on top."""
+    for key in filter(is_about_policies, spec.settings):
+        message = "A finished policy keeps its agents. Play others against it with 'opponent'."
+        raise InputError(message, f"settings.{key}")
     choices = [
         resolve(catalog, policies.agent, m.settings).changed(catalog, spec.settings)
         for m in policies.members
@@ -117,11 +124,17 @@ def environment(spec: PlayingSpec, policies: Policies, choice: Choice) -> EnvCon
     return planning.env_config(origin.env, origin.env_args, wrappers, choice)
 
 
-def prepare(spec: PlayingSpec, policies: Policies | None = None) -> Checked:
+def prepare(
+    spec: PlayingSpec, policies: Policies | None = None, castings: Sequence[Casting] = ()
+) -> Checked:
+    """With `castings`, a policy such as a heuristic plays each of several."""
     policies = policies or find_policies(spec.policy, spec, with_failed=True)
     catalog = Catalog(policies.plugins)
     choice = settle(spec, policies, catalog)[0]
+    if not isinstance(spec, EvaluateSpec):
+        planning.require_one_policy(choice, "Recording", "policy")
     env = environment(spec, policies, choice)
+    env = replace(env, castings=castings) if castings else env
     shown = isinstance(spec, EvaluateSpec) and spec.render
     if getattr(spec, "video", False):
         require_video()
@@ -136,10 +149,24 @@ def prepare(spec: PlayingSpec, policies: Policies | None = None) -> Checked:
     plan = Plan(
         policies.agent, env, env, spaces, policies.plugins, spec.seed, steps, metrics=metrics
     )
+    if isinstance(spec, EvaluateSpec):
+        spec, plan = _with_opponent(spec, plan)
     eval_config = EvalConfig(
         spec.episodes, True, spec.stochastic, metrics, shown, critic=policies.critic
     )
     return Checked(spec, plan, catalog, policies, origin_of(spec, policies), eval_config)
+
+
+def _with_opponent(spec: EvaluateSpec, plan: Plan) -> tuple[EvaluateSpec, Plan]:
+    name = in_games.opponent_named(spec.opponent, plan.env, plan.spaces)
+    if name is None or is_stage(name):
+        return spec, plan
+    sides_of(plan.spaces.seats, spec.sides)
+    found = find_policies(name, spec, "opponent", only_best=True)
+    opponent = in_games.as_opponent(found, plan.env, plan.spaces, "opponent")
+    plugins = list(dict.fromkeys([*plan.plugins, *found.plugins]))
+    plan = replace(plan, opponent=opponent, sides=spec.sides, plugins=plugins)
+    return spec.model_copy(update={"opponent": name}), plan
 
 
 def play(checked: Checked, population: Population, reporter: Reporter) -> dict[int, Score]:

@@ -24,6 +24,7 @@ KINDS: dict[str, tuple[str, ...]] = {
     "network": ("Network",),
     "reward": ("RewardSource",),
     "strategy": ("Strategy",),
+    "matchmaker": ("Matchmaker",),
     "method": ("ImitationMethod",),
     "sampler": ("Sampler",),
     "connector": ("Connector",),

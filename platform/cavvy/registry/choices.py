@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field as field_of, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,7 +14,9 @@ from cavvy.contracts.settings import Added, Part, PerMember, Settings
 from cavvy.errors import InputError, suggest
 from cavvy.inputs import spelled, with_keys_spelled
 from cavvy.references.objects import display_name, name_object
+from cavvy.registry import policy_settings
 from cavvy.registry.catalog import Catalog
+from cavvy.registry.policy_settings import FIXED, IN_COMMON, RANDOM
 from cavvy.registry.validation import as_meant, explain
 from cavvy.spaces import Spaces
 
@@ -30,6 +32,17 @@ class Choice:
     parts: dict[str, "Choice"]
     unprefixed: frozenset[str] = frozenset()
     """The fields that go without a prefix. A name that the owner has too stays the owner's."""
+    policies: dict[str, tuple[dict[str, Any], "Choice"]] = field_of(default_factory=dict)
+    """If there are several: the settings that were given for each, and what it is with them."""
+
+    def of_policy(self, name: str) -> "Choice":
+        """An agent that names no policies, such as `random`, plays them all."""
+        return self.policies[name][1] if self.policies else self
+
+    def learners(self) -> dict[str, "Choice"]:
+        """The policies that learn. The only one has no name."""
+        each = self.policies.items()
+        return {name: own for name, (given, own) in each if _learns(name, given)} or {"": self}
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, "Choice"]]:
         """This choice and all below it, each with the prefix of its keys."""
@@ -52,6 +65,8 @@ class Choice:
             flat[self.key(prefix, field)] = value
             if choice:
                 flat |= choice.flat(f"{prefix}{field}.")
+        for name, (given, _) in self.policies.items():
+            flat |= {f"policies.{name}.{key}": value for key, value in given.items()}
         return flat
 
     def changed(self, catalog: Catalog, settings: Mapping[str, Any]) -> "Choice":
@@ -81,6 +96,8 @@ class Choice:
             for field in marked(type(choice.settings), PerMember)
             if isinstance(getattr(choice.settings, field), int | float)
         }
+        for name, (_, own) in self.policies.items():
+            free |= {f"policies.{name}.{key}" for key, text in own.structure().items() if not text}
         return {key: "" if key in free else json.dumps(v) for key, v in self.flat().items()}
 
     def require_same_structure(self, other: "Choice", at: str | None = None) -> None:
@@ -94,16 +111,21 @@ class Choice:
                 )
 
     def needs_steps(self) -> list[str]:
-        return [c.key(prefix, f) for prefix, c in self.walk() for f in c.settings.needs_steps()]
+        each = [pair for own in self.learners().values() for pair in own.walk()]
+        return [own.key(prefix, f) for prefix, own in each for f in own.settings.needs_steps()]
 
     def own_spaces(self, spaces: Spaces) -> Spaces:
         """An environment's spaces as this agent takes them."""
         convert = getattr(self.plugin, "own_spaces", None)
-        return convert(self.settings, spaces) if convert else spaces
+        return convert(self.settings, spaces) if convert and not spaces.roles else spaces
 
     def refusal(self, spaces: Spaces) -> str | None:
         """Why this, or one of its parts, cannot work in `spaces`."""
-        for _, choice in self.walk():
+        for name, role in spaces.roles.items():
+            own = self.of_policy(name)
+            if reason := own.refusal(own.own_spaces(role.spaces)):
+                return f"For the policy '{name}', {reason}"
+        for _, choice in () if spaces.roles else self.walk():
             refuses = getattr(choice.plugin, "refuses", None)
             if reason := refuses and refuses(choice.settings, spaces):
                 return f"{display_name(choice.name)} {reason.rstrip('.')}"
@@ -136,13 +158,54 @@ def resolve(catalog: Catalog, agent: str, settings: Mapping[str, Any]) -> Choice
     if is_written_out(given):
         added = marked(settings_model(catalog.load("agent", agent)), Added)
         given = {name: own.before for name, own in added.items()} | given
+    names, each = policy_settings.take_policies(given)
     choice = _resolve(catalog, "agent", agent, given, "")
     buffer = choice.parts.get("buffer")
     is_on_policy = buffer and issubclass(buffer.plugin, RolloutBuffer)
     is_on_policy = is_on_policy and not getattr(choice.plugin, "explores_in_rollouts", False)
     if "explorer" in choice.parts and is_on_policy:
         raise _no_explorer(agent)
-    return choice
+    if not names:
+        return choice
+    if not any(_learns(name, own) for name, own in each.items()):
+        message = (
+            "Every policy is fixed, so none would learn. cavvy tournament plays such policies."
+        )
+        raise InputError(message, "settings.policies")
+    return replace(
+        choice,
+        settings=choice.settings.model_copy(update={"policies": names}),
+        policies={name: (own, _policy(catalog, choice, name, own)) for name, own in each.items()},
+    )
+
+
+def _learns(name: str, given: Mapping[str, Any]) -> bool:
+    return not (FIXED in given or policy_settings.is_reference(name))
+
+
+def _policy(catalog: Catalog, run: Choice, name: str, given: Mapping[str, Any]) -> Choice:
+    """The run's settings with a policy's own on top, unless it has another agent.
+
+    A reference plays at random until it has been looked up, and `fixed` says what it is.
+    """
+    common, own = {key: getattr(run.settings, key) for key in IN_COMMON}, dict(given)
+    try:
+        if not _learns(name, own):
+            fixed = own.get(FIXED, {"agent": RANDOM, "settings": {}})
+            if not (isinstance(fixed, Mapping) and {"agent", "settings"} <= fixed.keys()):
+                raise InputError("To fix it, give its agents a policy such as random or run:NAME.")
+            return resolve(catalog, fixed["agent"], fixed["settings"] | common)
+        agent = _spelled(catalog, "agent", str(own.pop("agent", run.name)))
+        return (
+            run.changed(catalog, own)
+            if agent == run.name
+            else resolve(catalog, agent, common | own)
+        )
+    except InputError as error:
+        key = (error.key or "").removeprefix("settings.")
+        raise InputError(
+            f"The policy '{name}': {error}", f"settings.policies.{name}.{key}"
+        ) from None
 
 
 def resolve_each(catalog: Catalog, agent: str, each: Sequence[Mapping[str, Any]]) -> list[Choice]:

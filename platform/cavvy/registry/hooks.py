@@ -79,6 +79,10 @@ class Hooks:
         """Subclasses of `Strategy`, for population-based training."""
 
     @hookspec
+    def cavvy_matchmakers(self) -> Any:
+        """Subclasses of `Matchmaker`, which choose the opponents in a league."""
+
+    @hookspec
     def cavvy_methods(self) -> Any:
         """Subclasses of `ImitationMethod`."""
 

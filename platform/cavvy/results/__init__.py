@@ -3,6 +3,7 @@
 from cavvy.results.commands import reproduction
 from cavvy.results.comparisons.comparing import compare
 from cavvy.results.curves import curve, member_curves, metric_names, metrics
+from cavvy.results.games import pairs, ratings
 from cavvy.results.overviews import overview, revision
 from cavvy.results.queries import checkpoints, runs, show
 from cavvy.results.record import MemberResult
@@ -39,6 +40,8 @@ __all__ = [
     "metric_names",
     "metrics",
     "overview",
+    "pairs",
+    "ratings",
     "reproduction",
     "revision",
     "runs",

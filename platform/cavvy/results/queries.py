@@ -43,9 +43,9 @@ def lookup(run: str | None) -> Result | None:
     return None
 
 
-def of_job(run: str, job: str) -> Result:
+def of_job(run: str, job: str, *others: str) -> Result:
     result = show(run)
-    if result.job != job:
+    if result.job not in (job, *others):
         raise InputError(f"'{result.name}' is a run of {result.job}, not of {job}.")
     return result
 

@@ -246,6 +246,17 @@ class RunRecord:
         names = dict.fromkeys(name for own in each for name in own)
         return {name: statistics.fmean(own[name] for own in each if name in own) for name in names}
 
+    @property
+    def policy_returns(self) -> dict[str, float | None]:
+        """With several policies, each one's return. `metrics` has them as `return/NAME`."""
+        each = {name.partition("/"): own for name, own in self.metrics.items()}
+        return {name: own for (group, _, name), own in each.items() if group == "return" and name}
+
+    @property
+    def opponent(self) -> str | None:
+        """In a game, the policy that its members were scored against."""
+        return None if self.spec.get("opponent") == "self" else self.spec.get("opponent")
+
     def to_json(self) -> dict[str, Any]:
         document = asdict(self)
         document["created_at"] = self.created_at.isoformat(timespec="seconds")
@@ -259,4 +270,5 @@ class RunRecord:
             "metrics": self.metrics,
             "metric_estimates": {name: asdict(own) for name, own in self.metric_estimates.items()},
             "agent_returns": self.agent_returns,
+            "policy_returns": self.policy_returns,
         }

@@ -42,11 +42,15 @@ class Result(RunRecord):
 
         if stored := self.outcome.get("comparison"):
             return Group(Text(_title(self), style="bold"), Comparison.from_json(stored))
+        if "players" in self.outcome:
+            return Group(*(part for own in _standings(self) for part in own.for_terminal()))
         return Group(*_table(self, _METRIC_COLUMNS).for_terminal(), *map(Text, _summary(self)))
 
     def _repr_html_(self) -> str:
         if stored := self.outcome.get("comparison"):
             return tagged("b", [_title(self)]) + Comparison.from_json(stored)._repr_html_()
+        if "players" in self.outcome:
+            return "".join(own.as_html() for own in _standings(self))
         return _table(self, len(self.metrics)).as_html() + tagged("div", _summary(self))
 
 
@@ -72,6 +76,21 @@ def _table(result: Result, most_metrics: int) -> Table:
     return Table(_title(result), names, rows, labels)
 
 
+def _standings(result: Result) -> list[Table]:
+    """A tournament's ratings, and its games."""
+    players = [
+        [own["policy"], f"{own['rating']:.0f}", f"[{own['low']:.0f}, {own['high']:.0f}]"]
+        for own in result.outcome["players"]
+    ]
+    header = ["policy", "against", "wins", "draws", "losses"]
+    pairs = [[str(own[key]) for key in header] for own in result.outcome["pairs"]]
+    title = f"{result.name}: tournament on {result.env}"
+    return [
+        Table(title, ["policy", "rating", "95% interval"], players),
+        Table("Games", header, pairs, (0, 1)),
+    ]
+
+
 def _member(result: Result, member: MemberResult, metrics: dict[str, str]) -> dict[str, str]:
     has_spread = len(member.returns) > 1 and all(map(math.isfinite, member.returns))
     spread = f" ± {number(statistics.pstdev(member.returns))}" if has_spread else ""
@@ -88,10 +107,12 @@ def _member(result: Result, member: MemberResult, metrics: dict[str, str]) -> di
         "steps": f"{member.steps:,}",
         "return": number(member.score) + spread if result.env else "",
     }
-    if len(member.agent_returns) <= _AGENT_COLUMNS:
+    if len(member.agent_returns) <= _AGENT_COLUMNS and not result.policy_returns:
         record |= {f"return of {name}": number(own) for name, own in member.agent_returns.items()}
     if result.is_search:
         record = {"member": record["member"], "return": record["return"]}
+    if ratings := result.outcome.get("ratings"):
+        record["rating"] = "-" if ratings[member.index] is None else f"{ratings[member.index]:.0f}"
     record |= {heading: number(member.metrics.get(name)) for name, heading in metrics.items()}
     if result.is_search:
         record |= _settings(member.settings, result.spec["search"])
@@ -160,7 +181,8 @@ def _summary(result: Result) -> list[str]:
         )
     lines += summary(result.name, outcome)
     if result.score.iqm is not None or result.score.failed:
-        lines.append(f"return: {_described(result.score, result)}")
+        against = f" against {result.opponent}" if result.opponent else ""
+        lines.append(f"return{against}: {_described(result.score, result)}")
     if each := result.agent_returns:
         lines.append("each agent: " + ", ".join(f"{k} {number(v)}" for k, v in each.items()))
     headings = result.metric_headings

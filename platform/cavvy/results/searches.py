@@ -45,7 +45,7 @@ def ancestry(run: str) -> "pd.DataFrame":
     """
     import pandas as pd
 
-    result = of_job(run, "pbt")
+    result = of_job(run, "pbt", "league")
     generations, size = result.outcome["generations"], result.spec["population"]
     sources, lines = _sources(result), [_line_of(result, own) for own in _leaders(result)]
     rows, start = [], 0
@@ -111,7 +111,7 @@ def _searched(result: Result, entry: dict[str, Any]) -> list[Any]:
 def _leaders(result: Result) -> list[int]:
     if "reported" in result.outcome or not result.outcome["generations"]:
         return list(result.outcome.get("reported", ()))
-    sign = 1 if result.spec["direction"] == "max" else -1
+    sign = -1 if result.spec.get("direction") == "min" else 1
     scored = [m for m in result.outcome["generations"][-1]["members"] if m["objective"] is not None]
     rising = sorted(scored, key=lambda own: sign * own["objective"])
     return list({m["member"] // result.spec["population"]: m["member"] for m in rising}.values())

@@ -46,7 +46,7 @@ def choose(
         chosen = [_best_member(run, chosen, available)]
     return [
         (own, _mixture(run, snapshots, available[own.member]))
-        if when == "mixture" and _conclusion(run, own.member).get("mixture")
+        if when == "mixture" and _shares(run, own.member)
         else (own, snapshots.read(own))
         for own in chosen
     ]
@@ -85,14 +85,22 @@ def _conclusion(run: Run, member: int) -> dict[str, Any]:
     return next((own for own in run.outcome.get("conclusions", ()) if own["member"] == member), {})
 
 
+def _shares(run: Run, member: int) -> dict[int | None, float]:
+    """Of a member's mixture, by step, with None for random actions. A league's are all equal."""
+    if "snapshots" in run.outcome:
+        steps = run.outcome["snapshots"][member]
+        return dict.fromkeys(steps, 1 / len(steps))
+    return {own["step"]: own["share"] for own in _conclusion(run, member).get("mixture") or ()}
+
+
 def _mixture(run: Run, snapshots: Snapshots, own: list[Snapshot]) -> State:
-    shares = {part["step"]: part["share"] for part in _conclusion(run, own[0].member)["mixture"]}
+    shares = _shares(run, own[0].member)
     parts = [(shares[each.step], snapshots.read(each)) for each in own if shares.get(each.step)]
     return mixture_of(shares.get(None, 0.0), parts or [(0.0, snapshots.read(own[-1]))])
 
 
 def _at(run: Run, snapshots: list[Snapshot], when: object) -> Snapshot | None:
-    if when == "mixture" and not _conclusion(run, snapshots[0].member).get("mixture"):
+    if when == "mixture" and not _shares(run, snapshots[0].member):
         return None
     if when == "best":
         return best(snapshots)

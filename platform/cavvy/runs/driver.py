@@ -224,7 +224,7 @@ class Driver:
 
     def checkpoint(self) -> None:
         population, context = self.population, self.context
-        self._snapshot(self._moved_since(self._saved_at), {})
+        self.snapshot_moved()
         if self._checkpointed[0] == self.steps:
             return
         is_hurt = any(blames_environment(member.reason) for member in population.members)
@@ -244,6 +244,10 @@ class Driver:
         checkpoints.write(population.save, contents, self.state.get(BEFORE_FAULT))
         self._checkpointed = (self.steps, time.monotonic())
         context.hook("cavvy_checkpoint_saved", step=self.steps)
+
+    def snapshot_moved(self) -> None:
+        """Keep the policy of each member that has moved on since its last snapshot."""
+        self._snapshot(self._moved_since(self._saved_at), {})
 
     def log(self, point: Point) -> None:
         """Store a value soon."""

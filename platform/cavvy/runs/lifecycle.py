@@ -49,8 +49,8 @@ def run_new(
 
         def keep_and_work() -> None:
             provenance.keep_files(run.provenance, writer.folder)
-            if setup.start:
-                setup.start.keep(writer)
+            for own in setup.kept:
+                own.keep(writer)
             if setup.plan.data:
                 keep_data(setup.plan.data, writer)
             work(context)
@@ -159,8 +159,8 @@ def _go_on_as_begun(setup: Setup, writer: RunWriter) -> None:
     if reason := then.mismatch(plan.spaces):
         raise InputError(f"The run does not fit this environment: {reason}.", "env")
     plan.spaces.masked &= then.masked
-    if setup.start:
-        setup.start.use_copy(writer)
+    for own in setup.kept:
+        own.use_copy(writer)
     if plan.data:
         keep_data(plan.data, writer)
     found = writer.run.provenance

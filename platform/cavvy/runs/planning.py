@@ -7,12 +7,14 @@ from typing import Any
 from cavvy.contracts.population import Member, Score
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.envs.probe import probe
+from cavvy.engine.envs.teams.roles import Casting
 from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement
 from cavvy.errors import InputError, suggest
 from cavvy.references.objects import display_name
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, fitting_agents
+from cavvy.registry.policy_settings import FIXED
 from cavvy.runs import provenance
 from cavvy.spaces import Spaces
 from cavvy.specs.jobs import LearningSpec, Spec
@@ -33,7 +35,29 @@ def env_config(
         settings.frame_stack,
         settings.max_episode_steps,
         frame_padding=settings.frame_padding,
+        castings=castings(choice),
     )
+
+
+def castings(choice: Choice) -> list[Casting] | tuple[()]:
+    """What each of several policies asks of the environment."""
+    names = choice.flat()["policies"] if choice.policies else {}
+    return [
+        Casting(
+            name,
+            [pattern for pattern in names if names[pattern] == name],
+            own.flat()["frame_stack"],
+            own.flat()["frame_padding"],
+            name in choice.learners(),
+            given.get(FIXED, {}).get("among"),
+        )
+        for name, (given, own) in choice.policies.items()
+    ] or ()
+
+
+def require_one_policy(choice: Choice, what: str, key: str = "settings.policies") -> None:
+    if choice.policies:
+        raise InputError(f"{what} needs one policy for all agents, and this has several.", key)
 
 
 def probed(env: EnvConfig, plugins: Sequence[str], choice: Choice) -> tuple[EnvConfig, Spaces]:
@@ -53,11 +77,13 @@ def require_fit(catalog: Catalog, choice: Choice, spaces: Spaces, env: str) -> N
         where = display_name(env) or "the data"
         message = f"{reason}, so it does not fit {where}. Agents that do: {fitting}."
         raise InputError(message, "agent")
-    keys = [leaf.key for leaf in spaces.observations.leaves if leaf.is_measurement]
-    for key in choice.flat()["norm_obs_keys"] or ():
-        if key not in keys:
-            message = f"The observation has no part '{key}' to standardise.{suggest(key, keys)}"
-            raise InputError(message, "settings.norm_obs_keys")
+    each = [(choice.of_policy(name), role.spaces) for name, role in spaces.roles.items()]
+    for own, seen in each or [(choice, spaces)]:
+        keys = [leaf.key for leaf in seen.observations.leaves if leaf.is_measurement]
+        for key in own.flat()["norm_obs_keys"] or ():
+            if key not in keys:
+                message = f"The observation has no part '{key}' to standardise.{suggest(key, keys)}"
+                raise InputError(message, "settings.norm_obs_keys")
 
 
 def require_one_copy(plan: Plan, spec: LearningSpec, choice: Choice) -> None:

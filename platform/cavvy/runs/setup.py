@@ -9,7 +9,7 @@ from typing import Any
 from cavvy.contracts import Agent
 from cavvy.contracts.population import Member
 from cavvy.engine.learners.population import Population
-from cavvy.engine.plan import Plan
+from cavvy.engine.plan import Opponent, Plan
 from cavvy.errors import InputError, RunError, damaged
 from cavvy.outages import Hung, Outage
 from cavvy.registry.catalog import Catalog
@@ -29,31 +29,31 @@ from cavvy.store.runs import RunWriter
 _STEPS_THAT_REPAY, _MEMBERS_THAT_DOUBLE = 25_000, 20
 
 
-class StartingWeights:
-    """The policies of `start_from`. A run keeps a copy, so that a resume needs no other file."""
+class KeptWeights:
+    """Policies from elsewhere. A run keeps a copy, so that a resume needs no other file."""
 
-    _FILE, _KEY = "start.safetensors", "starting_weights"
-
-    def __init__(self, read: Callable[[], Sequence[State]]) -> None:
+    def __init__(self, read: Callable[[], Sequence[State]], is_opponent: bool = False) -> None:
         self.read = functools.cache(read)
+        self._file = "opponent.safetensors" if is_opponent else "start.safetensors"
+        self._key = "opponent_weights" if is_opponent else "starting_weights"
 
     def keep(self, writer: RunWriter) -> None:
         policies = self.read()
         tensors: State = {}
         for index, weights in enumerate(policies):
             tensors |= nest(f"{index}.", weights)
-        digest = (writer.folder / self._FILE).write_tensors(tensors)
-        writer.write(layout=writer.run.layout | {self._KEY: [len(policies), digest]})
+        digest = (writer.folder / self._file).write_tensors(tensors)
+        writer.write(layout=writer.run.layout | {self._key: [len(policies), digest]})
 
     def use_copy(self, writer: RunWriter) -> None:
         """From now on, if the run got as far as making one."""
-        if self._KEY not in writer.run.layout:
+        if self._key not in writer.run.layout:
             return
-        file, (count, digest) = writer.folder / self._FILE, writer.run.layout[self._KEY]
+        file, (count, digest) = writer.folder / self._file, writer.run.layout[self._key]
 
         def read() -> list[State]:
             if file.digest() != digest:
-                raise damaged("starting weights", file)
+                raise damaged(self._key.replace("_", " "), file)
             tensors = file.read_tensors()
             return [section(f"{index}.", tensors) for index in range(count)]
 
@@ -70,10 +70,16 @@ class Setup:
     choice: Choice
     notes: Sequence[str] = ()
     preset_steps: int | None = None
-    start: StartingWeights | None = None
+    start: KeptWeights | None = None
     callbacks: Any = None
     layout: dict[str, Any] = field(default_factory=dict)
     """What a new run's layout should also say."""
+    opponent: KeptWeights | None = None
+    """As `Opponent.packed` gives it, unless the plan has it already."""
+
+    @property
+    def kept(self) -> list[KeptWeights]:
+        return [own for own in (self.start, self.opponent) if own]
 
     def compiling(self, compiles: bool, reporter: Reporter) -> "Setup":
         return replace(self, plan=replace(self.plan, compiles=compiles, is_quiet=reporter.quiet))
@@ -108,6 +114,8 @@ class Setup:
         placement, hosts = workers
         threads = threads or placement.threads
         plan = replace(self.plan, threads=threads, spare_cores=placement.spare_cores)
+        if self.opponent:
+            plan = replace(plan, opponent=Opponent.unpacked(self.opponent.read()[0]))
         if plan.has_one_instance:
             placement.set_apart(hosts)
         weights = None if checkpoint else self.starting_weights(members)

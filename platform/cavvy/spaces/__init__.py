@@ -3,7 +3,7 @@
 from cavvy.spaces.actions import Actions
 from cavvy.spaces.distributions import Categorical, Distribution, Gaussian, SquashedGaussian
 from cavvy.spaces.observations import Leaf, Observation, Observations
-from cavvy.spaces.pair import Spaces
+from cavvy.spaces.pair import Role, Spaces
 
 __all__ = [
     "Actions",
@@ -13,6 +13,7 @@ __all__ = [
     "Leaf",
     "Observation",
     "Observations",
+    "Role",
     "Spaces",
     "SquashedGaussian",
 ]

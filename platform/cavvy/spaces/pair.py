@@ -1,7 +1,8 @@
 """An environment's two spaces, and their stored form."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,11 +13,20 @@ from cavvy.spaces.actions import Actions
 from cavvy.spaces.observations import Leaf, Observation, Observations
 
 
+class Role(NamedTuple):
+    """One of an environment's several policies."""
+
+    spaces: "Spaces"
+    agents: tuple[str, ...]
+    learns: bool
+
+
 class Spaces:
     """What a policy sees and does. `masked` says that the environment names its legal actions.
 
     In a multi-agent environment these are the spaces of each of the `agents`, and `critic` is what
-    a centralised critic sees in place of the observation, if anything.
+    a centralised critic sees in place of the observation, if anything. In a game with turns, a
+    policy is a single agent that takes the seat of one of the `players`.
     """
 
     def __init__(
@@ -40,6 +50,34 @@ class Spaces:
         """Whether a Box of actions is unbounded only because data does not show its bounds."""
         self.action_names: list[str] | None = None
         self.time_limit: int | None = None
+        self.players: tuple[str, ...] = ()
+        self.roles: dict[str, Role] = {}
+        """If there are several policies, each one's own spaces. These only carry them all."""
+
+    @property
+    def seats(self) -> tuple[str, ...]:
+        """The names of a multi-agent environment's agents, whether or not they take turns."""
+        return self.agents or self.players
+
+    @property
+    def learning_seats(self) -> list[str]:
+        """Those that no fixed policy plays."""
+        fixed = {agent for role in self.roles.values() if not role.learns for agent in role.agents}
+        return [agent for agent in self.seats if agent not in fixed]
+
+    @property
+    def whole(self) -> "Spaces":
+        """With every player of a game with turns as an agent, which is how its copies step."""
+        return self._with(self.players, self.players) if self.players else self
+
+    def in_turns(self) -> "Spaces":
+        """For one of these agents at a time."""
+        return self._with((), self.seats)
+
+    def _with(self, agents: tuple[str, ...], players: tuple[str, ...]) -> "Spaces":
+        other = copy.copy(self)
+        other.agents, other.n_agents, other.players = agents, len(agents) or 1, players
+        return other
 
     def observed_mask(self, raw: Observation) -> Tensor | None:
         """The legal actions, if the observation holds them as `action_mask`. `raw` is a batch
@@ -73,6 +111,13 @@ class Spaces:
             stored["lacks_bounds"] = True
         if self.agents:
             stored["agents"] = list(self.agents)
+        if self.players:
+            stored["players"] = list(self.players)
+        if self.roles:
+            stored["roles"] = {
+                name: own._asdict() | {"spaces": own.spaces.to_json(), "agents": list(own.agents)}
+                for name, own in self.roles.items()
+            }
         if self.critic is not None:
             stored["critic"] = _describe(self.critic.space)
         return stored
@@ -84,13 +129,22 @@ class Spaces:
         made = cls(observation, action, stored["masked"], stored.get("agents", ()), critic)
         made.action_names, made.time_limit = stored.get("action_names"), stored.get("time_limit")
         made.lacks_bounds = stored.get("lacks_bounds", False)
+        made.players = tuple(stored.get("players", ()))
+        made.roles = {
+            name: Role(cls.from_json(own["spaces"]), tuple(own["agents"]), own["learns"])
+            for name, own in stored.get("roles", {}).items()
+        }
         return made
 
     def mismatch(self, other: "Spaces") -> str | None:
         """Why a policy for these spaces cannot act in `other`. Observation bounds may differ."""
-        if self.agents != other.agents:
-            ours, theirs = (", ".join(own.agents) or "a single agent" for own in (self, other))
-            return f"it is for {ours}, not for {theirs}"
+        if (self.agents, self.players) != (other.agents, other.players):
+            return f"it is for {_who(self)}, not for {_who(other)}"
+        if _division(self) != _division(other):
+            return f"it has {_division(self)}, not {_division(other)}"
+        for name, role in self.roles.items():
+            if reason := role.spaces.mismatch(other.roles[name].spaces):
+                return f"in the policy '{name}', {reason}"
         if difference := _difference(self.observations, other.observations):
             return f"it observes {difference}"
         acts = [_describe(own.actions.space, typed=False) for own in (self, other)]
@@ -101,6 +155,15 @@ class Spaces:
         if difference := _difference(*(own.for_critic().observations for own in (self, other))):
             return f"its critic observes {difference}"
         return None
+
+
+def _who(own: Spaces) -> str:
+    return (", ".join(own.seats) or "a single agent") + " in turns" * bool(own.players)
+
+
+def _division(own: Spaces) -> str:
+    each = [f"'{name}' for {', '.join(role.agents)}" for name, role in sorted(own.roles.items())]
+    return " and ".join(each) or "one policy for all"
 
 
 def _difference(ours: Observations, theirs: Observations) -> str | None:

@@ -25,6 +25,9 @@ from cavvy.specs.fields import (
 
 MOST_MEMBERS = 10_000
 DEFAULT_STEPS = 100_000
+SELF = "self"
+OPPONENT = "In a game, the policy to score against, or self. Where rewards cancel out it is random."
+SIDES = "The agents of one side of a game, as names or patterns with commas between them."
 
 
 class Spec(BaseModel):
@@ -125,6 +128,8 @@ class LearningSpec(EngineSpec):
     eval_wrappers: Wrappers | None = option(
         None, "Wrappers to evaluate in, in place of the others."
     )
+    opponent: RunReference | None = option(None, OPPONENT)
+    sides: Names = option([], SIDES)
     keep_snapshots: int = option(10, "Policies kept for each member, best and last included.", ge=2)
     keep_checkpoints: int = option(2, "How many of the latest checkpoints to keep.", ge=2)
     metrics: References = option([], "Metric processors or keys of info to measure in evaluations.")

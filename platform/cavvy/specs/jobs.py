@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from cavvy.specs.base import (
     DEFAULT_STEPS,
+    OPPONENT,
+    SIDES,
     EngineSpec as EngineSpec,
     LearningSpec as LearningSpec,
     Spec as Spec,
@@ -14,6 +16,7 @@ from cavvy.specs.fields import (
     Arguments,
     Callbacks,
     Device,
+    Names,
     Reference,
     References,
     RunReference,
@@ -23,8 +26,8 @@ from cavvy.specs.fields import (
 
 MOST_IN_A_SEARCH = 100_000
 _REPLAY_SEED = 1_000_000
-STRATEGY, METHOD = "strategy.", "method."
-BESIDE = (STRATEGY, METHOD, "sampler.")
+STRATEGY, METHOD, MATCHMAKER = "strategy.", "method.", "matchmaker."
+BESIDE = (STRATEGY, METHOD, MATCHMAKER, "sampler.")
 """The prefixes of settings that are not the agent's."""
 
 
@@ -215,6 +218,8 @@ class EvaluateSpec(PlayingSpec):
     scores_failures = True
 
     render: bool = option(False, "Show the episodes in a window, one at a time.")
+    opponent: RunReference | None = option(None, OPPONENT)
+    sides: Names = option([], SIDES)
 
 
 class CollectSpec(PlayingSpec):

@@ -17,12 +17,12 @@ from cavvy.specs.jobs import Spec
 AnySpec = TypeVar("AnySpec", bound=Spec)
 
 _KINDS = {
-    **{kind: kind for kind in ("agent", "method", "strategy", "sampler")},
+    **{kind: kind for kind in ("agent", "method", "strategy", "sampler", "matchmaker")},
     "metrics": "metric",
     "objective": "metric",
     "track": "tracker",
 }
-_POLICIES = ("policy", "expert", "start_from")
+_POLICIES = ("policy", "expert", "start_from", "opponent", "policies")
 _REFERENCES = (*_POLICIES, "reward_from", "preset", "schedule", "source")
 _DATASETS = ("data", "demos", "append", "datasets", "runs")
 
@@ -56,7 +56,7 @@ def _spelling(key: str, name: str, catalog: Catalog) -> str:
         return str(replace(found, prefix=spelled(found.prefix, connectors)))
     if key == "preset":
         return spelled(name, connectors)
-    return spelled(name, ["random"]) if key in _POLICIES else name
+    return spelled(name, ["random", "self"]) if key in _POLICIES else name
 
 
 def _environment(reference: str, catalog: Catalog) -> str:

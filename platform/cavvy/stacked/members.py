@@ -1,5 +1,6 @@
 """The members of a cohort, and each one's random streams."""
 
+import hashlib
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +22,19 @@ Source = Callable[[str, Sequence[int]], Tensor]
 
 def _draws_on_host(device: torch.device) -> bool:
     return device.type == "cpu"
+
+
+def _shaped(stream: str, uniform: Tensor) -> Tensor:
+    """With the distribution that the stream's name ends in."""
+    if stream.endswith("normal"):
+        return (2 * uniform - 1 + 2.0**-24).erfinv() * math.sqrt(2)
+    return -(-uniform.clamp(min=1e-20).log()).log() if stream.endswith("gumbel") else uniform
+
+
+def _key(*parts: Any) -> int:
+    return int.from_bytes(
+        hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True
+    )
 
 
 class _Stream:
@@ -56,12 +70,8 @@ class _Stream:
             )
             self._keys = upload(torch.from_numpy(keys.view(np.int64)), device)
         first = self.number << 32
-        block: Tensor = uniform_at(
-            self._keys, torch.arange(first, first + self.size, device=device)
-        )
-        if self._name.endswith("normal"):
-            return (2 * block - 1 + 2.0**-24).erfinv() * math.sqrt(2)
-        return -(-block.clamp(min=1e-20).log()).log() if self._name.endswith("gumbel") else block
+        places = torch.arange(first, first + self.size, device=device)
+        return _shaped(self._name, uniform_at(self._keys, places))
 
     def take(self, shape: Sequence[int]) -> Tensor:
         count = math.prod(shape)
@@ -99,6 +109,10 @@ class Members:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # A copy of a network still belongs to the same members.
+
+    def apart(self, key: int) -> "Members":
+        """The same members with other noise, for one of several learners that each has."""
+        return Members([_key(seed, key) % 2**62 for seed in self.seeds], self.device)
 
     def uniform(self, purpose: str, *shape: int) -> Tensor:
         """Uniform noise in [0, 1)."""
@@ -163,3 +177,33 @@ class Members:
         if name not in self._streams:
             self._streams[name] = _Stream(self, name)
         return self._streams[name]
+
+
+class Clocked(Members):
+    """Noise that depends on a moment, and not on the draws before it.
+
+    How often a game's other seats are asked depends on all the members' games, and must not show.
+    """
+
+    def __init__(self, seeds: Sequence[int], device: torch.device | str = "cpu") -> None:
+        super().__init__(seeds, device)
+        self._keys = np.array([[_key(seed)] for seed in seeds])
+        self._parts: list[Clocked] = []
+        self.set_clock(())
+
+    def set_clock(self, moment: tuple[int, ...]) -> None:
+        self._moment, self._draws = moment, 0
+        for part in self._parts:
+            part.set_clock(moment)
+
+    def apart(self, key: int) -> Members:
+        self._parts.append(Clocked(super().apart(key).seeds, self.device))
+        return self._parts[-1]
+
+    def take(self, stream: str, shape: Sequence[int]) -> Tensor:
+        self._draws += 1
+        keys = self._keys + _key(self._moment, self._draws)
+        uniform = uniform_at(keys, np.arange(math.prod(shape))).astype(np.float32)
+        return upload(_shaped(stream, torch.from_numpy(uniform)), self.device).view(
+            len(self), *shape
+        )

@@ -79,6 +79,14 @@ class Snapshots:
             (self._folder / name).remove()
 
     @persistent
+    def rescore(self, scores: Mapping[tuple[int, int], float]) -> None:
+        """Replace every score by the one under its member and step, if there is one."""
+        with self._workspace.writing() as session:
+            for own in self._by_member(session).values():
+                for snapshot in own:
+                    snapshot.score = scores.get((snapshot.member, snapshot.step))
+
+    @persistent
     def drop_after(self, steps: Mapping[int, int]) -> None:
         """Forget each member's snapshots past the given step, and any file without a row."""
         kept, names = set(), self._folder.names()  # Listed first, so none is a successor's.

@@ -14,6 +14,7 @@ from .on_policy import (
 from .ppo import PPO as PPO
 from .pqn import PQN as PQN
 from .q_critics import QActorCritic as QActorCritic
+from .qmix import QMIX as QMIX
 from .qrdqn import QRDQN as QRDQN
 from .quantiles import quantile_huber_loss as quantile_huber_loss
 from .sac import SAC as SAC

@@ -119,7 +119,8 @@ class DQN(VanillaDQN):
         interval, tau = self.settings.target_update_interval, self.values.tau
         # The online network stood still while collecting, so the updates that fell due make one.
         if due := self.progress.steps // interval - self.progress.previous // interval:
-            self.target_network.update(tau if due == 1 else 1 - (1 - tau) ** due)
+            for target in [own for own in self.children() if isinstance(own, TargetNetwork)]:
+                target.update(tau if due == 1 else 1 - (1 - tau) ** due)
         return super().learn(buffer)
 
     def bootstrap(self, following: PolicyInput) -> Tensor:

@@ -58,6 +58,8 @@ class Rule(TrainingOnly):
                     continue
                 at = (member, 0, env)
                 observation = self._spaces.observations.unpack(raw, at)
+                if masks is not None and isinstance(observation, dict):
+                    observation.setdefault("action_mask", masks[at].astype("int8"))
                 answer = self._function(None if begins else states.get(env), observation)
                 states[env], rows[at] = self._read(answer, None if masks is None else masks[at])
         return chosen.to(inputs.first.device)

@@ -49,7 +49,10 @@ class ProximalSettings(RolloutSettings):
 
 
 class PPOSettings(ProximalSettings, ActorCriticSettings):
-    pass
+    def for_league(self) -> dict[str, Any]:
+        """Many opponents at once, and a policy that stays hard to predict while it learns."""
+        rollout = {"n_envs": 32, "n_steps": 32, "batch_size": 256, "n_epochs": 4}
+        return rollout | {"learning_rate": "lin_0.003", "ent_coef": "lin_0.1"}
 
 
 class PPO(OnPolicy):

@@ -1,7 +1,7 @@
 """An agent with its parts, built from settings: all that a cohort's members know."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -125,10 +125,14 @@ class Learner:
         largest = max((weight[0].numel() for weight in self._trained), default=0)
         return bool(largest * getattr(self.choices[0].settings, "batch_size", 256) >= WORTH_SHARING)
 
-    def compile_with(self, compiler: Compiler) -> None:
-        values = [own for part in self._values.tensors.values() for own in vars(part).values()]
-        compiler.take([own for own in self._parts.values() if isinstance(own, nn.Module)], values)
-        self.members.compiler = compiler
+    @property
+    def replays(self) -> bool:
+        return isinstance(self.buffer, contracts.ReplayBuffer)
+
+    @property
+    def learners(self) -> dict[str, "Learner"]:
+        """As a `Lineup` has several."""
+        return {"": self}
 
     def retune(self, choices: Sequence[Choice]) -> None:
         """Take over each member's per-member settings."""
@@ -347,6 +351,15 @@ class Learner:
         network.memory_start = self.memory_size
         self.memory_size += network.memory_size
         return network
+
+
+def compile_with(compiler: Compiler, learners: Iterable[Learner]) -> None:
+    modules, values = [], []
+    for learner in learners:
+        modules += [own for own in learner._parts.values() if isinstance(own, nn.Module)]
+        values += [own for part in learner._values.tensors.values() for own in vars(part).values()]
+        learner.members.compiler = compiler
+    compiler.take(modules, values)
 
 
 def _is_explored(choice: Choice) -> bool:

@@ -8,6 +8,7 @@ import torch
 
 from cavvy.contracts import Diagnostics, PolicyInput, PolicyOutput, Progress
 from cavvy.engine.agents.learner import Learner
+from cavvy.engine.agents.lineup import Lineup, make_learner
 from cavvy.engine.envs.statistics import as_weights, statistics_in
 from cavvy.registry.choices import Choice
 from cavvy.spaces import Spaces
@@ -50,8 +51,8 @@ def make_player(
     n_envs: int,
     random: bool = False,
 ) -> Player:
-    def learner(own: Sequence[State]) -> Learner:
-        made = Learner(choices, members, spaces, progress, training=False, n_envs=n_envs)
+    def learner(own: Sequence[State]) -> Learner | Lineup:
+        made = make_learner(choices, members, spaces, progress, training=False, n_envs=n_envs)
         if any(own):
             made.load_weights(join(own))
         return made
@@ -74,7 +75,7 @@ class Mixture:
 
     def __init__(
         self,
-        parts: Sequence[Learner],
+        parts: Sequence[Learner | Lineup],
         shares: torch.Tensor,
         members: Members,
         spaces: Spaces,

@@ -1,5 +1,6 @@
 """How the agents of multi-agent environments are folded into the environment axis."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from cavvy.contracts import Outcome, PolicyInput
 from cavvy.engine.collecting.arrays import Arrays, ArraySource
-from cavvy.engine.envs import teams as team
+from cavvy.engine.envs.teams import batch as team
 
 
 class TeamSource(ArraySource):
@@ -17,6 +18,11 @@ class TeamSource(ArraySource):
 
     Endings and faults stay those of environments. Tensors and infos have a row for each agent.
     """
+
+    @functools.cached_property
+    def _scored(self) -> list[int]:
+        spaces = self._episodes.spaces
+        return list(map(spaces.agents.index, spaces.learning_seats))
 
     def inputs(self) -> PolicyInput:
         inputs, episodes = super().inputs(), self._episodes
@@ -42,7 +48,9 @@ class TeamSource(ArraySource):
         arrays = self._episodes.observation
         joined, returns = arrays[team.JOINED][row], arrays[team.RETURN][row]
         order = [agent for agent in joined.argsort(kind="stable").tolist() if joined[agent]]
-        return float(returns[order].mean()), {agent: float(returns[agent]) for agent in order}
+        scored = [agent for agent in order if agent in self._scored]
+        total = float(returns[scored].mean()) if scored else 0.0
+        return total, {agent: float(returns[agent]) for agent in order}
 
     def _cannot_act(self, observation: Arrays, stuck: NDArray[Any]) -> NDArray[Any]:
         return np.asarray((stuck & observation[team.ACTIVE]).any(axis=1))

@@ -67,6 +67,7 @@ class Spares:
         Each member has `width` neighbouring slots, and acts on `device`.
         """
         traits, uses = env_config.traits, uses or [Use(seed) for seed in seeds]
+        spaces = spaces.whole
         is_plain = not (
             spaces.agents or traits.vector or (traits.is_isolated and env_config.is_wrapped)
         )

@@ -3,21 +3,22 @@
 import hashlib
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from cavvy.contracts import Connector, Environments, TeamEnv
+from cavvy.contracts import Cast, Connector, Environments, TeamEnv
 from cavvy.contracts.agent import Padding
 from cavvy.contracts.tap import TAP
 from cavvy.engine.envs.action_names import action_names
 from cavvy.engine.envs.filming import Filming, explain_missing
 from cavvy.engine.envs.frames import stack_frames
 from cavvy.engine.envs.layers import layers, with_masks, with_true_rewards
-from cavvy.engine.envs.team_wrappers import TeamFilming, TeamFrames, TeamTimeLimit
+from cavvy.engine.envs.teams.roles import Casting, Roles, casts_of
+from cavvy.engine.envs.teams.wrappers import TeamFilming, TeamFrames, TeamTimeLimit
 from cavvy.engine.envs.traits import Traits
 from cavvy.engine.envs.vector.conventions import Vector
 from cavvy.engine.envs.vector.single import Single
@@ -36,8 +37,6 @@ EPISODE_CAP = 10_000
 TRAINING, CHOOSING, HELD_OUT, SEARCHING = range(4)
 _NO_LIMIT = 2**31 - 1
 _TIME_LIMIT = gymnasium.wrappers.TimeLimit
-_FOR_ONE_AGENT: Any = _TIME_LIMIT, Filming, stack_frames
-_FOR_TEAMS: Any = TeamTimeLimit, TeamFilming, TeamFrames
 
 
 def episode_seed(purpose: int, *key: int) -> int:
@@ -56,6 +55,8 @@ class EnvConfig:
     frame_stack: int = 1
     max_episode_steps: int | None = None
     frame_padding: Padding | None = field(default=None, kw_only=True)
+    castings: Sequence[Casting] = field(default=(), kw_only=True)
+    """One for each policy, if there are several."""
     registration: Any = None
     filmed: bool = False
     traits: Traits = field(default_factory=Traits, compare=False)
@@ -76,7 +77,8 @@ class EnvConfig:
     def names(self) -> list[Any]:
         """Plain data that tells it from any other, with every reference that it holds."""
         made = self.reference, self.arguments, self.wrappers
-        return [*made, self.frame_stack, self.frame_padding, self.max_episode_steps, self.filmed]
+        shown = self.frame_stack, self.frame_padding, self.max_episode_steps, self.filmed
+        return [*made, *shown, *map(asdict, self.castings)]
 
     def portable(self) -> "EnvConfig":
         """With the id's registration attached, for a worker that never ran the user's script."""
@@ -138,12 +140,36 @@ class EnvConfig:
         return with_masks(with_true_rewards(env, self.traits.reward_normalizers))
 
     def _finished(self, env: Any) -> Any:
-        limit, film, stack = _FOR_TEAMS if isinstance(env, TeamEnv) else _FOR_ONE_AGENT
+        if isinstance(env, TeamEnv):
+            return self._finished_team(env)
+        if self.castings:
+            message = f"{display_name(self.reference)} has one agent, and so one policy."
+            raise InputError(message, "settings.policies")
         if self.max_episode_steps:
-            env = limit(env, self.max_episode_steps)
+            env = _TIME_LIMIT(env, self.max_episode_steps)
         if self.filmed:
-            env = film(env, self.cap)
-        return stack(env, self.frame_stack, self.frame_padding) if self.frame_stack > 1 else env
+            env = Filming(env, self.cap)
+        return (
+            stack_frames(env, self.frame_stack, self.frame_padding) if self.frame_stack > 1 else env
+        )
+
+    def _finished_team(self, env: TeamEnv) -> TeamEnv:
+        everyone, castings = env.possible_agents, self.castings
+        casts = casts_of(castings, everyone) if castings else [Cast(everyone, everyone)]
+        env.divide(casts)
+        if self.max_episode_steps:
+            env = TeamTimeLimit(env, self.max_episode_steps)
+        if self.filmed:
+            env = TeamFilming(env, self.cap)
+        each: Sequence[Casting | EnvConfig] = castings or [self]
+        stacks = {
+            agent: (own.frame_stack, own.frame_padding)
+            for own, cast in zip(each, casts, strict=True)
+            for agent in cast.agents
+        }
+        if any(count > 1 for count, _ in stacks.values()):
+            env = TeamFrames(env, stacks)
+        return Roles(env, castings, casts) if castings else env
 
     @property
     def is_wrapped(self) -> bool:
@@ -234,7 +260,8 @@ def _meet_team(env: Any) -> tuple[Spaces, list[tuple[Leaf, Any]]]:
     seen = [(leaf, own) for leaf in spaces.observations.leaves for own in observations.values()]
     for leaf in [] if spaces.critic is None else spaces.critic.leaves:
         seen += [(leaf, info[TeamEnv.CRITIC]) for info in infos.values()]
-    return spaces, seen
+    spaces.roles = env.roles if isinstance(env, Roles) else {}
+    return spaces.in_turns() if env.takes_turns else spaces, seen
 
 
 def time_limit(env: Env | TeamEnv) -> int | None:

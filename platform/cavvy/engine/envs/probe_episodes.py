@@ -15,15 +15,18 @@ from cavvy.engine.envs.looped import Looped
 from cavvy.engine.envs.owners import is_shared
 from cavvy.engine.envs.state import EnvState, Marks, differing
 from cavvy.engine.envs.statistics import find_statistics
-from cavvy.engine.envs.teams import LoopedTeams
+from cavvy.engine.envs.teams.batch import RETURN, LoopedTeams, allocate
+from cavvy.engine.envs.teams.roles import ILLEGAL, key_of
 from cavvy.engine.envs.traits import Instances
 from cavvy.engine.envs.vector.conventions import Vector
 from cavvy.engine.processes.watchdog import close_all, patience
 from cavvy.outages import Misfit, Raised
 from cavvy.registry.catalog import Catalog
-from cavvy.spaces import Spaces
+from cavvy.spaces import Actions, Spaces
 
 _MOST_KEYS = 1000
+_FEW_GAMES, _MOST_GAMES, _MOST_MOVES, _LONGEST_GAME = 4, 24, 3000, 1000
+_SMALL_SHARE = 0.1
 
 
 class Seen(NamedTuple):
@@ -75,7 +78,8 @@ class ProbeCopy:
             self._build_seconds = time.perf_counter() - started
             try:
                 self._state = EnvState(self._env, with_shared=True)
-                self._spaces = env_config.meet(self._env)
+                self._met = env_config.meet(self._env)
+                self._spaces = self._met.whole
             except BaseException:
                 self.close()
                 raise
@@ -91,6 +95,7 @@ class ProbeCopy:
         self._first: Marks | None = None
         self._is_strict, self._info_keys = True, set[str]()
         self._latest: dict[str, Any] = {}
+        self._arrays = allocate(self._spaces, 1)
         leaves = self._spaces.observations.allocate(1)
         self._stacks = [key for key, own in leaves.items() if own.ndim > 2 and own.shape[1] > 1]
 
@@ -115,13 +120,30 @@ class ProbeCopy:
         ]
         return seen
 
+    def cancels(self) -> bool:
+        """Whether the sum of the agents' returns hardly varies in random games, though theirs do.
+
+        No clock decides how many it plays, since the answer changes how members are scored.
+        """
+        games, moves = [], 0
+        while len(games) < _MOST_GAMES and moves < _MOST_MOVES:
+            is_over, limit = self.reset(1 + len(games)).is_over, moves + _LONGEST_GAME
+            while not is_over and moves < limit:
+                is_over, moves = self.step().is_over, moves + 1
+            games.append(np.nan_to_num(self._arrays[RETURN][0]))
+            total, each = np.sum(games, axis=1).std(), np.sqrt(np.var(games, axis=0).mean())
+            if len(games) >= _FEW_GAMES and total > 5 * _SMALL_SHARE * each > 0:
+                return False
+        is_zero_sum = np.allclose(np.sum(games, axis=1), 0) and not np.allclose(games, 0)
+        return bool(is_zero_sum or total < _SMALL_SHARE * each > 1e-9)
+
     def tolerate(self) -> None:
         """From now on another copy may be to blame for what this one returns."""
         self._is_strict = False
 
     def facts(self) -> Facts:
         return Facts(
-            self._spaces,
+            self._met,
             all(map(is_well_known, layers(self._env).values())),
             self._build_seconds,
             float(np.median(self._timed.seconds or [0.0])),
@@ -163,7 +185,7 @@ class ProbeCopy:
             if isinstance(error, Misfit) and self._is_strict:
                 raise
             return Seen("error", True)
-        self._mask = outcome.mask
+        self._mask, self._arrays = outcome.mask, outcome.observation
         self._info_keys |= {str(key) for info in outcome.infos for key in info}
         self._latest = {key: outcome.observation[key].copy() for key in self._stacks}
         bare = replace(outcome, observation={}, infos=[], score=None)
@@ -173,16 +195,23 @@ class ProbeCopy:
         return Seen(hashlib.sha256(data).hexdigest()[:16], is_over)
 
     def _action(self) -> Any:
-        actions, rows = self._spaces.actions, self._spaces.n_agents
+        spaces, rows = self._spaces, self._spaces.n_agents
+        chosen = self._legal(spaces.actions, rows, self._mask)
+        for name, role in spaces.roles.items():
+            illegal = self._arrays.get(key_of(name, ILLEGAL))
+            own = self._legal(role.spaces.actions, rows, None if illegal is None else illegal == 0)
+            seats = np.isin(spaces.agents, role.agents)
+            chosen[seats, : own.shape[1]] = own[seats]
+        return chosen[None] if spaces.agents else spaces.actions.to_env(chosen)
+
+    def _legal(self, actions: Actions, rows: int, mask: Any) -> Any:
         if actions.is_continuous:
             centre, radius = actions.scale
-            chosen = centre + radius * self._random.uniform(-1, 1, (rows, actions.size))
-        else:
-            ranks = self._random.random((rows, sum(actions.choices)))
-            ranks += 0 if self._mask is None else self._mask.reshape(rows, -1)
-            each = np.split(ranks, np.cumsum(actions.choices)[:-1], axis=1)
-            chosen = np.stack([own.argmax(1) for own in each], axis=1)
-        return chosen[None] if self._spaces.agents else actions.to_env(chosen)
+            return centre + radius * self._random.uniform(-1, 1, (rows, actions.size))
+        ranks = self._random.random((rows, sum(actions.choices)))
+        ranks += 0 if mask is None else mask.reshape(rows, -1)
+        each = np.split(ranks, np.cumsum(actions.choices)[:-1], axis=1)
+        return np.stack([own.argmax(1) for own in each], axis=1)
 
 
 def _instances(vector: Vector) -> Instances:

@@ -37,6 +37,8 @@ class Traits:
     """The global generators that it draws from."""
     stacks: list[str] = field(default_factory=list)
     """The observation's leaves that dropped their first frame, and kept the rest, at each step."""
+    cancels: bool = False
+    """Whether what some agents win the others lose, so that the mean of all says nothing."""
     info_keys: list[str] = field(default_factory=list)
     """Those that came up in the probe's episodes."""
     time_limit: int | None = None

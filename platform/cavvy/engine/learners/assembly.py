@@ -7,6 +7,7 @@ from typing import Any
 from cavvy.contracts import Progress
 from cavvy.engine.agents.expert import Expert
 from cavvy.engine.agents.learner import Learner
+from cavvy.engine.agents.lineup import Lineup
 from cavvy.engine.agents.players import make_player
 from cavvy.engine.plan import Plan
 from cavvy.registry.catalog import Catalog
@@ -29,8 +30,11 @@ def assemble(
     settings: Sequence[dict[str, Any]],
     members: Members,
     progress: Progress,
-) -> Learner:
+) -> Learner | Lineup:
     choices, imitating = [choose(plan, catalog, own) for own in settings], plan.imitating
+    if plan.spaces.roles:
+        shared: Any = {"neighbours": plan.neighbours, "traits": plan.env.traits}
+        return Lineup(choices, members, plan.spaces, progress, **shared)
     expert = None
     if imitating and imitating.expert:
         player = make_player(

@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_limits
 from cavvy.contracts import Progress, ReplayBuffer, RewardSource, Steps
 from cavvy.contracts.population import Member, Score
 from cavvy.contracts.records.point import Point
-from cavvy.engine.agents.learner import LARGE, Learner
+from cavvy.engine.agents.learner import LARGE, Learner, compile_with
+from cavvy.engine.agents.lineup import Lineup
 from cavvy.engine.collection import LOST_EPISODES, Collection
 from cavvy.engine.envs.batches import Spares
 from cavvy.engine.envs.config import TRAINING, episode_seed
@@ -21,6 +22,7 @@ from cavvy.engine.envs.generators import GlobalGenerators
 from cavvy.engine.envs.steering import Request
 from cavvy.engine.evaluator import EvalConfig, Evaluator, Recorded
 from cavvy.engine.learners.assembly import assemble, choose
+from cavvy.engine.learners.game_envs import GameEnvs
 from cavvy.engine.learners.metric_window import Latest, MetricWindow, note_latest
 from cavvy.engine.learners.training_envs import NoTrainingEnvs, TrainingEnvs
 from cavvy.engine.learners.validation import validate
@@ -41,7 +43,7 @@ class Cohort:
     nothing more. One that fails leaves nothing, unless the plan keeps its place.
     """
 
-    _learner: Learner
+    _learner: Learner | Lineup
     _training_envs: TrainingEnvs
 
     def __init__(
@@ -104,7 +106,7 @@ class Cohort:
             started, learner, before = time.perf_counter(), self._learner, self._steps
             collection, taken = Collection(), None
             if learner.collects:
-                collection = self._training_envs.collector.collect(learner.explore, learner.length)
+                collection = self._training_envs.collect(learner)
                 taken = collection.steps
             metrics = learner.learn(taken, collection.all_infos)
             self._metric_window.add(collection, metrics, started)
@@ -190,6 +192,12 @@ class Cohort:
         if member.status == "failed":
             member.status, member.reason = "running", None
             self._training_envs.revive(row)
+
+    def face(self, opponents: Mapping[int, Sequence[State]]) -> None:
+        """In a league: whom each member trains against from now on."""
+        if self._stacked:
+            assert isinstance(self._training_envs, GameEnvs)
+            self._training_envs.face([own for m in self._stacked for own in opponents[m.index]])
 
     def newest(self, since: int) -> Steps:
         """What the members have added to their shared buffer since they had taken `since` steps."""
@@ -307,13 +315,14 @@ class Cohort:
             self._learner.load_weights(join([weights[member.index] for member in self._stacked]))
         shown = plan.imitating.expert_weights if plan.imitating else {}
         given = [weights[member.index] if weights else shown for member in self._stacked]
+        kind = GameEnvs if plan.spaces.players or plan.is_league else TrainingEnvs
         self._training_envs = (
-            TrainingEnvs(plan, self._spares, self._learner, seeds, steps, state, given)
+            kind(plan, self._spares, self._learner, seeds, steps, state, given)
             if plan.has_env
             else NoTrainingEnvs()
         )
         self._resources.callback(self._training_envs.close)
-        self._metric_window = MetricWindow([member.index for member in self._stacked], steps)
+        self._metric_window = self._new_window(steps)
         if state:
             self._metric_window.restore(section("journal.", state))
 
@@ -345,7 +354,7 @@ class Cohort:
             elif self._plan.episodes and member.episodes >= self._plan.episodes:
                 member.status, member.reason = "completed", "played its episodes"
 
-    def _new_learner(self, members: Sequence[Member], trains: bool = True) -> Learner:
+    def _new_learner(self, members: Sequence[Member], trains: bool = True) -> Learner | Lineup:
         seeds = [member.seed for member in members]
         if self._origin:  # Or every fresh learner would repeat the first one's luck.
             seeds = [episode_seed(TRAINING, seed, self._origin) for seed in seeds]
@@ -354,8 +363,11 @@ class Cohort:
         learner = assemble(self._plan, self._catalog, settings, stacked, self._progress)
         learner.ask_env = lambda row, function: self._training_envs.ask(row, function)
         if self._compiler and trains:
-            learner.compile_with(self._compiler)
+            compile_with(self._compiler, learner.learners.values())
         return learner
+
+    def _new_window(self, steps: int) -> MetricWindow:
+        return MetricWindow([member.index for member in self._stacked], steps, self._plan.spaces)
 
     def _drop_learner(self) -> None:
         if "_learner" in vars(self) and vars(self).pop("_learner").is_large:
@@ -377,8 +389,8 @@ class Cohort:
         if self._stacked:
             self._learner = self._new_learner(self._stacked)
             self._learner.restore(state)
-            self._training_envs.keep(rows)
-            self._metric_window = MetricWindow([m.index for m in self._stacked], self._steps)
+            self._training_envs.keep(rows, self._learner)
+            self._metric_window = self._new_window(self._steps)
         else:
             self._training_envs.close()
 

@@ -16,6 +16,8 @@ from cavvy.contracts.callback import TrainingEpisode
 from cavvy.contracts.records.point import Point
 from cavvy.engine.collection import Collection
 from cavvy.engine.meter import SUCCESS_RATE, success_rate
+from cavvy.engine.scores import returns_by_agent, returns_by_policy
+from cavvy.spaces import Spaces
 from cavvy.stacked import State, is_plain
 from cavvy.stacked.rows import section
 
@@ -51,8 +53,8 @@ def note_latest(
 class MetricWindow:
     """Sums and counts for each row of a cohort. A value that is not finite is left out."""
 
-    def __init__(self, members: Sequence[int], steps: int) -> None:
-        self._members = members
+    def __init__(self, members: Sequence[int], steps: int, spaces: Spaces | None = None) -> None:
+        self._members, self._spaces = members, spaces
         self._totals: defaultdict[str, NDArray[Any]] = defaultdict(
             lambda: np.zeros((2, len(members)))
         )
@@ -69,6 +71,10 @@ class MetricWindow:
             self._add(_HAS_SUCCESS, ending.member, success is not None)
             self._add("rollout/return", ending.member, ending.total_reward)
             self._add("rollout/length", ending.member, ending.length)
+            if self._spaces and self._spaces.roles:
+                by_agent = returns_by_agent(ending, self._spaces.seats)
+                for name, own in returns_by_policy(by_agent, self._spaces).items():
+                    self._add(f"rollout/{name}", ending.member, own)
         for row, key, value in collection.infos:
             if isinstance(value, np.ndarray) and value.size == 1:
                 value = value.item()

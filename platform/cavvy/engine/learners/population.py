@@ -124,7 +124,7 @@ class Population:
     ) -> dict[int, list[Episode]]:
         first = max(member.steps for member in self.members)  # So that each call has new starts.
         eval_config = EvalConfig(
-            episodes, stochastic=stochastic, recorded_from=first, random=random
+            episodes, stochastic=stochastic, recorded_from=first, random=random, opponents={}
         )
         if self.plan.env != self.plan.eval_env:  # What a method learns from is no evaluation.
             eval_config = replace(eval_config, env=self.plan.env)
@@ -160,6 +160,13 @@ class Population:
     def copy(self, source: int, target: int) -> None:
         self._choice(target).require_same_structure(self._choice(source))
         self._at(target, "adopt", self._at(source, "export"))
+
+    def face(self, opponents: Mapping[int, Sequence[State]]) -> None:
+        """In a league: the weights that each member trains against from now on."""
+        each = enumerate(self.cohorts)
+        self._call(
+            {n: ("face", {i: opponents[i] for i in own if i in opponents}) for n, own in each}
+        )
 
     def share_buffers(self, since: int) -> dict[int, int]:
         """Show each cohort the steps past `since` of the others in its group.
@@ -234,10 +241,15 @@ class Population:
             return cohorts
         settings = {member.index: member.settings for member in members}
         choices = [resolve(self._catalog, plan.agent, settings[own[0]]) for own in cohorts]
-        require_isolation(self._catalog, choices[0], plan.spaces)
+        for name, own in choices[0].learners().items():
+            spaces = plan.spaces.roles[name].spaces if name else plan.spaces
+            require_isolation(self._catalog, own, spaces)
         checked: list[Sequence[int]] = []
         for cohort, choice in zip(cohorts, choices, strict=True):
-            alone = issubclass(choice.plugin, Agent) and choice.plugin.trains_alone(choice.settings)
+            alone = any(
+                issubclass(own.plugin, Agent) and own.plugin.trains_alone(own.settings)
+                for own in choice.learners().values()
+            )
             checked += [[index] for index in cohort] if alone else [cohort]
         return checked
 

@@ -8,13 +8,15 @@ from typing import Any
 import torch
 
 from cavvy.engine.agents.learner import Learner
-from cavvy.engine.collection import Fault, is_rare
+from cavvy.engine.agents.lineup import Lineup
+from cavvy.engine.collection import Collection, Fault, is_rare
 from cavvy.engine.collector import Collector, episodes_in
 from cavvy.engine.envs.batches import Spares, useful_processes
 from cavvy.engine.envs.config import TRAINING, episode_seed
 from cavvy.engine.envs.copies import Use
 from cavvy.engine.envs.statistics import as_weights, statistics_in
 from cavvy.engine.envs.steering import Question, Request
+from cavvy.engine.episodes import Ledger, SeedOf
 from cavvy.engine.plan import Plan
 from cavvy.errors import InputError
 from cavvy.stacked import State, pack, unpack
@@ -31,7 +33,7 @@ class TrainingEnvs:
         self,
         plan: Plan,
         spares: Spares,
-        learner: Learner,
+        learner: Learner | Lineup,
         seeds: Sequence[int],
         steps: int,
         state: State | None,
@@ -64,8 +66,7 @@ class TrainingEnvs:
         """The state of theirs that it lacked."""
         with contextlib.ExitStack() as self._lease:
             self._borrow()
-            shape = len(seeds), width
-            self.episodes = episodes_in(self._batch, plan.spaces, shape, seed_of, begins=not state)
+            self.episodes = self._episodes(learner, seed_of, begins=not state)
             if state:
                 self._restore(state)
             self._lease = self._lease.pop_all()
@@ -83,6 +84,9 @@ class TrainingEnvs:
             self.lost = state["lost"].tolist()
         if state and "memory" in state:
             self.collector.memory = state["memory"].to(self._device)
+
+    def collect(self, learner: Learner | Lineup) -> Collection:
+        return self.collector.collect(learner.explore, learner.length)
 
     def state(self) -> State:
         state = nest("episodes.", self.episodes.state())
@@ -149,8 +153,8 @@ class TrainingEnvs:
         self.episodes.move_to(self._batch)
         self._restore(state, self._plan.env.traits.repeatable)
 
-    def keep(self, rows: list[int]) -> None:
-        """Forget every other member."""
+    def keep(self, rows: list[int], learner: Learner | Lineup) -> None:
+        """Forget every other member. `learner` has only these."""
         self.episodes.keep(rows)
         self.lost = [self.lost[row] for row in rows]
         if self.collector.memory is not None:
@@ -158,6 +162,10 @@ class TrainingEnvs:
 
     def close(self) -> None:
         self._lease.close()
+
+    def _episodes(self, learner: Learner | Lineup, seed_of: SeedOf, begins: bool) -> Ledger:
+        shape = len(learner.members), self._width
+        return episodes_in(self._batch, self._plan.spaces, shape, seed_of, begins)
 
     def _slots(self, row: int) -> list[int]:
         return self.episodes.slots[row * self._width : (row + 1) * self._width]
@@ -203,4 +211,4 @@ class NoTrainingEnvs(TrainingEnvs):
 
     def revive(self, row: int) -> None: ...
 
-    def keep(self, rows: list[int]) -> None: ...
+    def keep(self, rows: list[int], learner: Learner | Lineup) -> None: ...

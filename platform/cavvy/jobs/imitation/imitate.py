@@ -13,6 +13,7 @@ from cavvy.references.objects import display_name
 from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import resolve_part, settings_model
+from cavvy.runs.planning import require_one_policy
 from cavvy.runs.setup import Setup
 from cavvy.spaces import Spaces
 from cavvy.specs.jobs import METHOD, ImitateSpec
@@ -89,6 +90,7 @@ class Imitate(Iterations):
                     f"Neither {name} nor its agent has '{key}'.{hint}", error.key
                 ) from None
             raise
+        require_one_policy(setup.choice, "Imitation")
         source = setup.choice.parts.get("reward")
         if source and issubclass(kind.part, RewardSource):
             message = f"{name} supplies the reward, so the learner cannot have '{source.name}' too."

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from cavvy.contracts import Range
 from cavvy.contracts.population import Member
 from cavvy.engine.learners.population import deal
 from cavvy.jobs.search.objective import Objective, read_ranges, searched, vary
@@ -27,9 +28,13 @@ class SearchJob(TrainingJob):
     def set_up(self, spec: Any, **plan: Any) -> Setup:
         setup = with_data.set_up(spec, self.stored, **plan)
         self.objective = Objective(cast(SearchSpec, setup.spec))
-        self.ranges = read_ranges(spec, setup)
-        settled = setup.spec.model_copy(update={"search": searched(spec, setup)})
+        search, self.ranges = self.find_ranges(spec, setup)
+        settled = setup.spec.model_copy(update={"search": search})
         return self.objective.fit(replace(setup, spec=settled))
+
+    def find_ranges(self, spec: Any, setup: Setup) -> tuple[dict[str, Any], dict[str, Range]]:
+        """As they are written, and as they are read."""
+        return searched(spec, setup), read_ranges(spec, setup)
 
     def members(self) -> list[Member]:
         members = super().members()

@@ -126,6 +126,8 @@ def vary(setup: Setup, values: dict[str, Any]) -> Choice:
             raise InputError(
                 f"'{key}' changes the environment, so it cannot be searched.", "search"
             )
+    if planning.castings(choice) != planning.castings(setup.choice):
+        raise InputError("Who plays what, on how many frames, cannot be searched.", "search")
     require_settings(setup, choice)
     planning.require_one_copy(setup.plan, setup.spec, choice)
     planning.require_fit(setup.catalog, choice, setup.plan.spaces, setup.spec.env)

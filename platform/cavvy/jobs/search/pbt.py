@@ -39,7 +39,7 @@ class PBT(SearchJob):
         if spec.shared_buffer and spec.data:
             message = "Each member's buffer gets all the data, so there is none to share."
             raise InputError(message, "shared_buffer")
-        setup = super().set_up(spec, revivable=True, shared_buffer=spec.shared_buffer)
+        setup = super().set_up(spec, revivable=True, shared_buffer=spec.shared_buffer, **plan)
         for key, own_range in self.ranges.items():
             first, *others = (vary(setup, {key: value}) for value in own_range.examples)
             for other in others:
@@ -94,6 +94,7 @@ class PBT(SearchJob):
             ranking = [own for own in ranking if members[own.member].status != "completed"]
             if len(ranking) > 1 and ranking[0].score > -math.inf:
                 lineage += [self._make(move) for move in self._moves(group, ranking, generator)]
+        state["sources"] = {str(own["member"]): own["source"] for own in lineage}
         self._store_generation(lineage)
 
     def outcome(self) -> dict[str, Any]:
@@ -124,7 +125,20 @@ class PBT(SearchJob):
             state["buffer_size"] = max(sizes.values())
             name = "search/shared_buffer_size"
             self.store([Point(m.index, m.steps, name, sizes[m.group or 0]) for m in members])
-        found = self.objective.measure(self, state["generation"], since=state["step"])
+        found = self.measure()
+        missing: dict[str, Any] = {"objective": None, "return": None, "length": None, "metrics": {}}
+        state["members"] = [
+            {"member": m.index, "settings": self._values(m), "failure": m.reason}
+            | (missing | found.get(m.index, {}))
+            for m in members
+        ]
+        state["generation"] += 1
+        state["step"] = self.steps
+        self._store_generation([])
+
+    def measure(self) -> dict[int, dict[str, Any]]:
+        """Each member's `objective`, and whatever else its generation should record of it."""
+        found = self.objective.measure(self, self.state["generation"], since=self.state["step"])
         logged = {name for own in found.values() for name in own["metrics"]}
         # Once learning has begun, the agent has logged every name that it has.
         learning_names = [name for name in logged if name.startswith("train/")]
@@ -135,15 +149,7 @@ class PBT(SearchJob):
             and all(o["objective"] is None for o in found.values())
         ):
             raise RunError(self.objective.never_measured(learning_names))
-        missing: dict[str, Any] = {"objective": None, "return": None, "length": None, "metrics": {}}
-        state["members"] = [
-            {"member": m.index, "settings": self._values(m), "failure": m.reason}
-            | found.get(m.index, missing)
-            for m in members
-        ]
-        state["generation"] += 1
-        state["step"] = self.steps
-        self._store_generation([])
+        return found
 
     def _ranking(self, group: int, generator: np.random.Generator | None = None) -> list[Standing]:
         """Best first. With a generator, ties fall at random."""
@@ -160,7 +166,7 @@ class PBT(SearchJob):
         self, group: int, ranking: Sequence[Standing], generator: np.random.Generator
     ) -> list[Move]:
         moves, members = [], self.population.members
-        if self.steps >= self.spec.warmup:
+        if self.ranges and self.steps >= self.spec.warmup:
             memory = self.state["memory"].setdefault(str(group), {})
             moves = self.strategy.evolve(ranking, generator, memory)
         moves = [move for move in moves if members[move.source].status != "failed"]

@@ -108,7 +108,11 @@ class Fork(Job):
         old = resolve(catalog, self._parent.spec["agent"], settings)
         new = old.changed(catalog, given)
         for key in _structural_changes(old, new):
-            if key in _IN_THE_STATE or key.partition(".")[0] in {*old.parts, *new.parts}:
+            if key in _IN_THE_STATE or key.partition(".")[0] in {
+                *old.parts,
+                *new.parts,
+                "policies",
+            }:
                 raise InputError(
                     f"'{key}' shapes what the checkpoint holds, so a fork cannot change it. To "
                     f"keep only the weights, train with --start-from run:{self._parent.name}.",

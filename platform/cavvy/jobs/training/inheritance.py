@@ -14,6 +14,7 @@ from cavvy.references.objects import display_name
 from cavvy.references.parsing import Reference, is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
+from cavvy.registry.policy_settings import is_about_policies
 from cavvy.spaces import Spaces
 from cavvy.specs.jobs import EngineSpec, LearningSpec
 from cavvy.stacked import State
@@ -128,11 +129,15 @@ def _shaped_like(
         theirs.update(_AROUND_NETWORKS.split())
     if policies.origin and display_name(policies.origin.env) == display_name(spec.env):
         theirs.update(_OF_THE_SAME_ENVIRONMENT)
+    theirs.add("policies")
     theirs &= type(choice.settings).model_fields.keys()
     wanted = theirs - {key.partition(".")[0] for key in spec.agent_settings}
     taken: dict[str, Any] = {
         k: v for k, v in source.flat().items() if k.partition(".")[0] in wanted
     }
+    if source.policies and "policies" not in wanted:  # The user's own go on top of theirs.
+        taken |= {k: v for k, v in source.flat().items() if is_about_policies(k)}
+        taken |= {k: v for k, v in spec.agent_settings.items() if is_about_policies(k)}
     return choice.changed(catalog, taken)
 
 

@@ -1,28 +1,38 @@
 """What every job that trains does first: checking its spec against its plugins and environment."""
 
+import functools
 from typing import Any
 
 from cavvy.contracts import Preset
 from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.games.seating import sides_of
 from cavvy.engine.learners.validation import VALIDATION
 from cavvy.engine.meter import require_metric
-from cavvy.engine.plan import Plan
+from cavvy.engine.plan import Opponent, Plan
 from cavvy.engine.processes.placement import Placement
+from cavvy.engine.scores import game_metrics
 from cavvy.errors import InputError, suggest
 from cavvy.jobs.training import presets
 from cavvy.jobs.training.callbacks import Callbacks
 from cavvy.jobs.training.inheritance import inherit, own_choice
+from cavvy.policies import in_games
+from cavvy.policies.finding import find_policies
 from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, is_written_out
+from cavvy.registry.policy_settings import FIXED, RANDOM
 from cavvy.runs import planning
 from cavvy.runs.context import add_trackers
 from cavvy.runs.rewards import find_reward
 from cavvy.runs.scoring import OF_EPISODES, is_logged
-from cavvy.runs.setup import Setup, StartingWeights
+from cavvy.runs.setup import KeptWeights, Setup
 from cavvy.spaces import Spaces
+from cavvy.specs.base import SELF
 from cavvy.specs.jobs import LearningSpec, SearchSpec
+from cavvy.stacked import State
 
+# One game says little, so an evaluation against an opponent has as many as are quick to play.
+_STEPS_OF_GAMES, _FEWEST_GAMES, _MOST_GAMES = 2000, 10, 100
 _NEED_AN_ENVIRONMENT = """env_args wrappers eval_env eval_env_args eval_wrappers log_info metrics"""
 
 
@@ -50,6 +60,14 @@ def set_up(
     is_new, reward = not is_written_out(spec.settings), None
     heir = inherit(spec, below, catalog, data) if is_new else None
     spec, choice = (heir.spec, heir.choice) if heir else (spec, own_choice(spec, below, catalog))
+    fixed = in_games.with_fixed(choice, spec)
+    if fixed.choice is not choice:
+        spec, choice = spec.model_copy(update={"plugins": fixed.plugins}), fixed.choice
+        catalog = Catalog(spec.plugins)
+    if is_new and not spec.start_from:
+        in_games.require_weights(choice, fixed.weights)
+    if spec.reward_from or learns_reward:
+        planning.require_one_policy(choice, "A learned reward")
     if is_new and spec.reward_from and not is_stage(spec.reward_from):
         reward = find_reward(spec.reward_from)
         choice = choice.changed(catalog, reward.settings)
@@ -69,6 +87,8 @@ def set_up(
         planning.require_fit(catalog, choice, spaces, "")
     if reward and (reason := reward.spaces.mismatch(spaces)):
         raise InputError(f"The reward of '{reward.name}' does not fit: {reason}.", "reward_from")
+    fixed.require_fit(spaces, env)
+    spec, opponent = _with_opponent(spec, eval_env, spaces, is_new)
     Placement.choose(1, spec.workers, spec.device)
     add_trackers(catalog, spec.track)
     plan = Plan(
@@ -80,25 +100,62 @@ def set_up(
         seed=spec.seed,
         steps=spec.budget,
         log_info=spec.log_info,
-        metrics=_metrics(spec, catalog, eval_env.traits.info_keys) if data is None else [],
+        metrics=_metrics(spec, catalog, eval_env.traits.info_keys, spaces) if data is None else [],
+        opponent=Opponent(RANDOM) if spec.opponent == RANDOM else None,
+        sides=spec.sides,
         is_steered=bool(spec.callbacks),
         env_workers=spec.env_workers,
         **options,
     )
     planning.require_one_copy(plan, spec, choice)
     settled = spec.model_copy(update={"steps": spec.budget})
-    start = None
-    if spec.start_from:
-        start = StartingWeights(
-            lambda: (heir or inherit(spec, below, catalog, data)).weights(spaces)
-        )
+
+    def starting_weights() -> list[State]:
+        given = (heir or inherit(spec, below, catalog, data)).weights(spaces) or [{}]
+        return [own | fixed.weights for own in given]
+
+    start = KeptWeights(starting_weights) if spec.start_from or _has_trained(choice) else None
     notes = [
         *preset.notes,
         *(heir.notes if heir else ()),
         *planning.sharing_notes(plan, spec.members),
     ]
     callbacks = Callbacks(spec, catalog) if spec.callbacks else None
-    return Setup(settled, plan, catalog, choice, notes, preset.steps, start, callbacks)
+    return Setup(
+        settled, plan, catalog, choice, notes, preset.steps, start, callbacks, {}, opponent
+    )
+
+
+def _has_trained(choice: Choice) -> bool:
+    """Whether a fixed policy has weights."""
+    return any(given.get(FIXED, {}).get("trained") for given, _ in choice.policies.values())
+
+
+def _with_opponent(
+    spec: LearningSpec, env: EnvConfig, spaces: Spaces, is_new: bool
+) -> tuple[LearningSpec, KeptWeights | None]:
+    """The spec with its opponent named and that one's plugins, and what a run keeps of it."""
+    name = in_games.opponent_named(spec.opponent, env, spaces)
+    if spec.sides:
+        sides_of(spaces.seats, spec.sides)
+    spec = spec.model_copy(update={"opponent": name or spec.opponent})
+    if name and is_new and spec.eval_episodes is None:
+        games = min(
+            max(_STEPS_OF_GAMES // env.traits.episode_steps // 2 * 2, _FEWEST_GAMES), _MOST_GAMES
+        )
+        spec = spec.model_copy(update={"eval_episodes": games})
+    if name in (None, RANDOM) or is_stage(name):
+        return spec, None
+    found = functools.cache(lambda: find_policies(str(name), spec, "opponent", only_best=True))
+    kept = KeptWeights(
+        lambda: [in_games.as_opponent(found(), env, spaces, "opponent").packed()], True
+    )
+    if not is_new:
+        return spec, kept
+    kept.read()
+    return spec.model_copy(
+        update={"plugins": list(dict.fromkeys(spec.plugins + found().plugins))}
+    ), kept
 
 
 def _environments(
@@ -144,18 +201,21 @@ def _without_env(spec: LearningSpec, choice: Choice, data: Spaces) -> LearningSp
     return spec
 
 
-def _metrics(spec: LearningSpec, catalog: Catalog, info_keys: list[str]) -> list[str]:
+def _metrics(
+    spec: LearningSpec, catalog: Catalog, info_keys: list[str], spaces: Spaces
+) -> list[str]:
     """What evaluations measure, the objective included. Only a search can seek a logged metric."""
     for name in spec.metrics:
         require_metric(catalog, name, info_keys, "metrics")
-    if spec.objective in (*OF_EPISODES, *spec.metrics) or is_logged(spec):
+    always = [*OF_EPISODES, *game_metrics(spaces, spec.opponent not in (None, SELF))]
+    if spec.objective in (*always, *spec.metrics) or is_logged(spec):
         return list(dict.fromkeys(spec.metrics))
     try:
         require_metric(catalog, spec.objective, info_keys, "objective")
     except InputError as error:
         if ":" in spec.objective:
             raise
-        hint = suggest(spec.objective, [*OF_EPISODES, *catalog.names("metric"), *info_keys])
+        hint = suggest(spec.objective, [*always, *catalog.names("metric"), *info_keys])
         if isinstance(spec, SearchSpec):
             hint += " A logged metric is named in full, as in train/value_loss."
         raise InputError(f"There is no objective '{spec.objective}'.{hint}", "objective") from error

@@ -13,6 +13,7 @@ from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, settings_model
 from cavvy.runs.kept_data import kept_data
+from cavvy.runs.planning import require_one_policy
 from cavvy.runs.setup import Setup
 from cavvy.spaces import Spaces
 from cavvy.specs.jobs import DataSpec, LearningSpec
@@ -97,6 +98,7 @@ def _read(spec: DataSpec, env_spaces: Spaces | None) -> tuple[DataReader, Traini
 
 
 def _require_replay(choice: Choice) -> None:
+    require_one_policy(choice, "Learning from data")
     buffer = choice.parts.get("buffer")
     if not (buffer and issubclass(buffer.plugin, ReplayBuffer)):
         raise InputError(

@@ -1,1 +1,1 @@
-"""PettingZoo's parallel environments."""
+"""PettingZoo's environments, whether their agents act at once or take turns."""

@@ -14,7 +14,7 @@ from cavvy_plugins.connectors.pettingzoo.team import CRITIC_SEES, Team
 
 
 class PettingZoo(Connector):
-    """A module or file with `parallel_env()`, or `SOURCE:NAME` for another factory or a class.
+    """A module or file with `parallel_env()` or `env()`, or `SOURCE:NAME` for another factory.
 
     Two arguments are the connector's own: `critic_sees` and `agent_ids`.
     """
@@ -32,14 +32,14 @@ class PettingZoo(Connector):
         if not isinstance(self._agent_ids, bool):
             message = f"agent_ids should be true or false, not {self._agent_ids!r}."
             raise InputError(message, "env_args")
-        return _parallel(_factory(name)(**arguments), f"{name} made")
+        return _checked(_factory(name)(**arguments), f"{name} made")
 
     def set_time_limit(self, env: Any, steps: int) -> None:
         if isinstance(getattr(env.unwrapped, "max_cycles", None), int):
             env.unwrapped.max_cycles = steps
 
     def adapt(self, env: Any) -> TeamEnv:
-        return Team(_parallel(env, "A wrapper gave"), self._critic_sees, self._agent_ids)
+        return Team(_checked(env, "A wrapper gave"), self._critic_sees, self._agent_ids)
 
 
 def _factory(name: str) -> Any:
@@ -56,21 +56,15 @@ def _factory(name: str) -> Any:
             module = getattr(importlib.import_module(family), last)
         except Exception:
             raise error from None
-    if hasattr(module, "parallel_env"):
-        return module.parallel_env
-    turns = " Its agents take turns, and Cavvy needs them to act at once." * hasattr(module, "env")
-    raise InputError(f"{name} has no parallel_env().{turns}")
+    if not (factory := getattr(module, "parallel_env", None) or getattr(module, "env", None)):
+        raise InputError(f"{name} has no parallel_env() and no env().")
+    return factory
 
 
-def _parallel(env: Any, origin: str) -> Any:
-    if isinstance(env, AECEnv):
-        raise InputError(
-            f"{origin} an environment whose agents take turns. If they can act at once, convert it "
-            "with pettingzoo.utils.aec_to_parallel.",
-            "env",
-        )
-    if not isinstance(env, ParallelEnv):
-        raise InputError(f"{origin} a {type(env).__name__}, not a pettingzoo.ParallelEnv.", "env")
+def _checked(env: Any, origin: str) -> Any:
+    if not isinstance(env, ParallelEnv | AECEnv):
+        message = f"{origin} a {type(env).__name__}, not PettingZoo's ParallelEnv or AECEnv."
+        raise InputError(message, "env")
     if not getattr(env, "possible_agents", None):
         raise InputError(f"{origin} an environment that lists no possible_agents.", "env")
     return env

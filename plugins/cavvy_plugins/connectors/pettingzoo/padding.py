@@ -66,6 +66,7 @@ def _refusal(each: Mapping[Any, Any], verb: str, paddable: str) -> InputError:
     other, theirs = next(pair for pair in each.items() if pair[1] != ours)
     return InputError(
         f"The agents cannot share a network: '{one}' would {verb} {ours}, and '{other}' {theirs}. "
-        f"Cavvy pads only {paddable}. Use a wrapper that makes the spaces equal.",
+        f"Cavvy pads only {paddable}. Give each a policy of its own, as in "
+        f"--set policies.{one}=first --set policies.{other}=second.",
         "env",
     )

@@ -10,7 +10,7 @@ from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
 from cavvy.contracts import Outcome
-from cavvy.engine.envs.teams import allocate
+from cavvy.engine.envs.teams.batch import allocate
 from cavvy.spaces import Spaces
 
 _CACHE_LINE = 64

@@ -11,7 +11,7 @@ from cavvy.engine.envs.copies import Copy, Use
 from cavvy.engine.envs.looped import Looped
 from cavvy.engine.envs.parallel.board import Board
 from cavvy.engine.envs.parallel.pool import Pool
-from cavvy.engine.envs.teams import LoopedTeams
+from cavvy.engine.envs.teams.batch import LoopedTeams
 from cavvy.engine.processes.watchdog import close_all
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces

@@ -19,7 +19,7 @@ from cavvy.spaces import Observations, Spaces
 
 Arrays = dict[str, NDArray[Any]]
 
-ACTIVE, FIRST = "cavvy.active", "cavvy.first"
+ACTIVE, FIRST, MOVES = "cavvy.active", "cavvy.first", "cavvy.moves"
 REWARD, TERMINATED, TRUNCATED = "cavvy.reward", "cavvy.terminated", "cavvy.truncated"
 RETURN = "cavvy.return"
 JOINED = "cavvy.joined"
@@ -36,6 +36,7 @@ def allocate(spaces: Spaces, count: int) -> Arrays:
     arrays = answers.allocate(spaces, *shape)
     arrays |= {key: np.zeros(shape, bool) for key in (ACTIVE, FIRST, TERMINATED, TRUNCATED)}
     arrays |= {key: np.zeros(shape) for key in (REWARD, RETURN)}
+    arrays |= {MOVES: np.zeros(shape, bool)} if spaces.players else {}
     return arrays | {JOINED: np.zeros(shape, np.int64)}
 
 
@@ -43,7 +44,7 @@ class LoopedTeams:
     """Implements `Environments`. Actions are `[environment, agent, size]`, as a policy gave them.
 
     An outcome's reward is the mean over all agents, and its ending is the episode's. An agent that
-    has left keeps its final observation.
+    has left keeps its final observation. In a game with turns, `MOVES` marks who is to act.
     """
 
     def __init__(self, envs: Sequence[TeamEnv], spaces: Spaces) -> None:
@@ -84,10 +85,10 @@ class LoopedTeams:
     def _step(self, slot: int, action: NDArray[Any]) -> dict[str, Any]:
         env, places, arrays = self._envs[slot], self._places[slot], self._arrays
         each = self._spaces.actions.to_env(action)
-        acting = {agent: each[places[agent]] for agent in env.agents}
+        acting, active = {agent: each[places[agent]] for agent in env.movers}, set(env.agents)
         observations, rewards, terminated, truncated, infos = env.step(acting)
         for key, given in ((REWARD, rewards), (TERMINATED, terminated), (TRUNCATED, truncated)):
-            values = [given[agent] if agent in acting else 0 for agent in places]
+            values = [given[agent] if agent in active else 0 for agent in places]
             arrays[key][slot] = numbers(values, key.removeprefix("cavvy."), arrays[key].dtype)
         arrays[RETURN][slot] += arrays[REWARD][slot]
         joined = arrays[JOINED][slot]
@@ -106,6 +107,9 @@ class LoopedTeams:
         active[[places[agent] for agent in self._envs[slot].agents]] = True
         arrays[FIRST][slot] = active & ~arrays[ACTIVE][slot]
         arrays[ACTIVE][slot] = active
+        if MOVES in arrays:
+            movers = self._envs[slot].movers
+            arrays[MOVES][slot] = [agent in movers for agent in places]
         each = [infos.get(agent, {}) for agent in places]
         return {INFOS: each, VIDEO: next((info[VIDEO] for info in each if VIDEO in info), None)}
 

@@ -1,7 +1,7 @@
 """Time limits, films and frame stacks for multi-agent environments."""
 
 import copy
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +23,14 @@ class TeamWrapper(TeamEnv):
         self.env, self.agents = env, []
         self.possible_agents, self.metadata = env.possible_agents, env.metadata
         self.critic_space, self.time_limit = env.critic_space, env.time_limit
+        self.takes_turns = env.takes_turns
+
+    @property
+    def movers(self) -> list[Any]:
+        return self.env.movers if self.agents else []
+
+    def critic_space_of(self, agent: Any) -> Space[Any] | None:
+        return self.env.critic_space_of(agent)
 
     def observation_space(self, agent: Any) -> Space[Any]:
         return self.env.observation_space(agent)
@@ -48,20 +56,30 @@ class TeamWrapper(TeamEnv):
 
 
 class TeamTimeLimit(TeamWrapper):
+    """In a game with turns, the limit is on each player's moves."""
+
     def __init__(self, env: TeamEnv, steps: int) -> None:
         super().__init__(env)
         self.time_limit = self._limit = steps
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        self._steps = 0
+        self._steps = Counter[Any]()
         return super().reset(seed, options)
 
     def step(self, actions: Mapping[Any, Any]) -> Stepped:
+        self._steps.update(self._counted())
         observations, rewards, terminated, truncated, infos = super().step(actions)
-        self._steps += 1
-        if self._steps >= self._limit:
+        if any(self._steps[own] >= self._limit for own in self._counted()):
+            seen, earned, told = self.env.waiting()
+            rewards = rewards | {
+                agent: rewards.get(agent, 0) + own for agent, own in earned.items()
+            }
+            observations, infos = observations | seen, infos | told
             truncated, self.agents = truncated | dict.fromkeys(self.agents, True), []
         return observations, rewards, terminated, truncated, infos
+
+    def _counted(self) -> list[Any]:
+        return self.movers if self.takes_turns else [None]
 
 
 class TeamFilming(TeamWrapper):
@@ -84,15 +102,19 @@ class TeamFilming(TeamWrapper):
 class TeamFrames(TeamWrapper):
     """An agent's stack starts when it joins, filled with its first observation or the padding."""
 
-    def __init__(self, env: TeamEnv, count: int, padding: Padding | None = None) -> None:
+    def __init__(self, env: TeamEnv, stacks: Mapping[Any, tuple[int, Padding | None]]) -> None:
         super().__init__(env)
-        self._single, self._count = env.observation_space(env.possible_agents[0]), count
-        self._space = stacked_space(self._single, count)
-        self._blank = None if padding is None else blank_frame(self._single, padding)
+        self._counts = {agent: count for agent, (count, _) in stacks.items() if count > 1}
+        self._blanks = {
+            agent: blank_frame(env.observation_space(agent), padding)
+            for agent, (count, padding) in stacks.items()
+            if count > 1 and padding is not None
+        }
         self._frames: dict[Any, deque[Any]] = {}
 
     def observation_space(self, agent: Any) -> Space[Any]:
-        return self._space
+        single = self.env.observation_space(agent)
+        return stacked_space(single, self._counts[agent]) if agent in self._counts else single
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
         observations, infos = super().reset(seed, options)
@@ -104,12 +126,13 @@ class TeamFrames(TeamWrapper):
         return self._stacks(observations), rewards, terminated, truncated, infos
 
     def _stacks(self, observations: ByAgent) -> ByAgent:
-        stacks = {}
-        for agent, frame in copy.deepcopy(observations).items():
-            blank = frame if self._blank is None else self._blank
-            frames = self._frames.setdefault(agent, deque([blank] * self._count, self._count))
-            frames.append(frame)
-            empty: Any = create_empty_array(self._single, self._count)
-            stacks[agent] = concatenate(self._single, list(frames), empty)
-        self._frames = {agent: self._frames[agent] for agent in self.agents}
+        stacks = copy.deepcopy(observations)
+        for agent in stacks.keys() & self._counts.keys():
+            single, count = self.env.observation_space(agent), self._counts[agent]
+            blank = self._blanks.get(agent, stacks[agent])
+            frames = self._frames.setdefault(agent, deque([blank] * count, count))
+            frames.append(stacks[agent])
+            empty: Any = create_empty_array(single, count)
+            stacks[agent] = concatenate(single, list(frames), empty)
+        self._frames = {agent: own for agent, own in self._frames.items() if agent in self.agents}
         return stacks

@@ -1,0 +1,1 @@
+"""Multi-agent environments: their wrappers, and copies of them as one batch."""

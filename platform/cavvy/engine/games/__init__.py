@@ -1,0 +1,1 @@
+"""Games in which other policies take some of the seats."""

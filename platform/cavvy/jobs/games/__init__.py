@@ -1,0 +1,1 @@
+"""The jobs in which policies play each other."""
