@@ -148,7 +148,7 @@ def honest_caller(state, observation):
 
 
 class TwoStep(Rounds):
-    """The game of the QMIX paper. The first agent's first action chooses the second step's payoffs."""
+    """The game of the QMIX paper. The first agent chooses the second step's payoffs."""
 
     possible_agents: ClassVar = ["first", "second"]
     seen: ClassVar = dict.fromkeys(possible_agents, spaces.Discrete(3))

@@ -22,6 +22,7 @@ _WIDE = (torch.float64, torch.int64, torch.int32)
 _LONGEST_SPACE = 60
 _LARGEST_FLOAT32 = 10_000  # Past this, its steps are wider than a thousandth.
 _SMALLEST_PICTURE = 8
+_IN_ANY_TYPE = 128
 _SHORTEST_TEXT = _FEWEST_TOKENS = 64
 
 
@@ -71,6 +72,8 @@ class Leaf:
     def exactly(self, value: Any) -> Any:
         """The value, if `dtype` can hold it. Raises ValueError where a cast would change it."""
         if self.dtype.kind == "f" or getattr(value, "dtype", None) == self.dtype:
+            return value
+        if type(value) is int and 0 <= value < _IN_ANY_TYPE and self.dtype.kind != "b":
             return value
         given = np.asarray(value)
         with np.errstate(invalid="ignore"):

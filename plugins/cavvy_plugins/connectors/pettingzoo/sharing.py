@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 from cavvy_plugins.connectors.pettingzoo.padding import common_actions, common_observations, padded
 
 MASK = "action_mask"
+_USUAL = {"observation", MASK}
 
 
 class Shared:
@@ -23,6 +24,7 @@ class Shared:
         parts = {agent: split(env.observation_space(agent)) for agent in agents}
         self.seen = common_observations({agent: own[0] for agent, own in parts.items()})
         self._pads = any(own[0] != self.seen for own in parts.values())
+        self._is_vector, self._has_room = _is_vector(self.seen), _has_room(self.seen)
         self.observations = self._with_id_space(self.seen)
         keyed = {agent: own[1] for agent, own in parts.items() if own[1] is not None}
         self.keyed = common_observations(keyed) if len(keyed) == len(agents) else None
@@ -32,10 +34,10 @@ class Shared:
         seen = padded(seen, self.seen) if self._pads else seen
         if self._ids is None:
             return seen
-        if _is_vector(self.seen):
+        if self._is_vector:
             joined = np.append(seen, self._ids[self.numbers[agent]])
             return joined.astype(self.seen.dtype, copy=False)
-        parts = seen if _has_room(self.seen) else {"observation": seen}
+        parts = seen if self._has_room else {"observation": seen}
         return {**parts, "agent": self.numbers[agent]}
 
     def mask(self, agent: Any, given: Any) -> Any:
@@ -61,6 +63,8 @@ class Shared:
 
 def split(whole: Any) -> tuple[Any, Any, Any]:
     """The policy's part of an observation or its space, the critic's, and the action mask."""
+    if type(whole) is dict and whole.keys() == _USUAL:
+        return whole["observation"], None, whole[MASK]
     if not isinstance(whole, Mapping):
         return whole, None, None
     rest = {key: whole[key] for key in whole if key != MASK}

@@ -4,13 +4,23 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from pettingzoo.utils import wrappers
+
 ByAgent = dict[Any, Any]
+# They guard against calls that Cavvy never makes, and take twice as long as a simple game does.
+_GUARDS = (
+    wrappers.OrderEnforcingWrapper,
+    wrappers.AssertOutOfBoundsWrapper,
+    wrappers.TerminateIllegalWrapper,
+)
 
 
 class Turns:
     """An agent hears what `last()` tells it in a plain loop: at its turn, and when it is out."""
 
     def __init__(self, env: Any) -> None:
+        while type(env) in _GUARDS:
+            env = env.env
         self.env, self.movers = env, list[Any]()
 
     @property

@@ -26,6 +26,7 @@ JOINED = "cavvy.joined"
 """0 until an agent has acted. Then 1 if it began the episode, and more for each later arrival."""
 INFOS = "cavvy.infos"
 """In an environment's `info`: each agent's."""
+_SAID = REWARD, TERMINATED, TRUNCATED, ACTIVE, MOVES
 
 
 def allocate(spaces: Spaces, count: int) -> Arrays:
@@ -53,20 +54,34 @@ class LoopedTeams:
         self._arrays = allocate(spaces, len(envs))
 
     def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Outcome:
-        return self._run("reset", slots, map(self._reset, slots, seeds))
+        for array in self._arrays.values():
+            array[list(slots)] = 0
+        outcome = self._run("reset", slots, map(self._reset, slots, seeds))
+        self._arrays[FIRST][list(slots)] = outcome.observation[FIRST][:] = True
+        return outcome
 
     def step(self, slots: Sequence[int], actions: Any) -> Outcome:
-        return self._run("step", slots, map(self._step, slots, actions))
+        rows, count = np.asarray(slots), self._spaces.n_agents
+        joined = self._arrays[JOINED][rows]
+        joins = self._arrays[ACTIVE][rows] & (joined == 0)
+        self._arrays[JOINED][rows] = np.where(joins, joined.max(1, keepdims=True) + 1, joined)
+        each = self._spaces.actions.to_env(np.asarray(actions).reshape(len(rows) * count, -1))
+        by_env = (each[start : start + count] for start in range(0, len(each), count))
+        return self._run("step", slots, map(self._step, slots, by_env))
 
     def close(self) -> None:
         close_all(self._envs)
 
     def _run(self, call: str, slots: Sequence[int], results: Iterator[dict[str, Any]]) -> Outcome:
+        """What the environments say of each agent is gathered in lists, and made arrays at once."""
         infos: list[dict[str, Any]] = []
+        self._said: dict[str, list[Any]] = {key: [] for key in _SAID}
+        self._shown: dict[str, list[tuple[int, int]]] = {"": [], CRITIC: []}
+        rows = np.asarray(slots)
         with guarded(call, infos):
             infos.extend(results)
+            self._take_note(rows)
             masks = self._masks(infos)
-        rows = np.asarray(slots)
         arrays = {key: array[rows] for key, array in self._arrays.items()}
         over = ~arrays[ACTIVE].any(axis=1)
         cut = over & (arrays[TRUNCATED] & ~arrays[TERMINATED]).any(axis=1)
@@ -76,48 +91,48 @@ class LoopedTeams:
         observations, infos = self._envs[slot].reset(seed=seed)
         if not self._envs[slot].agents:
             raise ValueError("the episode began with no agent")
-        for array in self._arrays.values():
-            array[slot] = 0
-        info = self._see(slot, observations, infos)
-        self._arrays[FIRST][slot] = True
-        return info
+        return self._see(slot, observations, infos)
 
-    def _step(self, slot: int, action: NDArray[Any]) -> dict[str, Any]:
-        env, places, arrays = self._envs[slot], self._places[slot], self._arrays
-        each = self._spaces.actions.to_env(action)
-        acting, active = {agent: each[places[agent]] for agent in env.movers}, set(env.agents)
-        observations, rewards, terminated, truncated, infos = env.step(acting)
-        for key, given in ((REWARD, rewards), (TERMINATED, terminated), (TRUNCATED, truncated)):
-            values = [given[agent] if agent in active else 0 for agent in places]
-            arrays[key][slot] = numbers(values, key.removeprefix("cavvy."), arrays[key].dtype)
-        arrays[RETURN][slot] += arrays[REWARD][slot]
-        joined = arrays[JOINED][slot]
-        joined[arrays[ACTIVE][slot] & (joined == 0)] = joined.max() + 1
+    def _step(self, slot: int, actions: Any) -> dict[str, Any]:
+        env, places = self._envs[slot], self._places[slot]
+        active = set(env.agents)
+        observations, *ends, infos = env.step(
+            {agent: actions[places[agent]] for agent in env.movers}
+        )
+        for key, given in zip((REWARD, TERMINATED, TRUNCATED), ends, strict=True):
+            self._said[key] += [given[agent] if agent in active else 0 for agent in places]
         return self._see(slot, observations, infos)
 
     def _see(self, slot: int, observations: Any, infos: Any) -> dict[str, Any]:
-        """Take note of what each agent sees, and of who is active now."""
-        places, arrays, critic = self._places[slot], self._arrays, self._spaces.critic
+        """Copy what each agent sees, since an environment may reuse its arrays."""
+        env, places, critic = self._envs[slot], self._places[slot], self._spaces.critic
         for agent, observation in observations.items():
             at = slot, places[agent]
             self._write(self._spaces.observations, "", at, observation)
             if critic is not None and TeamEnv.CRITIC in infos[agent]:
                 self._write(critic, CRITIC, at, infos[agent][TeamEnv.CRITIC])
-        active = np.zeros(len(places), bool)
-        active[[places[agent] for agent in self._envs[slot].agents]] = True
-        arrays[FIRST][slot] = active & ~arrays[ACTIVE][slot]
-        arrays[ACTIVE][slot] = active
-        if MOVES in arrays:
-            movers = self._envs[slot].movers
-            arrays[MOVES][slot] = [agent in movers for agent in places]
+        for key, agents in ((ACTIVE, set(env.agents)), (MOVES, set(env.movers))):
+            self._said[key] += [agent in agents for agent in places]
         each = [infos.get(agent, {}) for agent in places]
         return {INFOS: each, VIDEO: next((info[VIDEO] for info in each if VIDEO in info), None)}
 
     def _write(self, space: Observations, prefix: str, at: tuple[int, int], seen: Any) -> None:
         for leaf in space.leaves:
             write_leaf(leaf, self._arrays[prefix + leaf.key], at, seen)
-        if not self._arrays[TERMINATED][at]:
-            require_categories(space.leaves, self._arrays, rows=at, prefix=prefix)
+        self._shown[prefix].append(at)
+
+    def _take_note(self, rows: NDArray[Any]) -> None:
+        arrays, before = self._arrays, self._arrays[ACTIVE][rows]
+        for key, values in self._said.items():
+            if values and key in arrays:
+                said = numbers(values, key.removeprefix("cavvy."), arrays[key].dtype)
+                arrays[key][rows] = said.reshape(before.shape)
+        arrays[RETURN][rows] += arrays[REWARD][rows]
+        arrays[FIRST][rows] = arrays[ACTIVE][rows] & ~before
+        for prefix, space in (("", self._spaces.observations), (CRITIC, self._spaces.critic)):
+            if space is not None and self._shown[prefix]:
+                at = tuple(np.transpose(self._shown[prefix]))
+                require_categories(space.leaves, arrays, arrays[TERMINATED][at], at, prefix)
 
     def _masks(self, infos: Sequence[dict[str, Any]]) -> NDArray[Any] | None:
         given = [
@@ -132,6 +147,8 @@ class LoopedTeams:
                 raise ValueError("an agent has an action_mask here, so reset needs to give one too")
             return None
         masks = np.ones((len(infos), self._spaces.n_agents, options), bool)
-        for at, mask in given:
-            masks[at] = flat_mask(mask, options)
+        if given:
+            masks[tuple(np.transpose([at for at, _ in given]))] = [
+                flat_mask(mask, options) for _, mask in given
+            ]
         return masks
