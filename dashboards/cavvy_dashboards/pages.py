@@ -20,6 +20,7 @@ BUILT_IN = (
     "run",
     "compare",
     "population",
+    "games",
     "tuning",
     "imitation",
     "episodes",

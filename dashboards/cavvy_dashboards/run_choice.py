@@ -10,10 +10,11 @@ from cavvy_dashboards import address, elements, live, pages
 _OF_ONE_RUN = ("member", "trial", "population")
 
 
-def choose(job: str | None, missing: str, command: str) -> results.Result | None:
+def choose(job: str | tuple[str, ...] | None, missing: str, command: str) -> results.Result | None:
     """A run of this job. If there is none, say how to make one."""
     runs = results.overview()
-    names = list(runs["name"] if job is None else runs["name"][runs["job"] == job])
+    jobs = [job] if isinstance(job, str) else job
+    names = list(runs["name"] if jobs is None else runs["name"][runs["job"].isin(jobs)])
     if not names:
         elements.suggest(missing, command)
         return None

@@ -5,10 +5,12 @@ import re
 import shlex
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
 from cavvy import CavvyError, feedback
+from cavvy.feedback.environments import opponents_in
 from cavvy_dashboards import address, controls, elements, login, playing, raters, shell
 
 _PLAYER = st.components.v2.component(
@@ -50,13 +52,17 @@ def _start() -> None:
         dataset = address.text("Dataset to add to", "into", placeholder=usual, width=300)
         seed = st.number_input("Seed", 0, 2**31, None, placeholder="Any", key="seed", width=140)
         rater = raters.ask()
+        game: dict[str, Any] = {}
+        if env.seats:
+            game["seat"] = address.one("Play as", "seat", env.seats, width=200)
+            game["opponent"] = address.one("Against", "against", opponents_in(env), width=300)
     st.caption("The list has the environments of runs, and those from `cavvy env add`.")
     # A second click would otherwise open a second session.
     if st.button("Start playing", type="primary", key=f"start-{st.session_state.get('started')}"):
         try:
             with st.spinner("Starting the environment"):
                 session = feedback.open_session(
-                    env, dataset.strip() or usual, rater=rater, seed=seed
+                    env, dataset.strip() or usual, rater=rater, seed=seed, **game
                 )
                 token = playing.seat(session, login.user()).token
         except CavvyError as error:
@@ -85,7 +91,8 @@ def _play(seat: playing.Seat) -> None:
 
 
 def _about(session: "feedback.Session") -> str:
-    who = f"{session.rater} plays {session.env.name} with seed {session.seed}"
+    game = f" as {session.seat} against {session.opponent or 'random'}," if session.seat else ""
+    who = f"{session.rater} plays {session.env.name}{game} with seed {session.seed}"
     return f"{who}. Kept episodes go to the dataset {session.dataset}."
 
 

@@ -16,6 +16,8 @@ _MOST_LINES = 64
 _ALL = "all"
 _PAGES = {
     "pbt": ("population", "Family tree and schedules"),
+    "league": ("games", "Ratings and who beats whom"),
+    "tournament": ("games", "Ratings and who beats whom"),
     "tune": ("tuning", "Trials and importances"),
     "imitate": ("imitation", "Student against expert"),
 }

@@ -12,7 +12,6 @@ from cavvy.engine.envs.config import EnvConfig
 from cavvy.errors import InputError, suggest
 from cavvy.references.objects import LIVE, display_name, searched_folders, strings_in
 from cavvy.registry.catalog import Catalog
-from cavvy.spaces import Spaces
 from cavvy.specs.jobs import TrainSpec
 from cavvy.store.environments import EnvironmentRecord
 from cavvy.store.models import Run
@@ -34,6 +33,11 @@ class KnownEnvironment:
     spaces: dict[str, Any]
     """As `Spaces.from_json` takes them."""
     run: str | None = None
+
+    @property
+    def seats(self) -> list[str]:
+        """Its agents, if it is a game."""
+        return list(self.spaces.get("agents") or self.spaces.get("players") or ())
 
 
 def untried(env: Any, options: Mapping[str, Any]) -> KnownEnvironment:
@@ -70,6 +74,18 @@ def known_environments() -> list[KnownEnvironment]:
     return sorted(found.values(), key=lambda own: own.name.casefold())
 
 
+def opponents_in(known: KnownEnvironment) -> list[str]:
+    """The runs that trained in a game, newest first, and then `random`."""
+    with Workspace.current().reading() as session:
+        runs = session.execute(sa.select(Run.name, Run.spec).order_by(Run.number.desc())).all()
+    made = [known.env, known.env_args, known.wrappers]
+    trained = [(name, spec) for name, spec in runs if "agent" in spec]
+    fitting = [
+        name for name, spec in trained if [spec.get(key) for key in ("env", *_OPTIONS[:2])] == made
+    ]
+    return [*(f"run:{name}" for name in fitting), "random"]
+
+
 def add_environment(env: Any, name: str | None = None, **options: Any) -> KnownEnvironment:
     """Try an environment, and let the dashboard offer it under a name, by default its own.
 
@@ -86,7 +102,7 @@ def add_environment(env: Any, name: str | None = None, **options: Any) -> KnownE
             "give it as file.py:Name.",
             "env",
         )
-    spaces = playable_spaces(config_of(given), Catalog(given.plugins))
+    spaces = config_of(given).spaces(Catalog(given.plugins))
     known = replace(untried(env, options), name=name, spaces=spaces.to_json())
     with Workspace.current().writing() as session:
         if (there := session.get(EnvironmentRecord, name)) and _identity(there) != _identity(known):
@@ -110,22 +126,12 @@ def remove_environment(name: str) -> None:
         session.execute(sa.delete(EnvironmentRecord).where(EnvironmentRecord.name == name))
 
 
-def playable_spaces(env_config: EnvConfig, catalog: Catalog) -> Spaces:
-    spaces = env_config.spaces(catalog)
-    if spaces.agents:
-        message = (
-            f"{display_name(env_config.reference)} has several agents, and a person plays one."
-        )
-        raise InputError(message, "env")
-    return spaces
-
-
 def _of_runs(runs: Any) -> Iterator[KnownEnvironment]:
     """A run that another tool trained says in its layout where it plays."""
     for name, spec, layout, spaces, provenance in runs:
         made = layout.get("policy") or spec
         parts = made.get("env"), made.get("env_args") or {}, made.get("wrappers") or []
-        if parts[0] and spaces and not spaces.get("agents") and not _is_live(parts):
+        if parts[0] and spaces and not _is_live(parts):
             plugins = [own for own in spec.get("plugins", ()) if not _is_live(own)]
             folders = strings_in([provenance.get("directory"), provenance.get("import_from")])
             yield KnownEnvironment(display_name(parts[0]), *parts, plugins, folders, spaces, name)

@@ -16,7 +16,7 @@ from cavvy.contracts import Outcome
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.envs.looped import Looped
 from cavvy.errors import RunError, describe
-from cavvy.feedback.environments import playable_spaces
+from cavvy.feedback.versus import Versus
 from cavvy.references.objects import search_in
 from cavvy.registry.arguments import as_json
 from cavvy.registry.catalog import Catalog
@@ -49,12 +49,22 @@ class Played:
     """One environment, which is rendered if it can be."""
 
     def __init__(
-        self, env_config: EnvConfig, plugins: Sequence[str], folders: Sequence[str]
+        self,
+        env_config: EnvConfig,
+        plugins: Sequence[str],
+        folders: Sequence[str],
+        opponent: str | None,
+        seat: str | None,
+        seed: int,
     ) -> None:
         for folder in folders:
             search_in(Path(folder))
         catalog = Catalog(plugins)
-        self._spaces = playable_spaces(env_config, catalog)
+        self._versus = None
+        if opponent or seat or (spaces := env_config.spaces(catalog)).seats:
+            self._versus = game = Versus(env_config, plugins, opponent or "random", seat, seed)
+            env_config, catalog, spaces = game.env_config, game.catalog, game.spaces
+        self._spaces = spaces
         drawn = replace(env_config, arguments=env_config.arguments | {"render_mode": "rgb_array"})
         self._renders = False
         with contextlib.suppress(Exception), contextlib.ExitStack() as unless_kept:
@@ -65,11 +75,15 @@ class Played:
                 unless_kept.pop_all()
         if not self._renders:
             self._env = env_config.make(catalog)
-        self._looped = Looped([self._env], self._spaces)
+        if self._versus:
+            self._versus.sit(self._env)
+        self._looped = self._versus or Looped([self._env], self._spaces)
 
-    def describe(self) -> tuple[dict[str, Any], float, int]:
-        """Its spaces, its frames a second, and its process."""
-        return self._spaces.to_json(), self._env.metadata.get("render_fps") or 30, os.getpid()
+    def describe(self) -> tuple[dict[str, Any], float, int, str | None]:
+        """Its spaces, its frames a second, its process, and in a game the person's seat."""
+        rate = self._env.metadata.get("render_fps") or 30
+        seat = self._versus.seat if self._versus else None
+        return self._spaces.to_json(), rate, os.getpid(), seat
 
     def play(self, call: str, argument: Any, patience: float) -> Moment:
         # A call that hangs in C holds up the thread that ends this process along with its parent.
@@ -109,7 +123,8 @@ class Played:
             frame = self._render() if self._renders else None
         except Exception as error:
             raise RunError(f"The environment's render failed: {describe(error)}") from error
-        mission = self._env.has_wrapper_attr("mission") and self._env.get_wrapper_attr("mission")
+        has_mission = not self._versus and self._env.has_wrapper_attr("mission")
+        mission = has_mission and self._env.get_wrapper_attr("mission")
         return Moment(
             observation=observation,
             reward=float(outcome.reward[0]),

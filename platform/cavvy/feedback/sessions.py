@@ -8,6 +8,7 @@ import secrets
 import signal
 import threading
 import time
+from dataclasses import replace
 from typing import Any, Self
 
 from cavvy.contracts import Origin
@@ -22,6 +23,7 @@ from cavvy.feedback.session_episodes import Keeper, Take
 from cavvy.feedback.session_process import Moment
 from cavvy.feedback.translators import translate
 from cavvy.spaces import Spaces
+from cavvy.specs.jobs import EvaluateSpec
 
 MOST, IDLE = "CAVVY_MAX_SESSIONS", "CAVVY_SESSION_IDLE_SECONDS"
 _STARTING_SECONDS = 180
@@ -38,12 +40,17 @@ def open_session(
     rater: str | None = None,
     seed: int | None = None,
     patience: float = 30,
+    opponent: Any = None,
+    seat: str | None = None,
     **options: Any,
 ) -> "Session":
     """Start an environment at its first episode. Episodes that are kept go to `dataset`.
 
     `env` is a known environment or its name, or a reference with `env_args`, `wrappers` and
     `plugins`. A step or reset that takes more than `patience` seconds ends the session.
+
+    In a game, the person takes the `seat` of one agent, by default the first. The policy `opponent`
+    takes the others, and by default moves at random.
     """
     if isinstance(env, str) and not options:
         env = next((own for own in known_environments() if own.name == env), env)
@@ -54,15 +61,24 @@ def open_session(
     rater = getpass.getuser() if rater is None else rater
     rater = translate("demonstration", "any", rater, False, {}).rater
     seed = secrets.randbelow(10**6) if seed is None else _checked_seed(seed)
-    return Session(env, dataset, rater, seed, patience)
+    opponent = opponent and EvaluateSpec.parse({"policy": opponent}).policy
+    return Session(env, dataset, rater, seed, patience, opponent, seat)
 
 
 class Session:
     """Made by `open_session`. Any thread may call it, and calls take turns."""
 
     def __init__(
-        self, env: KnownEnvironment, dataset: str, rater: str, seed: int, patience: float
+        self,
+        env: KnownEnvironment,
+        dataset: str,
+        rater: str,
+        seed: int,
+        patience: float,
+        opponent: str | None,
+        seat: str | None,
     ) -> None:
+        self.opponent, self.seat = opponent, seat
         self._keeper = Keeper(dataset, Origin(env.env, env.env_args, env.wrappers))
         self._keeper.existing()
         self.env, self.dataset, self.rater, self.seed = env, self._keeper.name, rater, seed
@@ -133,7 +149,9 @@ class Session:
                 raise InputError("There is nothing to keep before the first step.")
             self._used = time.monotonic()
             if self._stored is None:
-                self._stored = self._keeper.add(self._take.episode(), self.spaces)
+                agent = self.seat if self.spaces.agents else None
+                episode = replace(self._take.episode(), agent=agent)
+                self._stored = self._keeper.add(episode, self.spaces)
                 self.kept.append(self._stored)
             cache = DatasetCache(self._keeper.workspace)
             record = translate("demonstration", self._stored, self.rater, False, {})
@@ -162,10 +180,17 @@ class Session:
         self.close()
 
     def _start(self, env: KnownEnvironment) -> None:
-        self._worker.prepare([env.env, env.env_args, env.wrappers, env.plugins])
-        made = config_of(env).portable(), env.plugins, env.folders
+        self._worker.prepare([env.env, env.env_args, env.wrappers, env.plugins, self.opponent])
+        made = (
+            config_of(env).portable(),
+            env.plugins,
+            env.folders,
+            self.opponent,
+            self.seat,
+            self.seed,
+        )
         self._call(_STARTING_SECONDS, session_process.Played, *made)
-        spaces, self._rate, self._group = self._call(_STARTING_SECONDS, "describe")
+        spaces, self._rate, self._group, self.seat = self._call(_STARTING_SECONDS, "describe")
         self.spaces = Spaces.from_json(spaces)
         self._keeper.existing(self.spaces)
         self.reset()

@@ -14,6 +14,7 @@ from cavvy.engine.agents.players import Player, make_player
 from cavvy.engine.envs.answers import flat_mask
 from cavvy.engine.envs.state import EnvState
 from cavvy.engine.envs.statistics import freeze, statistics_in
+from cavvy.engine.envs.teams.roles import Carrier, Roles
 from cavvy.errors import InputError, suggest
 from cavvy.policies import playing
 from cavvy.policies.finding import find_policies
@@ -38,13 +39,16 @@ class Policy:
         self._player: Player | None = None
         self._memory: torch.Tensor | None = None
         self._fresh = True
-        self._active = np.zeros(self._spaces.n_agents, bool)
+        self._active = np.zeros(len(self._spaces.seats), bool)
+        roles = self._spaces.roles
+        self._carrier = Carrier(roles, self._spaces.seats) if roles else None
 
     def make_env(self, **arguments: Any) -> Any:
         """The environment as the policy knows it: with its arguments, wrappers and frame stack.
 
         Wrappers that normalise keep to the policy's statistics, and rewards are the true ones.
-        It is a `gymnasium.Env`, or for several agents has PettingZoo's parallel API.
+        It is a `gymnasium.Env`, or for several agents has PettingZoo's parallel API. There,
+        `env.movers` are the agents that are to act.
         """
         spec = EvaluateSpec.parse(self._spec.model_dump() | {"env_args": arguments})
         env_config = playing.environment(spec, self._policies, self._choice)
@@ -52,7 +56,7 @@ class Policy:
         env = replace(env_config, traits=self._policies.traits).make(self._catalog)
         if statistics:
             freeze(env, EnvState(env, changing=()), statistics)
-        return env
+        return env.env if isinstance(env, Roles) else env
 
     def reset(self) -> None:
         """Forget all memory, as at the start of an episode."""
@@ -75,9 +79,9 @@ class Policy:
         One that reads its environment, such as `babyai:bot`, needs the latest `info`.
 
         For a multi-agent environment, the observation, `mask`, `info` and the result are dicts with
-        an entry for each active agent. Masks that are not given are taken from `info`.
+        an entry for each agent that is to act. Masks that are not given are taken from `info`.
         """
-        if self._spaces.agents:
+        if self._spaces.seats:
             return self._predict_for_team(observation, stochastic, mask or {}, first, info or {})
         raw, count = self._read(observation)
         infos = [info or {}] * (count or 1) if count is None or info is None else list(info)
@@ -87,7 +91,7 @@ class Policy:
     def _predict_for_team(
         self, observations: Any, stochastic: bool, masks: Any, first: Any, infos: Any
     ) -> dict[Any, Any]:
-        names, options = self._spaces.agents, sum(self._spaces.actions.choices)
+        names, options = self._spaces.seats, sum(self._spaces.actions.choices)
         if not all(isinstance(own, Mapping) for own in (observations, masks, infos)):
             raise InputError(f"Give dicts with an entry for each active one of {', '.join(names)}.")
         arrays = self._spaces.observations.allocate(1, 1, len(names))
@@ -99,24 +103,53 @@ class Policy:
             if str(agent) not in names:
                 raise InputError(f"There is no agent '{agent}'.{suggest(str(agent), names)}")
             row = rows[agent] = names.index(str(agent))
+            each[row] = infos.get(agent, {})
+            observation, mask = self._completed(row, observation, masks.get(agent), each[row])
             own, count = self._read(observation)
             if count is not None:
                 raise InputError(f"Give one observation for '{agent}', and not a batch.")
             for key, leaf in own.items():
                 raw[key][:, :, row] = leaf[:, :, 0]
-            active[row], each[row] = True, infos.get(agent, {})
-            if (mask := masks.get(agent, each[row].get("action_mask"))) is not None:
+            active[row] = True
+            if mask is not None:
                 try:
                     legal[row], is_masked = flat_mask(mask, options), True
                 except ValueError as error:
                     raise InputError(f"For '{agent}', {error}.") from None
-        starts, self._active = (active & ~self._active) | bool(first), active
-        actions = self._act(raw, stochastic, legal if is_masked else None, starts, each)
+        known = self._active & (not (first or self._fresh))
+        self._active = active | known if self._spaces.players else active
+        actions = self._act(raw, stochastic, legal if is_masked else None, ~known, each, active)
+        if self._carrier:
+            return {agent: self._carrier.action(agent, actions[row]) for agent, row in rows.items()}
         return {agent: actions[row] for agent, row in rows.items()}
 
+    def _completed(self, row: int, observation: Any, mask: Any, info: Any) -> tuple[Any, Any]:
+        """An agent's observation and mask. A dict may come straight from PettingZoo, with no id."""
+        spaces, agent = self._spaces, self._spaces.seats[row]
+        own = next((r.spaces for r in spaces.roles.values() if agent in r.agents), spaces)
+        mask = info.get("action_mask") if mask is None else mask
+        if isinstance(observation, Mapping):
+            mask = observation.get("action_mask") if mask is None else mask
+            observation = {"agent": own.seats.index(agent), **observation}
+            if not own.observations.leaves[0].path:
+                observation = observation.get("observation")
+        if self._carrier is None:
+            return observation, mask
+        try:
+            return self._carrier.observation(agent, observation, {"action_mask": mask}), None
+        except ValueError as error:
+            raise InputError(f"For '{agent}', {error}.") from None
+
     def _act(
-        self, raw: dict[str, torch.Tensor], stochastic: bool, mask: Any, first: Any, infos: Any
+        self,
+        raw: dict[str, torch.Tensor],
+        stochastic: bool,
+        mask: Any,
+        first: Any,
+        infos: Any,
+        active: Any = None,
     ) -> Any:
+        """Agents that are not `active` keep their memory."""
         rows = next(iter(raw.values())).shape[2]
         player = self._player_for(rows // self._spaces.n_agents)
         starts = torch.tensor(np.broadcast_to(first, rows), dtype=torch.bool).view(1, 1, rows)
@@ -136,11 +169,14 @@ class Policy:
             mask = torch.tensor(np.asarray(mask, bool)).view(1, 1, rows, options)
         inputs = PolicyInput(observation=raw, first=starts, mask=mask, memory=self._memory)
         inputs.infos = infos
-        if self._spaces.agents:
-            inputs.active = torch.from_numpy(self._active).view(1, 1, rows)
-            inputs.idle = frozenset(np.flatnonzero(~self._active).tolist())
-        output = player.act(inputs, greedy=not stochastic)
-        self._memory, self._fresh = output.memory, False
+        acting = torch.ones_like(starts)
+        if active is not None:
+            acting = torch.from_numpy(active).view(1, 1, rows)
+            inputs.active = acting if self._spaces.agents else None
+            inputs.idle = frozenset(np.flatnonzero(~active).tolist())
+        output, self._fresh = player.act(inputs, greedy=not stochastic), False
+        if output.memory is not None and self._memory is not None:
+            self._memory = output.memory.where(acting.unsqueeze(-1), self._memory)
         return self._spaces.actions.to_env(output.action[0, 0].numpy())
 
     def _read(self, observation: Any) -> tuple[dict[str, torch.Tensor], int | None]:
@@ -167,6 +203,7 @@ class Policy:
 
     def _player_for(self, envs: int) -> Player:
         if self._player is None or self._player.n_envs != envs:
+            self._memory = None
             [member] = self._policies.members
             self._player = make_player(
                 [self._choice],

@@ -7,10 +7,7 @@ from torch.nn.functional import elu
 from cavvy.contracts import Context, PolicyInput, structural
 from cavvy.spaces import Spaces
 from cavvy.stacked import MLP, Adam, Members, TargetNetwork
-from cavvy_plugins.agents.dqn import DQN
-from cavvy_plugins.agents.off_policy import ReplayBufferSamples
-from cavvy_plugins.agents.teams import team_sum
-from cavvy_plugins.agents.vdn import VDNSettings
+from cavvy_plugins.agents.vdn import VDN, VDNSettings
 
 
 class QMIXSettings(VDNSettings):
@@ -51,12 +48,11 @@ class Mixer(nn.Module):
         return team.where(count > 0, 0.0).expand_as(q).flatten(2)  # type: ignore[no-any-return]
 
 
-class QMIX(DQN):
+class QMIX(VDN):
     """DQN for teams, in which a network mixes the agents' Q-values according to the state."""
 
     Settings = QMIXSettings
     settings: QMIXSettings
-    learns_as_team = True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -65,9 +61,6 @@ class QMIX(DQN):
         self.target_mixer = TargetNetwork(self.mixer)
         self.optimizer = Adam([*self.network.parameters(), *self.mixer.parameters()])
 
-    def q(self, batch: ReplayBufferSamples) -> Tensor:
-        return self.mixer(super().q(batch), batch.current)  # type: ignore[no-any-return]
-
-    def target(self, batch: ReplayBufferSamples) -> Tensor:
-        following = self.target_mixer(self.bootstrap(batch.following), batch.following)
-        return team_sum(batch.target(following / self.spaces.n_agents), None, self.spaces.n_agents)
+    def team_value(self, q: Tensor, inputs: PolicyInput, is_target: bool) -> Tensor:
+        team: Tensor = (self.target_mixer if is_target else self.mixer)(q, inputs)
+        return team

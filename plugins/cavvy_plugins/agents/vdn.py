@@ -1,8 +1,11 @@
 """Value decomposition (Sunehag et al., 2018): a team's Q is the sum of its agents'."""
 
+from dataclasses import replace
+from typing import Annotated
+
 from torch import Tensor
 
-from cavvy.contracts import Schedule, part, per_member, structural
+from cavvy.contracts import Added, PolicyInput, Schedule, part, per_member, structural
 from cavvy_plugins.agents.dqn import DQN, DQNSettings
 from cavvy_plugins.agents.off_policy import TRAIN_FREQ, ReplayBufferSamples, TrainFreq
 from cavvy_plugins.agents.teams import team_sum
@@ -23,6 +26,9 @@ class VDNSettings(DQNSettings):
     double: bool = structural(
         True, "Let the online network choose the next action. This curbs overestimation."
     )
+    huber_loss: Annotated[bool, Added(before=True)] = structural(
+        False, "Use DQN's Huber loss, and not the squared error that the papers have."
+    )
     network: str = part(
         "network",
         "mlp",
@@ -35,14 +41,25 @@ class VDN(DQN):
     """DQN for teams: the sum of the active agents' Q-values learns from their summed rewards."""
 
     Settings = VDNSettings
+    settings: VDNSettings
     learns_as_team = True
 
+    def team_value(self, q: Tensor, inputs: PolicyInput, is_target: bool) -> Tensor:
+        """From each agent's Q-value, its team's, in the row of every agent."""
+        return team_sum(q, inputs.active, self.spaces.n_agents)
+
     def q(self, batch: ReplayBufferSamples) -> Tensor:
-        """Every row of an environment holds its team's value, as it does its team's target."""
-        return team_sum(super().q(batch), batch.current.active, self.spaces.n_agents)
+        return self.team_value(super().q(batch), batch.current, is_target=False)
 
     def target(self, batch: ReplayBufferSamples) -> Tensor:
-        following = self.bootstrap(batch.following)
-        if batch.following.active is not None:
-            following = following.where(batch.following.active, 0.0)
-        return team_sum(batch.target(following), None, self.spaces.n_agents)
+        following = self.team_value(
+            self.bootstrap(batch.following), batch.following, is_target=True
+        )
+        rewards = team_sum(batch.reward, None, self.spaces.n_agents)
+        return replace(batch, reward=rewards).target(following)
+
+    def critic_loss(self, batch: ReplayBufferSamples, q: Tensor, target: Tensor) -> Tensor:
+        """Where a sum cannot fit the team's values, Huber's loss has no single minimum."""
+        if self.settings.huber_loss:
+            return super().critic_loss(batch, q, target)
+        return self.penalized((q - target).square() / 2, q)

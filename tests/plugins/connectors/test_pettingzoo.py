@@ -17,6 +17,7 @@ from cavvy.jobs.checking import check_env
 from cavvy.registry.catalog import Catalog
 from cavvy.spaces import Spaces
 from cavvy.stacked import Members, tree_map
+from tests.plugins.games import named
 from tests.plugins.relay import ENV
 from tests.support import lent
 
@@ -154,7 +155,7 @@ def test_smaller_spaces_are_padded_and_masked():
         (EnvConfig(ENV, {"critic_sees": "stat"}), "Did you mean 'state'"),
         (EnvConfig(ENV, {"speed": 2}), "speed"),
         (EnvConfig("pettingzoo:json"), "has no parallel_env"),
-        (EnvConfig("pettingzoo:mpe2.simple_spread_v4:env"), "take turns"),
+        (EnvConfig(named("Nim"), {"critic_sees": "observations"}), "agents that act at once"),
         (EnvConfig("pettingzoo:mpe2.no_such_v1"), "Could not import mpe2.no_such_v1"),
         (EnvConfig(ENV, wrappers=[{"wrapper": "TimeLimit", "arguments": {}}]), "is Gymnasium's"),
     ],

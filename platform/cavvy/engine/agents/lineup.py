@@ -100,7 +100,7 @@ class Lineup:
         assert steps is not None
         self.progress.previous = self.progress.steps
         self.progress.steps += self.length * self.n_envs
-        metrics = {}
+        metrics: dict[str, Tensor] = {}
         for name, part in self.learners.items():
             for start in range(0, self.length, part.length):
                 own = self._rows[name].steps(steps, slice(start, start + part.length))
@@ -151,8 +151,9 @@ class Lineup:
     def _memory_of(self, name: str, memory: Tensor | None) -> Tensor | None:
         if memory is None or not self._parts[name].memory_size:
             return None
-        sizes = [part.memory_size for part in self._parts.values()]
-        return memory.split(sizes, dim=-1)[list(self._parts).index(name)]
+        before = list(self._parts.values())[: list(self._parts).index(name)]
+        start = sum(part.memory_size for part in before)
+        return memory.narrow(-1, start, self._parts[name].memory_size)
 
     def _require_one_pace(self) -> None:
         """A rollout is learned from whole. A replay buffer can take a collection in pieces."""

@@ -21,7 +21,7 @@ _OPAQUE = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "scipy", "pygam
 _OPAQUE -= {"__main__"}
 _BOOKKEEPERS = {
     *("RecordEpisodeStatistics", "Monitor", "PassiveEnvChecker", "OrderEnforcing"),
-    *("Filming", "TeamFilming", "RewardTap", "TrueRewards"),
+    *("Filming", "TeamFilming", "Roles", "RewardTap", "TrueRewards"),
     *("Vector", "VectorTap", "Single", "Slot"),
 }
 _MOST_HELPERS = 256

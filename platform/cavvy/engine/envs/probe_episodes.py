@@ -125,7 +125,7 @@ class ProbeCopy:
 
         No clock decides how many it plays, since the answer changes how members are scored.
         """
-        games, moves = [], 0
+        games, moves = list[Any](), 0
         while len(games) < _MOST_GAMES and moves < _MOST_MOVES:
             is_over, limit = self.reset(1 + len(games)).is_over, moves + _LONGEST_GAME
             while not is_over and moves < limit:

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cavvy.contracts import Environments
 from cavvy.engine.episodes import LONGEST_REPLAY, Episodes, SeedOf
 from cavvy.engine.games.others import Seated
 from cavvy.engine.games.seating import Seating
@@ -22,7 +21,7 @@ class SeatedEpisodes(Episodes):
 
     def __init__(
         self,
-        batch: Environments,
+        batch: Any,
         spaces: Spaces,
         shape: tuple[int, int],
         seed_of: SeedOf,

@@ -61,7 +61,9 @@ class Seated:
         catalog: Catalog,
         seeds: Sequence[int],
         spaces: Spaces,
-        *rest: Any,
+        width: int,
+        device: torch.device,
+        greedy: bool = False,
     ) -> "Seated":
         """One for each member. They are of one agent, and share their structural settings."""
         first = opponents[0]
@@ -69,7 +71,7 @@ class Seated:
         frames = choices[0].flat()["frame_stack"] if first.spaces else None
         spaces = choices[0].own_spaces(first.spaces or spaces)
         weights, seeds = [own.weights for own in opponents], [seed + 2**31 for seed in seeds]
-        return cls(choices, weights, seeds, spaces, *rest, frames=frames)
+        return cls(choices, weights, seeds, spaces, width, device, greedy, frames=frames)
 
     def load(self, weights: State) -> None:
         assert isinstance(self.player, Learner | Lineup)

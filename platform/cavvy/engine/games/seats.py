@@ -122,7 +122,9 @@ class Seats:
         driven, over, cut = (arrays[key][rows] for key in (DRIVEN, OVER, CUT))
         rewards, mask = arrays[team.REWARD][rows], arrays.get(MASK)
         reward = (rewards * driven).sum(1) / driven.sum(1)
-        infos = [{GAME: own, VIDEO: self._videos[row]} for row, own in self._games(rows)]
+        infos: list[dict[str, Any]] = [
+            {GAME: own, VIDEO: self._videos[row]} for row, own in self._games(rows)
+        ]
         if self._spaces.agents:
             seen = {key: arrays[key][rows] for key in self._seen}
             seen[team.ACTIVE] &= driven | faulty
@@ -147,8 +149,8 @@ class Seats:
         """Forget every other row. The caller makes the other players anew."""
         self._set_slots(self._slots[rows].tolist())
         self.arrays = {key: own[rows] for key, own in self.arrays.items()}
-        for each in (self._infos, self._videos, self.moves):
-            each[:] = [each[row] for row in rows]  # type: ignore[assignment]
+        self._infos, self.moves = [self._infos[n] for n in rows], [self.moves[n] for n in rows]
+        self._videos = [self._videos[n] for n in rows]
 
     def close(self) -> None:
         self.batch.close()
@@ -177,7 +179,7 @@ class Seats:
                 infos = [info for each in self._infos for info in each]
                 moment = self.clock, phase, turn
                 joint[own] = player.act(arrays, mask, infos, own, arrays[NEW], moment)[own]
-        return joint[rows]
+        return np.asarray(joint[rows])
 
     def _take(self, rows: NDArray[Any], outcome: Outcome) -> None:
         arrays = self.arrays
@@ -198,7 +200,7 @@ class Seats:
             self._videos[row] = info[VIDEO]
 
     def _movers(self, rows: NDArray[Any]) -> NDArray[Any]:
-        return self.arrays[team.MOVES if self._spaces.players else team.ACTIVE][rows]
+        return self.arrays[team.MOVES if self._spaces.players else team.ACTIVE].take(rows, axis=0)
 
     def _faulty(self, rows: NDArray[Any]) -> NDArray[Any]:
         """The movers that see a NaN, or have no legal action."""

@@ -42,7 +42,7 @@ def validate(
     with torch.no_grad():
         measured = learner.tutor.validate() if learner.tutor else {}
     if plan.data and len(plan.data.held_out):
-        measured = _on_held_out(learner, plan.data, batch_size)
+        measured = _on_held_out(learner.learners[""], plan.data, batch_size)
     scores = [Score([], []) for _ in members]
     for name, values in measured.items():
         for score, value in zip(scores, values.flatten().tolist(), strict=True):

@@ -37,7 +37,7 @@ class Ladder:
         self._state["pool"].append([list(own) for own in players.values()])
         return players
 
-    def place(self, players: Mapping[int, Player]) -> list[Match]:
+    def place(self, players: Mapping[int, Player]) -> None:
         """Each new snapshot meets random, its own forerunner, some peers and some of the past."""
         generation = len(self._state["pool"]) - 1
         opponents = {}
@@ -50,7 +50,6 @@ class Ladder:
         matches = self._play(opponents, self._games, 2 * generation)
         self._state["matches"] += [[*map(list, own[:2]), *own[2:]] for own in matches]
         self._ratings = {}
-        return matches
 
     def play_off(self) -> list[Match]:
         """More games among the last snapshots. A run that is extended forgets them."""

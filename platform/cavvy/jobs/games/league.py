@@ -59,7 +59,13 @@ class League(PBT):
         return super().makes(spec) - {"schedule"} | {"mixture"}
 
     def first_state(self) -> dict[str, Any]:
-        return super().first_state() | {"pool": [], "matches": [], "draws": 0, "must_draw": True}
+        return super().first_state() | {
+            "pool": [],
+            "matches": [],
+            "recorded": 0,
+            "draws": 0,
+            "must_draw": True,
+        }
 
     def attach(self, *arguments: Any, **options: Any) -> None:
         super().attach(*arguments, **options)
@@ -80,7 +86,7 @@ class League(PBT):
         state = self.state
         if not state["pool"]:
             self.snapshot_moved()
-            self._ladder.enter()
+            self._ladder.place(self._ladder.enter())
         super().prepare()
         if state["must_draw"]:
             state["must_draw"], state["draws"] = False, state["draws"] + 1
@@ -97,8 +103,9 @@ class League(PBT):
         self.store(self.population.flush())
         self.snapshot_moved()
         players = self._ladder.enter()
-        matches = self._ladder.place(players)
-        found = self._standings(matches)
+        self._ladder.place(players)
+        recorded, self.state["recorded"] = self.state["recorded"], len(self.state["matches"])
+        found = self._standings(list(map(Match.from_json, self.state["matches"][recorded:])))
         steps = {index: player[1] for index, player in players.items()}
         rated = [(i, own["objective"]) for i, own in found.items() if own["objective"] is not None]
         self.store([Point(i, steps[i], "league/rating", own) for i, own in rated if i in steps])

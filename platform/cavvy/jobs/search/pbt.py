@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class PBT(SearchJob):
     as a longer one would have.
     """
 
-    Spec = PBTSpec
+    Spec: ClassVar[Any] = PBTSpec
     spec: PBTSpec
 
     def set_up(self, spec: PBTSpec, **plan: Any) -> Setup:

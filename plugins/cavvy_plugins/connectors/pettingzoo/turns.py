@@ -28,6 +28,8 @@ class Turns:
         return self.env.agents  # type: ignore[no-any-return]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        # PettingZoo's own note on dead agents, which would pass for state that outlasts a reset.
+        self.env.unwrapped._skip_agent_selection = None
         self.env.reset(seed=seed, options=options)
         observations, self._opening, _, _, infos = self._until_a_move()
         return observations, infos
