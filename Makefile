@@ -12,7 +12,7 @@ TORCH ?= $(shell sed -n 's/^torch==//p' constraints.txt)
 KERNELS := $(BIN)/python -c "from cavvy.stacked.kernels.native import kernel; kernel('step')"
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo quick test test-lowest lint install constraints reference
+.PHONY: demo quick test test-lowest test-image lint install constraints reference
 
 demo: install
 	$(BIN)/cavvy run examples/quickstart.yaml
@@ -43,6 +43,10 @@ test-lowest: install
 	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --compile-bytecode \
 		--constraint $(LOWEST)/lowest.txt --editable ".[dev]"
 	$(LOWEST)/bin/pytest $(QUICK)
+
+# Builds the cpu image with buildah and trains in it. It needs root, and no Docker engine.
+test-image:
+	docker/test-image.sh $(BUILD_FLAGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

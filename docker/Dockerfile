@@ -3,8 +3,10 @@
 #   docker build -f docker/Dockerfile --target cuda -t cavvy:cuda .
 # Torch's CUDA wheels bring their own libraries, so the two differ only in which torch they have.
 ARG PYTHON=3.11
+# Any image of Debian that has python3, 3.11 or later, with its venv module and its C headers.
+ARG BASE_IMAGE=python:${PYTHON}-slim-bookworm
 
-FROM python:${PYTHON}-slim-bookworm AS base
+FROM ${BASE_IMAGE} AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1 \
     DO_NOT_TRACK=1 PREFECT_SERVER_ANALYTICS_ENABLED=false RAY_USAGE_STATS_ENABLED=0 \
     SDL_VIDEODRIVER=dummy SDL_AUDIODRIVER=dummy
@@ -13,6 +15,9 @@ RUN apt-get update && apt-get install --yes --no-install-recommends g++ \
     && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 1000 cavvy \
     && install --directory --owner cavvy --group cavvy /artifacts
+# A distribution's own Python refuses pip.
+RUN python3 -m venv /opt/cavvy
+ENV PATH=/opt/cavvy/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 COPY constraints.txt /tmp/constraints.txt
 
 FROM base AS torch-cpu

@@ -1,9 +1,10 @@
 # PostgreSQL, the Prefect server, workers and the dashboard. docs/cluster.md says how to use it.
 name: cavvy
 
+# Only cpu-worker builds this image, because two builds of one tag collide. No registry has it.
 x-cavvy: &cavvy
   image: cavvy:cpu
-  build: {context: .., dockerfile: docker/Dockerfile, target: cpu, args: [TORCH_INDEX]}
+  pull_policy: never
   init: true
   restart: unless-stopped
 
@@ -77,13 +78,15 @@ services:
 
   cpu-worker:
     <<: *worker
+    build:
+      {context: .., dockerfile: docker/Dockerfile, target: cpu, args: [BASE_IMAGE, TORCH_INDEX]}
     command: [cavvy, worker, --health]
 
   gpu-worker:
     <<: *worker
     profiles: [gpu]
     image: cavvy:cuda
-    build: {context: .., dockerfile: docker/Dockerfile, target: cuda}
+    build: {context: .., dockerfile: docker/Dockerfile, target: cuda, args: [BASE_IMAGE]}
     command: [cavvy, worker, --health, --gpus, "${CAVVY_GPUS:-0}"]
     deploy:
       resources:

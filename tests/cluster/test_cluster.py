@@ -34,6 +34,14 @@ def test_compose_has_no_default_password_and_publishes_only_on_loopback():
         assert "\nUSER cavvy\n" in stage
 
 
+def test_compose_builds_each_of_its_images_once_and_pulls_none_of_them():
+    services = json.loads(compose(SECRETS).stdout)["services"].values()
+    ours = [service for service in services if service["image"].startswith("cavvy:")]
+    built = [service["image"] for service in ours if "build" in service]
+    assert sorted(built) == sorted({service["image"] for service in ours})
+    assert {service["pull_policy"] for service in ours} == {"never"}
+
+
 def demand(tmp_path, **options):
     stage = {"job": "train", "agent": "a2c", "env": "CartPole-v1", "seeds": 8} | options
     return Demand.of(plan_experiment({"name": "x", "stages": {"s": stage}}, tmp_path).stages[0])
