@@ -37,3 +37,4 @@ from .registry.hooks import (
 from .runs.deleting import delete as delete
 from .runs.launching import run_job as run_job
 from .runs.resuming import resume as resume
+from .tracking.syncing import sync as sync

@@ -176,7 +176,9 @@ def cavvy_jobs() -> list[Plugin]:
 @hookimpl
 def cavvy_trackers() -> list[Plugin]:
     return [
-        _optional("tensorboard", "trackers.tensorboard:TensorBoard", "tensorboard", "tensorboard")
+        _optional("tensorboard", "trackers.tensorboard:TensorBoard", "tensorboard", "tensorboard"),
+        _optional("mlflow", "trackers.mlflow:MLflow", "mlflow", "mlflow"),
+        _optional("wandb", "trackers.wandb:WandB", "wandb", "wandb"),
     ]
 
 

@@ -36,6 +36,7 @@ _COMMANDS = {
     "compare": ("comparisons", "Compare runs, with intervals, tables and figures."),
     "datasets": ("datasets", "List, import, merge, measure and delete datasets."),
     "export": ("exports", "Write metrics, a policy, a dataset or a schedule to a file."),
+    "sync": ("trackers", "Copy runs to MLflow, W&B or TensorBoard."),
     "plugins": ("plugins", "List the plugins, or the settings of one."),
     "check": ("environments", "Try an environment out, and see which agents fit it."),
     "deploy": ("cluster", "Make an experiment a Prefect deployment, with a schedule."),

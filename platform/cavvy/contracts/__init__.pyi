@@ -75,3 +75,9 @@ from .solo import Experience as Experience, SoloAgent as SoloAgent, SoloExplorer
 from .strategy import Move as Move, Standing as Standing, Strategy as Strategy
 from .tap import RewardTap as RewardTap
 from .team import TeamEnv as TeamEnv
+from .tracker import (
+    TrackedPoint as TrackedPoint,
+    TrackedResult as TrackedResult,
+    TrackedRun as TrackedRun,
+    Tracker as Tracker,
+)

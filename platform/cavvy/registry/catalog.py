@@ -30,7 +30,7 @@ KINDS: dict[str, tuple[str, ...]] = {
     "metric": ("MetricProcessor",),
     "callback": ("Callback",),
     "job": ("Job",),
-    "tracker": (),
+    "tracker": ("Tracker",),
     "page": (),
 }
 
@@ -92,7 +92,7 @@ class Catalog:
                 raise InputError(f"There is no {kind} '{name}'.{suggest(name, self.names(kind))}")
         except InputError as error:
             raise InputError(str(error), key or kind) from error
-        # Any callable may be a factory of torch modules, and a tracker needs only its hooks.
+        # Any callable may be a factory of torch modules, and a tracker may have only hooks.
         if not (
             callable(found) if kind in ("network", "tracker", "page") else _kind_of(found) == kind
         ):

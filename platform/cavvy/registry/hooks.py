@@ -108,7 +108,7 @@ class Hooks:
 
     @hookspec
     def cavvy_trackers(self) -> Any:
-        """Classes with lifecycle hooks, which are called only for runs that `--track` them."""
+        """Subclasses of `Tracker`, or classes with lifecycle hooks, that `--track` can name."""
 
     @hookspec
     def cavvy_run_started(self, run: RunInfo) -> None:

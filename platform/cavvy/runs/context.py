@@ -3,7 +3,7 @@
 import shlex
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from cavvy.engine.processes.watchdog import own_status
@@ -26,11 +26,6 @@ class Paused(Exception):
 
 class Waiting(Exception):
     """The work has written a checkpoint, and needs a person. The message says what for."""
-
-
-def add_trackers(catalog: Catalog, names: Sequence[str]) -> None:
-    for name in dict.fromkeys(names):
-        catalog.manager.register(catalog.load("tracker", name, "track")(), name)
 
 
 def failure(name: str, cause: str) -> RunError:

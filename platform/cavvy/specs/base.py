@@ -132,7 +132,8 @@ class LearningSpec(EngineSpec):
     direction: Literal["max", "min"] = option("max", "Whether the max or the min is best.")
     callbacks: Callbacks = option([], "Callbacks: file.py:Class, or {file.py:Class: arguments}.")
     log_info: Names = option([], "Keys of the environment's info to log.")
-    track: Names = option([], "Trackers to send metrics to, such as tensorboard.")
+    track: References = option([], "Trackers to copy the run to: mlflow, wandb or tensorboard.")
+    track_members: bool = option(False, "Send the trackers each member's curves too.")
     compile: Literal["auto", "always", "never"] = option(
         "auto", "Compile the update on a CPU: auto does if the run is long enough to repay it."
     )

@@ -16,12 +16,12 @@ from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, is_written_out
 from cavvy.runs import planning
-from cavvy.runs.context import add_trackers
 from cavvy.runs.rewards import find_reward
 from cavvy.runs.scoring import OF_EPISODES, is_logged
 from cavvy.runs.setup import Setup, StartingWeights
 from cavvy.spaces import Spaces
 from cavvy.specs.jobs import LearningSpec, SearchSpec
+from cavvy.tracking.following import add_trackers
 
 _NEED_AN_ENVIRONMENT = """env_args wrappers eval_env eval_env_args eval_wrappers log_info metrics"""
 
@@ -70,7 +70,7 @@ def set_up(
     if reward and (reason := reward.spaces.mismatch(spaces)):
         raise InputError(f"The reward of '{reward.name}' does not fit: {reason}.", "reward_from")
     Placement.choose(1, spec.workers, spec.device)
-    add_trackers(catalog, spec.track)
+    add_trackers(catalog, spec.track, spec.track_members)
     plan = Plan(
         agent=spec.agent,
         env=env,

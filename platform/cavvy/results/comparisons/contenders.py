@@ -35,7 +35,7 @@ _IMMATERIAL = {
     *("name", "tags", "seed", "seeds", "confirm_seeds", "plugins", "workers", "env_workers"),
     *("device", "checkpoint_every", "keep_snapshots", "eval_every", "eval_episodes"),
     *("log_info", "track", "metrics", "render", "allow_import", "video", "append", "source"),
-    *("keep_checkpoints", "compile"),
+    *("keep_checkpoints", "compile", "track_members"),
 }
 _SOUGHT = {"objective", "direction"}
 """They steer a search. Elsewhere they only choose among policies, after training."""

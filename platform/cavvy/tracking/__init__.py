@@ -1,0 +1,1 @@
+"""Copying runs from the store to trackers, while they train or afterwards."""
