@@ -43,6 +43,11 @@ def pytest_configure(config):
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    for name in [name for name in os.environ if name.startswith(("MLFLOW_", "WANDB_"))]:
+        del os.environ[name]  # No test may reach a user's own trackers.
+    os.environ.update(
+        MLFLOW_DISABLE_TELEMETRY="true", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false"
+    )
 
 
 def pytest_collection_finish(session):

@@ -11,6 +11,7 @@ ONLY_PARSED = {
     "serves until it is stopped": r"\bcavvy (dashboard|worker)\b",
     "needs a cluster": r"\bcavvy (deploy|workspace copy)\b|--ray |--pool |CAVVY_RAY_ADDRESS=",
     "names another machine": r"^(export|ssh) ",
+    "needs a tracker's server": r"--(track|to) (mlflow|wandb)\b",
     "needs Docker": r"^docker |^cd docker$|_PASSWORD=\$\(openssl",
     "needs a package index": r"^pip (?!install \./)",
     "works on the checkout": r"^make |^source \.venv/|^python (benchmarks/|-m tests\.)",

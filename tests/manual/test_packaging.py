@@ -34,6 +34,8 @@ NEEDS = {
     "collect run:starter-learn/0 --video --workers 1": "render",
     "evaluate run:starter-learn/0 --render --workers 1": "render",
     "train ppo CartPole-v1 --track tensorboard --workers 1": "tensorboard",
+    "train ppo CartPole-v1 --track mlflow --workers 1": "mlflow",
+    "sync starter-learn --to wandb": "wandb",
     "train ppo CartPole-v1 --preset zoo --workers 1": "zoo",
     "zoo ppo CartPole-v1": "zoo",
     "run experiment.yaml --ray 127.0.0.1:1": "ray",

@@ -1,5 +1,6 @@
 """The example of each kind of plugin works as its page gives it."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from tests.dashboards.harness import open_page
 from tests.manual.pages import ROOT
 
 FOLDER = ROOT / "docs/plugins"
-NAMES = {"method": "imitation", "tracker": "hooks"}
+NAMES = {"method": "imitation"}
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("page", "tracker")])
@@ -19,12 +20,20 @@ def test_the_example_of_a_kind_makes_finished_runs(kind, follow):
     assert {run.status for run in results.runs()} == {"completed"}
 
 
-def test_the_tracker_hears_evaluations_and_the_end(follow):
+def test_the_hooks_hear_evaluations_and_the_end(follow):
     follow(FOLDER / "hooks.md")
     [run] = results.runs()
     *evaluations, end = Path("diary.txt").read_text().splitlines()
     assert evaluations[0].startswith(f"{run.name}/0 at step ")
     assert end == f"{run.name} completed"
+
+
+def test_the_tracker_has_each_point_once_after_training_and_a_sync(follow):
+    follow(FOLDER / "tracker.md")
+    [run], [file] = results.runs(), Path().glob("*.jsonl")
+    rows = [json.loads(line) for line in file.read_text().splitlines()]
+    stored = results.metrics(run.name)
+    assert sorted(row[:2] for row in rows) == sorted(stored[["name", "step"]].to_numpy().tolist())
 
 
 def test_the_dashboard_draws_the_installed_page(follow):
@@ -34,4 +43,7 @@ def test_the_dashboard_draws_the_installed_page(follow):
 
 
 def test_every_page_here_is_of_a_kind():
-    assert {page.stem for page in FOLDER.iterdir()} == {NAMES.get(kind, kind) for kind in KINDS}
+    assert {page.stem for page in FOLDER.iterdir()} == {
+        "hooks",
+        *(NAMES.get(kind, kind) for kind in KINDS),
+    }

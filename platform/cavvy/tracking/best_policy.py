@@ -2,9 +2,10 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from cavvy.contracts.tracker import Tracker
 from cavvy.errors import CavvyError, describe
 from cavvy.runs.reporter import Reporter
 from cavvy.specs.export import ExportSpec
@@ -14,10 +15,10 @@ from cavvy.store.workspace import Workspace
 
 
 @contextlib.contextmanager
-def best_policy(run_id: str, is_wanted: bool) -> Iterator[Path | None]:
+def best_policy(run_id: str, trackers: Iterable[type[Tracker]]) -> Iterator[Path | None]:
     """It is written in this process, which knows any class that came from a notebook."""
     with tempfile.TemporaryDirectory(prefix="cavvy-policy-") as folder:
-        path = Path(folder, "policy.cavvy")
+        path, is_wanted = Path(folder, "policy.cavvy"), any(own.wants_policy for own in trackers)
         yield path if is_wanted and _write(run_id, path) else None
 
 

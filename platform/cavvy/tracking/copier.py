@@ -12,7 +12,7 @@ from pathlib import Path
 from cavvy.children import Child
 from cavvy.contracts.tracker import Tracker
 from cavvy.errors import InputError
-from cavvy.references.objects import ImportContext, name_object
+from cavvy.references.objects import ImportContext, display_name, name_object
 from cavvy.runs.reporter import Reporter
 from cavvy.store.workspace import Workspace
 from cavvy.tracking.copying import Report, Task
@@ -93,9 +93,9 @@ class Copier:
             if report.state not in ("working", "retrying"):
                 self._last = report
             if report.text and not self._is_ending:
-                then = (
-                    "Cavvy keeps trying" if report.state == "retrying" else "the run is not copied"
-                )
-                Reporter(quiet=True).warn(
-                    f"{self.name}: {report.text} Training goes on, and {then}."
-                )
+                _warn(display_name(self.name), report)
+
+
+def _warn(name: str, report: Report) -> None:
+    then = "Cavvy keeps trying" if report.state == "retrying" else "is not copied any further"
+    Reporter(quiet=True).warn(f"{name}: {report.text} Training goes on, and {then}.")

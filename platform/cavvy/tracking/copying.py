@@ -91,20 +91,23 @@ class _Copy:
                     self._parent.send(Report("retrying", _explained(error)))
                 pause, after_error = after_error, min(2 * after_error, _LONGEST_PAUSE_SECONDS)
 
-    def _finish(self, policy: Path | None, tries: int = _LAST_TRIES) -> str:
-        try:
-            tracker = self._opened()
-            run = runs.find(self._workspace, self._task.run)
-            result = tracked_result(self._workspace, run, policy)  # Its points are all stored.
-            self._catch_up(tracker)
-            tracker.close(result)
-            return redacted(tracker.address)
-        except Exception as error:
-            if tries == 1 or isinstance(error, InputError):
-                raise
-        self._cursor = None
-        time.sleep(_LAST_PAUSE_SECONDS)
-        return self._finish(policy, tries - 1)
+    def _finish(self, policy: Path | None) -> str:
+        """It gives up after a few tries in a row that got nothing through."""
+        tries = 0
+        while True:
+            before = self._written
+            try:
+                tracker = self._opened()
+                run = runs.find(self._workspace, self._task.run)
+                result = tracked_result(self._workspace, run, policy)  # Before it can move on.
+                self._catch_up(tracker)
+                tracker.close(result)
+                return redacted(tracker.address)
+            except Exception as error:
+                self._cursor, tries = None, tries + 1 if self._written == before else 0
+                if tries == _LAST_TRIES or isinstance(error, InputError):
+                    raise
+            time.sleep(_LAST_PAUSE_SECONDS)
 
     def _opened(self) -> Tracker:
         """After an error only the tracker knows what arrived, so it is asked for its cursor."""

@@ -14,9 +14,10 @@ from cavvy.results.bootstrap import iqm_curve
 from cavvy.results.curves import RETURNS
 from cavvy.results.display import metric_label
 from cavvy.results.intervals import Array, Interval
-from cavvy.store import generations, runs
+from cavvy.store import runs
 from cavvy.store.models import Run, RunMember
 from cavvy.store.workspace import Workspace
+from cavvy.tracking import settings
 
 _OBJECTIVE = "search/objective"
 _OUTLAST_MEMBERS = ("eval/", "rollout/")
@@ -92,22 +93,7 @@ def _metrics(workspace: Workspace, run: Run) -> Iterator[tuple[str, _ByMember]]:
         logged = series.read(workspace, run, name).items()
         finite = {index: own[np.isfinite(own["value"])] for index, own in logged}
         yield label if labels.count(label) == 1 else name, finite
-    yield from _evolved_settings(workspace, run)
-
-
-def _evolved_settings(workspace: Workspace, run: Run) -> Iterator[tuple[str, _ByMember]]:
-    """What each member of PBT trained with in a generation, as a point at its end."""
-    found: defaultdict[str, defaultdict[int, list[tuple[int, float, float]]]]
-    found = defaultdict(lambda: defaultdict(list))
-    steps = max([1, *(member.steps for member in run.members)])
-    for generation in generations.read(workspace, run):
-        seconds = run.seconds * generation.step / steps  # Generations have no time of their own.
-        for entry in generation.members:
-            for key, value in entry["settings"].items():
-                if isinstance(value, int | float):
-                    found[key][entry["member"]].append((generation.step, value, seconds))
-    for key, points in found.items():
-        yield f"settings/{key}", {i: np.array(own, series.POINT) for i, own in points.items()}
+    yield from settings.curves(workspace, run)
 
 
 def _settled(members: Sequence[RunMember], status: str) -> float:

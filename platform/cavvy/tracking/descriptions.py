@@ -9,6 +9,7 @@ from cavvy.results.display import metric_label
 from cavvy.results.queries import as_result
 from cavvy.store.models import Run
 from cavvy.store.workspace import Workspace
+from cavvy.tracking.settings import fixed
 
 _OPTIONS = ("seed", "seeds", "population", "strategy", "method", "objective", "wrappers")
 """None of these can change on a resume, as the budget can."""
@@ -16,10 +17,7 @@ _OPTIONS = ("seed", "seeds", "population", "strategy", "method", "objective", "w
 
 def tracked_run(workspace: Workspace, run: Run, folder: Path) -> TrackedRun:
     result, searched = as_result(workspace, run, history=False), run.spec.get("search") or {}
-    chosen = run.layout.get("settings") or (run.members[0].settings if run.members else {})
-    if run.spec.get("space"):  # A function may draw any setting.
-        chosen = {}
-    settings: dict[str, Any] = {key: own for key, own in chosen.items() if key not in searched}
+    settings = fixed(run)
     settings |= {f"search.{key}": own for key, own in searched.items()}
     settings |= {f"env_args.{key}": own for key, own in result.provenance["env_args"].items()}
     settings |= {key: run.spec[key] for key in _OPTIONS if run.spec.get(key) not in (None, [])}

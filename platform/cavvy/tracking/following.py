@@ -1,6 +1,7 @@
 """`--track`: the trackers of a run that is training."""
 
 import contextlib
+import math
 import shlex
 from collections.abc import Sequence
 
@@ -45,14 +46,10 @@ class _Follower:
 
     @hookimpl
     def cavvy_run_ended(self, run: RunInfo, status: str) -> None:
-        seconds = (
-            min(self._patience, _HURRIED_SECONDS) if status == "interrupted" else self._patience
-        )
+        seconds = min(self._patience, _HURRIED_SECONDS if status == "interrupted" else math.inf)
         behind = {copier.name: "The wait for it was cut short." for copier in self._copiers}
         try:
-            with best_policy(
-                run.id, any(own.wants_policy for own in self._trackers.values())
-            ) as file:
+            with best_policy(run.id, self._trackers.values()) as file:
                 for copier in self._copiers:
                     copier.end(file)
                 for copier in self._copiers:
@@ -67,5 +64,5 @@ class _Follower:
                 command = shlex.join(["cavvy", "sync", run.name, "--to", name])
                 Reporter(quiet=True).warn(
                     f"{display_name(name)} does not have all of '{run.name}'. {cause} Nothing is "
-                    f"lost: send the rest with: {command}"
+                    f"lost. Send the rest with: {command}"
                 )

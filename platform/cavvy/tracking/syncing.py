@@ -48,7 +48,7 @@ def sync(
     synced: list[Synced] = []
     with contextlib.closing(Copier(name, tracker)) as copier:
         for run in {own.id: own for own in found}.values():
-            with best_policy(run.id, tracker.wants_policy) as file:
+            with best_policy(run.id, [tracker]) as file:
                 copier.begin(run.id, members or run.spec.get("track_members", False))
                 copier.end(file)
                 report = copier.wait(seconds, of_silence=True)

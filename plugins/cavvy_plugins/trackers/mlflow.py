@@ -45,12 +45,13 @@ class MLflow(Tracker):
         client = self._client = MlflowClient(uri)
         experiment = self._experiment()
         found = client.search_runs([experiment], f"tags.`{_ID}` = '{run.id}'", max_results=1)
-        tags = {self.spelling(tag): "true" for tag in run.tags} | {_ID: run.id}
+        tags = {self.spelling(tag): tag for tag in run.tags} | {_ID: run.id}
         copy = (
             found[0] if found else client.create_run(experiment, _ms(run.started), tags, run.name)
         )
         self._id = copy.info.run_id
-        self.address = f"{uri.rstrip('/')}/#/experiments/{experiment}/runs/{self._id}"
+        page = f"{uri.rstrip('/')}/#/experiments/{experiment}/runs/{self._id}"
+        self.address = page if uri.startswith("http") else f"runs:/{self._id}"
         settings = {self.spelling(key): _text(value) for key, value in run.settings.items()}
         params = [Param(key, own) for key, own in settings.items() if key not in copy.data.params]
         client.log_batch(self._id, params=params, synchronous=True)
@@ -74,10 +75,10 @@ class MLflow(Tracker):
                     TrackedPoint(None, self.spelling(name), result.steps, value, result.time)
                 )
         self.write(points)
-        if result.policy:
-            self._client.log_artifact(self._id, str(result.policy))
         if result.status in _STATUSES:
             self._client.set_terminated(self._id, _STATUSES[result.status], _ms(result.time))
+        if result.policy:  # Last, since the artifact store may need keys of its own.
+            self._client.log_artifact(self._id, str(result.policy))
 
     def spelling(self, name: str) -> str:
         """A name must be a plain path. One that is not gets a checksum, to keep it apart."""

@@ -52,8 +52,9 @@ class WandB(Tracker):
             if self._offline:
                 self._cursor, self.address = dict(self._offline.cursor), str(run.folder / "wandb")
             else:
-                self._cursor = json.loads(self._started().summary.get(_CURSOR) or "{}")
-                self.address = self._copy.url or ""
+                copy = self._started()
+                self._cursor = json.loads(copy.summary.get(_CURSOR, "{}"))
+                self.address = copy.url or ""
         return self._cursor
 
     def write(self, points: Sequence[TrackedPoint]) -> None:

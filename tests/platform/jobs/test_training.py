@@ -134,17 +134,6 @@ def test_arguments_keep_their_types_through_the_store():
     assert (type(seen[-1]["goal"]), type(seen[-1]["walls"])) == (tuple, np.ndarray)
 
 
-def test_tensorboard_gets_every_point(workspace):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    run = train(env="CartPole-v1", track=["tensorboard"], name="../up".replace("/", "\\"))
-    [folder] = workspace.glob("tensorboard/*/member-1")
-    events = EventAccumulator(str(folder)).Reload().Scalars("train/value_loss")
-    stored = results.metrics(run.name, "train/value_loss").query("member == 1")
-    assert [event.step for event in events] == stored.step.tolist() == [30, 60]
-    assert [event.value for event in events] == pytest.approx(stored.value.tolist())
-
-
 def test_a_schedule_file_imports_no_code_unasked(tmp_path):
     (tmp_path / "trap.py").write_text("raise SystemExit('it ran')")
     file = tmp_path / "schedule.json"

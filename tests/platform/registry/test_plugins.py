@@ -76,7 +76,7 @@ def test_listing_imports_no_optional_library():
     script = "import sys, cavvy.registry.listing as own; own.list_plugins(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "cavvy_plugins.trackers.tensorboard" in loaded
-    assert not {"envpool", "tensorboard", "numba"} & set(loaded)
+    assert not {"envpool", "tensorboard", "mlflow", "wandb", "numba"} & set(loaded)
 
 
 def test_local_files_work_in_workers_and_from_another_directory(tmp_path, monkeypatch, capsys):

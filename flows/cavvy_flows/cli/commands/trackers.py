@@ -26,6 +26,7 @@ def sync(
     output = Output(json)
     synced = cavvy.sync(*runs, to=to, members=members, **given)
     lines = [
-        f"Sent {own.points:,} new points of '{own.run}'. {own.address}".strip() for own in synced
+        f"Sent {own.points:,} new point{'s' * (own.points != 1)} of '{own.run}'. {own.address}"
+        for own in synced
     ]
     output.print([asdict(own) for own in synced], *lines)
