@@ -20,20 +20,19 @@ class MLflowServer:
     def __init__(self, folder=None, url=None):
         self.folder, self.url = folder, url or f"http://127.0.0.1:{free_port()}"
         self._process = None
+        self._client = httpx.Client(
+            base_url=f"{self.url}/api/2.0/mlflow", timeout=120, headers={"Connection": "close"}
+        )
 
     def start(self):
-        command = [
-            sys.executable,
-            "-m",
-            "mlflow",
-            "server",
-            "--workers",
-            "1",
-            "--host",
-            "127.0.0.1",
-        ]
-        command += ["--port", self.url.rpartition(":")[2], "--backend-store-uri", "sqlite:///db"]
+        """As `mlflow server` starts it, which would import all of MLflow once more."""
+        command = [sys.executable, "-m", "uvicorn", "mlflow.server.fastapi_app:app"]
+        command += ["--host", "127.0.0.1", "--port", self.url.rpartition(":")[2]]
         variables = {
+            "_MLFLOW_SERVER_FILE_STORE": "sqlite:///db",
+            "_MLFLOW_SERVER_ARTIFACT_ROOT": "mlflow-artifacts:/",
+            "_MLFLOW_SERVER_ARTIFACT_DESTINATION": str(self.folder / "artifacts"),
+            "_MLFLOW_SERVER_SERVE_ARTIFACTS": "true",
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "MLFLOW_MODEL_CATALOG_URI": "",
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
@@ -64,21 +63,19 @@ class MLflowServer:
 
     def curves(self, run):
         found = {}
-        with httpx.Client(base_url=f"{self.url}/api/2.0/mlflow", timeout=60) as client:
-            for key in (own["key"] for own in run["data"]["metrics"]):
-                query = {"run_id": run["info"]["run_id"], "metric_key": key, "max_results": 10_000}
-                points = client.get("metrics/get-history", params=query).json()["metrics"]
-                found[key] = sorted((own["step"], own["value"]) for own in points)
+        for key in (own["key"] for own in run["data"]["metrics"]):
+            query = {"run_id": run["info"]["run_id"], "metric_key": key, "max_results": 10_000}
+            points = self._client.get("metrics/get-history", params=query).json()["metrics"]
+            found[key] = sorted((own["step"], own["value"]) for own in points)
         return found
 
     def _post(self, path, **body):
-        answer = httpx.post(f"{self.url}/api/2.0/mlflow/{path}", json=body, timeout=60)
-        return answer.raise_for_status().json()
+        return self._client.post(path, json=body).raise_for_status().json()
 
     def _answers(self):
         assert self._process.poll() is None, (self.folder / "log").read_text()
         with contextlib.suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/health").is_success
+            return self._post("experiments/search", max_results=1)
 
 
 def tensorboard_curves(folder):

@@ -133,11 +133,11 @@ def test_mlflow_gets_everything_though_its_server_stops_and_starts_in_mid_run(se
             if run.steps == 8:
                 until(lambda: server.reached(results.show("p").id, LOSS))
                 server.stop()
-            elif run.steps == 104:
+            elif run.steps == 120:
                 until(lambda: said.append(capfd.readouterr().err) or "keeps trying" in said[-1])
                 server.start()
 
-    options = {"steps": 112, "eval_every": 8, "population": 4, "seeds": 1, "interval": 16}
+    options = {"steps": 128, "eval_every": 8, "population": 4, "seeds": 1, "interval": 16}
     options |= {"search": {"learning_rate": "log:1e-4:1e-2"}, "track_members": True} | SMALL
     knobs = {f"knob{number}": number for number in range(101)}
     run = api.pbt(
@@ -151,7 +151,7 @@ def test_mlflow_gets_everything_though_its_server_stops_and_starts_in_mid_run(se
     assert len(stored.query("step > 8")) > 1000  # More than MLflow takes at once.
     for (name, member), own in stored.groupby(["name", "member"]):
         assert curves[f"member-{member}/{name}"] == list(zip(own.step, own.value, strict=True))
-    assert [step for step, _ in curves["settings/learning_rate"]] == list(range(16, 113, 16))
+    assert [step for step, _ in curves["settings/learning_rate"]] == list(range(16, 129, 16))
     assert {f"env_args.{key}" for key in knobs} < params and "learning_rate" not in params
 
 
@@ -179,14 +179,14 @@ def test_mlflow_names_are_plain_paths_and_stay_apart():
 def test_wandb_goes_on_in_another_folder_of_the_same_run_only_when_there_is_more(workspace):
     require("wandb")
     store_run("a", "ppo", "E", [1], curves=[{10: 1}])
-    assert [own.points for own in api.sync("a", to="wandb")] == [1]
+    store_run("b", "ppo", "E", [1])
+    assert [own.points for own in api.sync("a", "b", to="wandb")] == [1, 0]
     with RunWriter.reopen(Workspace.current(), "a") as writer:
         writer.write(points=[Point(0, 20, "eval/return", 2.0)])
-    assert [own.points for own in api.sync("a", to="wandb")] == [1]
-    assert [own.points for own in api.sync("a", to="wandb")] == [0]
+    assert [own.points for own in api.sync("a", "b", to="wandb")] == [1, 0]
     records = list(readers.wandb_records(workspace))
     starts = [(own.run.run_id, own.run.resume) for own in records if own.HasField("run")]
-    assert starts == [(results.show("a").id, True)] * 2
+    assert starts == [(results.show(name).id, True) for name in "aab"]
     assert readers.wandb_curves(records) == {"eval/return": [(10, 1), (20, 2)]}
 
 
