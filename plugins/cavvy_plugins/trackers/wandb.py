@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cavvy.contracts import TrackedPoint, TrackedResult, TrackedRun, Tracker, new_path
+from cavvy.contracts import TrackedPoint, TrackedResult, TrackedRun, Tracker
 
 _STEP, _CURSOR = "global_step", "cavvy_cursor"
 _EXIT_CODES = {"failed": 1, "interrupted": 255}
@@ -116,8 +116,9 @@ class _Offline:
 
     def note_finished(self, cursor: dict[str, int], ending: list[Any]) -> None:
         noted = {"cursor": cursor, "ending": ending, "folders": [f.name for f in self._folders()]}
-        with new_path(self._file, overwrite=True) as path:
-            path.write_text(json.dumps(noted))
+        partial = self._file.with_suffix(".partial")
+        partial.write_text(json.dumps(noted))
+        partial.replace(self._file)
 
     def _folders(self) -> list[Path]:
         return list(self._folder.glob("wandb/offline-run-*"))

@@ -68,7 +68,7 @@ def test_a_batch_that_half_arrived_is_neither_repeated_nor_lost(workspace):
 
 
 def test_a_class_from_a_notebook_gets_several_runs_but_none_that_is_being_copied(workspace):
-    class Mine(unreliable.Keeping):
+    class Mine(unreliable.Light):
         address = "here"
 
     for name in "ab":

@@ -1,6 +1,8 @@
 """Trackers that go wrong. They import nothing slow, since each runs in a new process."""
 
+import importlib
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -21,6 +23,15 @@ class Keeping(Tracker):
 
     def close(self, result):
         self.file.with_name("status").write_text(result.status)
+
+
+class Light(Keeping):
+    """Fails if a tracker's process has the cost of importing torch."""
+
+    def close(self, result):
+        for name in ("mlflow", "tensorboard", "wandb"):
+            importlib.import_module(f"cavvy_plugins.trackers.{name}")
+        assert "torch" not in sys.modules
 
 
 class Forgetful(Keeping):
