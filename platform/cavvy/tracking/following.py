@@ -27,12 +27,15 @@ def add_trackers(catalog: Catalog, names: Sequence[str], with_members: bool) -> 
         else:
             catalog.manager.register(found(), name)
     if trackers:
-        catalog.manager.register(_Follower(trackers, with_members), "Tracking")
+        catalog.manager.register(_Follower(catalog, trackers, with_members), "Tracking")
 
 
 class _Follower:
-    def __init__(self, trackers: dict[str, type[Tracker]], with_members: bool) -> None:
-        self._trackers, self._with_members, self._patience = trackers, with_members, patience()
+    def __init__(
+        self, catalog: Catalog, trackers: dict[str, type[Tracker]], with_members: bool
+    ) -> None:
+        self._catalog, self._trackers = catalog, trackers
+        self._with_members, self._patience = with_members, patience()
 
     @hookimpl
     def cavvy_run_started(self, run: RunInfo) -> None:
@@ -61,8 +64,13 @@ class _Follower:
             for copier in self._copiers:
                 copier.close()
             for name, cause in behind.items():
-                command = shlex.join(["cavvy", "sync", run.name, "--to", name])
                 Reporter(quiet=True).warn(
                     f"{display_name(name)} does not have all of '{run.name}'. {cause} Nothing is "
-                    f"lost. Send the rest with: {command}"
+                    f"lost. Send the rest with: {self._command(run, name)}"
                 )
+
+    def _command(self, run: RunInfo, name: str) -> str:
+        words = ["cavvy", "sync", run.id if run.name.startswith("-") else run.name, "--to", name]
+        if (entry := self._catalog.entries.get(("tracker", name))) and not entry.version:
+            words += ["--plugin", entry.package]
+        return shlex.join(words)

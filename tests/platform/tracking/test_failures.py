@@ -26,14 +26,16 @@ def test_a_run_completes_while_its_tracker_hangs_and_a_sync_sends_it_all(
 ):
     class Waiting(Callback):
         def on_start(self, run):
-            until(lambda: (workspace / "hanging").exists() and (workspace / "hanging").read_text())
-            hanging.append(psutil.Process(int((workspace / "hanging").read_text())))
+            until(lambda: (workspace / "pid").exists() and (workspace / "pid").read_text())
+            hanging.append(psutil.Process(int((workspace / "pid").read_text())))
 
     hanging = []
     monkeypatch.setenv("CAVVY_TRACKER_SECONDS", "0")
-    run = api.train("a2c", Counting, track=[unreliable.Hanging], callbacks=[Waiting], **SMALL)
+    options = {"plugins": [unreliable.Hanging], "track": "hanging", "callbacks": [Waiting]} | SMALL
+    run = api.train("a2c", Counting, **options)
     assert run.status == "completed" and has_ended(hanging[0])
-    assert f"Send the rest with: cavvy sync {run.name} --to " in capfd.readouterr().err
+    command = f"cavvy sync {run.name} --to hanging --plugin {unreliable.__name__}:Hanging"
+    assert f"Send the rest with: {command}" in capfd.readouterr().err
     with pytest.raises(api.RunError, match="no progress for 0 s"):
         api.sync(run, to=unreliable.Hanging)
 

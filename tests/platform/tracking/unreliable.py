@@ -45,7 +45,7 @@ class Forgetful(Keeping):
 
 class Hanging(Keeping):
     def open(self, run):
-        Path(os.environ["CAVVY_HOME"], "hanging").write_text(str(os.getpid()))
+        Path(os.environ["CAVVY_HOME"], "pid").write_text(str(os.getpid()))
         time.sleep(3600)
 
 
