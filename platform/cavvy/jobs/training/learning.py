@@ -22,7 +22,6 @@ from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, is_written_out
 from cavvy.registry.policy_settings import FIXED, RANDOM
 from cavvy.runs import planning
-from cavvy.runs.context import add_trackers
 from cavvy.runs.rewards import find_reward
 from cavvy.runs.scoring import OF_EPISODES, is_logged
 from cavvy.runs.setup import KeptWeights, Setup
@@ -30,6 +29,7 @@ from cavvy.spaces import Spaces
 from cavvy.specs.base import SELF
 from cavvy.specs.jobs import LearningSpec, SearchSpec
 from cavvy.stacked import State
+from cavvy.tracking.following import add_trackers
 
 # One game says little, so an evaluation against an opponent has as many as are quick to play.
 _STEPS_OF_GAMES, _FEWEST_GAMES, _MOST_GAMES = 2000, 10, 100
@@ -90,7 +90,7 @@ def set_up(
     fixed.require_fit(spaces, env)
     spec, opponent = _with_opponent(spec, eval_env, spaces, is_new)
     Placement.choose(1, spec.workers, spec.device)
-    add_trackers(catalog, spec.track)
+    add_trackers(catalog, spec.track, spec.track_members)
     plan = Plan(
         agent=spec.agent,
         env=env,
