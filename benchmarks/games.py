@@ -86,7 +86,7 @@ def speaker_listener(seed: int, fraction: float) -> Figures:
 
 
 def tag(seed: int, fraction: float) -> Figures:
-    env = "pettingzoo:mpe2.simple_tag_v3"
+    env = "pettingzoo:mpe2.simple_tag_v4"
     settings = {"policies": {"adversary_*": "predators", "agent_*": "prey"}}
     with timed():
         run = cavvy.train(

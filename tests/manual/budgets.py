@@ -24,6 +24,7 @@ OPTIONS = {
     "eval_every": 64,
     "checkpoint_every": 64,
     "interval": 32,
+    "games": 2,
 }
 FORKED_STEPS = 2 * OPTIONS["steps"]
 SETTINGS = {

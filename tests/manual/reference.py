@@ -23,6 +23,7 @@ KINDS = {
     "network": ("Networks", "Network", "network."),
     "reward": ("Reward sources", "Reward source", "reward."),
     "strategy": ("PBT strategies", "Strategy", "strategy."),
+    "matchmaker": ("Matchmakers", "Matchmaker", "matchmaker."),
     "method": ("Imitation methods", "Method", ""),
     "sampler": ("Feedback samplers", "Sampler", "sampler."),
 }

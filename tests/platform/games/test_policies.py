@@ -16,7 +16,9 @@ BRIEF = {"steps": 32, "seeds": 1, "eval_episodes": 4, **ONE}
 
 
 def test_agents_with_unlike_spaces_learn_with_a_policy_each(tmp_path):
-    run = cavvy.train("mappo", SIGNAL, settings=ROLES | FAST, steps=4000, seeds=1, eval_every=2000, **ONE)
+    run = cavvy.train(
+        "mappo", SIGNAL, settings=ROLES | FAST, steps=4000, seeds=1, eval_every=2000, **ONE
+    )
     assert run.to_json()["policy_returns"] == {"speaker": 1, "listener": 1}
     logged = {"rollout/return/speaker", "eval/return/listener", "train/listener/value_loss"}
     assert logged <= set(results.metric_names(run.name))
