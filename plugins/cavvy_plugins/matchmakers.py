@@ -21,7 +21,7 @@ class Uniform(Matchmaker):
 
 class PrioritizedSettings(Settings):
     power: float = structural(
-        2.0, "A snapshot's weight is the chance of losing to it, to this power.", ge=0
+        1.0, "A snapshot's weight is the chance of losing to it, to this power.", ge=0
     )
 
 

@@ -13,7 +13,8 @@ NIM, ONE = named("env"), {"workers": 1, "quiet": True}
 SMALL = {"n_envs": 2, "n_steps": 8, "batch_size": 16, "n_epochs": 1}
 
 
-def test_a_leagues_ratings_and_games_are_drawn_and_its_winner_can_be_played():
+def test_a_leagues_ratings_and_games_are_drawn_and_its_winner_can_be_played(monkeypatch):
+    monkeypatch.setattr(playing, "_seats", {})
     options = {"population": 2, "steps": 32, "interval": 16, "games": 4, "eval_episodes": 2}
     settings = SMALL | {"frame_stack": 2}
     cavvy.league("ppo", NIM, name="nim", settings=settings, **options, **ONE)

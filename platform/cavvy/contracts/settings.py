@@ -63,8 +63,8 @@ class Settings(BaseModel):
         """The fields to change, unless the user has set them, when a run starts from weights."""
         return {}
 
-    def for_league(self) -> dict[str, Any]:
-        """The fields to change, unless the user has set them, for training in a league."""
+    def for_league(self, spaces: Any) -> dict[str, Any]:
+        """The fields to change, unless the user has set them, for a league in these `Spaces`."""
         return {}
 
 

@@ -35,7 +35,7 @@ from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve_each
 from cavvy.stacked import Members, State
 
-_SIDE_BY_SIDE, _VECTOR_SIDE_BY_SIDE = 16, 256
+_SIDE_BY_SIDE, _GAMES_SIDE_BY_SIDE, _VECTOR_SIDE_BY_SIDE = 16, 32, 256
 _PICTURES_SIDE_BY_SIDE = 4  # While recording, when each holds an episode of pictures in memory.
 _STEPS_AT_A_TIME = 128
 _BYTES_AT_A_TIME = 2 * 2**20  # Of each member's observations.
@@ -334,6 +334,9 @@ class Evaluator:
         if traits.vector:
             most = most if has_pictures else _VECTOR_SIDE_BY_SIDE
             return min(eval_config.episodes, most, n_envs if traits.is_isolated else most)
+        if self._plan.spaces.players or self._plan.opponent or eval_config.opponents:
+            # Every round of moves costs a call of each side's policy, however few the games are.
+            return min(eval_config.episodes, most if has_pictures else _GAMES_SIDE_BY_SIDE)
         useful = -(-eval_config.episodes * traits.episode_steps // _STEPS_WORTH_A_COPY)
         return max(1, min(eval_config.episodes, most, useful))
 

@@ -39,7 +39,7 @@ class LeagueSpec(PBTSpec):
         None, "The policy that returns are measured against: by default random."
     )
     eval_every: int | None = option(
-        None, "Steps between evaluations: by default those between snapshots. 0 means never.", ge=0
+        None, "Steps between evaluations: by default two generations. 0 means never.", ge=0
     )
 
     @property

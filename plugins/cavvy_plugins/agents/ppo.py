@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from cavvy.contracts import Context, RolloutBuffer, Schedule, StepSampler, per_member, structural
-from cavvy.spaces import Distribution
+from cavvy.spaces import Distribution, Spaces
 from cavvy.stacked import Adam, captured, graphed, surely_none
 from cavvy_plugins.agents.actor_critic import ActorCriticSettings
 from cavvy_plugins.agents.on_policy import (
@@ -49,10 +49,16 @@ class ProximalSettings(RolloutSettings):
 
 
 class PPOSettings(ProximalSettings, ActorCriticSettings):
-    def for_league(self) -> dict[str, Any]:
+    def for_league(self, spaces: Spaces) -> dict[str, Any]:
         """Many opponents at once, and a policy that stays hard to predict while it learns."""
-        rollout = {"n_envs": 32, "n_steps": 32, "batch_size": 256, "n_epochs": 4}
-        return rollout | {"learning_rate": "lin_0.003", "ent_coef": "lin_0.1"}
+        each = [role.spaces for role in spaces.roles.values()] or [spaces]
+        is_discrete = not any(own.actions.is_continuous for own in each)
+        return {
+            **{"n_envs": 32, "n_steps": 32, "batch_size": 256, "n_epochs": 4},
+            **{"network.hidden": [128, 128], "network.activation": "relu"},
+            "learning_rate": "lin_0.003" if is_discrete else "lin_0.001",
+            "ent_coef": "lin_0.2" if is_discrete else 0.0,
+        }
 
 
 class PPO(OnPolicy):

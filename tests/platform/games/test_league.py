@@ -132,7 +132,7 @@ def test_the_built_in_matchmakers():
     pool = [Candidate(0, 0, 0.0, 0.9), Candidate(0, 1, 0.0, 0.5), Candidate(1, 1, 0.0, 0.0)]
     kinds = matchmakers.Latest, matchmakers.Uniform, matchmakers.Prioritized
     latest, uniform, hard = (kind(kind.Settings()).weights(0, pool) for kind in kinds)
-    assert (latest, uniform, hard) == ([0, 1, 1], [1, 1, 1], pytest.approx([0.01, 0.25, 1]))
+    assert (latest, uniform, hard) == ([0, 1, 1], [1, 1, 1], pytest.approx([0.1, 0.5, 1]))
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_a_league_resumes_exactly(env, options):
 
 def test_search_replaces_the_lowest_rated_and_cohorts_change_nothing(cavvy):
     flags = ["--population", 3, "--steps", 64, "--interval", 32, "--games", 16, "--quiet", "--json"]
-    flags += ["--search", "learning_rate=log:1e-4:1e-2", "--set", "matchmaker.power=1"]
+    flags += ["--search", "learning_rate=log:1e-4:1e-2", "--set", "matchmaker.power=2"]
     flags += ["--eval-episodes", 2, *(f"--set={key}={value}" for key, value in SMALL.items())]
     done, apart = (cavvy("league", "ppo", NIM, *flags, "--workers", n).json for n in (1, 2))
     first = [own["objective"] for own in done["generations"][0]["members"]]

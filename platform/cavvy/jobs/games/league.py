@@ -33,7 +33,7 @@ class League(PBT):
 
     def set_up(self, spec: Any, **plan: Any) -> Setup:
         interval = spec.interval or -(-spec.budget // GENERATIONS)
-        every = interval if spec.eval_every is None else spec.eval_every
+        every = 2 * interval if spec.eval_every is None else spec.eval_every
         settled = {"interval": interval, "eval_every": every, "opponent": spec.opponent or "random"}
         try:
             setup = super().set_up(spec.model_copy(update=settled), is_league=True)
@@ -48,8 +48,10 @@ class League(PBT):
         self._matchmaker: Matchmaker = chosen.plugin(chosen.settings)
         if is_written_out(spec.settings) or spec.preset:
             return setup
-        usual = setup.choice.settings.for_league()
-        usual = {key: value for key, value in usual.items() if key not in spec.settings}
+        usual = setup.choice.settings.for_league(setup.plan.spaces)
+        given = {key.partition(".")[0] for key in spec.settings}
+        given |= setup.choice.parts.keys() if spec.start_from else set()  # The weights have those.
+        usual = {key: own for key, own in usual.items() if key.partition(".")[0] not in given}
         return replace(setup, choice=setup.choice.changed(setup.catalog, usual))
 
     def find_ranges(self, spec: Any, setup: Setup) -> tuple[dict[str, Any], dict[str, Range]]:
