@@ -35,7 +35,7 @@ def shares(policy: str, against: str, greedy: bool = False) -> np.ndarray:
 
 def tic_tac_toe(seed: int, fraction: float) -> Figures:
     with timed():
-        run = cavvy.league("ppo", f"{CLASSIC}tictactoe_v3", **budget(seed, 300_000 * fraction, 2))
+        run = cavvy.league("ppo", f"{CLASSIC}tictactoe_v3", **budget(seed, 200_000 * fraction, 2))
     best, perfect = f"run:{run.name}/best", f"heuristic:{GAMES}:perfect"
     return {
         "draws against perfect play": (shares(best, perfect)[1], 0.9, None),
@@ -45,9 +45,7 @@ def tic_tac_toe(seed: int, fraction: float) -> Figures:
 
 def connect_four(seed: int, fraction: float) -> Figures:
     with timed():
-        run = cavvy.league(
-            "ppo", f"{CLASSIC}connect_four_v3", **budget(seed, 150_000 * fraction, 2)
-        )
+        run = cavvy.league("ppo", f"{CLASSIC}connect_four_v3", **budget(seed, 60_000 * fraction, 2))
     by_step = results.ratings(run.name).groupby("step")["rating"].mean()
     first = f"run:{run.name}/{run.winner.index}@0"
     return {
@@ -66,7 +64,7 @@ def connect_four(seed: int, fraction: float) -> Figures:
 
 
 def rock_paper_scissors(seed: int, fraction: float) -> Figures:
-    options = budget(seed, 40_000 * fraction, 4) | {"env_args": {"max_cycles": 1}}
+    options = budget(seed, 12_000 * fraction, 4) | {"env_args": {"max_cycles": 1}}
     with timed():
         run = cavvy.league("ppo", f"{CLASSIC}rps_v2", matchmaker="uniform", **options)
     played = cavvy.collect(f"run:{run.name}@mixture", episodes=1000, stochastic=True, **QUIET)
@@ -78,7 +76,7 @@ def rock_paper_scissors(seed: int, fraction: float) -> Figures:
 def speaker_listener(seed: int, fraction: float) -> Figures:
     env = "pettingzoo:mpe2.simple_speaker_listener_v4"
     settings = {"policies": {"speaker_0": "speaker", "listener_0": "listener"}}
-    options = budget(seed, 100_000 * fraction) | {"eval_episodes": MATCH, "eval_every": 0}
+    options = budget(seed, 20_000 * fraction) | {"eval_episodes": MATCH, "eval_every": 0}
     with timed():
         run = cavvy.train("mappo", env, settings=settings, **options)
     chance = cavvy.evaluate("random", env=env, episodes=MATCH, **QUIET).score.mean
@@ -90,7 +88,7 @@ def tag(seed: int, fraction: float) -> Figures:
     settings = {"policies": {"adversary_*": "predators", "agent_*": "prey"}}
     with timed():
         run = cavvy.train(
-            "mappo", env, settings=settings, eval_every=0, **budget(seed, 60_000 * fraction)
+            "mappo", env, settings=settings, eval_every=0, **budget(seed, 50_000 * fraction)
         )
     options: dict[str, Any] = {"episodes": MATCH, "opponent": "random", **QUIET}
     trained = cavvy.evaluate(run, **options).policy_returns
@@ -107,7 +105,7 @@ def two_step(seed: int, fraction: float) -> Figures:
     """With the paper's settings: actions are always random while it learns."""
     settings = {"exploration_final_eps": 1.0, "gamma": 0.99, "target_update_interval": 200}
     settings |= {"buffer_size": 1000, "learning_starts": 200, "batch_size": 128, "train_freq": 1}
-    options = budget(seed, 10_000 * fraction) | {"settings": settings}
+    options = budget(seed, 5_000 * fraction) | {"settings": settings}
     with timed():
         runs = [
             cavvy.train(own, f"pettingzoo:{GAMES}:TwoStep", **options) for own in ("qmix", "vdn")
