@@ -132,6 +132,12 @@ def test_the_best_member_of_a_zero_sum_game_is_the_one_that_does_best_against_th
     assert (alone.score.mean, alone.opponent) == (0, None)
 
 
+def test_scores_against_different_opponents_are_not_compared():
+    for name, opponent in (("a", "random"), ("b", heuristic("take_one"))):
+        cavvy.evaluate("random", env=NIM, opponent=opponent, episodes=2, name=name, **ONE)
+    assert len(results.compare(["a", "b"]).envs) == 2
+
+
 def test_a_run_keeps_its_opponent():
     options = {"settings": SMALL, "seeds": 1, "eval_every": 0, "eval_episodes": 20, **ONE}
     cavvy.train("ppo", NIM, steps=32, name="first", **options)

@@ -12,6 +12,7 @@ from cavvy.engine.envs import answers
 from cavvy.engine.envs.config import EPISODE_CAP
 from cavvy.engine.envs.filming import VIDEO
 from cavvy.engine.envs.teams import batch as team
+from cavvy.engine.episodes import LONGEST_REPLAY
 from cavvy.engine.games.others import Seated
 from cavvy.engine.games.seating import Seating
 from cavvy.errors import RunError
@@ -61,7 +62,7 @@ class Seats:
         self._infos: list[list[dict[str, Any]]] = [[{}] * shape[1] for _ in slots]
         self._videos: list[bytes | None] = [None] * count
         self.moves: list[list[NDArray[Any]]] = [[] for _ in slots]
-        """The joint actions of each row's game so far."""
+        """The joint actions of each row's game so far, until they are too many to replay."""
         self.clock = 0
         """How many steps it has taken. That keys the others' noise."""
 
@@ -113,7 +114,8 @@ class Seats:
         """One step of the games themselves."""
         self.arrays[NEW][rows] &= ~self._movers(rows)
         for row, own in zip(rows.tolist(), joint, strict=True):
-            self.moves[row].append(own)
+            if len(self.moves[row]) <= LONGEST_REPLAY:
+                self.moves[row].append(own)
         self._take(rows, self.batch.step(self._slots[rows].tolist(), joint))
 
     def outcome(self, rows: NDArray[Any]) -> Outcome:

@@ -29,6 +29,7 @@ _ELSEWHERE = {
     "env_args",
     "eval_env",
     "eval_env_args",
+    "opponent",
     "settings",
 }
 _IMMATERIAL = {
@@ -282,10 +283,12 @@ def _arguments(run: Result) -> Configuration:
 
 
 def _env_names(runs: Sequence[Result]) -> dict[str, str]:
-    """Each run's environment, with those of its arguments in which the runs differ."""
+    """Each run's environment, with its opponent and those arguments in which the runs differ."""
     names = {}
     for env, own in grouped(runs, _scored_in).items():
         given = [{k.partition(".")[2]: v for k, v in _arguments(run).items()} for run in own]
+        for run, its in zip(own, given, strict=True):
+            its |= {"against": run.opponent} if run.opponent else {}
         keys = sorted(differing(given))
         for run, its in zip(own, given, strict=True):
             names[run.id] = " ".join([env, *(f"{key}={its[key]}" for key in keys if key in its)])
