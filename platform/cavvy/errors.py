@@ -77,3 +77,7 @@ def place_of(frames: Sequence[traceback.FrameSummary]) -> str:
         or frames
     )
     return f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+
+
+class UnlikeSpaces(InputError):
+    """Agents that would share a policy have spaces that cannot be made equal."""

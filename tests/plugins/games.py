@@ -21,14 +21,15 @@ class Nim(AECEnv):
     """Players take 1 to 3 sticks, and whoever takes the last one wins a point from each other.
 
     Whoever has just moved pays a `toll` to each of the others. `nan_at` spoils what the second
-    player sees at that pile.
+    player sees at that pile. `spare` possible agents never play.
     """
 
     metadata: ClassVar = {"name": "nim", "render_fps": 2}
 
-    def __init__(self, pile=None, players=2, toll=0, nan_at=None, render_mode=None):
+    def __init__(self, pile=None, players=2, toll=0, nan_at=None, spare=0, render_mode=None):
         self.start, self.toll, self.nan_at, self.render_mode = pile, toll, nan_at, render_mode
-        self.possible_agents = [f"player_{n}" for n in range(players)]
+        self.possible_agents = [f"player_{n}" for n in range(players + spare)]
+        self.players = players
 
     def observation_space(self, agent):
         mask = spaces.MultiBinary(3)
@@ -47,7 +48,7 @@ class Nim(AECEnv):
 
     def reset(self, seed=None, options=None):
         self.pile = self.start or int(np.random.default_rng(seed).integers(5, 13))
-        self.agents, self.agent_selection = self.possible_agents[:], "player_0"
+        self.agents, self.agent_selection = self.possible_agents[: self.players], "player_0"
         self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in "ab")
         self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in "ab")
         self.infos = {agent: {} for agent in self.agents}
@@ -108,19 +109,26 @@ class Rounds(ParallelEnv):
 
 
 class Pennies(Rounds):
-    """Both name 0, 1 or 2, and `high` wins or loses their difference. So 2 is best for both."""
+    """Both name 0, 1 or 2, and `high` gains their difference and a `bonus`. So 2 is best."""
 
     possible_agents: ClassVar = ["high", "low"]
     seen: ClassVar = dict.fromkeys(possible_agents, spaces.Discrete(4))
     done: ClassVar = dict.fromkeys(possible_agents, spaces.Discrete(3))
     length = 3
 
+    def __init__(self, bonus=0):
+        self.bonus = bonus
+
     def observations(self):
         return dict.fromkeys(self.seen, self.time)
 
     def play(self, actions):
-        lead = float(actions["high"] - actions["low"])
+        lead = float(actions["high"] - actions["low"] + self.bonus)
         return {"high": lead, "low": -lead}
+
+
+def always_two(state, observation):
+    return None, 2
 
 
 class Signal(Rounds):

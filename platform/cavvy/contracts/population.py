@@ -39,6 +39,8 @@ class Score:
     There, each of `returns` is the mean over the agents that took part."""
     lost: int = 0
     """In a search: how many episodes met a fault of the environment, and were replaced."""
+    margins: list[float] = field(default_factory=list)
+    """Against an opponent or fixed policies: by how much its agents led in each episode."""
 
     @property
     def mean(self) -> float | None:

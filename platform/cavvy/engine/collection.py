@@ -20,10 +20,10 @@ class Game(NamedTuple):
 
     returns: NDArray[Any]
     """Of each agent."""
+    scored: NDArray[Any]
     side: NDArray[Any]
     """Which agents are not the opponent's."""
-    margin: float | None
-    """By how much the member's mean return is above the opponent's, if there is one."""
+    took_part: NDArray[Any]
 
 
 class FinishedEpisode(NamedTuple):

@@ -308,7 +308,11 @@ class Evaluator:
         opponents = [given[member.index] for member in members] if given else opponents
         if not (opponents or plan.spaces.players):
             return None
-        each, own, theirs = seatings(plan.spaces, plan.sides, bool(opponents)), None, None
+        each, own, theirs = (
+            seatings(plan.spaces, plan.sides if opponents else (), bool(given)),
+            None,
+            None,
+        )
         rest = seeds, plan.spaces, width, self._device, not eval_config.stochastic
         if any((seating.side & ~seating.driven).any() for seating in each):
             own = Seated(choices, weights, *rest, random=eval_config.random)

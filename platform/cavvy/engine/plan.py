@@ -76,7 +76,7 @@ class Plan:
     data: TrainingData | None = None
     opponent: Opponent | None = None
     """Whom members are scored against, if not themselves."""
-    sides: Sequence[str] = ()
+    sides: Sequence[Sequence[str]] = ()
     is_league: bool = False
     """Whether members train against opponents that they are given."""
 

@@ -55,7 +55,7 @@ class Versus:
     def sit(self, env: Any) -> None:
         self._seats = seats = Seats(LoopedTeams([env], self._whole.whole), self._whole, [0])
         own = np.arange(len(self._whole.seats)) == self._place
-        seats.opponents, seats.seating_of = self._opponent, lambda _: Seating(own, own, own)
+        seats.opponents, seats.seating_of = self._opponent, lambda *_: Seating(own, own, own)
 
     def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Outcome:
         return self._as_seen(self._seats.reset(slots, seeds))

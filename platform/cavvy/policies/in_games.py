@@ -1,13 +1,14 @@
 """Finished policies that take seats in a game: opponents, and the fixed ones among several."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cavvy.engine.agents.lineup import prefix_of
 from cavvy.engine.agents.players import SHARES
 from cavvy.engine.envs.config import EnvConfig
-from cavvy.engine.envs.statistics import statistics_in
+from cavvy.engine.envs.statistics import KEY as STATISTICS, statistics_in
 from cavvy.engine.envs.teams.roles import matching
 from cavvy.engine.plan import Opponent
 from cavvy.errors import InputError
@@ -50,7 +51,9 @@ def as_opponent(policies: Policies, env: EnvConfig, spaces: Spaces, key: str) ->
         own = replace(env, frame_stack=frames[0]).spaces(catalog)
     if frames[0] > 1 and not spaces.roles and frames[1] != env.frame_padding:
         raise InputError(f"'{policies.name}' has another frame_padding than this policy.", key)
-    policies.require_fit(own, key)
+    if policies.spaces and (reason := policies.spaces.mismatch(own)):
+        message = f"'{policies.name}' does not fit as an opponent: {reason}."
+        raise InputError(f"{message} In cavvy tournament, each has its own view.", key)
     if reason := choice.refusal(own):
         raise InputError(f"{reason}, so '{policies.name}' cannot play here.", key)
     found = policies.agent, choice.flat(), weights.get(member.index, {})
@@ -66,50 +69,89 @@ def require_no_statistics(env: EnvConfig, weights: State | None, name: str, key:
         )
 
 
-class WithFixed(NamedTuple):
+class Part(NamedTuple):
+    """A finished policy, or one of its several, for some agents."""
+
+    name: str
+    agents: Sequence[str]
     choice: Choice
     weights: State
-    """Of the fixed policies, for each member to start with."""
+    spaces: Spaces | None
+    """What it was made for, where that is known."""
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """As the setting `policies.NAME.fixed` holds it."""
+        among = None if self.spaces is None else list(self.spaces.seats)
+        found = {"agent": self.choice.name, "settings": self.choice.flat(), "among": among}
+        return found | {"trained": bool(self.weights)}
+
+    def require_fit(self, name: str, here: Spaces, env: EnvConfig) -> None:
+        if self.spaces is not None and not self.spaces.seats:
+            here = Spaces(here.observations.space, here.actions.space)
+        reason = self.spaces and self.spaces.mismatch(here)
+        if reason := reason or self.choice.refusal(self.choice.own_spaces(here)):
+            raise InputError(f"The policy '{name}' does not fit: {reason}.", _KEY)
+        if self.choice.name != RANDOM:
+            require_no_statistics(env, self.weights, name, _KEY)
+
+
+def parts_of(policies: Policies, agents: Sequence[str]) -> list[Part]:
+    """Of its first member: each policy that played some of these agents."""
+    member, spaces = policies.members[0], policies.spaces
+    choice = resolve(Catalog(policies.plugins), policies.agent, member.settings)
+    weights = policies.weights.get(member.index, {})
+    if not (spaces and spaces.roles):
+        return [Part("", agents, choice, weights, spaces)]
+    for agent in set(agents) - set(spaces.seats):
+        raise InputError(f"'{policies.name}' has no policy for {agent}.", _KEY)
+    return [
+        Part(name, own, choice.of_policy(name), _weights_of(name, weights), role.spaces)
+        for name, role in spaces.roles.items()
+        if (own := [agent for agent in agents if agent in role.agents])
+    ]
+
+
+def _weights_of(name: str, weights: State) -> State:
+    """One policy's. Of a mixture, it is the mixture of that policy's snapshots."""
+    own = {k.replace(prefix_of(name), "", 1): v for k, v in weights.items() if prefix_of(name) in k}
+    return own | {key: weights[key] for key in weights.keys() & {SHARES, STATISTICS}}
+
+
+class WithFixed(NamedTuple):
+    choice: Choice
     plugins: list[str]
-    spaces: dict[str, Spaces]
-    """What each was made for, where that is known."""
+    parts: dict[str, Part]
+
+    @property
+    def weights(self) -> State:
+        """For each member to start with."""
+        each = [nest(prefix_of(name), part.weights) for name, part in self.parts.items()]
+        return {key: value for own in each for key, value in own.items()}
 
     def require_fit(self, spaces: Spaces, env: EnvConfig) -> None:
-        for name, theirs in self.spaces.items():
-            here = spaces.roles[name].spaces
-            if not theirs.seats:
-                here = Spaces(here.observations.space, here.actions.space)
-            if reason := theirs.mismatch(here):
-                raise InputError(f"The fixed policy '{name}' does not fit: {reason}.", _KEY)
-            require_no_statistics(env, None, name, _KEY)
+        for name, part in self.parts.items():
+            part.require_fit(name, spaces.roles[name].spaces, env)
 
 
 def with_fixed(choice: Choice, spec: Spec) -> WithFixed:
     """Look each reference among the policies up, and write what it is into the settings."""
     names: dict[str, str] = dict(choice.flat()["policies"] or {})
-    changes: dict[str, Any] = {}
-    found = WithFixed(choice, {}, list(spec.plugins), {})
+    plugins, parts = list(spec.plugins), dict[str, Part]()
     for pattern, reference in names.items():
         if not is_reference(reference) or reference == RANDOM or is_stage(reference):
             continue
         policies = find_policies(reference, spec, _KEY, only_best=True)
-        own, weights, spaces, part = _fixed(policies, pattern)
-        name = re.sub(r"\W+", "_", folded(f"{display_name(reference)} {part}")).strip("_")
+        part = _only_part(policies, pattern)
+        name = re.sub(r"\W+", "_", folded(f"{display_name(reference)} {part.name}")).strip("_")
         while name in choice.policies:
             name += "_"
-        among = None if spaces is None else list(spaces.seats)
-        about = {"agent": own.name, "settings": own.flat(), "among": among}
-        names[pattern], changes[f"policies.{name}.{FIXED}"] = (
-            name,
-            about | {"trained": bool(weights)},
-        )
-        found.weights.update(nest(prefix_of(name), weights))
-        found.plugins.extend(own for own in policies.plugins if own not in found.plugins)
-        found.spaces.update({name: spaces} if spaces else {})
-    if not changes:
-        return found
-    changed = choice.changed(Catalog(found.plugins), changes | {"policies": names})
-    return found._replace(choice=changed)
+        names[pattern], parts[name] = name, part
+        plugins += [own for own in policies.plugins if own not in plugins]
+    if parts:
+        changes = {f"policies.{name}.{FIXED}": part.about for name, part in parts.items()}
+        choice = choice.changed(Catalog(plugins), changes | {"policies": names})
+    return WithFixed(choice, plugins, parts)
 
 
 def require_weights(choice: Choice, weights: State) -> None:
@@ -124,27 +166,17 @@ def require_weights(choice: Choice, weights: State) -> None:
             )
 
 
-def _fixed(policies: Policies, pattern: str) -> tuple[Choice, State, Spaces | None, str]:
+def _only_part(policies: Policies, pattern: str) -> Part:
     """Of several policies, it is the one that played the agents that match."""
-    member, spaces = policies.members[0], policies.spaces
-    choice = resolve(Catalog(policies.plugins), policies.agent, member.settings)
-    weights = policies.weights.get(member.index, {})
-    if SHARES in weights:
+    spaces = policies.spaces
+    agents = matching(pattern, spaces.seats, _KEY) if spaces and spaces.roles else []
+    part, *others = parts_of(policies, agents)
+    if SHARES in part.weights:
         raise InputError("A mixture can be an opponent, but no fixed policy. Name one.", _KEY)
-    require_no_statistics(EnvConfig(""), weights, policies.name, _KEY)
-    if not (spaces and spaces.roles):
-        return choice, weights, spaces, ""
-    agents = set(matching(pattern, spaces.seats, _KEY))
-    name, *others = [name for name, role in spaces.roles.items() if agents & {*role.agents}]
     if others:
         raise InputError(
-            f"In '{policies.name}', the agents that match '{pattern}' had the policies '{name}' "
-            f"and '{others[0]}'. Give a pattern for each.",
+            f"In '{policies.name}', the agents that match '{pattern}' had the policies "
+            f"'{part.name}' and '{others[0].name}'. Give a pattern for each.",
             _KEY,
         )
-    return (
-        choice.of_policy(name),
-        section(prefix_of(name), weights),
-        spaces.roles[name].spaces,
-        name,
-    )
+    return part

@@ -26,7 +26,7 @@ def fold_for(policies: Policies, choice: Choice) -> tuple[Folding, dict[str, Any
     names = [display_name(own["wrapper"]) for own in wrappers]
     folding = Folding(spaces.observations.space, spaces.actions.space, [], [], names, names)
     frames = choice.flat()["frame_stack"]
-    if origin and not spaces.agents:
+    if origin and not spaces.seats:
         env_config = planning.env_config(origin.env, origin.env_args, wrappers, choice)
         try:
             env = replace(env_config, frame_stack=1).make(Catalog(policies.plugins))

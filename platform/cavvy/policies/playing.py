@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from cavvy.contracts import Origin
 from cavvy.contracts.population import Score
 from cavvy.engine.envs.config import EnvConfig
-from cavvy.engine.envs.teams.roles import Casting
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.engine.games.seating import sides_of
 from cavvy.engine.learners.population import Population, deal
@@ -21,7 +20,7 @@ from cavvy.references.objects import display_name
 from cavvy.references.parsing import is_stage
 from cavvy.registry.catalog import Catalog
 from cavvy.registry.choices import Choice, resolve
-from cavvy.registry.policy_settings import is_about_policies
+from cavvy.registry.policy_settings import RANDOM, is_about_policies, is_reference
 from cavvy.runs import planning
 from cavvy.runs.launching import StartWorkers, Workers
 from cavvy.runs.reporter import Reporter
@@ -92,13 +91,14 @@ def check(spec: PlayingSpec) -> Checked | None:
 
 def settle(spec: PlayingSpec, policies: Policies, catalog: Catalog) -> list[Choice]:
     """Each member's settings, with the spec's on top."""
-    for key in filter(is_about_policies, spec.settings):
-        message = "A finished policy keeps its agents. Play others against it with 'opponent'."
-        raise InputError(message, f"settings.{key}")
     choices = [
         resolve(catalog, policies.agent, m.settings).changed(catalog, spec.settings)
         for m in policies.members
     ]
+    for key in filter(is_about_policies, spec.settings):
+        if policies.spaces or any(map(is_reference, choices[0].policies.keys() - {RANDOM})):
+            message = "To play one policy against another, give 'opponent', or hold a tournament."
+            raise InputError(message, f"settings.{key}")
     for member, choice in zip(policies.members, choices, strict=True):
         member.settings = choice.flat()
     return choices
@@ -124,17 +124,13 @@ def environment(spec: PlayingSpec, policies: Policies, choice: Choice) -> EnvCon
     return planning.env_config(origin.env, origin.env_args, wrappers, choice)
 
 
-def prepare(
-    spec: PlayingSpec, policies: Policies | None = None, castings: Sequence[Casting] = ()
-) -> Checked:
-    """With `castings`, a policy such as a heuristic plays each of several."""
+def prepare(spec: PlayingSpec, policies: Policies | None = None) -> Checked:
     policies = policies or find_policies(spec.policy, spec, with_failed=True)
     catalog = Catalog(policies.plugins)
     choice = settle(spec, policies, catalog)[0]
     if not isinstance(spec, EvaluateSpec):
         planning.require_one_policy(choice, "Recording", "policy")
     env = environment(spec, policies, choice)
-    env = replace(env, castings=castings) if castings else env
     shown = isinstance(spec, EvaluateSpec) and spec.render
     if getattr(spec, "video", False):
         require_video()
@@ -161,11 +157,11 @@ def _with_opponent(spec: EvaluateSpec, plan: Plan) -> tuple[EvaluateSpec, Plan]:
     name = in_games.opponent_named(spec.opponent, plan.env, plan.spaces)
     if name is None or is_stage(name):
         return spec, plan
-    sides_of(plan.spaces.seats, spec.sides)
+    sides = sides_of(plan.spaces.seats, spec.sides, plan.env.traits.absent)
     found = find_policies(name, spec, "opponent", only_best=True)
     opponent = in_games.as_opponent(found, plan.env, plan.spaces, "opponent")
     plugins = list(dict.fromkeys([*plan.plugins, *found.plugins]))
-    plan = replace(plan, opponent=opponent, sides=spec.sides, plugins=plugins)
+    plan = replace(plan, opponent=opponent, sides=sides, plugins=plugins)
     return spec.model_copy(update={"opponent": name}), plan
 
 

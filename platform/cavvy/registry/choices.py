@@ -180,7 +180,13 @@ def resolve(catalog: Catalog, agent: str, settings: Mapping[str, Any]) -> Choice
 
 
 def _learns(name: str, given: Mapping[str, Any]) -> bool:
-    return not (FIXED in given or policy_settings.is_reference(name))
+    """Or, in a tournament, is scored as a learner would be."""
+    fixed = given.get(FIXED, {})
+    return not _is_fixed(name, given) or (isinstance(fixed, Mapping) and bool(fixed.get("scored")))
+
+
+def _is_fixed(name: str, given: Mapping[str, Any]) -> bool:
+    return FIXED in given or policy_settings.is_reference(name)
 
 
 def _policy(catalog: Catalog, run: Choice, name: str, given: Mapping[str, Any]) -> Choice:
@@ -190,7 +196,7 @@ def _policy(catalog: Catalog, run: Choice, name: str, given: Mapping[str, Any]) 
     """
     common, own = {key: getattr(run.settings, key) for key in IN_COMMON}, dict(given)
     try:
-        if not _learns(name, own):
+        if _is_fixed(name, own):
             fixed = own.get(FIXED, {"agent": RANDOM, "settings": {}})
             if not (isinstance(fixed, Mapping) and {"agent", "settings"} <= fixed.keys()):
                 raise InputError("To fix it, give its agents a policy such as random or run:NAME.")

@@ -154,5 +154,9 @@ def new_run(
 
 
 def stored_score(score: Score) -> dict[str, Any]:
-    left_out = ["notes", *(key for key in ("agent_returns", "lost") if not getattr(score, key))]
+    left_out = [
+        "notes",
+        "margins",
+        *(key for key in ("agent_returns", "lost") if not getattr(score, key)),
+    ]
     return {key: value for key, value in asdict(score).items() if key not in left_out}

@@ -64,12 +64,13 @@ def test_equal_players_come_out_level_although_the_seats_are_not(players, wins, 
     assert (run.outcome["pairs"][0]["wins"], run.outcome["players"][0]["rating"]) == (wins, 0)
 
 
-def test_a_policy_with_stacked_frames_meets_one_without():
+def test_policies_meet_whatever_their_frames_and_roles():
     options = {"steps": 16, "seeds": 1, "eval_episodes": 2, **ONE}
     stacked = api.train("ppo", NIM, settings=SMALL | {"frame_stack": 3}, **options)
     plain = api.train("ppo", NIM, settings=SMALL, **options)
-    run = api.tournament([EXPERT, plain, stacked], games=40, **ONE)
-    assert all(own["wins"] >= 32 for own in run.outcome["pairs"][:2])
+    roles = api.train("ppo", NIM, settings=SMALL | {"policies": {"*0": "a", "*1": "b"}}, **options)
+    run = api.tournament([EXPERT, plain, stacked, roles], games=20, **ONE)
+    assert all(own["wins"] >= 16 for own in run.outcome["pairs"][:3])
     other = api.train("ppo", NIM, settings=SMALL, env_args={"toll": 1}, **options)
     with pytest.raises(api.InputError, match=r"env_args .* Say which to play with"):
         api.tournament(plain, other, **ONE)
@@ -87,6 +88,40 @@ def test_a_policy_with_stacked_frames_meets_one_without():
 def test_a_tournament_that_cannot_be_played_is_refused(policies, options, words):
     with pytest.raises(api.InputError, match=words):
         api.tournament(*policies, **options, **ONE)
+
+
+def test_agents_with_unlike_spaces_have_a_random_baseline(tmp_path):
+    roles = {"policies": {"caller": "a", "runner": "b"}}
+    run = api.train("ppo", named("Signal"), settings=SMALL | roles, steps=16, seeds=1, **ONE)
+    assert api.tournament(run, "random", games=4, **ONE).outcome["pairs"][0]["draws"] == 4
+    chance = api.evaluate("random", env=named("Signal"), settings=roles, episodes=100, **ONE)
+    assert 0.3 < chance.score.mean < 0.7
+
+
+def test_where_one_side_always_wins_the_better_player_is_still_found():
+    options = {"env": PENNIES, "env_args": {"bonus": 5}, "games": 10, **ONE}
+    [pair] = api.tournament(heuristic("always_two"), heuristic("take_one"), **options).outcome[
+        "pairs"
+    ]
+    assert (pair["wins"], pair["losses"]) == (10, 0)
+
+
+def test_a_fixed_policy_takes_its_seat_in_rated_games():
+    settings = SMALL | {"policies": {"player_0": "first", "player_1": "random"}}
+    run = api.league("ppo", NIM, settings=settings, env_args={"pile": 1}, **BRIEF)
+    assert run.outcome["ratings"] == [0, 0]
+    assert api.tournament(run, "random", games=6, **ONE).outcome["pairs"][0]["wins"] == 3
+
+
+def test_a_mixture_plays_its_snapshots_on_either_side_of_a_game_without_turns():
+    api.league("ppo", PENNIES, name="a", settings=SMALL | {"learning_rate": 0}, **BRIEF)
+    rule, options = heuristic("always_two"), {"episodes": 6, "env": PENNIES, **ONE}
+
+    def returns(policy, opponent):
+        return api.evaluate(policy, opponent=opponent, **options).members[0].returns
+
+    assert returns("run:a/0@mixture", rule) == returns("run:a/0", rule)
+    assert returns(rule, "run:a/0@mixture") == returns(rule, "run:a/0")
 
 
 def test_a_league_learns_and_its_best_is_the_highest_rated():

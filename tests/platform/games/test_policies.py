@@ -41,6 +41,10 @@ def test_a_policy_has_its_own_agent_and_settings_and_resumes_exactly():
         results.metric_names("whole")
     )
     assert cavvy.fork("whole@48", quiet=True).members == whole.members
+    faster = cavvy.fork("whole@48", settings={"policies.listener.learning_rate": 0.1}, quiet=True)
+    assert faster.members[0].weights_sha256 != whole.members[0].weights_sha256
+    with pytest.raises(cavvy.InputError, match="shapes what the checkpoint holds"):
+        cavvy.fork("whole@48", settings={"policies.listener.frame_stack": 3})
     other = cavvy.fork("whole@48", settings={"gamma": 0.1}, quiet=True)
     assert other.members[0].weights_sha256 == whole.members[0].weights_sha256
 

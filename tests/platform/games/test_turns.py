@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from pettingzoo.classic import tictactoe_v3
@@ -36,7 +37,7 @@ def taking_one(seat, processes=1, **options):
     opponent = Opponent("heuristic", {"function": rule})
     others = None, Seated.of_opponents([opponent], Catalog(), [0], spaces, 2, CPU)
     with lent(made, spaces, [0, 1], processes) as batch:
-        each = seatings(spaces, [], has_opponent=True)
+        each = seatings(spaces, sides_of(spaces.seats, []))
         episodes = SeatedEpisodes(
             batch, spaces, (1, 2), lambda *_: 0, each, lambda *_: seat, others
         )
@@ -95,9 +96,24 @@ def test_a_game_that_ends_before_a_players_turn_counts_in_its_score():
     assert (run.metrics["win_rate"], run.metrics["draw_rate"]) == (0.5, 0)
 
 
-def test_a_seat_that_never_moves_cannot_be_trained():
-    with pytest.raises(cavvy.CavvyError, match="'player_1' had no move in 100 games"):
-        cavvy.train("ppo", NIM, env_args={"pile": 1}, settings=SMALL, steps=32, **ONE)
+def test_an_agent_that_never_appears_has_no_seat():
+    options = {"env_args": {"spare": 1, "pile": 7}, **ONE}
+    run = cavvy.train("ppo", NIM, settings=SMALL, steps=32, seeds=1, eval_episodes=6, **options)
+    assert (list(run.agent_returns), run.metrics["draw_rate"]) == (["player_0", "player_1"], 0)
+    [pair] = cavvy.tournament(run, "random", games=12, **ONE).outcome["pairs"]
+    assert (pair["wins"] + pair["losses"], pair["draws"]) == (12, 0)
+
+
+def test_a_policy_for_turns_is_exported_to_onnx(tmp_path):
+    run = cavvy.train("ppo", NIM, settings=SMALL, steps=32, seeds=1, eval_episodes=2, **ONE)
+    cavvy.export(run, to=f"onnx:{tmp_path}/nim.onnx")
+    model, policy = onnxruntime.InferenceSession(tmp_path / "nim.onnx"), cavvy.load(run)
+    seen, mask = np.eye(15, dtype=np.float32)[[2, 13]].sum(0), np.array([True, True, False])
+    given = dict(
+        zip([own.name for own in model.get_inputs()], [seen[None], mask[None]], strict=True)
+    )
+    expected = policy.predict({"player_0": seen}, mask={"player_0": mask})["player_0"]
+    assert model.run(None, given)[0].item() == expected
 
 
 @pytest.mark.parametrize(
@@ -222,7 +238,7 @@ def test_sides_follow_the_names_or_the_user():
 
 def test_unequal_sides_are_seated_equally_often():
     spaces = EnvConfig(NIM, {"players": 3}).spaces(Catalog())
-    each = seatings(spaces, ["player_0,player_2", "player_1"], has_opponent=True)
+    each = seatings(spaces, [["player_0", "player_2"], ["player_1"]])
     assert [int(np.argmax(own.driven)) for own in each] == [0, 1, 2, 1]
 
 

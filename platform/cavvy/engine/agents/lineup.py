@@ -37,11 +37,12 @@ class Lineup:
         spaces: Spaces,
         progress: Progress,
         *,
-        training: bool = True,
         n_envs: int | None = None,
         neighbours: int = 1,
         traits: Traits | None = None,
+        ready: Callable[[str, list[Choice], Members, Spaces], Any] | None = None,
     ) -> None:
+        """For acting alone, `ready` gives each policy's player, with its weights."""
         self.members, self.spaces, self.progress = members, spaces, progress
         self.choices = list(choices)
         self.n_envs: int = n_envs or choices[0].flat()["n_envs"]
@@ -53,12 +54,16 @@ class Lineup:
             own = [choice.of_policy(name) for choice in choices]
             own_spaces = own[0].own_spaces(role.spaces)
             self._rows[name] = RoleRows(name, spaces, own_spaces, self.n_envs, members.device)
+            apart = members.apart(zlib.crc32(name.encode()))
+            if ready:
+                self._parts[name] = ready(name, own, apart, own_spaces)
+                continue
             self._parts[name] = Learner(
                 own,
-                members.apart(zlib.crc32(name.encode())),
+                apart,
                 own_spaces,
                 replace(progress),
-                training=training and role.learns,
+                training=role.learns,
                 n_envs=self.n_envs,
                 neighbours=neighbours * len(learning),
                 traits=traits and replace(traits, stacks=[]),
@@ -66,8 +71,8 @@ class Lineup:
         self.learners = {name: self._parts[name] for name in learning}
         self.memory_size = sum(part.memory_size for part in self._parts.values())
         self.wants_infos = False
-        self.length = max(part.length for part in self.learners.values())
-        if training:
+        if not ready:
+            self.length = max(part.length for part in self.learners.values())
             self._require_one_pace()
 
     @property
@@ -173,9 +178,3 @@ class Lineup:
 
 def _joined(each: dict[str, State]) -> State:
     return {k: v for name, own in each.items() for k, v in nest(prefix_of(name), own).items()}
-
-
-def make_learner(
-    choices: Sequence[Choice], members: Members, spaces: Spaces, *rest: Any, **options: Any
-) -> Learner | Lineup:
-    return (Lineup if spaces.roles else Learner)(choices, members, spaces, *rest, **options)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
 from cavvy.contracts import Diagnostics, PolicyInput, PolicyOutput, Progress
 from cavvy.engine.agents.learner import Learner
-from cavvy.engine.agents.lineup import Lineup, make_learner
+from cavvy.engine.agents.lineup import Lineup, prefix_of
 from cavvy.engine.envs.statistics import as_weights, statistics_in
 from cavvy.registry.choices import Choice
 from cavvy.spaces import Spaces
@@ -52,7 +52,13 @@ def make_player(
     random: bool = False,
 ) -> Player:
     def learner(own: Sequence[State]) -> Learner | Lineup:
-        made = make_learner(choices, members, spaces, progress, training=False, n_envs=n_envs)
+        def ready(name: str, *part: Any) -> Player:
+            each = [section(prefix_of(name), state) for state in own]
+            return make_player(part[0], each, part[1], part[2], replace(progress), n_envs)
+
+        if spaces.roles:
+            return Lineup(choices, members, spaces, progress, n_envs=n_envs, ready=ready)
+        made = Learner(choices, members, spaces, progress, training=False, n_envs=n_envs)
         if any(own):
             made.load_weights(join(own))
         return made

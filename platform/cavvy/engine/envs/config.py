@@ -17,7 +17,7 @@ from cavvy.engine.envs.action_names import action_names
 from cavvy.engine.envs.filming import Filming, explain_missing
 from cavvy.engine.envs.frames import stack_frames
 from cavvy.engine.envs.layers import layers, with_masks, with_true_rewards
-from cavvy.engine.envs.teams.roles import Casting, Roles, casts_of
+from cavvy.engine.envs.teams.roles import Casting, Roles, casts_of, spelled_out
 from cavvy.engine.envs.teams.wrappers import TeamFilming, TeamFrames, TeamTimeLimit
 from cavvy.engine.envs.traits import Traits
 from cavvy.engine.envs.vector.conventions import Vector
@@ -154,7 +154,8 @@ class EnvConfig:
         )
 
     def _finished_team(self, env: TeamEnv) -> TeamEnv:
-        everyone, castings = env.possible_agents, self.castings
+        everyone = env.possible_agents
+        castings = spelled_out(self.castings, everyone)
         casts = casts_of(castings, everyone) if castings else [Cast(everyone, everyone)]
         env.divide(casts)
         if self.max_episode_steps:

@@ -134,7 +134,8 @@ class Examination:
             traits = self._traits(facts, script, trace, again)
             if traits.carries_state:
                 self._study_state(alone, traits, script, trace)
-            traits.cancels = len(facts.spaces.seats) > 1 and alone("cancels")
+            if len(facts.spaces.seats) > 1:
+                traits.cancels, traits.absent = alone("try_games")
         if self._is_apart and again != trace:
             self._tell_noise_from_neighbours(traits, script, trace, again)
         if not traits.repeatable:  # Then episodes that differ prove nothing.

@@ -1,6 +1,7 @@
 """One copy of an environment that plays at random, and reports digests of what it sees."""
 
 import hashlib
+import itertools
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from cavvy.engine.envs.looped import Looped
 from cavvy.engine.envs.owners import is_shared
 from cavvy.engine.envs.state import EnvState, Marks, differing
 from cavvy.engine.envs.statistics import find_statistics
-from cavvy.engine.envs.teams.batch import RETURN, LoopedTeams, allocate
+from cavvy.engine.envs.teams.batch import JOINED, RETURN, LoopedTeams, allocate
 from cavvy.engine.envs.teams.roles import ILLEGAL, key_of
 from cavvy.engine.envs.traits import Instances
 from cavvy.engine.envs.vector.conventions import Vector
@@ -120,22 +121,33 @@ class ProbeCopy:
         ]
         return seen
 
-    def cancels(self) -> bool:
-        """Whether the sum of the agents' returns hardly varies in random games, though theirs do.
+    def try_games(self) -> tuple[bool, list[str]]:
+        """Whether the sum of the agents' returns hardly varies in random games, though theirs do,
+        and which agents never took part.
 
         No clock decides how many it plays, since the answer changes how members are scored.
         """
-        games, moves = list[Any](), 0
+        games, moves, absent = list[Any](), 0, np.ones(self._spaces.n_agents, bool)
         while len(games) < _MOST_GAMES and moves < _MOST_MOVES:
             is_over, limit = self.reset(1 + len(games)).is_over, moves + _LONGEST_GAME
             while not is_over and moves < limit:
                 is_over, moves = self.step().is_over, moves + 1
             games.append(np.nan_to_num(self._arrays[RETURN][0]))
+            absent &= self._arrays[JOINED][0] == 0
             total, each = np.sum(games, axis=1).std(), np.sqrt(np.var(games, axis=0).mean())
-            if len(games) >= _FEW_GAMES and total > 5 * _SMALL_SHARE * each > 0:
-                return False
+            if (
+                len(games) >= _FEW_GAMES
+                and total > 5 * _SMALL_SHARE * each > 0
+                and not absent.any()
+            ):
+                break
         is_zero_sum = np.allclose(np.sum(games, axis=1), 0) and not np.allclose(games, 0)
-        return bool(is_zero_sum or total < _SMALL_SHARE * each > 1e-9)
+        names = (
+            list(itertools.compress(self._spaces.agents, absent))
+            if absent.sum() < len(absent) - 1
+            else []
+        )
+        return bool(is_zero_sum or total < _SMALL_SHARE * each > 1e-9), names
 
     def tolerate(self) -> None:
         """From now on another copy may be to blame for what this one returns."""

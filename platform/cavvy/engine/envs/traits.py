@@ -39,6 +39,8 @@ class Traits:
     """The observation's leaves that dropped their first frame, and kept the rest, at each step."""
     cancels: bool = False
     """Whether what some agents win the others lose, so that the mean of all says nothing."""
+    absent: list[str] = field(default_factory=list)
+    """The possible agents that took part in none of its games."""
     info_keys: list[str] = field(default_factory=list)
     """Those that came up in the probe's episodes."""
     time_limit: int | None = None

@@ -15,6 +15,8 @@ from cavvy.spaces import Spaces
 from cavvy.stacked import State
 from cavvy.stacked.rows import nest, section
 
+_DEALS_FOR_A_SEAT = 4  # If it has no move in any of them, the next seat is tried.
+
 
 class SeatedEpisodes(Episodes):
     """`place_of(slot, number)` says which of the `seatings` a game has, counting round."""
@@ -33,8 +35,9 @@ class SeatedEpisodes(Episodes):
     ) -> None:
         self.seats = seats = Seats(batch, spaces, range(shape[0] * shape[1]), counts)
         seats.own, seats.opponents = others
-        seats.seating_of = lambda row: seatings[
-            place_of(self.slots[row], int(self._numbers[row])) % len(seatings)
+        seats.seating_of = lambda row, deals: seatings[
+            (place_of(self.slots[row], int(self._numbers[row])) + deals // _DEALS_FOR_A_SEAT)
+            % len(seatings)
         ]
         super().__init__(seats, spaces, shape, seed_of, begins)
         self._to_env = np.asarray

@@ -98,7 +98,7 @@ class Seated:
         spaces, moving = self._spaces, self._tensor(moves)
         inputs = PolicyInput(
             observation={f.key: self._latest(arrays[f.key]) for f in spaces.observations.leaves},
-            first=self._tensor(first & moves),
+            first=self._tensor(first),
             mask=self._tensor(mask) if mask is not None and spaces.masked else None,
             active=self._tensor(arrays[ACTIVE]) if spaces.agents else None,
             infos=infos,
@@ -112,9 +112,9 @@ class Seated:
         if self._memory is not None:
             inputs.memory = self._memory.where(~inputs.first.unsqueeze(-1), 0.0)
         self._noise.set_clock(moment)
-        output = self.player.act(inputs, self._greedy)
-        if self._memory is not None and output.memory is not None:
-            self._memory = output.memory.where(moving.unsqueeze(-1), self._memory)
+        output = self.player.act(replace(inputs), self._greedy)
+        if inputs.memory is not None and output.memory is not None:
+            self._memory = output.memory.where(moving.unsqueeze(-1), inputs.memory)
         actions: NDArray[Any] = output.action.nan_to_num().cpu().numpy()
         return actions.reshape(*moves.shape, -1)
 

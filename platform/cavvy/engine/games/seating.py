@@ -23,17 +23,21 @@ class Seating(NamedTuple):
     scored: NDArray[Any]
 
 
-def sides_of(seats: Sequence[str], given: Sequence[str]) -> list[list[str]]:
+def sides_of(
+    seats: Sequence[str], given: Sequence[str], absent: Sequence[str] = ()
+) -> list[list[str]]:
     """Each of `given` has names or patterns, joined by commas.
 
     By default `red_0` and `red_1` are a side against `blue_0`. If all the names are of one kind,
-    each agent is its own side.
+    each agent is its own side. Those that are `absent` from games make no side, and join the last.
     """
     if not given:
         kinds: dict[str, list[str]] = {}
-        for seat in seats:
+        present = [seat for seat in seats if seat not in absent]
+        for seat in present:
             kinds.setdefault(re.sub(r"[\W_]*\d+$", "", seat), []).append(seat)
-        return list(kinds.values()) if len(kinds) > 1 else [[seat] for seat in seats]
+        found = list(kinds.values()) if len(kinds) > 1 else [[seat] for seat in present]
+        return [*found[:-1], *([*last, *absent] for last in found[-1:])]
     sides = [
         list(dict.fromkeys(a for own in side.split(",") for a in matching(own, seats, "sides")))
         for side in given
@@ -46,11 +50,16 @@ def sides_of(seats: Sequence[str], given: Sequence[str]) -> list[list[str]]:
     return sides
 
 
-def seatings(spaces: Spaces, sides: Sequence[str], has_opponent: bool) -> list[Seating]:
-    """The ways to seat a member, side after side. A game with turns has one agent driven."""
+def seatings(
+    spaces: Spaces, sides: Sequence[Sequence[str]] = (), every_side: bool = False
+) -> list[Seating]:
+    """The ways to seat a member, side after side, or with no `sides` against itself.
+
+    A game with turns has one agent driven. A side of fixed policies counts only with `every_side`.
+    """
     seats, by_side = spaces.seats, []
-    learns = np.isin(seats, spaces.learning_seats)
-    for names in sides_of(seats, sides) if has_opponent else [list(seats)]:
+    learns = np.isin(seats, seats if every_side else spaces.learning_seats)
+    for names in sides or [seats]:
         side = np.isin(seats, names)
         if (scored := side & learns).any():
             each = np.eye(len(seats), dtype=bool)[scored] if spaces.players else [scored]

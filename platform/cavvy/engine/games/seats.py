@@ -1,5 +1,6 @@
 """A batch of games as one side meets them: the others' moves happen within its steps."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,7 +36,7 @@ class Seats:
     driven agents are active. Actions are as a policy gave them.
 
     A game may end before the driven agent has moved. It is then dealt again, unless every game
-    `counts`: there it takes one step, whose action is ignored.
+    that it is in `counts`: there it takes one step, whose action is ignored.
     """
 
     def __init__(
@@ -44,8 +45,8 @@ class Seats:
         self.batch, self._spaces, self._counts = batch, spaces, counts and not spaces.agents
         self.own: Seated | None = None
         self.opponents: Seated | None = None
-        self.seating_of: Callable[[int], Seating]
-        """For the game that begins in a row."""
+        self.seating_of: Callable[[int, int], Seating]
+        """For the game that begins in a row, once it has been dealt so many times."""
         self._set_slots(slots)
         whole, count = spaces.whole, len(slots)
         shape, options = (count, whole.n_agents), sum(spaces.actions.choices)
@@ -68,22 +69,24 @@ class Seats:
 
     def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Outcome:
         rows, arrays = self._rows_of(slots), self.arrays
-        for row in rows.tolist():
-            for key, flags in zip(SEATING, self.seating_of(row), strict=True):
-                arrays[key][row] = flags
         left, fresh = rows, np.array(seeds)
         for deal in range(_MOST_DEALS):
+            for row in left.tolist():
+                for key, flags in zip(SEATING, self.seating_of(row, deal), strict=True):
+                    arrays[key][row] = flags
             self.deal(left, fresh + 4 * deal)
             self._play_on(left, 1 + deal)
-            unplayed = arrays[OVER][left] & (not self._counts)
-            if not unplayed.any():
+            counts = (self._took_part(left) & arrays[DRIVEN][left]).any(1) & self._counts
+            if not (unplayed := arrays[OVER][left] & ~counts).any():
                 break
             left, fresh = left[unplayed], fresh[unplayed]
         else:
             seat = self._spaces.seats[arrays[DRIVEN][left[0]].argmax()]
-            raise RunError(f"'{seat}' had no move in {_MOST_DEALS} games. Give it a fixed policy.")
+            raise RunError(f"'{seat}' had no move in {_MOST_DEALS} games.")
         outcome = self.outcome(rows)
         outcome.terminated, outcome.truncated = np.zeros((2, len(rows)), bool)
+        if self._spaces.agents:
+            outcome.observation[team.FIRST][:] = True
         return outcome
 
     def step(self, slots: Sequence[int], actions: Any) -> Outcome:
@@ -97,7 +100,8 @@ class Seats:
             self.tick(rows[playing], np.where(arrays[DRIVEN][rows[playing], :, None], given, joint))
             self._play_on(rows[playing], 0)
         outcome = self.outcome(rows)
-        total = np.nan_to_num(self._mean(rows, arrays[SCORED][rows]))
+        scored = arrays[SCORED][rows] & self._took_part(rows)
+        total = np.nansum(arrays[team.RETURN][rows] * scored, axis=1) / scored.sum(1).clip(min=1)
         outcome.score, arrays[PAID][rows] = total - arrays[PAID][rows], total
         return outcome
 
@@ -179,8 +183,11 @@ class Seats:
                 mask = arrays.get(MASK)
                 mask = None if mask is None else mask | ~own[..., None]
                 infos = [info for each in self._infos for info in each]
+                # Before its first move in a game, a player forgets what it knew in any seat.
+                begins = own.any(1) & (arrays[NEW] | ~seats | arrays[DRIVEN]).all(1)
+                first = arrays[NEW] & own | begins[:, None]
                 moment = self.clock, phase, turn
-                joint[own] = player.act(arrays, mask, infos, own, arrays[NEW], moment)[own]
+                joint[own] = player.act(arrays, mask, infos, own, first, moment)[own]
         return np.asarray(joint[rows])
 
     def _take(self, rows: NDArray[Any], outcome: Outcome) -> None:
@@ -214,18 +221,12 @@ class Seats:
         return np.asarray(movers & ~sound)
 
     def _games(self, rows: NDArray[Any]) -> list[tuple[int, Game]]:
-        arrays = self.arrays
-        scored, theirs = arrays[SCORED][rows], ~arrays[SIDE][rows]
-        margins = (self._mean(rows, scored) - self._mean(rows, theirs)).tolist()
-        each = zip(arrays[team.RETURN][rows], scored | ~theirs, margins, theirs.any(1), strict=True)
-        games = [
-            Game(returns, own, margin if versus else None) for returns, own, margin, versus in each
-        ]
-        return list(zip(rows.tolist(), games, strict=True))
+        returns, side = self.arrays[team.RETURN][rows], self.arrays[SIDE][rows]
+        each = zip(returns, self.arrays[SCORED][rows], side, self._took_part(rows), strict=True)
+        return list(zip(rows.tolist(), itertools.starmap(Game, each), strict=True))
 
-    def _mean(self, rows: NDArray[Any], seats: NDArray[Any]) -> NDArray[Any]:
-        returns = np.where(seats, self.arrays[team.RETURN][rows], 0)
-        return np.asarray(returns.sum(1) / seats.sum(1).clip(min=1))
+    def _took_part(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray((self.arrays[team.JOINED][rows] > 0) | self.arrays[team.ACTIVE][rows])
 
     def _set_slots(self, slots: Sequence[int]) -> None:
         self._slots, self._rows = np.array(slots), {slot: row for row, slot in enumerate(slots)}

@@ -82,4 +82,4 @@ class GameEnvs(TrainingEnvs):
         )
 
     def _seatings(self) -> list[Seating]:
-        return seatings(self._plan.spaces, self._plan.sides, self._plan.is_league)
+        return seatings(self._plan.spaces, self._plan.sides if self._plan.is_league else ())

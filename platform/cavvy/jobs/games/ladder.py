@@ -8,7 +8,7 @@ import numpy as np
 from cavvy.contracts import Candidate
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.engine.plan import Opponent
-from cavvy.jobs.games.matches import legs, tally
+from cavvy.jobs.games.matches import tally
 from cavvy.results.bradley_terry import expected_score
 from cavvy.results.games import RANDOM, Match, Player, rate
 from cavvy.runs.driver import Driver
@@ -122,12 +122,19 @@ class Ladder:
     def _play(
         self, opponents: Mapping[Player, Sequence[Player]], games: int, key: int
     ) -> list[Match]:
-        """All members play their first opponents at once, then their second, and so on."""
+        """All members play their first opponents at once, then their second, and so on.
+
+        With more than two sides, each of a pair has one side against the rest for half the games.
+        """
         population, matches = self._driver.population, []
+        sides = len(population.plan.sides)
         for turn in range(max(map(len, opponents.values()), default=0)):
             pairs = {own[0]: (own, each[turn]) for own, each in opponents.items() if each[turn:]}
             is_random = any(other == RANDOM for _, other in pairs.values())
-            for leg, count in enumerate(legs(population.plan, games)):
+            leads: dict[int, list[list[float]]] = {index: [] for index in pairs}
+            for leg, count in enumerate(
+                [games] if sides == 2 else [games - games // 2, games // 2]
+            ):
                 seated = {index: pair[::-1] if leg else pair for index, pair in pairs.items()}
                 eval_config = EvalConfig(
                     count,
@@ -137,12 +144,10 @@ class Ladder:
                     opponents={i: self._opponent(i, pair[1]) for i, pair in seated.items()},
                 )
                 weights = {index: self.weights(pair[0]) for index, pair in seated.items()}
-                scores = population.play(eval_config, list(pairs), weights)
-                matches += [
-                    Match(*pairs[index], *tally(score, leg))
-                    for index, score in scores.items()
-                    if score.returns
-                ]
+                for index, score in population.play(eval_config, list(pairs), weights).items():
+                    own = [-lead if leg else lead for lead in score.margins]
+                    leads[index] += [own[side::sides] for side in range(sides)]
+            matches += [Match(*pairs[i], *tally(own)) for i, own in leads.items() if any(own)]
         return matches
 
     def _opponent(self, member: int, player: Player) -> Opponent:

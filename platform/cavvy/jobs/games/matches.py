@@ -1,24 +1,25 @@
 """What a match between two policies comes to."""
 
-from cavvy.contracts.population import Score
-from cavvy.engine.games.seating import sides_of
-from cavvy.engine.plan import Plan
-from cavvy.engine.scores import DRAW_RATE, WIN_RATE
+from collections.abc import Sequence
+
+import numpy as np
+
+from cavvy.engine.scores import LEVEL
 
 
-def legs(plan: Plan, games: int) -> list[int]:
-    """How many games each of the two policies plays on one side, with the other on all the rest.
+def tally(margins: Sequence[Sequence[float]]) -> tuple[int, int, int]:
+    """A policy's wins, draws and losses, from its leads in the games on each side.
 
-    With two sides, one policy's taking them in turn is fair already.
+    Where one of two sides always has more points, as predators do, that shows nothing of the
+    players. A game is then won by beating that side's mean lead in the match.
     """
-    if len(sides_of(plan.spaces.seats, plan.sides)) == 2:
-        return [games]
-    return [own for own in (games - games // 2, games // 2) if own]
-
-
-def tally(score: Score, leg: int) -> tuple[int, int, int]:
-    """The wins, draws and losses of the policy that had the first leg."""
-    games = len(score.returns)
-    wins, draws = (round((score.metrics.get(key) or 0) * games) for key in (WIN_RATE, DRAW_RATE))
-    losses = games - wins - draws
-    return (losses, draws, wins) if leg else (wins, draws, losses)
+    each = [np.array(own, float) for own in margins]
+    if len(each) == 2 and all(map(len, each)):
+        first = np.concatenate([each[0], -each[1]])
+        sizes = np.abs(first[np.abs(first) > LEVEL])
+        is_graded = len(sizes) > 1 and np.ptp(sizes) > LEVEL
+        if is_graded and (first.min() >= -LEVEL or first.max() <= LEVEL):
+            each = [each[0] - first.mean(), each[1] + first.mean()]
+    leads = np.concatenate(each)
+    wins, losses = int((leads > LEVEL).sum()), int((leads < -LEVEL).sum())
+    return wins, len(leads) - wins - losses, losses

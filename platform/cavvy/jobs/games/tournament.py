@@ -3,33 +3,43 @@
 import contextlib
 import itertools
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from cavvy.contracts import Job, Origin
+from cavvy.contracts.population import Member
+from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.envs.probe import probe
+from cavvy.engine.envs.teams.roles import EACH, Casting
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.engine.games.seating import sides_of
-from cavvy.engine.plan import Opponent
+from cavvy.engine.learners.population import Population, deal
+from cavvy.engine.plan import Plan
 from cavvy.engine.processes.placement import Placement
-from cavvy.errors import InputError, RunError
-from cavvy.jobs.games.matches import legs, tally
-from cavvy.policies import in_games, playing
+from cavvy.errors import InputError, RunError, UnlikeSpaces
+from cavvy.jobs.games.matches import tally
+from cavvy.jobs.games.pairing import Pairing
+from cavvy.policies import playing
 from cavvy.policies.finding import find_policies
 from cavvy.policies.policies import Policies
 from cavvy.references.objects import display_name
 from cavvy.references.parsing import is_stage
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.policy_settings import RANDOM
 from cavvy.results import Result, bradley_terry, show
 from cavvy.results.games import RESULTS
 from cavvy.runs import planning
 from cavvy.runs.launching import Launch
+from cavvy.spaces import Spaces
 from cavvy.specs.games import MOST_PLAYERS, TournamentSpec
 from cavvy.specs.jobs import EvaluateSpec
 from cavvy.store.runs import RunWriter
 from cavvy.store.workspace import Workspace
 
 Pair = tuple[int, int]
+_GAMES_IN_A_SHARE, _MOST_SHARES = 100, 16
 
 
 class Tournament(Job):
@@ -46,7 +56,7 @@ class Tournament(Job):
             raise InputError(f"'{name}' is there twice.", "policies")
         Placement.choose(1, spec.workers, spec.device)
         if not any(map(is_stage, names)):
-            self._draw = _Draw(spec)
+            self._game = _Game(spec)
 
     def makes(self, spec: TournamentSpec) -> set[str]:
         return set()
@@ -54,102 +64,102 @@ class Tournament(Job):
     def start(self, spec: TournamentSpec, launch: Launch) -> Result:
         started = time.monotonic()
         self.check(spec)
-        draw, count = self._draw, len(spec.policies)
-        for note in dict.fromkeys(note for own in draw.players for note in own.notes):
+        game, count = self._game, len(spec.policies)
+        for note in dict.fromkeys(note for own in game.players for note in own.notes):
             launch.reporter.warn(note)
         launch.reporter.say(f"Playing {spec.games:,} games for each pair of {count} policies.")
         pairs = list(itertools.combinations(range(count), 2))
-        totals = {pair: np.zeros(3, int) for pair in pairs}
-        for leg, host, guests in draw.rounds:
-            for guest, counts in draw.play(leg, host, guests, launch).items():
-                totals[min(host, guest), max(host, guest)] += counts[:: 1 if host < guest else -1]
-        checked = draw.hosts[draw.rounds[0][1]]
-        new = planning.new_run(launch.job, spec, checked.plan, checked.catalog, [], {})
-        new.spec |= {key: getattr(checked.spec, key) for key in ("env", "env_args", "wrappers")}
+        totals = [game.match(pair, launch) for pair in pairs]
+        new = planning.new_run(launch.job, spec, game.plan, game.catalog, [], {})
+        new.spec |= asdict(game.origin)
         new.agent, new.status, new.seconds = "", "completed", time.monotonic() - started
-        new.outcome = _outcome(spec.policies, pairs, np.array(list(totals.values())))
+        new.outcome = _outcome(spec.policies, pairs, np.array(totals))
         with RunWriter.create(Workspace.current(), new, launch.job):
             return show(new.id)
 
 
-class _Draw:
-    """Who meets whom. Of each pair, the host is the one that decides what the game shows."""
+class _Game:
+    """The environment that all play in. Making it checks that each policy fits every seat."""
 
     def __init__(self, spec: TournamentSpec) -> None:
         self._spec = spec
         self.players = [find_policies(name, spec, "policies", True) for name in spec.policies]
-        self._origin = _common_origin(spec, self.players)
-        self._plugins = list(dict.fromkeys(name for own in self.players for name in own.plugins))
-        self.hosts: dict[int, playing.Checked] = {}
-        order = sorted(
-            range(len(self.players)), key=lambda n: _demands(self.players[n]), reverse=True
-        )
-        plan = self._host(order[0]).plan
-        if len(plan.spaces.seats) < 2:
-            message = (
-                f"A tournament needs a game, and {display_name(plan.env.reference)} has one agent."
-            )
+        self.origin = origin = _common_origin(spec, self.players)
+        plugins = list(dict.fromkeys(name for own in self.players for name in own.plugins))
+        limits = [own.members[0].settings.get("max_episode_steps") for own in self.players]
+        self.catalog, limit = Catalog(plugins), next(filter(None, limits), None)
+        env = EnvConfig(origin.env, origin.env_args, origin.wrappers, max_episode_steps=limit)
+        try:
+            env, spaces = probe(env, plugins)
+        except UnlikeSpaces:
+            env, spaces = probe(replace(env, castings=[Casting(EACH, ())]), plugins)
+        if len(spaces.seats) < 2:
+            message = f"A tournament needs a game, and {display_name(origin.env)} has one agent."
             raise InputError(message, "env")
-        sides_of(plan.spaces.seats, spec.sides)
-        self._legs = legs(replace(plan, sides=spec.sides), spec.games)
-        self.rounds: list[tuple[int, int, dict[int, Opponent]]] = []
-        for leg, (place, host) in itertools.product(range(len(self._legs)), enumerate(order)):
-            if guests := order[:place] if leg else order[place + 1 :]:
-                own = self._host(host).plan
-                seated = {
-                    n: in_games.as_opponent(self.players[n], own.env, own.spaces, "policies")
-                    for n in guests
-                }
-                self.rounds.append((leg, host, seated))
-
-    def play(
-        self, leg: int, host: int, guests: dict[int, Opponent], launch: Launch
-    ) -> dict[int, Any]:
-        """The host's wins, draws and losses against each. It is a member once for each guest."""
-        checked, spec = self.hosts[host], self._spec
-        [member], weights = checked.policies.members, checked.policies.weights
-        index = {guest: host * len(self.players) + guest for guest in guests}
-        policies = replace(
-            checked.policies,
-            members=[replace(member, index=own) for own in index.values()],
-            weights={own: weights[member.index] for own in index.values() if weights},
+        self.plan = Plan(RANDOM, env, env, spaces, plugins, spec.seed)
+        self._spaces: dict[str, Spaces] = {}
+        sides = sides_of(spaces.seats, spec.sides, env.traits.absent)
+        others = [[seat for seat in spaces.seats if seat not in side] for side in sides]
+        # Each side against the rest, and the other way round.
+        self._seatings = (
+            sides if len(sides) == 2 else [*itertools.chain(*zip(sides, others, strict=True))]
         )
-        checked = replace(checked, policies=policies, plan=replace(checked.plan, sides=spec.sides))
-        workers = launch.workers(1 if checked.plan.is_unique else len(self.players) - 1)
-        opponents = {index[guest]: own for guest, own in guests.items()}
-        eval_config = EvalConfig(self._legs[leg], True, not spec.greedy, opponents=opponents)
-        cohorts = [[own] for own in index.values()]
-        with contextlib.closing(checked.populate(workers, cohorts)) as population:
-            scores = population.play(eval_config)
-        for guest, own in index.items():
-            if not scores[own].returns:
-                names = f"{spec.policies[host]} and {spec.policies[guest]}"
-                raise RunError(f"{names} could not play. {scores[own].notes[-1]}")
-        return {guest: np.array(tally(scores[own], 0)) for guest, own in index.items()}
+        for number, seats in itertools.product(range(len(self.players)), self._seatings):
+            self._seated((number, number), seats)
 
-    def _host(self, number: int) -> playing.Checked:
-        """One with no spaces of its own, such as a heuristic, takes the first host's division."""
-        if number not in self.hosts:
-            spec, origin, own = self._spec, self._origin, self.players[number]
-            first = next(iter(self.hosts.values()), None)
-            limit = first.plan.env.max_episode_steps if first else None
-            given = spec.model_dump(include={"seed", "workers", "device"}) | {
-                "policy": spec.policies[number],
-                "env": origin.env,
-                "env_args": origin.env_args,
-                "wrappers": origin.wrappers,
-                "settings": {"max_episode_steps": limit} if first else {},
-            }
-            play_spec = EvaluateSpec.parse(given)
-            own = replace(own, origin=None, plugins=self._plugins)
-            castings = first.plan.env.castings if first and own.spaces is None else ()
-            self.hosts[number] = playing.prepare(play_spec, own, castings)
-        return self.hosts[number]
+    def match(self, pair: Pair, launch: Launch) -> tuple[int, int, int]:
+        """The first one's wins, draws and losses."""
+        counts = map(len, deal(range(self._spec.games), len(self._seatings))[::-1])
+        each = zip(self._seatings, counts, strict=True)
+        return tally(
+            [self._leads(pair, n, seats, count, launch) for n, (seats, count) in enumerate(each)]
+        )
 
+    def _leads(
+        self, pair: Pair, leg: int, seats: list[str], games: int, launch: Launch
+    ) -> list[float]:
+        """The games are shared among members, whose number follows from the games alone."""
+        if not games:
+            return []
+        (pairing, plan), spec, count = self._seated(pair, seats), self._spec, len(self.players)
+        shares = 1 if plan.env.traits.plays_in_order else -(-games // _GAMES_IN_A_SHARE)
+        shares = min(shares, _MOST_SHARES, games)
+        first = ((pair[0] * count + pair[1]) * len(self._seatings) + leg) * _MOST_SHARES
+        indices = range(first, first + shares)
+        placement, hosts = launch.workers(
+            1 if plan.is_unique else -(-spec.games // _GAMES_IN_A_SHARE)
+        )
+        members = [Member(index, 0, pairing.choice.flat(), "completed") for index in indices]
+        cohorts, weights = [[index] for index in indices], dict.fromkeys(indices, pairing.weights)
+        plan = replace(plan, threads=placement.threads)
+        made = Population(plan, members, cohorts, hosts, placement.devices, weights=weights)
+        with contextlib.closing(made):
+            scores = made.play(EvalConfig(-(-games // shares), True, not spec.greedy)).values()
+        for score in scores:
+            if not score.returns:
+                names = " and ".join(spec.policies[number] for number in pair)
+                raise RunError(f"{names} could not play. {score.notes[-1]}")
+        return [lead for score in scores for lead in score.margins][:games]
 
-def _demands(policies: Policies) -> tuple[bool, int, bool]:
-    spaces, frames = policies.spaces, policies.members[0].settings.get("frame_stack", 1)
-    return bool(spaces and spaces.roles), frames, spaces is not None
+    def _seated(self, pair: Pair, seats: list[str]) -> tuple[Pairing, Plan]:
+        """The first of the pair has these seats, and the second has the others."""
+        plan, everyone = self.plan, self.plan.spaces.seats
+        agents = seats, [seat for seat in everyone if seat not in seats]
+        seated = [(self.players[number], own) for number, own in zip(pair, agents, strict=True)]
+        limit = {"max_episode_steps": plan.env.max_episode_steps}
+        try:
+            pairing = Pairing.of(
+                seated, self.catalog, None if plan.spaces.roles else everyone, limit
+            )
+            env = replace(plan.env, castings=planning.castings(pairing.choice))
+            if (key := repr(env.castings)) not in self._spaces:
+                self._spaces[key] = env.spaces(self.catalog)
+            spaces = self._spaces[key]
+            for name, (policies, part) in pairing.parts.items():
+                part.require_fit(policies.name, spaces.roles[name].spaces, env)
+        except InputError as error:
+            raise InputError(str(error), "policies") from None
+        return pairing, replace(plan, env=env, eval_env=env, spaces=spaces)
 
 
 def _common_origin(spec: TournamentSpec, players: list[Policies]) -> Origin:

@@ -107,17 +107,12 @@ class Fork(Job):
         given = {key: own for key, own in spec.settings.items() if not key.startswith(BESIDE)}
         old = resolve(catalog, self._parent.spec["agent"], settings)
         new = old.changed(catalog, given)
-        for key in _structural_changes(old, new):
-            if key in _IN_THE_STATE or key.partition(".")[0] in {
-                *old.parts,
-                *new.parts,
-                "policies",
-            }:
-                raise InputError(
-                    f"'{key}' shapes what the checkpoint holds, so a fork cannot change it. To "
-                    f"keep only the weights, train with --start-from run:{self._parent.name}.",
-                    f"settings.{key}",
-                )
+        for key in _changes_of_state(old, new):
+            raise InputError(
+                f"'{key}' shapes what the checkpoint holds, so a fork cannot change it. To keep "
+                f"only the weights, train with --start-from run:{self._parent.name}.",
+                f"settings.{key}",
+            )
         return new.flat()
 
     def _new_run(self, spec: ForkSpec) -> Run:
@@ -174,6 +169,13 @@ def _step(checkpoint: Checkpoint) -> int:
     return int(max(member["steps"] for member in checkpoint.members))
 
 
-def _structural_changes(old: Choice, new: Choice) -> list[str]:
+def _changes_of_state(old: Choice, new: Choice) -> list[str]:
     before, after = old.structure(), new.structure()
-    return [key for key in before | after if before.get(key) != after.get(key)]
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    shaping = {*_IN_THE_STATE, "policies"}
+    keys = [k for k in changed if k in shaping or k.partition(".")[0] in {*old.parts, *new.parts}]
+    for name in old.policies.keys() & new.policies.keys():
+        ours, theirs = old.of_policy(name), new.of_policy(name)
+        own = _changes_of_state(ours, theirs) if ours.name == theirs.name else ["agent"]
+        keys += [f"policies.{name}.{key}" for key in own]
+    return keys

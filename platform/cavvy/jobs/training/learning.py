@@ -102,7 +102,7 @@ def set_up(
         log_info=spec.log_info,
         metrics=_metrics(spec, catalog, eval_env.traits.info_keys, spaces) if data is None else [],
         opponent=Opponent(RANDOM) if spec.opponent == RANDOM else None,
-        sides=spec.sides,
+        sides=sides_of(spaces.seats, spec.sides, env.traits.absent),
         is_steered=bool(spec.callbacks),
         env_workers=spec.env_workers,
         **options,
@@ -136,8 +136,6 @@ def _with_opponent(
 ) -> tuple[LearningSpec, KeptWeights | None]:
     """The spec with its opponent named and that one's plugins, and what a run keeps of it."""
     name = in_games.opponent_named(spec.opponent, env, spaces)
-    if spec.sides:
-        sides_of(spaces.seats, spec.sides)
     spec = spec.model_copy(update={"opponent": name or spec.opponent})
     if name and is_new and spec.eval_episodes is None:
         games = min(

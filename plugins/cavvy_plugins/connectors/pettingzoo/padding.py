@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from cavvy import InputError
+from cavvy.errors import UnlikeSpaces
 
 
 def common_observations(each: Mapping[Any, Any]) -> Space[Any]:
@@ -61,10 +61,10 @@ def _parts(each: Mapping[Any, Any], key: Any) -> dict[Any, Any]:
     return {agent: space[key] for agent, space in each.items()}
 
 
-def _refusal(each: Mapping[Any, Any], verb: str, paddable: str) -> InputError:
+def _refusal(each: Mapping[Any, Any], verb: str, paddable: str) -> UnlikeSpaces:
     one, ours = next(iter(each.items()))
     other, theirs = next(pair for pair in each.items() if pair[1] != ours)
-    return InputError(
+    return UnlikeSpaces(
         f"The agents cannot share a network: '{one}' would {verb} {ours}, and '{other}' {theirs}. "
         f"Cavvy pads only {paddable}. Give each a policy of its own, as in "
         f"--set policies.{one}=first --set policies.{other}=second.",

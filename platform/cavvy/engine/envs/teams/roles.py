@@ -25,6 +25,8 @@ from cavvy.spaces import Role, Spaces
 
 SEAT, SEEN, ILLEGAL, CRITIC = "seat", "seen", "illegal", "critic"
 """The agent's number, and the keys of each policy's part."""
+EACH = "*"
+"""As the name of the only casting, it stands for one for each agent."""
 _KEY = "settings.policies"
 
 
@@ -52,6 +54,12 @@ def matching(pattern: str, agents: Sequence[Any], key: str) -> list[Any]:
     return found
 
 
+def spelled_out(castings: Sequence[Casting], agents: Sequence[Any]) -> Sequence[Casting]:
+    if [own.name for own in castings] != [EACH]:
+        return castings
+    return [Casting(f"agent_{number}", [str(agent)]) for number, agent in enumerate(agents)]
+
+
 def casts_of(castings: Sequence[Casting], agents: Sequence[Any]) -> list[Cast]:
     """Where several patterns match an agent, the one that matches the fewest has it."""
     claims: dict[Any, list[tuple[int, str, str]]] = {agent: [] for agent in agents}
@@ -77,8 +85,7 @@ def _cast(casting: Casting, agents: list[Any], everyone: Sequence[Any]) -> Cast:
     among = [agent for agent in everyone if str(agent) in (casting.among or ())]
     if casting.among and (strangers := [agent for agent in agents if agent not in among]):
         raise InputError(
-            f"The policy '{casting.name}' was trained for {', '.join(casting.among)}, and not for "
-            f"{strangers[0]}.",
+            f"A policy that was trained for {', '.join(casting.among)} cannot play {strangers[0]}.",
             _KEY,
         )
     return Cast(agents, among or agents, casting.among is not None and not casting.among)
