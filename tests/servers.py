@@ -20,9 +20,10 @@ PASSWORD = "hunter2-%2Fsecret"
 
 
 def program(name):
-    """On the path, where `.ci/run` puts programs, or where Debian puts PostgreSQL's."""
+    """On the path, where `.ci/run` puts programs, or where Debian puts servers."""
     folders = [
         ROOT / ".venv-tools" / "bin",
+        "/usr/sbin",
         *sorted(Path("/usr/lib/postgresql").glob("*/bin"))[::-1],
     ]
     found = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *map(str, folders)]))

@@ -1,4 +1,5 @@
 from .experiment_file import read_experiment as read_experiment
+from .on_slurm import run_on_slurm as run_on_slurm
 from .orchestration.experiments import run_experiment as run_experiment
 from .orchestration.server import prefect_server as prefect_server
 from .orchestration.tasks import (

@@ -1,6 +1,6 @@
 """What an experiment's stages produced."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rich.console import Group
@@ -22,6 +22,8 @@ class ExperimentResult:
     """Each stage's run, or None if it made none."""
     error: str | None
     is_cancelled: bool = False
+    jobs: dict[str, str] = field(default_factory=dict)
+    """The stages whose Slurm jobs have not ended, each with its job's id."""
 
     @classmethod
     def read(
@@ -32,9 +34,11 @@ class ExperimentResult:
 
     @property
     def status(self) -> str:
-        """`completed`, `failed`, `cancelled`, or `waiting` if a stage needs a person."""
+        """`completed`, `failed`, `cancelled`, `submitted`, or `waiting` for a person."""
         if self.error:
             return "cancelled" if self.is_cancelled else "failed"
+        if self.jobs:
+            return "submitted"
         waits = any(run and run.status == "waiting" for run in self.stages.values())
         return "waiting" if waits else "completed"
 
@@ -43,6 +47,8 @@ class ExperimentResult:
             stage: run.to_json() if run else {"name": None, "status": _NOT_RUN}
             for stage, run in self.stages.items()
         }
+        for stage, job in self.jobs.items():
+            stages[stage] |= {"slurm_job": job}
         return {"name": self.name, "status": self.status, "error": self.error, "stages": stages}
 
     def __rich__(self) -> Group:
@@ -50,6 +56,9 @@ class ExperimentResult:
             [stage, run.name, run.status, *_figures(run)] if run else [stage, "", _NOT_RUN]
             for stage, run in self.stages.items()
         ]
+        for row in rows:
+            if job := self.jobs.get(str(row[0])):
+                row[2] = f"Slurm job {job}"
         title = Text(f"{self.name}: {self.status}", style="bold")
         compared = [run for run in self.stages.values() if run and "comparison" in run.outcome]
         reports = [part for run in compared for part in (Text(), run)]

@@ -31,7 +31,8 @@ KINDS = {
 def options():
     layout = experiment_schema()
     found = layout["definitions"]
-    stage = {key: found["job-train"]["properties"][key] for key in ("job", "resources", "matrix")}
+    of_a_stage = ("job", "resources", "slurm", "matrix")
+    stage = {key: found["job-train"]["properties"][key] for key in of_a_stage}
     keys = {key: layout["properties"][key] for key in ("name", "stages")}
     for key, own in stage.items():
         keys[f"stages.NAME.{key}"] = own
@@ -42,8 +43,8 @@ def options():
         "A job's options are the keys of its stage, the arguments of its Python function and, "
         f"with `-` for `_`, [its flags](command-line.md#flags). {NOTICE}",
         "## An experiment file",
-        "Besides these keys, a stage takes its job's options. At the top level, an option or "
-        "`resources` is a default for every stage that takes it.",
+        "Besides these keys, a stage takes its job's options. At the top level, an option, "
+        "`resources` or `slurm` is a default for every stage that takes it.",
         _table(["Key", "Meaning"], [[f"`{k}`", _text(v["description"])] for k, v in keys.items()]),
         "## Every job",
         _options(Spec, {}),

@@ -13,12 +13,14 @@ from cyclopts import App, CycloptsError, Parameter
 from cavvy import CavvyError, InputError, Interrupted
 from cavvy.runs.shielding import shield_process
 from cavvy.runs.signals import interruptible
+from cavvy_flows.cli.catching_up import catch_up
 from cavvy_flows.cli.output import Output
 from cavvy_flows.cli.supervisor import supervise
 
 _COMMANDS = {
     "init": ("starter", "Write a starter experiment, with a schema for editors."),
-    "run": ("experiments", "Run an experiment file as a Prefect flow."),
+    "run": ("experiments", "Run an experiment file as a Prefect flow, or on Slurm."),
+    "cancel": ("experiments", "Cancel an experiment's Slurm jobs."),
     "train": ("jobs", "Train an agent on several seeds at once."),
     "pbt": ("jobs", "Train a population whose worst members copy the best."),
     "tune": ("jobs", "Search settings with Optuna."),
@@ -40,12 +42,13 @@ _COMMANDS = {
     "check": ("environments", "Try an environment out, and see which agents fit it."),
     "deploy": ("cluster", "Make an experiment a Prefect deployment, with a schedule."),
     "worker": ("cluster", "Run stages from a Prefect work pool."),
-    "workspace": ("workspaces", "Copy the workspace to PostgreSQL and S3."),
+    "workspace": ("workspaces", "Merge another workspace in, or copy this one elsewhere."),
     "env": ("known_environments", "List, add and remove the environments that people may play."),
     "dashboard": ("dashboard", "Serve the dashboard on this machine."),
     "schema": ("starter", "Print the JSON Schema of experiment files."),
     "completion": ("completion", "Print a shell's completion script."),
 }
+_NEED_NO_RESULTS = {"init", "plugins", "check", "worker", "schema", "completion"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -58,6 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if arguments is None:
                 Output.shield = shield_process()
                 supervise(words, _COMMANDS)
+            if words and words[0] in _COMMANDS.keys() - _NEED_NO_RESULTS:
+                catch_up()
             _app(words)(words)
     except (CycloptsError, InputError) as error:
         return _report(f"Error: {error}", 2)

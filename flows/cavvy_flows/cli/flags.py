@@ -54,7 +54,8 @@ def with_flags(
             function(given, *values[len(positional) :], **options)
 
         arguments = [flag.argument(name in positional) for name, flag in flags.items()]
-        arguments += list(signature(function).parameters.values())[1:]
+        own = list(signature(function).parameters.values())[1:]
+        arguments += [argument for argument in own if argument.name not in flags]
         arguments.sort(key=lambda argument: argument.kind)
         command.__signature__ = Signature(arguments)  # type: ignore[attr-defined]
         command.__annotations__ = {argument.name: argument.annotation for argument in arguments}

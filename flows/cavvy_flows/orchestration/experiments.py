@@ -23,6 +23,7 @@ from cavvy.experiments.dispatch import Cluster, Submission
 from cavvy.experiments.planning import Experiment
 from cavvy.experiments.saved import save_experiment
 from cavvy.runs.shielding import shielded
+from cavvy.slurm.collecting import require_no_jobs
 from cavvy_flows.experiment_file import read_experiment
 from cavvy_flows.experiment_result import ExperimentResult
 from cavvy_flows.flow_processes import heeded_signals
@@ -112,6 +113,7 @@ def run_experiment(
         experiment = read_experiment(experiment)
     if pool and ray:
         raise InputError("Stages go to a pool or to Ray, not both.")
+    require_no_jobs(experiment.name)
     ray = None if pool else ray or os.environ.get("CAVVY_RAY_ADDRESS")
     runner = on_ray.task_runner(ray) if ray else _THREADS
     if pool:

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cavvy import InputError, RunError
+from cavvy.experiments.deaths import RETRIES
 from cavvy.experiments.demands import Demand, Grant, Machine
 from cavvy.experiments.dispatch import Cluster, Submission
 from cavvy.experiments.stage_processes import StageOutcome
-from cavvy_flows.orchestration.attempts import RETRIES, stage_task
+from cavvy_flows.orchestration.attempts import stage_task
 from cavvy_flows.orchestration.places import Future, Place, Shortage
 
 

@@ -85,7 +85,7 @@ def require_room(demands: dict[str, Demand]) -> None:
         if not demand.fits(machine.cores, len(machine.gpus)):
             raise InputError(
                 f"The stage '{stage}' asks for {demand}, but this machine has {machine}. "
-                "Lower its resources, or run it elsewhere with --pool or --ray."
+                "Lower its resources, or run it elsewhere with --slurm, --pool or --ray."
             )
 
 

@@ -8,8 +8,8 @@ from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.states import Cancelled, Crashed, Failed
 
+from cavvy.experiments.deaths import Deaths
 from cavvy.experiments.dispatch import Cluster, Submission
-from cavvy_flows.orchestration.attempts import Deaths
 from cavvy_flows.orchestration.pools import (
     EXPERIMENTS,
     UNDER_WAY,

@@ -9,12 +9,11 @@ from typing import Any
 
 from cavvy.errors import InputError, suggest
 from cavvy.experiments.matrix import Cell, follow, own_cells, require_size
-from cavvy.experiments.stage import Stage, make_stage
+from cavvy.experiments.stage import Stage, anchored_options, make_stage
 from cavvy.inputs import spelled
 from cavvy.references.objects import strings_in
 from cavvy.references.parsing import Reference
 from cavvy.specs.catalog import job_names
-from cavvy.specs.paths import anchored
 
 MOST_IN_ALL = 2048
 _STAGE_NAME = re.compile(r"\w[\w-]*")
@@ -124,12 +123,13 @@ class Expansion:
         for value in cell.values:
             is_typed = f"matrix.{value.axis}" in self._changes.get(cell.stage, ())
             given = {} if value.axis == "variant" else {value.axis: value.text}
-            layers.append(anchored(given | value.layer, Path.cwd() if is_typed else self._folder))
+            folder = Path.cwd() if is_typed else self._folder
+            layers.append(anchored_options(given | value.layer, folder))
         for name in dict.fromkeys([cell.stage, cell.name]):
             changes = self._changes.get(name, {}).items()
             typed = {k: v for k, v in changes if name != cell.stage or not k.startswith("matrix.")}
-            layers.append(anchored(typed, Path.cwd()))
-        own = anchored((inherited or {}) | own, self._folder)
+            layers.append(anchored_options(typed, Path.cwd()))
+        own = anchored_options((inherited or {}) | own, self._folder)
         stage = make_stage(cell.name, own, layers, self._defaults)
         for value in cell.values:
             if value.axis != "variant" and value.axis not in stage.kind.spec.model_fields:

@@ -13,13 +13,13 @@ from typing import Any
 from cavvy.errors import InputError, suggest
 from cavvy.experiments.demands import Demand
 from cavvy.experiments.expansion import Expansion
+from cavvy.experiments.slurm_options import SlurmOptions
 from cavvy.experiments.spelling import SpelledExperiment
-from cavvy.experiments.stage import Stage
+from cavvy.experiments.stage import PLACEMENT, Stage, anchored_options
 from cavvy.inputs import folded
 from cavvy.references.objects import search_in
 from cavvy.specs.catalog import quick_jobs
 from cavvy.specs.jobs import Spec
-from cavvy.specs.paths import anchored
 from cavvy.specs.spelling import respelled
 
 __all__ = ["Experiment", "Stage", "plan_experiment"]
@@ -50,8 +50,8 @@ def plan_experiment(
     """
     search_in(folder)
     written = SpelledExperiment(data, overrides or {}, folder)
-    defaults = anchored(written.defaults, folder)
-    known = {"stages", "resources", *(k for job in quick_jobs() for k in job.spec.model_fields)}
+    defaults = anchored_options(written.defaults, folder)
+    known = {"stages", *PLACEMENT, *(k for job in quick_jobs() for k in job.spec.model_fields)}
     for key in [key for key in defaults if key not in known]:
         is_slip = difflib.get_close_matches(key, known, cutoff=0.8)
         if is_slip or key not in {folded(path.partition(".")[0]) for path in anchors}:
@@ -64,7 +64,7 @@ def plan_experiment(
         raise InputError("An experiment needs 'stages', which maps names to jobs.", "stages")
     expansion = Expansion(written.stages, defaults, written.overrides, folder)
     stages = expansion.stages
-    for key in [key for key in defaults if key != "resources"]:
+    for key in [key for key in defaults if key not in PLACEMENT]:
         if not any(key in stage.kind.spec.model_fields for stage in stages.values()):
             raise InputError(f"No stage of this experiment takes '{key}'.", key)
     ordered = _in_order(expansion)
@@ -117,6 +117,7 @@ def _check(stage: Stage, experiment: str, stages: dict[str, Stage]) -> None:
     job = stage.kind
     spec = job.parse({"name": f"{experiment}-{stage.name}"} | stage.spec)
     Demand.of(stage)
+    SlurmOptions.read(stage.slurm)
     if "device" in stage.spec:  # Its GPUs may well be on another machine.
         spec = spec.model_copy(update={"device": "cpu"})
     spec, work = respelled(spec), job.load()

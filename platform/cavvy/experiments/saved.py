@@ -107,12 +107,9 @@ def _run_stage(workspace: Workspace, experiment_id: str, name: str, quiet: bool)
             return start_run(job, spec.model_copy(update=changes | device), quiet)
         with leases.in_turn(workspace, show(claim.run).id, lambda: _say_busy(reporter, claim.run)):
             result = show(claim.run)
-        if result.status != "completed":
-            return resuming.resume(claim.run, quiet=quiet, **device)
-    _say_skipped(reporter, claim)
-    if not claim.spec.stands_alone:
-        job.load().reuse(claim.spec, result)
-    return result
+        if _take_over(workspace, experiment_id, claim, quiet):
+            return result
+        return resuming.resume(claim.run, quiet=quiet, **device)
 
 
 def skip_stage(experiment_id: str, name: str, quiet: bool) -> bool:
@@ -123,11 +120,15 @@ def skip_stage(experiment_id: str, name: str, quiet: bool) -> bool:
     if any(own.name == job and own.spec.stands_alone for own in quick_jobs()):
         with contextlib.suppress(InputError):  # Running it will report that.
             claim = _claim(workspace, experiment, name)
-            if claim.exists and show(claim.run).status == "completed":
-                experiments.note(workspace, experiment_id, name, finished=True)
-                _say_skipped(Reporter(quiet), claim)
-                return True
+            return _take_over(workspace, experiment_id, claim, quiet)
     return False
+
+
+def claim_stage(experiment_id: str, name: str, quiet: bool) -> tuple[str, bool]:
+    """The name of a stage's run, and whether that is finished and has now been taken over."""
+    workspace = Workspace.current()
+    claim = _claim(workspace, experiments.find(workspace, experiment_id), name)
+    return claim.run, _take_over(workspace, experiment_id, claim, quiet)
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,17 @@ def _claim(workspace: Workspace, experiment: ExperimentRecord, name: str) -> _Cl
     return _Claim(stage, given, spec, run, exists)
 
 
+def _take_over(workspace: Workspace, experiment_id: str, claim: _Claim, quiet: bool) -> bool:
+    if not claim.exists or (result := show(claim.run)).status != "completed":
+        return False
+    name, run = claim.stage.name, claim.run
+    Reporter(quiet).say(f"Skipping '{name}': the run '{run}' is finished, and nothing has changed.")
+    if not claim.spec.stands_alone:
+        claim.stage.kind.load().reuse(claim.spec, result)
+    experiments.note(workspace, experiment_id, name, finished=True)
+    return True
+
+
 def _device(spec: Spec) -> dict[str, Any]:
     """A stage that was given GPUs uses them, unless it names a device."""
     allowance = ALLOWANCE.get()
@@ -169,11 +181,6 @@ def _device(spec: Spec) -> dict[str, Any]:
 
 def _say_busy(reporter: Reporter, run: str) -> None:
     reporter.say(f"Waiting for '{run}', which another process still holds.")
-
-
-def _say_skipped(reporter: Reporter, claim: _Claim) -> None:
-    name, run = claim.stage.name, claim.run
-    reporter.say(f"Skipping '{name}': the run '{run}' is finished, and nothing has changed.")
 
 
 def stage_result(stage: StageRecord) -> Result | None:

@@ -38,6 +38,13 @@ _OF_A_STAGE: Fields = {
             description="What a stage needs of a machine. By default it gets a share of the cores."
         ),
     ),
+    "slurm": (
+        dict[str, Any],
+        Field(
+            description="With --slurm: any options of sbatch, and under `setup` the shell lines "
+            "to run first."
+        ),
+    ),
     "matrix": (
         _MATRIX,
         Field(description="Repeats the stage for each combination, on the same seeds."),

@@ -18,7 +18,7 @@ from cavvy.specs.paths import LABELS, anchored
 from cavvy.specs.spelling import respelled_options
 
 MOST_STAGES = 256
-_OUR_KEYS = ("settings", "search", "resources", "matrix")
+_OUR_KEYS = ("settings", "search", "resources", "slurm", "matrix")
 _THEIR_KEYS = ("env_args", "eval_env_args", "references")
 
 
@@ -74,7 +74,7 @@ class SpelledExperiment:
             }
         if head == "matrix" and rest:
             return self._axis(rest, value, path, plugins)
-        if head in (*LABELS, *_THEIR_KEYS, "to"):
+        if head in (*LABELS, *_THEIR_KEYS, "to", "slurm"):
             return value
         if isinstance(value, list):
             return [self._value(key, item, path, plugins) for item in value]

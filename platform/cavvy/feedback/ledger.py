@@ -81,6 +81,12 @@ def answers_to(session: Session, questions: Sequence[str]) -> dict[str, list[Fee
     return found
 
 
+def history(session: Session) -> list[Feedback]:
+    """Every stored answer, oldest first, with those that later ones have replaced."""
+    names = _names(session)
+    return [_record(row, names) for row in session.scalars(_in_order())]
+
+
 def ids_in_use(session: Session) -> set[str]:
     return set(session.scalars(sa.select(FeedbackRecord.id)))
 

@@ -206,7 +206,7 @@ class Collect(Job):
         population = checked.populate(
             launch.workers(len(cohorts)), cohorts, writer.run.layout["threads"]
         )
-        writer.write(status="running", error=None)
+        writer.go_on()
         return _drive(spec, checked, population, writer, launch.reporter)
 
 

@@ -1,7 +1,9 @@
 """Starting a job. Its workers start first, so that they import torch while this process does."""
 
 import contextlib
+import hashlib
 import inspect
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -64,8 +66,19 @@ def start_run(job: RegisteredJob, spec: Spec, quiet: bool = False) -> "Result":
 
         runs.require_free(workspace.Workspace.current(), spec.name)
         launch = Launch(job.name, workers, Reporter(quiet))
-        result: Result = job.load().start(respelled(spec), launch)
+        token = runs.ASKED.set(option_digests(job, spec))
+        try:
+            result: Result = job.load().start(respelled(spec), launch)
+        finally:
+            runs.ASKED.reset(token)
         return result
+
+
+def option_digests(job: RegisteredJob, spec: Spec) -> dict[str, str]:
+    """Of the job, and of each option that is not at its default."""
+    options = respelled(spec).model_dump(mode="json", exclude_defaults=True) | {"job": job.name}
+    texts = {key: json.dumps(value, sort_keys=True) for key, value in options.items()}
+    return {key: hashlib.sha256(text.encode()).hexdigest()[:12] for key, text in texts.items()}
 
 
 @contextlib.contextmanager

@@ -79,7 +79,8 @@ def restore(setup: Setup, writer: RunWriter, launch: Launch, drive: Callable[...
 
     def work() -> None:
         if earlier:
-            writer.count_checkpoint(earlier.number, layout=layout | {"retried": earlier.number})
+            retried = writer.run.layout | {"retried": earlier.number}
+            writer.count_checkpoint(earlier.number, layout=retried)
         rewind(writer, population, checkpoint, reporter)
         drive(population, context, copy.deepcopy(saved["job"]))
 
@@ -95,10 +96,8 @@ def reopen(
 ) -> RunContext:
     """Mark a stored run as running, with the parts of its spec that a resume may change."""
     _go_on_as_begun(setup, writer)
-    writer.write(
+    writer.go_on(
         spec=writer.run.spec | setup.spec.model_dump(mode="json", include=_CHANGEABLE),
-        status="running",
-        error=None,
         outcome={},
         seconds=writer.run.seconds if seconds is None else seconds,
     )

@@ -8,14 +8,14 @@ from cavvy.references.objects import LIVE
 from cavvy.registry.user_code import forget_edited
 from cavvy.results import Result, show
 from cavvy.runs import code_changes, provenance
-from cavvy.runs.launching import Launch, workers_for
+from cavvy.runs.launching import Launch, option_digests, start_run, workers_for
 from cavvy.runs.provenance import take_again
 from cavvy.runs.reporter import Reporter
 from cavvy.runs.shielding import shielded
 from cavvy.specs.catalog import RegisteredJob, find_job, job_names
 from cavvy.specs.jobs import BESIDE, LearningSpec, Spec
 from cavvy.specs.paths import relocated
-from cavvy.store import formats, runs
+from cavvy.store import formats, leases, runs
 from cavvy.store.models import Run
 from cavvy.store.workspace import Workspace
 
@@ -64,6 +64,30 @@ def resume(
         ):
             result: Result = job.resume(spec, writer, Launch(found.name, start, reporter))
             return result
+
+
+def start_or_resume(job: RegisteredJob, spec: Spec, quiet: bool = False) -> Result:
+    """Start the run that `spec` names, or go on with it if the same options have started it."""
+    if spec.name is None:
+        raise InputError("--resume needs --name, to know which run to go on with.", "name")
+    workspace, reporter = Workspace.current(), Reporter(quiet)
+    if (stored := runs.lookup(workspace, spec.name)) is None:
+        return start_run(job, spec, quiet)
+    then, now = stored.layout.get("asked"), option_digests(job, spec)
+    if then is None:
+        reporter.warn(f"'{stored.name}' is too old to compare options with. It keeps its own.")
+        then = now
+    differing = {key for key in now | then if then.get(key) != now.get(key)} - {"name"}
+    if others := sorted(differing - {spec.extended_by, "timeout", "workers", "device"}):
+        raise InputError(
+            f"'{stored.name}' was started with other values of: {', '.join(others)}. Give the same "
+            "options to resume it, or another name to start a new run.",
+            others[0],
+        )
+    busy = f"Waiting for '{stored.name}', which another process still holds."
+    with leases.in_turn(workspace, stored.id, lambda: reporter.say(busy)):
+        pass  # A node that has died holds its lease until that runs out.
+    return resume(stored.id, quiet=quiet, **{key: getattr(spec, key) for key in differing})
 
 
 def _job_of(stored: Run, plugins: Sequence[str]) -> RegisteredJob | None:

@@ -8,8 +8,8 @@ from cavvy.references.parsing import Reference
 from cavvy.specs.paths import LABELS
 
 NO_REFERENCES = (*LABELS, "env_args", "eval_env_args", "to")
-_BARE = dict.fromkeys(("reward_from", "parent"), "run")
-_BARE |= dict.fromkeys(("data", "demos", "append", "datasets"), "dataset")
+BARE = dict.fromkeys(("reward_from", "parent"), "run")
+BARE |= dict.fromkeys(("data", "demos", "append", "datasets"), "dataset")
 """Options whose references need no prefix."""
 
 
@@ -32,7 +32,7 @@ def named_runs(options: Mapping[str, Any]) -> list[str]:
     return [
         Reference.parse(str(found), "run").name
         for key, found in references(options)
-        if "run" in (found.prefix, _BARE.get(key))
+        if "run" in (found.prefix, BARE.get(key))
     ]
 
 
@@ -41,5 +41,5 @@ def named_datasets(options: Mapping[str, Any]) -> list[tuple[str, Reference]]:
     return [
         (key, found)
         for key, found in references(options)
-        if "dataset" in (found.prefix, _BARE.get(key))
+        if "dataset" in (found.prefix, BARE.get(key))
     ]

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapped, mapped_column, relationship
+from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
 from cavvy.errors import InputError
 from cavvy.store import names
@@ -15,7 +15,7 @@ from cavvy.store.models import Base, Run, now
 from cavvy.store.workspace import Workspace
 
 SHORTAGE = "Not started yet. "
-"""How a stage's `error` begins while it only waits for a worker or a node."""
+"""How a stage's `error` begins while it only waits for a worker, a node or its turn in a queue."""
 
 
 class ExperimentRecord(Base):
@@ -122,7 +122,7 @@ def claim(
     """Give a stage the name of its run, and say whether that run exists already.
 
     It is the latest run that this stage had with this fingerprint, unless that one is a dead end
-    or not `is_current`.
+    or not `is_current`. Otherwise it is the name that was reserved for it, or a new one.
     """
     with workspace.writing() as session:
         record = session.get_one(StageRecord, stage)
@@ -138,9 +138,23 @@ def claim(
         )
         run = session.scalar(sa.select(Run).where(Run.name == name))
         if name is None or (run and not (_can_serve(run, experiment) and is_current(run))):
-            name, run = names.first_free(session, stem, Run.name, StageRecord.run_name), None
+            reserved = None if record.fingerprint else record.run_name
+            name, run = reserved or _free_name(session, stem), None
         record.fingerprint, record.run_name = fingerprint, name
         return name, run is not None
+
+
+@persistent
+def reserve(workspace: Workspace, stage: int, stem: str) -> str:
+    """Name the new run of a stage that has no fingerprint yet, since what it reads is not made."""
+    with workspace.writing() as session:
+        record = session.get_one(StageRecord, stage)
+        record.run_name = record.run_name or _free_name(session, stem)
+        return record.run_name
+
+
+def _free_name(session: Session, stem: str) -> str:
+    return names.first_free(session, stem, Run.name, StageRecord.run_name)
 
 
 def _can_serve(run: Run, experiment: ExperimentRecord) -> bool:

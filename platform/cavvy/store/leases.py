@@ -20,6 +20,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 from cavvy.errors import CavvyError, InputError
 from cavvy.outages import Superseded
@@ -29,6 +30,7 @@ from cavvy.store.workspace import Lease, Workspace
 
 _DEFAULT_SECONDS = 60
 _BEATS = 6
+_FOR_EVER = 1e18
 
 
 class Held(Exception):
@@ -69,6 +71,35 @@ def hold(workspace: Workspace, name: str) -> Iterator[Workspace]:
                 with contextlib.suppress(Superseded):
                     _release(own)
                 _dismiss(workspace, holder)
+
+
+def assign(workspace: Workspace, name: str, holder: str) -> None:
+    """Give a lease to a holder that never renews it, such as a batch job, or raise `Held`."""
+    _take(workspace, name, holder, _FOR_EVER)
+
+
+@persistent
+def holds_any(workspace: Workspace, holder: str) -> bool:
+    with workspace.reading() as session:
+        return bool(session.scalar(sa.select(sa.exists().where(LeaseRecord.holder == holder))))
+
+
+@persistent
+def take_back(workspace: Workspace, holder: str | None = None) -> None:
+    """Free a holder's leases, or else all: in a copy of a database, nobody holds any."""
+    change = sa.update(LeaseRecord).values(holder=None)
+    with workspace.writing() as session:
+        session.execute(change.where(LeaseRecord.holder == holder) if holder else change)
+
+
+def catch_up(session: Session, other: LeaseRecord) -> None:
+    """Take in a run's lease from another database. Later holders here come after those there."""
+    own = session.get(LeaseRecord, other.name)
+    if own is None:
+        session.add(own := LeaseRecord(name=other.name, sitting=0, renewed=0, seconds=0))
+    if other.sitting > own.sitting and own.seconds != _FOR_EVER:
+        own.holder = None  # It would no longer know the lease as its own, to give it back.
+    own.sitting, own.checkpoint = max(own.sitting, other.sitting), other.checkpoint
 
 
 def is_alive(workspace: Workspace, holder: str | None) -> bool:

@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -18,18 +19,26 @@ from cavvy.references.parsing import Reference, bare_name
 from cavvy.store import datasets, leases, names
 from cavvy.store.artifacts import Artifact
 from cavvy.store.backends.connections import persistent
-from cavvy.store.models import Generation, LeaseRecord, Metric, Run, RunMember, Snapshot
+from cavvy.store.models import Generation, LeaseRecord, Metric, Run, RunMember, Snapshot, now
 from cavvy.store.workspace import Workspace
+
+ASKED: ContextVar[dict[str, str] | None] = ContextVar("asked", default=None)
+"""A digest of each option of the job that is starting, before presets and parents add theirs."""
 
 
 @persistent
-def find(workspace: Workspace, name: str) -> Run:
+def lookup(workspace: Workspace, name: str) -> Run | None:
     """The run with this name or id, with or without `run:` before it."""
     name = bare_name(name, "run")
-    if workspace.exists:
-        with workspace.reading() as session:
-            if run := session.scalar(sa.select(Run).where((Run.name == name) | (Run.id == name))):
-                return run
+    if not workspace.exists:
+        return None
+    with workspace.reading() as session:
+        return session.scalar(sa.select(Run).where((Run.name == name) | (Run.id == name)))
+
+
+def find(workspace: Workspace, name: str) -> Run:
+    if run := lookup(workspace, name):
+        return run
     raise names.unknown(workspace, "run", name, Run.name)
 
 
@@ -84,7 +93,7 @@ class RunWriter:
     @contextmanager
     def create(cls, workspace: Workspace, run: Run, stem: str) -> Iterator["RunWriter"]:
         """Store a new run. Without a name, it gets `stem` and the first free number."""
-        run.id = uuid.uuid4().hex
+        run.id, run.layout = uuid.uuid4().hex, run.layout | {"asked": ASKED.get()}
         workspace = replace(workspace, lease=None)
         workspace.require_writable()
         with leases.hold(workspace, run.id) as own:
@@ -134,6 +143,12 @@ class RunWriter:
         if rows:
             with self.transaction() as session:
                 session.connection().execute(self._upsert_metrics, rows)
+
+    def go_on(self, **fields: Any) -> None:
+        """Mark the run as running again. The times tell a merge which copy came from which."""
+        times = [self.run.updated_at.isoformat(), now().isoformat()]
+        layout = self.run.layout | {"resumed": [*self.run.layout.get("resumed", ()), times]}
+        self.write(status="running", error=None, layout=layout, **fields)
 
     def last_checkpoint(self) -> int:
         return last_checkpoint(self.workspace, self.run)

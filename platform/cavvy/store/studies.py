@@ -7,7 +7,7 @@ from typing import Any
 import optuna
 import sqlalchemy as sa
 from optuna.storages import RDBStorage
-from sqlalchemy.orm import scoped_session, sessionmaker
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from cavvy.errors import InputError
 from cavvy.outages import Unwritable
@@ -50,14 +50,14 @@ def storage(workspace: Workspace) -> Iterator[RDBStorage]:
 
 
 @contextmanager
-def transaction(workspace: Workspace, opened: RDBStorage) -> Iterator[None]:
+def transaction(workspace: Workspace, opened: RDBStorage) -> Iterator[Session]:
     """Commit all that Optuna writes in the block, or none. By itself it commits each value."""
     usual = opened.scoped_session
     with workspace.writing() as session:
         within = sessionmaker(session.connection(), join_transaction_mode="create_savepoint")
         opened.scoped_session = scoped_session(within)
         try:
-            yield
+            yield session
         finally:
             opened.scoped_session = usual
 

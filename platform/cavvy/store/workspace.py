@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from cavvy.outages import Superseded
 from cavvy.store.artifacts import Artifact, require_writable
 from cavvy.store.backends import addresses, connections, postgres
+from cavvy.store.home import current_home
 from cavvy.store.models import Clock, LeaseRecord
 
 
@@ -48,12 +49,19 @@ class Workspace:
     @classmethod
     def current(cls) -> "Workspace":
         """The workspace that the environment names, or `.cavvy` in the working folder."""
-        home = Path(os.environ.get("CAVVY_HOME") or ".cavvy").expanduser().resolve()
-        url = sa.URL.create("sqlite", database=str(home / "cavvy.db"))
+        plain = cls.at(current_home())
+        url, artifacts = plain.url, plain.artifacts
         if given := os.environ.get("CAVVY_DATABASE_URL"):
             url = addresses.read_database(given, "CAVVY_DATABASE_URL")
-        root = os.environ.get("CAVVY_ARTIFACTS") or str(home / "artifacts")
-        return cls(home, url, addresses.read_artifacts(root, "CAVVY_ARTIFACTS"))
+        if given := os.environ.get("CAVVY_ARTIFACTS"):
+            artifacts = addresses.read_artifacts(given, "CAVVY_ARTIFACTS")
+        return cls(plain.home, url, artifacts)
+
+    @classmethod
+    def at(cls, home: Path) -> "Workspace":
+        """The workspace that is all in one folder."""
+        url = sa.URL.create("sqlite", database=str(home / "cavvy.db"))
+        return cls(home, url, Artifact(str((home / "artifacts").resolve())))
 
     def __str__(self) -> str:
         is_at_home = self.url.database == str(self.home / "cavvy.db")
@@ -70,6 +78,10 @@ class Workspace:
     def open(self) -> None:
         """Make the database or bring it up to date, or fail with the cause."""
         connections.open_engine(self.home, self.url)
+
+    def close(self) -> None:
+        """End this process's connections. Any later use opens it again."""
+        connections.close(self.url)
 
     def require_writable(self) -> None:
         """Refuse a workspace that is newer or read-only, without making or changing anything."""

@@ -23,7 +23,6 @@ import cavvy
 from cavvy import Point, results, store
 from cavvy.outages import Superseded
 from cavvy.results.curves import thin
-from cavvy.runs.workspaces import copy_workspace
 from cavvy.store import studies
 from cavvy.store.backends import connections
 from cavvy.store.backends.connections import VERSION_TABLE
@@ -33,6 +32,7 @@ from cavvy.store.pieces import StoredState
 from cavvy.store.runs import RunWriter
 from cavvy.store.snapshots import Snapshots
 from cavvy.store.workspace import Workspace
+from cavvy.workspaces.copying import copy_workspace
 from tests import servers
 from tests.flows.waiting import until
 from tests.platform.environments import Counting

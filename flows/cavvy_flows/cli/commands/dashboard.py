@@ -1,5 +1,6 @@
 """`cavvy dashboard`."""
 
+import contextlib
 import errno
 import socket
 import subprocess
@@ -9,7 +10,9 @@ from cyclopts import Parameter
 
 from cavvy import CavvyError, InputError
 from cavvy.children import Child
+from cavvy_flows.cli.catching_up import catch_up
 
+_CATCH_UP_SECONDS = 5
 _HOST = (
     "The address to listen on. Default: 127.0.0.1. One that is not loopback needs a password in "
     "CAVVY_DASHBOARD_PASSWORD or CAVVY_DASHBOARD_PASSWORD_FILE, or Streamlit's OIDC login."
@@ -26,6 +29,10 @@ def dashboard(
     with Child("cavvy_dashboards.serve", host, str(port), stdout=subprocess.PIPE) as server:
         if refusal := server.stdout and server.stdout.read():
             raise InputError(refusal.decode().strip())
+        while server.poll() is None:
+            catch_up()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.wait(_CATCH_UP_SECONDS)
         if status := server.wait():
             raise CavvyError(f"The dashboard stopped with status {status}.")
 

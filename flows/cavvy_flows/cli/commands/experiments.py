@@ -1,4 +1,4 @@
-"""`cavvy run`."""
+"""`cavvy run` and `cavvy cancel`."""
 
 import logging
 import os
@@ -8,11 +8,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from cavvy import RunError
+from cavvy import InputError, RunError
 from cavvy.inputs import user_path
+from cavvy.slurm.collecting import cancel_jobs
 from cavvy_flows.assignments import read_assignments
 from cavvy_flows.cli.output import Json, Output, Quiet
 from cavvy_flows.experiment_file import read_experiment, run_command
+from cavvy_flows.on_slurm import run_on_slurm
 from cavvy_flows.tables import table
 
 File = Annotated[Path, Parameter(help="A YAML file of stages.")]
@@ -35,6 +37,8 @@ Ray = Annotated[
     str | None,
     Parameter(metavar="ADDRESS", help="Run the stages on a Ray cluster. Or set CAVVY_RAY_ADDRESS."),
 ]
+Slurm = Annotated[bool, Parameter(help="Run each stage as a Slurm job, or pick its jobs up again.")]
+Detach = Annotated[bool, Parameter(help="With --slurm: end once the jobs are submitted.")]
 
 
 def run(
@@ -46,16 +50,20 @@ def run(
     check: Check = False,
     pool: Pool = None,
     ray: Ray = None,
+    slurm: Slurm = False,
+    detach: Detach = False,
     quiet: Quiet = False,
     json: Json = False,
 ) -> None:
     output = Output(json)
+    if slurm and (pool or ray):
+        raise InputError("Stages go to Slurm, to a pool or to Ray, and to only one of them.")
+    if detach and not slurm:
+        raise InputError("--detach needs --slurm.")
     experiment = read_experiment(file, read_assignments("--set", overrides or ()))
     if check:
         stages = {
-            stage.name: {"job": stage.job}
-            | stage.spec
-            | ({"resources": stage.resources} if stage.resources else {})
+            stage.name: {"job": stage.job} | stage.spec | stage.placement
             for stage in experiment.stages
         }
         rows = [[stage.name, stage.job, "\n".join(stage.needs)] for stage in experiment.stages]
@@ -65,17 +73,33 @@ def run(
         )
         return
 
-    from cavvy_flows.orchestration.experiments import run_experiment
-
-    if "PREFECT_LOGGING_LEVEL" not in os.environ:
-        _keep_prefect_off_the_terminal()
     flags = [*(("--set", own) for own in overrides or ()), ("--pool", pool), ("--ray", ray)]
-    words = [f"{flag}={value}" for flag, value in flags if value]
+    words = [f"{flag}={value}" for flag, value in flags if value] + ["--slurm"] * slurm
     experiment = replace(experiment, command=run_command(user_path(file), *words))
-    result = run_experiment(experiment, redo=redo or (), quiet=quiet, pool=pool, ray=ray)
+    if slurm:
+        result = run_on_slurm(experiment, redo=redo or (), quiet=quiet, detach=detach)
+    else:
+        from cavvy_flows.orchestration.experiments import run_experiment
+
+        if "PREFECT_LOGGING_LEVEL" not in os.environ:
+            _keep_prefect_off_the_terminal()
+        result = run_experiment(experiment, redo=redo or (), quiet=quiet, pool=pool, ray=ray)
     output.print(result.to_json(), result)
     if result.error:
         raise RunError(result.error)
+
+
+def cancel(
+    experiment: Annotated[str, Parameter(help="The experiment's name: by default its file's.")],
+    /,
+    *,
+    json: Json = False,
+) -> None:
+    output = Output(json)
+    jobs = cancel_jobs(experiment)
+    rows = [[ticket.stage, ticket.id] for ticket in jobs]
+    listed = [{"stage": stage, "job": job} for stage, job in rows]
+    output.print({"cancelled": listed}, "Cancelled:", table(["stage", "Slurm job"], rows))
 
 
 def _keep_prefect_off_the_terminal() -> None:

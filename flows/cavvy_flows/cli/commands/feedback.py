@@ -10,7 +10,7 @@ from cavvy import feedback as api
 from cavvy.runs.launching import start_run
 from cavvy.specs.catalog import find_job
 from cavvy.specs.jobs import TrainSpec
-from cavvy_flows.cli.commands.jobs import report
+from cavvy_flows.cli.commands.jobs import Resume, report, starter
 from cavvy_flows.cli.flags import with_flags
 from cavvy_flows.cli.output import Json, Output, Quiet
 from cavvy_flows.tables import table
@@ -34,11 +34,12 @@ def loop(
     given: dict[str, Any],
     *,
     no_video: Annotated[bool, Parameter(help="Ask people without filming.")] = False,
+    resume: Resume = False,
     quiet: Quiet = False,
     json: Json = False,
 ) -> None:
     spec = _LOOP.parse(given | {"video": not no_video})
-    report(Output(json), lambda: start_run(_LOOP, spec, quiet))
+    report(Output(json), lambda: starter(resume)(_LOOP, spec, quiet))
 
 
 @feedback.command(name="fit", help=_FIT.spec.__doc__)

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from cavvy.results import Result
 
 
+Resume = Annotated[
+    bool, Parameter(help="If the run that --name gives exists, go on with it. For batch scripts.")
+]
 _UNDER_FEEDBACK = ("feedback_fit", "feedback_loop")
 
 
@@ -46,12 +49,21 @@ def add_plugin_jobs(app: App, words: Sequence[str], commands: Sequence[str]) -> 
 
 
 def _command(job: RegisteredJob) -> Command:
-
     @with_flags(job.spec, job.positional)
-    def command(given: dict[str, Any], *, quiet: Quiet = False, json: Json = False) -> None:
-        report(Output(json), lambda: start_run(job, job.parse(given), quiet))
+    def command(
+        given: dict[str, Any], *, resume: Resume = False, quiet: Quiet = False, json: Json = False
+    ) -> None:
+        report(Output(json), lambda: starter(resume)(job, job.parse(given), quiet))
 
     return command
+
+
+def starter(resume: bool) -> Callable[[RegisteredJob, Spec, bool], "Result"]:
+    if not resume:
+        return start_run
+    from cavvy.runs.resuming import start_or_resume  # SQLAlchemy is slow to import.
+
+    return start_or_resume
 
 
 @with_flags(

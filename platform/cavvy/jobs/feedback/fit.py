@@ -67,7 +67,7 @@ class Fit(Job):
 
     def resume(self, spec: FitSpec, writer: RunWriter, launch: Launch) -> Result:
         self._read(spec)
-        writer.write(status="running", error=None)
+        writer.go_on()
         return self._fit(spec, writer, launch.reporter)
 
     def _read(self, spec: FitSpec) -> None:

@@ -29,6 +29,7 @@ _IN_THE_STATE = {"n_envs", "normalize_observations", "scale_rewards", "scale_act
 _IN_THE_STATE |= {"norm_obs_keys", "action_bounds"}
 _IN_THE_STATE |= {*planning.OF_THE_ENVIRONMENT} - {"max_episode_steps"}
 """The agent's own settings that shape what a checkpoint holds, as its parts' structure does."""
+_NOT_INHERITED = ("retried", "resumed")
 _COPIED_APART = ("checkpoints", "pieces", "policies")
 _REPLACED = {"steps", "callbacks", "keep_checkpoints", "workers", "device"}
 _MERGED = ("settings", "env_args", "eval_env_args")
@@ -132,7 +133,7 @@ class Fork(Job):
         record["files"] = added["files"] | record["files"]
         if "references" in record:
             record["references"] = sorted({*record["references"], *added["references"]})
-        layout = {key: own for key, own in parent.layout.items() if key != "retried"}
+        layout = {key: own for key, own in parent.layout.items() if key not in _NOT_INHERITED}
         layout["settings"] = self._changed(layout["settings"], spec)
         return Run(
             name=spec.name,

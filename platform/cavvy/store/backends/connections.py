@@ -57,6 +57,18 @@ def open_engine(home: Path, url: sa.URL, reading: bool = False) -> sa.Engine:
     return engine
 
 
+def is_up_to_date(url: sa.URL) -> bool:
+    """Whether opening a database that exists would leave it as it is."""
+    return _is_current(_peek(url), url)
+
+
+def close(url: sa.URL) -> None:
+    """Close this process's connections to one database."""
+    with _opening:
+        _ready.discard(url)
+        _engine(url).dispose()
+
+
 def engine_options(url: sa.URL, untouched: bool = False) -> tuple[str, dict[str, Any]]:
     """An address without a password, and what else `create_engine` needs."""
     if not is_sqlite(url):
@@ -130,7 +142,7 @@ def _engine(url: sa.URL, untouched: bool = False) -> sa.Engine:
 
 
 def _migrate(home: Path, url: sa.URL) -> None:
-    if _is_current(_peek(url), url):
+    if is_up_to_date(url):
         _version(_engine(url))  # This fails if the log cannot be made.
         return
     with changing_tables(home, url):
@@ -176,4 +188,4 @@ def _revisions() -> list[str]:
 def close_connections() -> None:
     """The last to close a SQLite file moves the log into it, so that the file alone is whole."""
     while _ready:
-        _engine(_ready.pop()).dispose()
+        close(_ready.pop())

@@ -42,6 +42,7 @@ class Claim:
 
     def __init__(self, database: Path) -> None:
         self._database, self._machine = database, _this_machine(database)
+        self.is_local = self._machine.disk == "local"
         # Also before, or a machine that is refused would for a moment shut out the one in use.
         require_alone(database)
         with explained(database):
@@ -57,7 +58,9 @@ class Claim:
         self._file.close()
         with contextlib.suppress(OSError):
             for path, machine in _claims(self._database).items():
-                if machine.may_share_with(self._machine):
+                if _is_from_an_earlier_start(path):
+                    path.unlink()
+                elif machine.may_share_with(self._machine):
                     with contextlib.suppress(OSError), path.open("r+b") as file:
                         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                         path.unlink()
@@ -68,6 +71,9 @@ class Claim:
             path = folder / "@".join([*self._machine, secrets.token_hex(8)])
             fcntl.flock(file := path.open("xb"), fcntl.LOCK_EX)
             if path.exists():  # Or it was cleared before it was locked.
+                if job := os.environ.get("SLURM_JOB_ID"):
+                    os.write(file.fileno(), f"{_slurm_job(job)} {_restarts()}".encode())
+                    os.fsync(file.fileno())
                 return file
             file.close()
 
@@ -75,8 +81,8 @@ class Claim:
 def require_alone(database: Path) -> None:
     """Refuse a database that another machine has open. This writes nothing."""
     own = _this_machine(database)
-    for other in _claims(database).values():
-        if not other.may_share_with(own):
+    for path, other in _claims(database).items():
+        if not (other.may_share_with(own) or _is_from_an_earlier_start(path)):
             host = unquote(other.host)
             who = f"the machine '{host}'"
             if other.host == own.host:
@@ -88,6 +94,23 @@ def require_alone(database: Path) -> None:
                 "with `cavvy workspace copy`.\nOnly if Cavvy was killed there, and no longer runs: "
                 f"rm {shlex.quote(str(_folder(database)))}/{other.host}@{other.boot}@*"
             )
+
+
+def _is_from_an_earlier_start(claim: Path) -> bool:
+    """Slurm starts a job again only when it has given the last start's node up."""
+    if (job := os.environ.get("SLURM_JOB_ID")) and _restarts():
+        with contextlib.suppress(OSError, ValueError):
+            whose, _, restarts = claim.read_text().rpartition(" ")
+            return whose == _slurm_job(job) and int(restarts) < _restarts()
+    return False
+
+
+def _slurm_job(job: str) -> str:
+    return f"{os.environ.get('SLURM_CLUSTER_NAME')}/{job}"
+
+
+def _restarts() -> int:
+    return int(os.environ.get("SLURM_RESTART_COUNT") or 0)
 
 
 def _folder(database: Path) -> Path:

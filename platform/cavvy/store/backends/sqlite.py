@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sqlite3
 from pathlib import Path
 
@@ -34,7 +35,9 @@ def connect(file: str) -> sqlite3.Connection:
         )
         connection.claim = claim
         stack.callback(connection.close)
-        for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON"):
+        # On a network disk, a machine's death must not undo a commit after which it removed files.
+        syncing = "NORMAL" if claim.is_local else "FULL"
+        for pragma in ("journal_mode=WAL", f"synchronous={syncing}", "foreign_keys=ON"):
             connection.execute(f"PRAGMA {pragma}")
         stack.pop_all()
     return connection
@@ -54,6 +57,30 @@ def connect_untouched(file: str) -> sqlite3.Connection:
     if in_memory:
         connection.execute("PRAGMA locking_mode=EXCLUSIVE")  # The log then needs no file as index.
     return connection
+
+
+def back_up(file: str, copy: Path) -> None:
+    """Make a new file that holds one state of a database, which may be in use."""
+    with (
+        contextlib.closing(connect_untouched(file)) as source,
+        contextlib.closing(sqlite3.connect(copy)) as target,
+    ):
+        source.backup(target)
+
+
+def copy_abandoned(file: Path, copy: Path) -> bool:
+    """Copy a database that nobody writes any more, without opening it. Is the copy sound?"""
+    for suffix in ("-wal", ""):
+        Path(f"{copy}{suffix}").unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copyfile(f"{file}{suffix}", f"{copy}{suffix}")
+    if copy.exists():
+        with (
+            contextlib.suppress(sqlite3.DatabaseError),
+            contextlib.closing(connect(str(copy))) as own,
+        ):
+            return bool(own.execute("PRAGMA quick_check").fetchone() == ("ok",))
+    return False
 
 
 def is_full(error: BaseException) -> bool:

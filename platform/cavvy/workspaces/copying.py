@@ -1,7 +1,6 @@
 """Copying a whole workspace: every table that its database has, and every artifact."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,15 +8,14 @@ import sqlalchemy as sa
 
 from cavvy.errors import InputError, RunError
 from cavvy.store import leases
-from cavvy.store.artifacts import Artifact
 from cavvy.store.backends import addresses, connections, postgres
 from cavvy.store.models import LeaseRecord
 from cavvy.store.workspace import Workspace
+from cavvy.workspaces.files import copy_files
 
 _OWN_VERSIONS = (connections.VERSION_TABLE, "alembic_version", "version_info")
 """Making the tables fills these."""
 _ROWS_AT_ONCE = 5000
-_FILES_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def copy_workspace(*, database: str | None = None, artifacts: str | None = None)
         _make_tables(source, target)
     with source.reading() as session:
         before = _sittings(session.connection())
-        sizes = _copy_files(source.artifacts, target.artifacts) if artifacts else []
+        sizes = copy_files(source.artifacts, target.artifacts) if artifacts else []
         with source.reading() as later:
             if _sittings(later.connection()) != before:
                 raise RunError("A run was written during the copy. Copy again.")
@@ -93,17 +91,6 @@ def _tables(connection: sa.Connection) -> list[sa.Table]:
     metadata = sa.MetaData()
     metadata.reflect(connection)
     return [table for table in metadata.sorted_tables if table.name not in _OWN_VERSIONS]
-
-
-def _copy_files(source: Artifact, target: Artifact) -> list[int]:
-    def copy(file: Artifact) -> int:
-        data, twin = file.read(), Artifact(target.root, file.path)
-        if twin.write(data) != twin.digest():
-            raise RunError(f"{twin} does not read back as it was written.")
-        return len(data)
-
-    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
-        return list(pool.map(copy, (f for f in source.files() if not f.path.endswith(".partial"))))
 
 
 def _copy_rows(source: sa.Connection, target: Workspace) -> dict[str, int]:

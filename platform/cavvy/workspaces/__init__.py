@@ -1,0 +1,1 @@
+"""Copying a workspace, and merging one into another."""
