@@ -59,7 +59,8 @@ def _follow(experiment_id: str, jobs: dict[str, JobFolder], reporter: Reporter) 
         for stage in results.experiment(experiment_id).stages:
             if stage.name in jobs and shown.get(stage.name) != (state := _state(stage)):
                 shown[stage.name] = state
-                reporter.say(f"{stage.name}: {state}")
+                if state != "pending":  # It is starting, or Slurm has not been asked yet.
+                    reporter.say(f"{stage.name}: {state}")
 
 
 def _state(stage: StageResult) -> str:

@@ -92,16 +92,20 @@ class Slurm:
 
     def kill_node(self):
         """Its jobs die with no warning, and the controller then finds it down."""
+        starts = (self.folder / "slurmd.log").read_text().count("slurmd started on")
         steps = [own for own in psutil.process_iter() if _name(own) == "slurmstepd"]
         doomed = [*steps, *(own for step in steps for own in step.children(recursive=True))]
         for process in [psutil.Process(self.daemons["slurmd"].pid), *doomed]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self.daemons.pop("slurmd").wait()
+        # First, or the controller's order to end the dead job would come late, and hit the new one.
+        self._start("slurmd", "-D", "-N", "node")
+        until(lambda: (self.folder / "slurmd.log").read_text().count("slurmd started on") > starts)
         self.call("scontrol", "update", "NodeName=node", "State=DOWN", "Reason=dead")
 
     def revive_node(self):
-        self._start("slurmd", "-D", "-N", "node")
+        self.call("scontrol", "update", "NodeName=node", "State=RESUME", check=False)
 
     def _start(self, name, *arguments):
         with (self.folder / f"{name}.log").open("a") as log:

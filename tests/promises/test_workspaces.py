@@ -11,6 +11,7 @@ import cavvy
 from cavvy import feedback, results
 from cavvy.experiments.planning import plan_experiment
 from cavvy.experiments.saved import run_stage, save_experiment
+from cavvy.workspaces.merging import merge_workspace
 from tests.promises import contents
 
 ARCHIVES = Path(__file__).with_name("workspaces")
@@ -52,6 +53,14 @@ def test_everything_reads_as_it_did(expected):
     for part, then in expected["stored"].items():
         assert within(found[part], then) == then, part
     assert feedback.import_records("feedback.jsonl") == []
+
+
+def test_a_merge_brings_everything_and_migrates_nothing(expected, workspace, monkeypatch):
+    before = (workspace / "cavvy.db").read_bytes()
+    monkeypatch.setenv("CAVVY_HOME", "merged")
+    merge_workspace(workspace)
+    test_everything_reads_as_it_did(expected)
+    assert (workspace / "cavvy.db").read_bytes() == before
 
 
 def test_policies_act_and_score_as_they_did(expected):

@@ -37,11 +37,12 @@ def run(folder: str) -> None:
     signals: list[int] = []
     for number in STOPS:
         signal.signal(number, lambda number, _: signals.append(number))
+    signal.signal(signal.SIGCONT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
     job = JobFolder(Path(folder))
     if job.is_open and not (job.has("cancelled") or job.report.ending):
         _Start(job, signals).run()
-    if job.report.ending == "failed":
-        raise SystemExit(1)
+    raise SystemExit(int(job.report.ending == "failed"))  # Or submitit would log a success.
 
 
 class _Start:

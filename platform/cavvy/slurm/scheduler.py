@@ -1,5 +1,7 @@
 """Slurm's commands. submitit's own view of jobs needs accounting, which a cluster may not have."""
 
+import contextlib
+import io
 import os
 import re
 import shlex
@@ -14,9 +16,15 @@ from typing import NamedTuple
 from cavvy.errors import InputError, RunError
 from cavvy.experiments.slurm_options import SlurmOptions
 from cavvy.outages import Outage
+from cavvy.stops import STOPS
 
 _PATIENCE_SECONDS = 60
-_DEAF = "trap '' HUP USR1 USR2  # A warning must not end the job as it starts."
+_DEAF = "trap '' HUP USR1 USR2  # A warning must not end the job during its set-up."
+_HOLDING_SIGNALS = (
+    f"import os, signal, sys; signal.pthread_sigmask(signal.SIG_BLOCK, {[*map(int, STOPS)]}); "
+    'os.execv(sys.executable, [sys.executable, "-P", *sys.argv[1:]])'
+)
+"""Signals wait until the job is ready for them. On a network disk, imports may take a minute."""
 _OVER = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _OVER |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 
@@ -58,7 +66,8 @@ def sbatch(
 
     # Python takes the shell's place, so that it gets the signals. With -P, it does not import
     # from the working folder, whose files may have been edited since.
-    executor = submitit.SlurmExecutor(logs, python=f"exec {shlex.quote(sys.executable)} -P")
+    python = shlex.join(["exec", sys.executable, "-P", "-c", _HOLDING_SIGNALS])
+    executor = submitit.SlurmExecutor(logs, python=python)
     executor.update_parameters(
         time=None,
         wckey=None,
@@ -68,8 +77,11 @@ def sbatch(
         setup=[_DEAF, *options.setup],
         additional_parameters=options.sbatch,
     )
+    kept = {key: own for key, own in os.environ.items() if _is_kept(key, options)}
     try:
-        with submitit.helpers.clean_env():
+        # The command may itself run in a job. submitit would print a refusal as well as raise it.
+        with submitit.helpers.clean_env(), contextlib.redirect_stderr(io.StringIO()):
+            os.environ |= kept
             return [job.job_id for job in executor.map_array(function, arguments)]
     except (FailedJobError, FailedSubmissionError) as error:
         reason = re.sub(r"(?m)^sbatch: (error: )?|^Try \"sbatch.*", "", str(error))
@@ -101,6 +113,14 @@ def requeue(id: str) -> None:
 def cancel(ids: Sequence[str]) -> None:
     if ids:
         _call("scancel", "--quiet", *ids)
+
+
+def _is_kept(variable: str, options: SlurmOptions) -> bool:
+    """How to reach Slurm, and the user's defaults, which sbatch would prefer to the stage's own."""
+    option = variable.removeprefix("SBATCH_").lower()
+    option = {"timelimit": "time", "mem_per_node": "mem"}.get(option, option)
+    is_default = variable.startswith("SBATCH_") and option not in options.sbatch
+    return is_default or variable.startswith(("SLURM_CONF", "SLURM_JWT"))
 
 
 def _call(*command: str) -> str:

@@ -103,6 +103,19 @@ def test_a_machine_that_was_killed_keeps_the_workspace_until_somebody_says_other
     assert site.cavvy("node1", "runs") == ("", 0)
 
 
+def test_a_requeued_slurm_job_takes_the_workspace_from_its_dead_node(site):
+    def start(machine, job, restarts):
+        variables = [f"SLURM_JOB_ID={job}", f"SLURM_RESTART_COUNT={restarts}"]
+        process = site.on(machine, "env", *variables, sys.executable, "-c", WRITER, machine)
+        return process, process.stdout.readline() == "open\n"
+
+    start("node1", 7, 0)[0].kill()
+    assert not start("node2", 8, 1)[1]
+    process, is_open = start("node2", 7, 1)
+    process.communicate()
+    assert is_open and not list(site.home.glob("locks/cavvy.db/*"))
+
+
 @pytest.mark.parametrize("site", ["tmpfs"], indirect=True)
 def test_containers_and_restarts_share_a_local_disk(site):
     site.writer("container1")
