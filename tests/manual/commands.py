@@ -10,6 +10,8 @@ from tests.manual.pages import ROOT
 ONLY_PARSED = {
     "serves until it is stopped": r"\bcavvy (dashboard|worker)\b",
     "needs a cluster": r"\bcavvy (deploy|workspace copy)\b|--ray |--pool |CAVVY_RAY_ADDRESS=",
+    "needs Slurm": r" --slurm\b|\bcavvy cancel\b",
+    "needs another workspace": r"\bcavvy workspace merge\b",
     "names another machine": r"^(export|ssh) ",
     "needs Docker": r"^docker |^cd docker$|_PASSWORD=\$\(openssl",
     "needs a package index": r"^pip (?!install \./)",

@@ -35,7 +35,7 @@ def inside(home):
 
 def whole(name):
     tables = results.metrics(name), results.checkpoints(name)
-    return results.show(name).to_json(), [own.to_dict("records") for own in tables]
+    return results.show(name).to_json(), [own.to_csv() for own in tables]
 
 
 def files(home):
@@ -177,11 +177,11 @@ def test_runs_go_to_postgresql_and_come_back(other, tmp_path, workspace, monkeyp
     with inside(other):
         cavvy.tune(Dial, Echo, trials=2, name="study", **SEARCH)
         cavvy.pbt(Dial, Echo, name="pbt", population=2, interval=10, **PBT)
-        expected = whole("study"), whole("pbt"), results.trials("study").to_dict()
+        expected = whole("study"), whole("pbt"), results.trials("study").to_csv()
     with servers.postgres() as server:
         monkeypatch.setenv("CAVVY_DATABASE_URL", url := server.new_database())
         merge_workspace(other)
         with inside(tmp_path / "third"):
             merge_workspace(url, artifacts=str(workspace / "artifacts"))
-            assert (whole("study"), whole("pbt"), results.trials("study").to_dict()) == expected
+            assert (whole("study"), whole("pbt"), results.trials("study").to_csv()) == expected
         Workspace.current().close()
