@@ -51,12 +51,15 @@ def log_of(job):
 
 
 @contextlib.contextmanager
-def creeping(gates, label):
+def creeping(gates, label, is_told=lambda: True):
     """Let a stage pass a gate now and then, so that it gets to heed a signal, and not to end."""
     ended = threading.Event()
 
     def creep():
-        while not ended.wait(1):
+        until(is_told)
+        for pause in (0.5, 2, 10, 60):
+            if ended.wait(pause):
+                return
             (gates.folder / f"{label}.at.{pid}").unlink(missing_ok=True)
 
     [pid] = gates.waiting(label)
@@ -75,7 +78,7 @@ def databases_in_use(pid):
 
 
 def test_a_matrix_outlives_all_that_can_befall_a_job(cavvy, slurm, gates):
-    stage = gates.stage("calm", steps=1920, checkpoint_every=64, seeds=1)
+    stage = gates.stage("calm", steps=800, checkpoint_every=64, seeds=1)
     expected = gates.undisturbed(stage)
     variants = {"hurt": {"env_args": {"label": "hurt"}}, "calm": {}}
     grid = stage | {"matrix": {"variant": variants}, "resources": {"gpus": 1}, "device": "cpu"}
@@ -84,7 +87,7 @@ def test_a_matrix_outlives_all_that_can_befall_a_job(cavvy, slurm, gates):
         slurm={"partition": "scavenger", "setup": ["export MACHINE=set-up.py"]},
         stages={
             "grid": grid | {"slurm": {"hold": True, "time": "0:50:00", "comment": "it's $HOME"}},
-            "report": {"job": "compare", "runs": "stage:grid", "to": "csv:tables"},
+            "report": {"job": "compare", "runs": "stage:grid", "to": "csv:table.csv"},
         },
     )
     gates.hold("hurt")
@@ -118,8 +121,8 @@ def test_a_matrix_outlives_all_that_can_befall_a_job(cavvy, slurm, gates):
         slurm.call("scancel", "--batch", "--signal=USR2", hurt)
 
     for restarts, cut in enumerate([warn, slurm.preempt], start=1):
+        cut()
         with creeping(gates, "hurt"):
-            cut()
             slurm.hurry(hurt, restarts)
         opened.append(databases_in_use(*gates.waiting("hurt")))
 
@@ -132,7 +135,7 @@ def test_a_matrix_outlives_all_that_can_befall_a_job(cavvy, slurm, gates):
     assert [len(own) for own in opened] == [1] * 4
     assert len(set().union(*opened) - {f"{os.environ['CAVVY_HOME']}/cavvy.db"}) == 4
 
-    with creeping(gates, "hurt"):
+    with creeping(gates, "hurt", lambda: slurm.show(hurt) != "RUNNING"):
         cancelled = cavvy("cancel", "study", "--json").json["cancelled"]
     assert [own["job"] for own in cancelled] == [hurt, report]
     assert [slurm.show(job) for job in (hurt, report)] == ["CANCELLED"] * 2
@@ -143,7 +146,7 @@ def test_a_matrix_outlives_all_that_can_befall_a_job(cavvy, slurm, gates):
     again = cavvy("run", file, "--slurm", "--detach", "--json", "--set", "grid.slurm.hold=false")
     assert jobs(again)["grid-calm"] is None
     slurm.wait_until_idle()  # No command follows them.
-    assert list((gates.project / "tables").iterdir())
+    assert "hurt" in (gates.project / "table.csv").read_text()
     last = cavvy("run", file, "--slurm", "--json")
     assert (last.status, last.json["status"], last.err.count("Skipping")) == (0, "completed", 3)
     for name in ("study-grid-hurt", "study-grid-calm"):

@@ -19,7 +19,7 @@ ClusterName=tests
 SlurmctldHost={host}(127.0.0.2)
 SlurmUser={user}
 SlurmdUser={user}
-AuthInfo=socket={folder}/munge.socket,cred_expire=5
+AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool
 SlurmctldPidFile={folder}/slurmctld.pid
@@ -81,10 +81,11 @@ class Slurm:
         until(lambda: not self.call("squeue", "-h"), seconds=400)
 
     def hurry(self, job, restarts):
-        """Wait for a job to be requeued, and spare it the pause before its next start."""
+        """Wait for a job to be requeued, and spare it the two minutes before its next start."""
         until(lambda: self.show(job, "RestartCnt") == str(restarts))
         until(lambda: self.show(job) != "COMPLETING")
-        self.call("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+        # Its node would refuse a start in the very second in which the last was ended.
+        self.call("scontrol", "update", f"JobId={job}", "StartTime=now+2")
 
     def preempt(self):
         """Take the whole node for a moment."""

@@ -24,10 +24,11 @@ from cavvy.runs.reporter import Reporter
 from cavvy.slurm import databases, scheduler
 from cavvy.slurm.folders import DATABASE, JobFolder, Report
 from cavvy.stops import STOPS
-from cavvy.store import leases
+from cavvy.store import leases, runs
 from cavvy.store.backends import sqlite
+from cavvy.store.models import Run
 from cavvy.store.workspace import Workspace
-from cavvy.workspaces.transfer import Transfer
+from cavvy.workspaces.transfer import Transfer, comes_from
 
 _SHARE_FOR_PUBLISHING = 0.02
 
@@ -101,8 +102,8 @@ class _Start:
                 if not (run and is_final(run)):
                     return False
                 with Transfer.between(theirs, Workspace.current()) as transfer:
-                    known = transfer.names["run"].ours
-                    transfer.bring_all(transfer.runs.keys() - known.keys(), transfer.datasets)
+                    newer = [id for id, own in transfer.runs.items() if _is_newer(own)]
+                    transfer.bring_all({run.id, *newer}, transfer.datasets)
                     name = transfer.names["run"].here[run.name]
             self._submission.note(job.ticket.stage, run_name=name)
         return True
@@ -182,3 +183,9 @@ class _Start:
         except (Outage, KeyError) as error:  # Or else Slurm has requeued it already.
             self._report.message = f"It could not requeue itself: {error}"
         self._job.write(self._report)
+
+
+def _is_newer(run: Run) -> bool:
+    """Than its copy here, which is from when the job was submitted."""
+    ours = runs.lookup(Workspace.current(), run.id)
+    return ours is None or not comes_from(ours, run)

@@ -5,7 +5,6 @@ import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -21,7 +20,7 @@ from cavvy.store.models import Run, Snapshot
 from cavvy.store.workspace import Workspace
 from cavvy.workspaces.files import copy_files
 from cavvy.workspaces.renaming import renamed
-from cavvy.workspaces.transfer import Transfer, columns_of
+from cavvy.workspaces.transfer import Transfer, columns_of, comes_from
 
 
 @dataclass
@@ -93,9 +92,9 @@ def _take(transfer: Transfer, theirs: Run, held: contextlib.ExitStack, merged: M
     ours = runs.lookup(transfer.target, theirs.id)
     if leases.is_alive(transfer.source, theirs.holder):
         merged.left_out[theirs.name] = "it is still running there"
-    elif ours and _comes_from(ours, theirs):
+    elif ours and comes_from(ours, theirs):
         return False
-    elif ours and not _comes_from(theirs, ours):
+    elif ours and not comes_from(theirs, ours):
         merged.left_out[theirs.name] = "it has been resumed both there and here"
     else:
         formats.require_known(transfer.source, theirs)
@@ -105,15 +104,6 @@ def _take(transfer: Transfer, theirs: Run, held: contextlib.ExitStack, merged: M
         except leases.Held:
             merged.left_out[theirs.name] = "it is running here"
     return theirs.name not in merged.left_out
-
-
-def _comes_from(later: Run, earlier: Run) -> bool:
-    """Whether one copy of a run is the other, or what the other has become."""
-    longer, shorter = (own.layout.get("resumed", []) for own in (later, earlier))
-    if longer[: len(shorter)] != shorter:
-        return False
-    rest = longer[len(shorter) :]
-    return earlier.updated_at <= (datetime.fromisoformat(rest[0][0]) if rest else later.updated_at)
 
 
 def _bring_datasets(transfer: Transfer, merged: Merged) -> None:

@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -194,6 +195,15 @@ class Transfer:
         places = [[self._places[dataset][episode], *rest] for episode, *rest in query["places"]]
         digest = question("comparison", [[dataset, *own] for own in places], {})
         return query | {"places": places, "question": digest}
+
+
+def comes_from(later: Run, earlier: Run) -> bool:
+    """Whether one copy of a run is the other, or what the other has become."""
+    longer, shorter = (own.layout.get("resumed", []) for own in (later, earlier))
+    if longer[: len(shorter)] != shorter:
+        return False
+    rest = longer[len(shorter) :]
+    return earlier.updated_at <= (datetime.fromisoformat(rest[0][0]) if rest else later.updated_at)
 
 
 def columns_of(record: Base, *left_out: str) -> dict[str, Any]:
