@@ -15,7 +15,7 @@ from cavvy.experiments.planning import Experiment, Stage
 from cavvy.inputs import spelled
 from cavvy.references.objects import search_in
 from cavvy.results import Result, show
-from cavvy.runs import provenance, resuming
+from cavvy.runs import provenance
 from cavvy.runs.launching import start_run
 from cavvy.runs.reporter import Reporter
 from cavvy.specs.catalog import quick_jobs
@@ -91,6 +91,8 @@ def run_stage(experiment_id: str, name: str, *, quiet: bool = False) -> Result:
 
 
 def _run_stage(workspace: Workspace, experiment_id: str, name: str, quiet: bool) -> Result:
+    from cavvy.runs import resuming  # It brings torch, which those who only dispatch need not.
+
     reporter = Reporter(quiet)
     experiment = experiments.find(workspace, experiment_id)
     if experiment.files is not None:

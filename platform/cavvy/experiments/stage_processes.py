@@ -18,6 +18,8 @@ from cavvy.stops import handle_stops
 from cavvy.store.backends import postgres
 from cavvy.store.workspace import Workspace
 
+_PRELOAD = "cavvy.runs.resuming"
+"""It brings torch, whose import no signal should cut into."""
 _TERMINAL = os.environ.get("TTY_COMPATIBLE", "")
 
 
@@ -48,7 +50,7 @@ class StageProcesses:
         try:
             worker = (self._idle if is_shared else []).pop()
         except IndexError:
-            worker = Worker(__name__, None, {"CUDA_VISIBLE_DEVICES": ",".join(grant.gpus)})
+            worker = Worker(_PRELOAD, None, {"CUDA_VISIBLE_DEVICES": ",".join(grant.gpus)})
         self._busy.add(worker)
         ending = StageOutcome("interrupted")
         try:
