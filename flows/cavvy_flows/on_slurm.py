@@ -52,22 +52,27 @@ def run_on_slurm(
 
 
 def _follow(experiment_id: str, jobs: dict[str, JobFolder], reporter: Reporter) -> None:
-    shown: dict[str, object] = {}
+    shown: dict[str, str] = {}
     while any(job.is_open for job in jobs.values()):
         time.sleep(Cluster().poll_seconds)
         collect()
         for stage in results.experiment(experiment_id).stages:
-            if stage.name in jobs and shown.get(stage.name) != (state := _state(stage)):
+            state = _state(stage, jobs[stage.name]) if stage.name in jobs else None
+            if state and state != shown.get(stage.name):
                 shown[stage.name] = state
-                if state != "pending":  # It is starting, or Slurm has not been asked yet.
-                    reporter.say(f"{stage.name}: {state}")
+                reporter.say(f"{stage.name}: {state}")
 
 
-def _state(stage: StageResult) -> str:
+def _state(stage: StageResult, job: JobFolder) -> str | None:
+    """None while the job is starting or stopping."""
+    if not job.is_open:
+        return stage.status if stage.run or stage.error else "not run"
     if stage.error and stage.error.startswith(SHORTAGE):
         return stage.error.removeprefix(SHORTAGE)
-    done = stage.run.progress if stage.run and stage.status == "running" else None
-    return stage.status + (f", {int(done * 10) * 10}% done" if done else "")
+    if stage.run and stage.status == "running":
+        tenths = int((stage.run.progress or 0) * 10)
+        return f"running, {tenths}0% done" if tenths else "running"
+    return None
 
 
 def _result(experiment_id: str, jobs: dict[str, str]) -> ExperimentResult:
@@ -82,4 +87,5 @@ def _result(experiment_id: str, jobs: dict[str, str]) -> ExperimentResult:
         elif own.status in ("pending", "interrupted") and could_run:
             cancelled.append(f"Stage '{name}': Its Slurm job was cancelled.")
     error = "\n".join([*failed, *cancelled]) or None
-    return replace(ExperimentResult.read(experiment_id, error, not failed), jobs=jobs)
+    is_cancelled = bool(cancelled and not failed)
+    return replace(ExperimentResult.read(experiment_id, error, is_cancelled), jobs=jobs)

@@ -175,12 +175,11 @@ class _Start:
             own = scheduler.queue(self._id)[self._id]
             if own.state == "RUNNING" and unless_running:
                 return
-            is_cut = own.state == "RUNNING" or own.is_preempted or own.reason == "TimeLimit"
             self._is_settled = True
-            self._report.is_stopped = self._job.has("cancelled") or not is_cut
+            self._report.is_stopped = self._job.has("cancelled") or not scheduler.is_cut(own)
             if not self._report.is_stopped:
                 scheduler.requeue(self._id)
-        except (Outage, KeyError) as error:  # Or else Slurm has requeued it already.
+        except (Outage, KeyError) as error:
             self._report.message = f"It could not requeue itself: {error}"
         self._job.write(self._report)
 

@@ -19,6 +19,7 @@ from cavvy.outages import Outage
 from cavvy.stops import STOPS
 
 _PATIENCE_SECONDS = 60
+_LOG_BYTES = 2**16
 _DEAF = "trap '' HUP USR1 USR2  # A warning must not end the job during its set-up."
 _HOLDING_SIGNALS = (
     f"import os, signal, sys; signal.pthread_sigmask(signal.SIG_BLOCK, {[*map(int, STOPS)]}); "
@@ -106,8 +107,27 @@ def owner() -> str:
     return f"{os.getuid()}@{found[1] if found else ''}"
 
 
+def is_cut(entry: Entry) -> bool:
+    """Whether this process's job was told to stop for its time limit or a pre-emption.
+
+    While a job ends, squeue does not tell a `scancel` in the grace time from the pre-emption.
+    Slurm's last line in the job's log does, by giving no cause.
+    """
+    if entry.state == "RUNNING" or entry.reason == "TimeLimit":
+        return True
+    causes = []
+    with contextlib.suppress(OSError), Path("/proc/self/fd/2").open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
+        causes = re.findall(rb"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+ (DUE TO)?", log.read())
+    return entry.is_preempted and all(causes[-1:])
+
+
 def requeue(id: str) -> None:
-    _call("scontrol", "requeue", id)
+    try:
+        _call("scontrol", "requeue", id)
+    except Outage as error:
+        if "is pending" not in str(error):  # Slurm has done it already.
+            raise
 
 
 def cancel(ids: Sequence[str]) -> None:
