@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy.orm import selectinload
+
 from cavvy.errors import InputError, RunError
 from cavvy.references.objects import strings_in
 from cavvy.references.parsing import Reference
@@ -16,7 +18,7 @@ from cavvy.results.queries import as_result
 from cavvy.results.selection import is_glob, select
 from cavvy.slurm.folders import DATABASE, JobFolder
 from cavvy.specs.paths import LABELS
-from cavvy.store import experiments, runs
+from cavvy.store import runs
 from cavvy.store.artifacts import Artifact
 from cavvy.store.backends import sqlite
 from cavvy.store.experiments import ExperimentRecord, StageRecord
@@ -40,12 +42,14 @@ def make_first(
 ) -> None:
     """From an `empty` database: add the stage, and all in the workspace that its options name."""
     ticket = job.ticket
-    whole = experiments.find(workspace, ticket.experiment_id)
+    wanted = ExperimentRecord.stages.and_(StageRecord.name.in_([ticket.stage, *needs]))
+    with workspace.reading() as session:
+        whole = session.get_one(
+            ExperimentRecord, ticket.experiment_id, options=[selectinload(wanted)]
+        )
     record = ExperimentRecord(**columns_of(whole))
     record.files = {ticket.stage: (whole.files or {})[ticket.stage]}
-    record.stages = [
-        StageRecord(**columns_of(own)) for own in whole.stages if own.name in (ticket.stage, *needs)
-    ]
+    record.stages = [StageRecord(**columns_of(own)) for own in whole.stages]
     with scratch() as own:
         shutil.copyfile(empty, own.home / DATABASE)
         with own.writing() as session:
