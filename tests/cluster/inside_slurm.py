@@ -115,7 +115,7 @@ def test_a_matrix_outlives_all_that_can_befall_a_job(cavvy, slurm, gates):
     assert len(results.metrics("study-grid-hurt"))
     for command in ("resume", "delete"):
         assert "still running elsewhere" in cavvy(command, "study-grid-hurt").err
-    until(lambda: slurm.show(calm) == "COMPLETED")
+    slurm.wait_for(calm)
 
     def warn():  # As Slurm does ahead of a time limit.
         slurm.call("scancel", "--batch", "--signal=USR2", hurt)
@@ -145,7 +145,7 @@ def test_a_matrix_outlives_all_that_can_befall_a_job(cavvy, slurm, gates):
     gates.release("hurt")
     again = cavvy("run", file, "--slurm", "--detach", "--json", "--set", "grid.slurm.hold=false")
     assert jobs(again)["grid-calm"] is None
-    slurm.wait_until_idle()  # No command follows them.
+    slurm.wait_for(jobs(again)["report"])  # No command follows them.
     assert "hurt" in (gates.project / "table.csv").read_text()
     last = cavvy("run", file, "--slurm", "--json")
     assert (last.status, last.json["status"], last.err.count("Skipping")) == (0, "completed", 3)

@@ -5,6 +5,7 @@ import getpass
 import os
 import socket
 import subprocess
+import time
 
 import psutil
 
@@ -75,10 +76,11 @@ class Slurm:
         return done.stdout.strip()
 
     def show(self, job, field="State"):
+        time.sleep(0.2)  # Tests ask in a loop, and the jobs need the cores.
         return self.call("squeue", "-h", "-r", "--states=all", "-j", job, "-O", f"{field}:0")
 
-    def wait_until_idle(self):
-        until(lambda: not self.call("squeue", "-h"), seconds=400)
+    def wait_for(self, job):
+        until(lambda: self.show(job) not in ("PENDING", "RUNNING", "COMPLETING"), seconds=400)
 
     def hurry(self, job, restarts):
         """Wait for a job to be requeued, and spare it the two minutes before its next start."""

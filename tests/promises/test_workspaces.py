@@ -55,6 +55,7 @@ def test_everything_reads_as_it_did(expected):
     assert feedback.import_records("feedback.jsonl") == []
 
 
+@pytest.mark.parametrize("expected", ["0.1.0"], indirect=True)
 def test_a_merge_brings_everything_and_migrates_nothing(expected, workspace, monkeypatch):
     before = (workspace / "cavvy.db").read_bytes()
     monkeypatch.setenv("CAVVY_HOME", "merged")
