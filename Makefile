@@ -17,17 +17,21 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 demo: install
 	$(BIN)/cavvy run examples/quickstart.yaml
 
-# The kernels are compiled once, and not by every process that finds them missing. The tests go in
-# the files' own order, so that the cluster's long one starts first.
-test: lint
+# The kernels and the bytecode are compiled once, and not by every process that finds them missing,
+# which with PYTHONDONTWRITEBYTECODE is each one.
+.PHONY: compiled
+compiled: .venv/installed-dev
+	$(BIN)/python -m compileall -q $(SOURCE) tests
 	$(KERNELS)
+
+# The tests go in the files' own order, so that the cluster's long one starts first.
+test: lint compiled
 	$(PYTEST)
 
 # Some tests of every layer, with no server, browser or long training. Keep it under three minutes
 # on two cores, linters included.
 quick: QUICK ?= $(shell cat tests/quick.txt)
-quick: lint
-	$(KERNELS)
+quick: lint compiled
 	$(PYTEST) $(QUICK)
 
 # Most tests, on the lowest versions that pyproject.toml admits. torch stays as pinned, since
@@ -55,7 +59,7 @@ install: .venv/installed
 # pip installs torch because it honours a machine's own choice of build (CPU or CUDA). uv installs
 # the rest because it is much faster; without --compile-bytecode every import is twice as slow.
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt torch uv
 	$(INSTALL) .
 	touch $@
