@@ -5,7 +5,6 @@ import math
 import mmap
 import os
 import signal
-import sys
 import tempfile
 from typing import IO
 
@@ -30,8 +29,8 @@ class ProcessStatus:
 
     @staticmethod
     def shared_file() -> IO[bytes]:
-        on_linux = sys.platform == "linux"  # There it needs no disk, which may be full.
-        file = os.fdopen(os.memfd_create("status"), "r+b") if on_linux else tempfile.TemporaryFile()  # noqa: SIM115
+        create = getattr(os, "memfd_create", None)  # It needs no disk. conda's Python lacks it.
+        file = os.fdopen(create("status"), "r+b") if create else tempfile.TemporaryFile()  # noqa: SIM115
         file.truncate(_BYTES)
         return file
 
