@@ -35,7 +35,9 @@ def _leave_nothing_behind(tmp_path):
     ]
     if own := {file for file in files if str(file).startswith(f"{tmp_path}/")}:
         objects.unload(own)
-    sys.path[:] = [folder for folder in sys.path if not Path(folder).is_relative_to(tmp_path)]
+    # Every later run would record the searched ones, and every resume would bring them back.
+    for folders in (sys.path, objects._folders):
+        folders[:] = [folder for folder in folders if not Path(folder).is_relative_to(tmp_path)]
 
 
 def pytest_configure(config):
