@@ -4,8 +4,10 @@ A child waits on a pipe that only its parent holds open for writing, and never w
 closes that end however the parent dies, so even its SIGKILL is noticed.
 """
 
+import atexit
 import contextlib
 import fcntl
+import gc
 import os
 import runpy
 import signal
@@ -66,5 +68,7 @@ def signal_when_closed(pipe: int, pid: int, number: int) -> None:
 
 if __name__ == "__main__":
     die_with_parent(0)
+    gc.set_threshold(100_000)  # Python's 700 would sweep the heap all through the imports.
+    atexit.register(gc.freeze)  # And the last one would hold up the exit.
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -103,9 +103,14 @@ def load_module(source: str) -> ModuleType:
 
 def unload(files: Collection[str]) -> None:
     """Forget the modules of these files, so that the next use runs them again."""
+    names = {os.path.basename(file) for file in files}  # noqa: PTH119
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if name != "__main__" and isinstance(file, str) and os.path.realpath(file) in files:
+        if name == "__main__" or not isinstance(file, str):
+            continue
+        # Resolving the paths of thousands of modules would take a second.
+        may_be = os.path.basename(file) in names or os.path.islink(file)  # noqa: PTH114, PTH119
+        if may_be and os.path.realpath(file) in files:
             del sys.modules[name]
             package, _, last = name.rpartition(".")
             getattr(sys.modules.get(package), "__dict__", {}).pop(last, None)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
+from types import ModuleType
 from typing import Any
 
 import pluggy
@@ -60,11 +61,10 @@ class Catalog:
     def __init__(self, sources: Sequence[str] = ()) -> None:
         self.entries: dict[tuple[str, str], Entry] = {}
         self.problems: list[str] = []
-        self.manager = pluggy.PluginManager("cavvy")
-        self.manager.add_hookspecs(Hooks)
+        self._providers: list[object] = []
         for point, package, version in _entry_points():
             try:
-                found = self._register(point.load())
+                found = self._register(point.load(), is_installed=True)
             except Exception as error:
                 self.problems.append(f"Skipped the plugins of {package}: {describe(error)}")
                 continue
@@ -76,6 +76,11 @@ class Catalog:
                 raise InputError(str(error), "plugins") from error
             except Exception as error:
                 raise InputError(f"The plugin {source}: {describe(error)}", "plugins") from error
+
+    @functools.cached_property
+    def manager(self) -> pluggy.PluginManager:
+        """For the lifecycle hooks."""
+        return _manager_of(self._providers)
 
     def names(self, kind: str) -> list[str]:
         return [name for entry_kind, name in self.entries if entry_kind == kind]
@@ -112,7 +117,7 @@ class Catalog:
     def _register_source(self, source: str) -> list[tuple[str, Plugin]]:
         if ":" not in source.rpartition("/")[2]:
             module = load_module(source)
-            return [] if self.manager.is_registered(module) else self._register(module)
+            return [] if module in self._providers else self._register(module)
         found = load_object(source)
         if kind := _kind_of(found):
             return [(kind, Plugin(name_of_class(found), found))]
@@ -120,23 +125,12 @@ class Catalog:
             return []
         return self._register(found() if isinstance(found, type) else found)
 
-    def _register(self, provider: object) -> list[tuple[str, Plugin]]:
-        others = self.manager.get_plugins()
-        try:
-            self.manager.register(provider)
-            self.manager.check_pending()
-            found = [
-                (kind, plugin)
-                for kind in KINDS
-                for plugins in self.manager.subset_hook_caller(_hook_of(kind), others)()
-                for plugin in plugins
-            ]
-            if not all(isinstance(plugin, Plugin) for _, plugin in found):
-                raise TypeError("a registration hook must return a list of cavvy.Plugin")
-        except Exception:
-            if self.manager.is_registered(provider):
-                self.manager.unregister(provider)
-            raise
+    def _register(self, provider: object, is_installed: bool = False) -> list[tuple[str, Plugin]]:
+        if any(provider is other for other in self._providers):
+            raise ValueError("it is registered twice")
+        is_constant = is_installed and isinstance(provider, ModuleType)
+        found = _offered_once(provider) if is_constant else _offered(provider)
+        self._providers.append(provider)
         return found
 
     def _add(self, found: list[tuple[str, Plugin]], package: str, version: str | None) -> None:
@@ -161,6 +155,31 @@ def _entry_points() -> list[tuple[metadata.EntryPoint, str, str | None]]:
         (point, point.dist.name, point.dist.version) if point.dist else (point, point.name, None)
         for point in sorted(metadata.entry_points(group="cavvy"), key=lambda point: point.value)
     ]
+
+
+def _manager_of(providers: Sequence[object]) -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("cavvy")
+    manager.add_hookspecs(Hooks)
+    for provider in providers:
+        manager.register(provider)
+    manager.check_pending()
+    return manager
+
+
+def _offered(provider: object) -> list[tuple[str, Plugin]]:
+    hooks = _manager_of([provider]).hook
+    found = [
+        (kind, plugin)
+        for kind in KINDS
+        for plugins in getattr(hooks, _hook_of(kind))()
+        for plugin in plugins
+    ]
+    if not all(isinstance(plugin, Plugin) for _, plugin in found):
+        raise TypeError("a registration hook must return a list of cavvy.Plugin")
+    return found
+
+
+_offered_once = functools.cache(_offered)  # A job makes a catalog for each of its environments.
 
 
 def _hook_of(kind: str) -> str:

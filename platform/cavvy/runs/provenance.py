@@ -1,5 +1,6 @@
 """What it takes to reproduce a run: versions, the commit, and local files."""
 
+import functools
 import hashlib
 import platform
 import subprocess
@@ -28,11 +29,12 @@ from cavvy.store.models import Run
 
 _LIBRARIES = ("cavvy", "torch", "numpy", "numba", "gymnasium")
 _NO_CODE = ("name", "tags", "labels")
+_version = functools.cache(metadata.version)
 
 
 def record(catalog: Catalog, data: Any) -> dict[str, Any]:
     """`data` is plain data that has every reference which the run loads."""
-    versions = {name: metadata.version(name) for name in _LIBRARIES}
+    versions = {name: _version(name) for name in _LIBRARIES}
     versions |= {e.package: e.version for e in catalog.entries.values() if e.version}
     found = references(catalog, data)
     return {

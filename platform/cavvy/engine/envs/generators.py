@@ -34,23 +34,34 @@ def _seed_torch(seed: int) -> None:
         torch.cuda.manual_seed(seed)
 
 
+def _set_numpy_state(state: Any) -> None:
+    if isinstance(state, tuple):  # NumPy reads a list six times as fast as an array.
+        state = (state[0], state[1].tolist(), *state[2:])
+    np.random.set_state(state)
+
+
 _GLOBAL = {
     "random": _Generator(random.getstate, random.setstate, random.seed),
-    "np.random": _Generator(np.random.get_state, np.random.set_state, np.random.seed),
+    "np.random": _Generator(np.random.get_state, _set_numpy_state, np.random.seed),
     "torch": _Generator(_torch_state, _set_torch_state, _seed_torch),
 }
 
 
 class GlobalGenerators:
-    """Streams of its own, which stand in for the global ones inside a `with` block."""
+    """Streams of its own, which stand in for the global ones inside a `with` block.
 
-    def __init__(self, seed: int, names: Iterable[str] = _GLOBAL) -> None:
+    Unless it `restores`, it leaves its own in place, which halves the cost of a block. That is for
+    use inside the block of another that does.
+    """
+
+    def __init__(self, seed: int, names: Iterable[str] = _GLOBAL, restores: bool = True) -> None:
+        self._restores = restores
         self._generators = {name: _GLOBAL[name] for name in names}
         self._outside: dict[str, Any] | None = None
         self.seed(seed)
 
     def __enter__(self) -> None:
-        self._outside = self._read()
+        self._outside = self._read() if self._restores else {}
         self._write(self._own)
 
     def __exit__(self, *_: object) -> None:
@@ -60,7 +71,7 @@ class GlobalGenerators:
         self._outside = None
 
     def seed(self, seed: int) -> None:
-        outside = self._read()
+        outside = self._read() if self._restores else {}
         for generator in self._generators.values():
             generator.seed(seed % 2**32)
         self._own = self._seeded = self._read()
@@ -82,5 +93,5 @@ class GlobalGenerators:
         return {name: generator.get() for name, generator in self._generators.items()}
 
     def _write(self, states: dict[str, Any]) -> None:
-        for name, generator in self._generators.items():
+        for name, generator in self._generators.items() if states else ():
             generator.set(states[name])

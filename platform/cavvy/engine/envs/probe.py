@@ -15,6 +15,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.envs.generators import GlobalGenerators
 from cavvy.engine.envs.instances import saves_episodes
 from cavvy.engine.envs.owners import is_shared
 from cavvy.engine.envs.parallel.subprocesses import start_worker
@@ -119,7 +120,7 @@ class Examination:
         self._is_apart = host is not Host
 
     def run(self) -> _Finding:
-        with contextlib.ExitStack() as stack:
+        with GlobalGenerators(0), contextlib.ExitStack() as stack:
             started = time.monotonic()
             first = stack.enter_context(self._open())
             try:

@@ -63,12 +63,15 @@ class _Timed:
 
 
 class ProbeCopy:
-    """An episode's number decides its seed and its actions. `wait` limits the time to open it."""
+    """An episode's number decides its seed and its actions. `wait` limits the time to open it.
+
+    It moves the global generators, and leaves it to the caller to put them back.
+    """
 
     def __init__(
         self, env_config: EnvConfig, plugins: Sequence[str], wait: float | None = None
     ) -> None:
-        self._env_config, self._generators = env_config, GlobalGenerators(0)
+        self._env_config, self._generators = env_config, GlobalGenerators(0, restores=False)
         started = time.perf_counter()
         with patience(wait), self._generators:
             self._env = env_config.make(Catalog(plugins))

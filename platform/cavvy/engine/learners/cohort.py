@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from threadpoolctl import threadpool_limits
 
 from cavvy.contracts import Progress, ReplayBuffer, RewardSource, Steps
 from cavvy.contracts.population import Member, Score
@@ -25,6 +24,7 @@ from cavvy.engine.learners.metric_window import Latest, MetricWindow, note_lates
 from cavvy.engine.learners.training_envs import NoTrainingEnvs, TrainingEnvs
 from cavvy.engine.learners.validation import validate
 from cavvy.engine.plan import Plan
+from cavvy.engine.processes.threads import limited_threads
 from cavvy.errors import InputError
 from cavvy.registry.catalog import Catalog
 from cavvy.stacked import Members, State, pack, tree_map, unpack
@@ -76,7 +76,7 @@ class Cohort:
         with contextlib.ExitStack() as self._resources:
             if spares is None:
                 self._resources.callback(self._spares.close)
-            self._resources.enter_context(threadpool_limits(plan.threads))
+            self._resources.enter_context(limited_threads(plan.threads))
             self._resources.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(plan.threads)
             if self._device.type == "cuda":
