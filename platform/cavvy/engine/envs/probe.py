@@ -131,6 +131,8 @@ class Examination:
             alone = second or first
             script, trace = _explore(alone, first("facts").is_well_known)
             facts: Facts = alone("facts")
+            for copy in (first, second) if second else ():
+                copy("keep_apart", facts.generators)
             again = _play(first, script, disturber=second) if second else None
             traits = self._traits(facts, script, trace, again)
             if traits.carries_state:

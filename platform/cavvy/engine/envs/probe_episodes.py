@@ -1,8 +1,9 @@
 """One copy of an environment that plays at random, and reports digests of what it sees."""
 
 import hashlib
+import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -122,12 +123,17 @@ class ProbeCopy:
         """From now on another copy may be to blame for what this one returns."""
         self._is_strict = False
 
+    def keep_apart(self, generators: Iterable[str]) -> None:
+        """From the next reset on, swap only these. A swap costs more than most steps do."""
+        self._used |= self._generators.used()
+        self._generators = GlobalGenerators(0, generators, restores=False)
+
     def facts(self) -> Facts:
         return Facts(
             self._spaces,
             all(map(is_well_known, layers(self._env).values())),
             self._build_seconds,
-            float(np.median(self._timed.seconds or [0.0])),
+            statistics.median(self._timed.seconds or [0.0]),
             self._used | self._generators.used(),
             sorted(self._carried),
             any(map(is_shared, self._carried | self._changed)),
