@@ -27,7 +27,8 @@ def expected(request, tmp_path, monkeypatch):
     digest = hashlib.sha256(archive.read_bytes()).hexdigest()[:16]
     assert digest == DIGESTS[request.param], "A released archive never changes. Add another."
     with tarfile.open(archive) as packed:
-        packed.extractall(tmp_path, filter="data")
+        packed.extraction_filter = getattr(tarfile, "data_filter", None)  # New in Python 3.11.4.
+        packed.extractall(tmp_path)
     monkeypatch.chdir(tmp_path)
     return json.loads(Path("expected.json").read_text())
 

@@ -60,12 +60,12 @@ def _schedule(saved: Any) -> Any:
 
 
 def _hindsight(saved: Any) -> dict[str, Any]:
-    """The strategy is text in any case, or a member of an enumeration."""
+    """The strategy is text in any case, or an enumeration's member, by value or by name."""
     options = dict(saved) if isinstance(saved, dict) else {}
     match options.get("goal_selection_strategy"):
         case StandIn(args=(0 | 1 | 2 as number,)):
             options["goal_selection_strategy"] = ("future", "final", "episode")[number]
-        case str() as name:
+        case (str() as name) | StandIn(name="builtins.getattr", args=(_, str() as name)):
             options["goal_selection_strategy"] = name.lower()
     return options
 
