@@ -1,10 +1,10 @@
 """An Optuna study as `tune` needs it: trials in batches, and safe to kill at any moment."""
 
-import functools
+import contextlib
 import itertools
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -52,7 +52,9 @@ class Study:
         rungs: int,
     ) -> None:
         self._storage, self._spec, self._space, self._start = storage, spec, space, start
-        self._transaction = functools.partial(studies.transaction, workspace, storage)
+        self._workspace = workspace
+        self._known: list[FrozenTrial] | None = None
+        """The trials, until the next change. Reading them takes several queries."""
         pruners: dict[str, Callable[[], optuna.pruners.BasePruner]] = {
             "none": optuna.pruners.NopPruner,
             "median": lambda: optuna.pruners.MedianPruner(n_warmup_steps=2),
@@ -77,7 +79,9 @@ class Study:
         return min(self._spec.trials, len(self._grid)) if self._grid else self._spec.trials
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
-        return self._study.get_trials(deepcopy=False, states=states)
+        if self._known is None:
+            self._known = self._study.get_trials(deepcopy=False)
+        return [trial for trial in self._known if trial.state in states]
 
     def running(self) -> list[int]:
         return [trial.number for trial in self.trials(TrialState.RUNNING)]
@@ -93,6 +97,7 @@ class Study:
         return asked
 
     def annotate(self, number: int, **attributes: Any) -> None:
+        self._known = None
         for key, value in attributes.items():
             self._trial(number).set_user_attr(key, value)
 
@@ -117,6 +122,7 @@ class Study:
                 self._study.tell(number, worst if value is None else value)
 
     def fail(self, number: int) -> None:
+        self._known = None
         self._study.tell(number, state=TrialState.FAIL)
 
     def best(self) -> list[FrozenTrial]:
@@ -124,6 +130,14 @@ class Study:
         sign = -1 if self._spec.direction == "max" else 1
         valued = [t for t in self.trials(TrialState.COMPLETE) if math.isfinite(t.values[0])]
         return sorted(valued, key=lambda trial: sign * trial.values[0])
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        try:
+            with studies.transaction(self._workspace, self._storage):
+                yield
+        finally:
+            self._known = None
 
     def _ask(self, number: int | None) -> tuple[int, dict[str, Any]]:
         """In one transaction, since the rest of half a trial would be drawn differently."""
