@@ -42,7 +42,11 @@ def _name(layer: Any) -> str:
 
 def is_well_known(owner: Any) -> bool:
     """Whether an object's class comes from a library whose environments hold few surprises."""
-    return type(owner).__module__.partition(".")[0] in _LIBRARIES
+    return is_well_known_class(type(owner))
+
+
+def is_well_known_class(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _LIBRARIES
 
 
 class TrueRewards(Wrapper):

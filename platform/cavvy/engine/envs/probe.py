@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from cavvy.engine.envs import familiar
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.engine.envs.generators import GlobalGenerators
 from cavvy.engine.envs.instances import saves_episodes
@@ -76,9 +77,12 @@ def _examined(
     if key in _spoiled and live == _spoiled[key][1]:
         live = _spoiled[key][0]
     if not isolate and key not in _spoiled:
+        if known := familiar.recall(env_config, plugins):
+            return replace(env_config, traits=known[0]), known[1]
         here = Examination(env_config, plugins, Host).run()
         env_config = env_config.portable()  # Making it may have registered it.
         if here.traits.repeatable and not here.traits.is_isolated and not here.is_suspect:
+            familiar.remember(env_config, plugins, here.traits, here.spaces)
             return replace(env_config, traits=here.traits), here.spaces
         gc.collect()  # A copy with no `close` may hold a port until it is gone.
     must_isolate = here is None or here.traits.is_isolated or here.is_suspect
