@@ -5,6 +5,7 @@ moment ends it in good order.
 """
 
 import contextlib
+import gc
 import os
 import runpy
 import signal
@@ -58,4 +59,5 @@ def follow_worker(folder: str) -> None:
 
 if __name__ == "__main__":
     follow_worker(sys.argv.pop())
+    gc.set_threshold(100_000)  # Python's 700 would sweep the heap all through the imports.
     runpy.run_module("prefect.engine", run_name="__main__", alter_sys=True)

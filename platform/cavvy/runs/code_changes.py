@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cavvy.engine.collection import blames_environment
 from cavvy.errors import InputError
 from cavvy.references.objects import file_of
 from cavvy.registry.catalog import Catalog
@@ -54,7 +53,7 @@ def accounted_for(
 
 def retries(model: type[Spec], run: Run) -> bool:
     """Whether a resume takes up members that a fault of the environment stopped."""
-    return model.retries_faults and any(blames_environment(own.reason) for own in run.members)
+    return model.retries_faults and any(_blames_environment(own.reason) for own in run.members)
 
 
 def _references(run: Run, spec: Spec) -> list[str]:
@@ -122,7 +121,13 @@ def _failed_in(model: type[Spec], run: Run, files: Digests) -> set[str]:
 def _is_the_environments(cause: str) -> bool:
     """SIGKILL comes from outside, wherever it finds a process."""
     is_named = "the environment's" in cause.lower() and "SIGKILL" not in cause
-    return is_named or blames_environment(cause)
+    return is_named or _blames_environment(cause)
+
+
+def _blames_environment(reason: str | None) -> bool:
+    from cavvy.engine import collection  # It brings torch, which no flow or Prefect server needs.
+
+    return collection.blames_environment(reason)
 
 
 def _described(paths: list[str], then: Digests, now: Digests) -> str:
