@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
 
 from cavvy.references import objects
 
@@ -38,6 +40,41 @@ def _leave_nothing_behind(tmp_path):
     # Every later run would record the searched ones, and every resume would bring them back.
     for folders in (sys.path, objects._folders):
         folders[:] = [folder for folder in folders if not Path(folder).is_relative_to(tmp_path)]
+
+
+@pytest.fixture(autouse=True)
+def _no_trace_log(monkeypatch):
+    """Torch renders every graph for this log if it has a handler, and pytest gives it one."""
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda handler: None)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _spare_the_collector():
+    """What earlier files imported stays for good, so that no collection need look at it."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _migrate_once():
+    """A new SQLite file gets the tables that the migrations made in this process's first one."""
+    upgrade, statements = command.upgrade, []
+
+    def replay(settings, revision):
+        connection = settings.attributes["connection"]
+        own = connection.connection.driver_connection
+        if connection.dialect.name != "sqlite" or sa.inspect(connection).get_table_names():
+            upgrade(settings, revision)
+        elif statements:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+        else:
+            upgrade(settings, revision)
+            statements.extend([*own.iterdump()][1:-1])  # Without BEGIN and COMMIT.
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(command, "upgrade", replay)
+        yield
 
 
 def pytest_configure(config):

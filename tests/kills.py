@@ -8,15 +8,16 @@ import signal
 import cloudpickle
 
 # The server only imports these, so its children start at once and have run nothing before.
-_SERVER = multiprocessing.get_context("forkserver")
-_JOBS = ("collecting", "imitation.imitate", "search.pbt", "search.tune", "training.train")
-_SERVER.set_forkserver_preload(["pytest", *(f"cavvy.jobs.{name}" for name in _JOBS)])
+SERVER = multiprocessing.get_context("forkserver")
+_JOBS = ("api", "collecting", "imitation.imitate", "search.pbt", "search.tune", "training.train")
+_LIBRARIES = ("pytest", "alembic.command", "optuna.storages._rdb.models", "pandas")
+SERVER.set_forkserver_preload([*_LIBRARIES, *(f"cavvy.jobs.{name}" for name in _JOBS)])
 
 
 def run_and_kill(call, method, at):
     """Make a call in another process, which dies unwarned after the `at`th call of a method."""
     work = cloudpickle.dumps((call, method))
-    process = _SERVER.Process(target=_doomed, args=(work, at, dict(os.environ)))
+    process = SERVER.Process(target=_doomed, args=(work, at, dict(os.environ)))
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL

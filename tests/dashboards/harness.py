@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from urllib.parse import parse_qs
 
 import pyarrow
+from streamlit.components.v2.component_manager import BidiComponentManager
 from streamlit.testing.v1 import AppTest
 from streamlit.util import calc_hash
 
@@ -12,6 +13,7 @@ from streamlit.util import calc_hash
 def load_page(path, user=None, **query):
     """The page at an address, whatever it shows."""
     page = AppTest.from_file(find_spec("cavvy_dashboards.app").origin, default_timeout=120)
+    page._bidi_component_manager = BidiComponentManager()  # Or it reads every package's metadata.
     page.user = user or {}
     return switch(page, path, **query)
 

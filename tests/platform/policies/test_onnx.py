@@ -1,5 +1,4 @@
 import json
-import logging
 
 import gymnasium
 import numpy as np
@@ -25,12 +24,6 @@ NESTED = spaces.Dict(
 )
 ON_POLICY = {"n_steps": 16}
 OFF_POLICY = {"learning_starts": 24, "batch_size": 4, "buffer_size": 64, "network.hidden": [16]}
-
-
-@pytest.fixture(autouse=True)
-def no_trace_log(monkeypatch):
-    """Torch renders every graph for this log if it has a handler, and pytest gives it one."""
-    monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda handler: None)
 
 
 class Sampled(gymnasium.Env):

@@ -23,7 +23,7 @@ SETTINGS = {
 
 def train(env="CartPole-v1", **options):
     options = {"seeds": 2, "workers": 1, "settings": SETTINGS, "quiet": True} | options
-    return cavvy.train("ppo", env, **options)
+    return cavvy.train("ppo", env, **{"eval_episodes": 1} | options)
 
 
 def weights(run):
@@ -44,7 +44,7 @@ def curves(run):
     ],
 )
 def test_100_steps_and_100_more_equal_200(env, extra):
-    options = {"settings": SETTINGS | extra, "eval_every": 0, "eval_episodes": 1}
+    options = {"settings": SETTINGS | extra, "eval_every": 0, "checkpoint_every": 100}
     whole, half = (train(env, steps=steps, **options) for steps in (200, 100))
     assert weights(half) != weights(whole)
     assert weights(cavvy.resume(half, steps=200)) == weights(whole)
@@ -63,7 +63,7 @@ def test_extending_says_what_becomes_of_a_schedule(capsys):
 @pytest.mark.parametrize("file", ["cohort-0.safetensors", "manifest.json"])
 @pytest.mark.parametrize("damage", ["cut", "altered"])
 def test_a_damaged_checkpoint_falls_back_on_the_one_before(file, damage, workspace, capsys):
-    options = {"checkpoint_every": 40, "eval_every": 0, "eval_episodes": 1}
+    options = {"checkpoint_every": 40, "eval_every": 0}
     whole, half = (train(steps=steps, **options) for steps in (200, 100))
     folders = (workspace / "artifacts" / "runs" / half.id / "checkpoints").iterdir()
     target = max(folders, key=lambda folder: int(folder.name)) / file
@@ -101,7 +101,7 @@ def test_a_run_whose_environment_breaks_can_be_resumed(workers, cause, tmp_path)
     flag = tmp_path / "broken"
     arguments = {"flag": flag, "at": 75, "fatal": workers > 1}
     options = {"steps": 200, "env_args": arguments, "eval_every": 0, "checkpoint_every": 60}
-    options |= {"workers": workers, "eval_episodes": 1}
+    options |= {"workers": workers}
     whole = train(Fragile, **options)
     flag.touch()
     with pytest.raises(cavvy.RunError, match=cause):

@@ -1,8 +1,6 @@
 """Workspaces that are full, read-only, crowded, or from a newer version."""
 
 import contextlib
-import multiprocessing
-import os
 import shutil
 import sqlite3
 import subprocess
@@ -16,12 +14,9 @@ from cavvy import results
 from cavvy.store import checkpoints, parts, snapshots
 from cavvy.store.backends.connections import close_connections
 from tests.dashboards.harness import load_page, open_page
+from tests.kills import SERVER
 from tests.platform.dials import Dial, Echo
-
-SMALL = {"steps": 20, "seeds": 1, "workers": 1, "eval_episodes": 1, "quiet": True}
-SEARCH = SMALL | {"search": {"gain": "uniform:0:5"}}
-TUNE = SEARCH | {"trials": 2, "confirm": 1, "confirm_seeds": 1}
-COLLECT = {"episodes": 2, "workers": 1, "quiet": True}
+from tests.platform.store.crowd import COLLECT, SMALL, job
 
 
 def test_full_and_read_only_disks_get_a_message_and_lose_nothing(tmp_path):
@@ -33,22 +28,9 @@ def test_full_and_read_only_disks_get_a_message_and_lose_nothing(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def job(number, start, workspace):
-    os.environ["CAVVY_HOME"] = str(workspace)
-    start.wait()
-    [
-        lambda: cavvy.train(Dial, Echo, **SMALL),
-        lambda: cavvy.tune(Dial, Echo, **TUNE),
-        lambda: cavvy.pbt(Dial, Echo, population=2, **SEARCH),
-        lambda: cavvy.collect("random", env=Echo, **COLLECT),
-    ][number % 4]()
-
-
 def test_eight_jobs_make_one_workspace_at_once_beside_the_dashboard(workspace):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cavvy.jobs.search.tune", "alembic.command", __name__])
-    start = context.Barrier(9)
-    jobs = [context.Process(target=job, args=(n, start, workspace)) for n in range(8)]
+    start = SERVER.Barrier(9)
+    jobs = [SERVER.Process(target=job, args=(n, start, workspace)) for n in range(8)]
     for process in jobs:
         process.start()
     open_page("runs")
