@@ -1,3 +1,4 @@
+import copy
 import json
 
 import gymnasium
@@ -30,7 +31,8 @@ class Sampled(gymnasium.Env):
     """Shows seeded samples of any space."""
 
     def __init__(self, seen=VECTOR, acted=None, masked=False):
-        self.observation_space, self.masked = seen, masked
+        # Copies that shared a space's generator would each be given a process.
+        self.observation_space, self.masked = copy.deepcopy(seen), masked
         self.action_space = spaces.Discrete(4) if acted is None else acted
 
     def reset(self, *, seed=None, options=None):

@@ -9,6 +9,7 @@ import pytest
 import cavvy
 from cavvy import results
 from cavvy.runs.driver import Driver
+from tests.cluster.gates import Gates
 from tests.platform.environments import Fragile, Unrepeatable
 
 SETTINGS = {
@@ -112,30 +113,35 @@ def test_a_run_whose_environment_breaks_can_be_resumed(workers, cause, tmp_path)
     assert (weights(resumed), curves(resumed)) == (weights(whole), curves(whole))
 
 
-def test_signals_and_sigkill_change_nothing_in_the_end():
-    options = {"steps": 6000, "seeds": 3, "workers": 2, "eval_episodes": 1, "quiet": True}
-    options |= {"settings": SETTINGS | {"learning_rate": "lin_0.001"}}
-    whole = train(**options)
-    call = f"cavvy.train('ppo', 'CartPole-v1', name='hurt', **{options!r})"
-    for number, past in ((signal.SIGINT, 500), (signal.SIGTERM, 1500), (signal.SIGKILL, 2500)):
+def test_signals_and_sigkill_change_nothing_in_the_end(tmp_path):
+    gates, settings = Gates(tmp_path), SETTINGS | {"learning_rate": "lin_0.001"}
+    env = f"{gates.project}/gated.py:Gated"
+    options = {"steps": 1000, "seeds": 3, "workers": 2, "eval_episodes": 1, "quiet": True}
+    options |= {"settings": settings, "env_args": gates.stage("run")["env_args"]}
+    whole, reached = train(env, **options), 0
+    call = f"cavvy.train('ppo', {env!r}, name='hurt', **{options!r})"
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         script = f"import cavvy\ntry: {call}\nexcept cavvy.Interrupted as stop: print(stop)"
+        gates.hold("run")
         process = psutil.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
-        while not any(run.name == "hurt" and run.steps > past for run in results.runs()):
-            assert process.poll() is None
-            time.sleep(0.1)
+        gates.waiting("run", 2)
         workers = process.children(recursive=True)
         assert len(workers) == 2 and results.show("hurt").status == "running"
         process.send_signal(number)
+        if number != signal.SIGKILL:  # Then the workers must end in the middle of a step.
+            gates.release("run")
         said = process.communicate()[0]
         deadline = time.monotonic() + 30
         while any(map(is_alive, workers)):
             assert time.monotonic() < deadline
             time.sleep(0.02)
         stopped = results.show("hurt")
-        assert stopped.status == "interrupted"
+        assert stopped.status == "interrupted" and reached < stopped.steps < 1000
+        reached = stopped.steps
         if number != signal.SIGKILL:
             assert f"stopped at step {stopped.steps:,}, with a checkpoint" in said
         call = "cavvy.resume('hurt', quiet=True)"
+    gates.release("run")
     resumed = cavvy.resume("hurt", workers=1, quiet=True)
     assert weights(resumed) == weights(whole)
     assert not results.metrics("hurt").duplicated(["name", "member", "step"]).any()
