@@ -27,10 +27,10 @@ def read_hyperparameters(
                 entry[key] = config.get(key)
             elif entry[key] is None:
                 result.refusals.append(f"{key}: it is code")
-    match given.get("train_freq"):
-        case StandIn(args=(int(count), StandIn(args=("step",)))):
+    match given.get("train_freq"):  # Before Python 3.11.4, its unit is pickled by name.
+        case StandIn(args=(int(count), StandIn(args=("step",) | (_, "STEP")))):
             entry["train_freq"] = count
-        case StandIn(args=(_, StandIn(args=("episode",)))):
+        case StandIn(args=(_, StandIn(args=("episode",) | (_, "EPISODE")))):
             entry["gradient_steps"] = -1
             result.refusals.append("train_freq: members update together, so in steps, not episodes")
     if isinstance(buffer := given.get("replay_buffer_class"), StandIn):
