@@ -1,5 +1,5 @@
+import copy
 import json
-import logging
 
 import gymnasium
 import numpy as np
@@ -27,17 +27,12 @@ ON_POLICY = {"n_steps": 16}
 OFF_POLICY = {"learning_starts": 24, "batch_size": 4, "buffer_size": 64, "network.hidden": [16]}
 
 
-@pytest.fixture(autouse=True)
-def no_trace_log(monkeypatch):
-    """Torch renders every graph for this log if it has a handler, and pytest gives it one."""
-    monkeypatch.setattr(logging.getLogger("torch.__trace"), "addHandler", lambda handler: None)
-
-
 class Sampled(gymnasium.Env):
     """Shows seeded samples of any space."""
 
     def __init__(self, seen=VECTOR, acted=None, masked=False):
-        self.observation_space, self.masked = seen, masked
+        # Copies that shared a space's generator would each be given a process.
+        self.observation_space, self.masked = copy.deepcopy(seen), masked
         self.action_space = spaces.Discrete(4) if acted is None else acted
 
     def reset(self, *, seed=None, options=None):

@@ -14,7 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from cavvy.engine.envs import familiar
 from cavvy.engine.envs.config import EnvConfig
+from cavvy.engine.envs.generators import GlobalGenerators
 from cavvy.engine.envs.instances import saves_episodes
 from cavvy.engine.envs.owners import is_shared
 from cavvy.engine.envs.parallel.subprocesses import start_worker
@@ -75,9 +77,12 @@ def _examined(
     if key in _spoiled and live == _spoiled[key][1]:
         live = _spoiled[key][0]
     if not isolate and key not in _spoiled:
+        if known := familiar.recall(env_config, plugins):
+            return replace(env_config, traits=known[0]), known[1]
         here = Examination(env_config, plugins, Host).run()
         env_config = env_config.portable()  # Making it may have registered it.
         if here.traits.repeatable and not here.traits.is_isolated and not here.is_suspect:
+            familiar.remember(env_config, plugins, here.traits, here.spaces)
             return replace(env_config, traits=here.traits), here.spaces
         gc.collect()  # A copy with no `close` may hold a port until it is gone.
     must_isolate = here is None or here.traits.is_isolated or here.is_suspect
@@ -119,7 +124,7 @@ class Examination:
         self._is_apart = host is not Host
 
     def run(self) -> _Finding:
-        with contextlib.ExitStack() as stack:
+        with GlobalGenerators(0), contextlib.ExitStack() as stack:
             started = time.monotonic()
             first = stack.enter_context(self._open())
             try:
@@ -130,6 +135,8 @@ class Examination:
             alone = second or first
             script, trace = _explore(alone, first("facts").is_well_known)
             facts: Facts = alone("facts")
+            for copy in (first, second) if second else ():
+                copy("keep_apart", facts.generators)
             again = _play(first, script, disturber=second) if second else None
             traits = self._traits(facts, script, trace, again)
             if traits.carries_state:

@@ -2,8 +2,9 @@
 
 import hashlib
 import itertools
+import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -67,12 +68,15 @@ class _Timed:
 
 
 class ProbeCopy:
-    """An episode's number decides its seed and its actions. `wait` limits the time to open it."""
+    """An episode's number decides its seed and its actions. `wait` limits the time to open it.
+
+    It moves the global generators, and leaves it to the caller to put them back.
+    """
 
     def __init__(
         self, env_config: EnvConfig, plugins: Sequence[str], wait: float | None = None
     ) -> None:
-        self._env_config, self._generators = env_config, GlobalGenerators(0)
+        self._env_config, self._generators = env_config, GlobalGenerators(0, restores=False)
         started = time.perf_counter()
         with patience(wait), self._generators:
             self._env = env_config.make(Catalog(plugins))
@@ -153,12 +157,17 @@ class ProbeCopy:
         """From now on another copy may be to blame for what this one returns."""
         self._is_strict = False
 
+    def keep_apart(self, generators: Iterable[str]) -> None:
+        """From the next reset on, swap only these. A swap costs more than most steps do."""
+        self._used |= self._generators.used()
+        self._generators = GlobalGenerators(0, generators, restores=False)
+
     def facts(self) -> Facts:
         return Facts(
             self._met,
             all(map(is_well_known, layers(self._env).values())),
             self._build_seconds,
-            float(np.median(self._timed.seconds or [0.0])),
+            statistics.median(self._timed.seconds or [0.0]),
             self._used | self._generators.used(),
             sorted(self._carried),
             any(map(is_shared, self._carried | self._changed)),

@@ -27,10 +27,10 @@ def read_hyperparameters(
                 entry[key] = config.get(key)
             elif entry[key] is None:
                 result.refusals.append(f"{key}: it is code")
-    match given.get("train_freq"):
-        case StandIn(args=(int(count), StandIn(args=("step",)))):
+    match given.get("train_freq"):  # Before Python 3.11.4, its unit is pickled by name.
+        case StandIn(args=(int(count), StandIn(args=("step",) | (_, "STEP")))):
             entry["train_freq"] = count
-        case StandIn(args=(_, StandIn(args=("episode",)))):
+        case StandIn(args=(_, StandIn(args=("episode",) | (_, "EPISODE")))):
             entry["gradient_steps"] = -1
             result.refusals.append("train_freq: members update together, so in steps, not episodes")
     if isinstance(buffer := given.get("replay_buffer_class"), StandIn):
@@ -60,12 +60,12 @@ def _schedule(saved: Any) -> Any:
 
 
 def _hindsight(saved: Any) -> dict[str, Any]:
-    """The strategy is text in any case, or a member of an enumeration."""
+    """The strategy is text in any case, or an enumeration's member, by value or by name."""
     options = dict(saved) if isinstance(saved, dict) else {}
     match options.get("goal_selection_strategy"):
         case StandIn(args=(0 | 1 | 2 as number,)):
             options["goal_selection_strategy"] = ("future", "final", "episode")[number]
-        case str() as name:
+        case (str() as name) | StandIn(name="builtins.getattr", args=(_, str() as name)):
             options["goal_selection_strategy"] = name.lower()
     return options
 
