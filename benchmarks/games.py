@@ -45,7 +45,9 @@ def tic_tac_toe(seed: int, fraction: float) -> Figures:
 
 def connect_four(seed: int, fraction: float) -> Figures:
     with timed():
-        run = cavvy.league("ppo", f"{CLASSIC}connect_four_v3", **budget(seed, 150_000 * fraction, 2))
+        run = cavvy.league(
+            "ppo", f"{CLASSIC}connect_four_v3", **budget(seed, 150_000 * fraction, 2)
+        )
     by_step = results.ratings(run.name).groupby("step")["rating"].mean()
     first = f"run:{run.name}/{run.winner.index}@0"
     return {

@@ -185,7 +185,7 @@ class Seats:
                 infos = [info for each in self._infos for info in each]
                 # Before its first move in a game, a player forgets what it knew in any seat.
                 begins = own.any(1) & (arrays[NEW] | ~seats | arrays[DRIVEN]).all(1)
-                first = arrays[NEW] & own | begins[:, None]
+                first = arrays[NEW] & own | np.expand_dims(begins, 1)
                 moment = self.clock, phase, turn
                 joint[own] = player.act(arrays, mask, infos, own, first, moment)[own]
         return np.asarray(joint[rows])

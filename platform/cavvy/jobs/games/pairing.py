@@ -33,7 +33,8 @@ class Pairing:
         """Each policy comes with its agents. `shared` are those that a heuristic is told apart
         from: all, or None if they cannot share spaces."""
         names: dict[str, str] = {}
-        given, weights, parts = dict(settings), State(), {}
+        parts: dict[str, tuple[Policies, Part]] = {}
+        given, weights = dict(settings), State()
         for number, (policies, agents) in enumerate(seated):
             is_alone = policies.spaces is None and (shared is None or policies.agent == RANDOM)
             for some in [[agent] for agent in agents] if is_alone else [agents]:
