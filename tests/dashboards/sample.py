@@ -8,6 +8,7 @@ import pytest
 import cavvy
 from cavvy.experiments.planning import plan_experiment
 from cavvy.experiments.saved import run_stage, save_experiment
+from tests.plugins.games import heuristic, named
 
 ODD = '=1+1 **bold** <b>x [a](b) "it\'s" $HOME'
 SMALL = {"n_steps": 32, "batch_size": 32, "n_epochs": 1}
@@ -33,6 +34,9 @@ def fill():
     with contextlib.suppress(cavvy.RunError):
         wild = options | {"settings": SMALL | {"learning_rate": 1e30, "n_epochs": 10}}
         cavvy.train("ppo", "CartPole-v1", name="diverged", steps=320, seeds=1, **wild)
+    cavvy.tournament(
+        "random", heuristic("take_one"), env=named("env"), games=4, name="cup", **QUIET
+    )
     options["search"] = SEARCH
     cavvy.pbt("ppo", "CartPole-v1", name="herd", steps=128, interval=32, population=4, **options)
     few = {"seeds": 1, "confirm": 2, "confirm_seeds": 1, "batch": 6, "eval_every": 32}

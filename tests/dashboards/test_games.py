@@ -47,7 +47,8 @@ def test_a_tournament_is_drawn_with_its_intervals():
         own["low"] for own in run.outcome["players"]
     ]
     shares = chart(page, "who-beats-whom")[0].set_index("policy")["share"]
-    assert shares[expert] == pair["losses"] / 20 > 0.5
+    assert shares.index[0].startswith("1. …") and shares.index[0].endswith("nim_expert")
+    assert shares.iloc[0] == pair["losses"] / 20 > 0.5
     assert open_page("run").code == open_page("run", view="Settings").code
 
 

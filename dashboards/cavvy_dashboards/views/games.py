@@ -7,7 +7,7 @@ from cavvy import results
 from cavvy_dashboards import address, charts, elements, run_choice
 
 _COMMAND = "cavvy league ppo pettingzoo:pettingzoo.classic.tictactoe_v3"
-_MOST_IN_THE_GRID = 12
+_MOST_IN_THE_GRID, _LONGEST_NAME = 12, 32
 
 
 def page() -> None:
@@ -57,15 +57,18 @@ def _league(ratings: pd.DataFrame) -> dict[str, str]:
 
 
 def _tournament(ratings: pd.DataFrame) -> dict[str, str]:
+    """Returns the names in the charts. A long reference keeps its end, where they differ."""
     elements.section("Ratings", "On Elo's scale, with 95% intervals. The mean is 0.")
-    order = list(ratings["policy"])
-    colours = charts.colour("policy", dict.fromkeys(order, charts.ACCENT), {})
-    bars = charts.intervals(
-        charts.number("value", "rating"), charts.names("policy", order), colours
-    )
-    data = ratings.rename(columns={"rating": "value"})
+    names = {
+        own: f"{place}. {'…' * (len(own) > _LONGEST_NAME)}{own[-_LONGEST_NAME:]}"
+        for place, own in enumerate(ratings["policy"], start=1)
+    }
+    order = list(names.values())
+    colours = charts.colour("name", dict.fromkeys(order, charts.ACCENT), {})
+    bars = charts.intervals(charts.number("value", "rating"), charts.names("name", order), colours)
+    data = ratings.rename(columns={"rating": "value"}).assign(name=order)
     charts.show(bars, data, "ratings", 90 + 28 * len(order))
-    return dict(zip(order, order, strict=True))
+    return names
 
 
 def _grid(pairs: pd.DataFrame, names: dict[str, str]) -> None:
@@ -80,7 +83,7 @@ def _grid(pairs: pd.DataFrame, names: dict[str, str]) -> None:
     )
     order = list(dict.fromkeys(names.values()))
     cell = {
-        "x": charts.names("against", order, orient="top", labelAngle=-25, labelLimit=180),
+        "x": charts.names("against", order, orient="top", labelAngle=-25, labelOverlap=False),
         "y": charts.names("policy", order),
         "tooltip": charts.tips("policy", "against", numbers=["wins", "draws", "losses"]),
     }

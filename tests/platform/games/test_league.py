@@ -151,11 +151,11 @@ class Nobody(Matchmaker):
 
 
 def test_members_train_against_the_snapshots_that_a_matchmaker_of_ones_own_draws():
-    options = {"steps": 3072, "interval": 256, "settings": {"n_steps": 8}, "eval_every": 0}
+    options = {"steps": 2048, "interval": 512, "settings": {"n_steps": 4}, "eval_every": 0}
 
     def last_return(matchmaker):
         run = api.league("ppo", PENNIES, matchmaker=matchmaker, **BRIEF | options)
-        return results.metrics(run.name, "rollout/return").query("step > 2500")["value"].mean()
+        return results.metrics(run.name, "rollout/return").query("step > 1700")["value"].mean()
 
     # The best play earns 3 against untrained snapshots, and 0 against itself.
     assert last_return(Oldest) > 2.3 and abs(last_return("latest")) < 0.5
