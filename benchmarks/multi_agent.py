@@ -1,8 +1,8 @@
-"""Does MAPPO reach -21 on simple_spread_v4, and how do shared PPO, MAT and VDN compare?
+"""Does MAPPO reach -21 on simple_spread_v4, and how do shared PPO, MAT, VDN and QMIX compare?
 
 A return is one agent's, as a mean over the three. Each member's last policy acts greedily on
-episodes that training never saw. MAPPO, MAT and VDN have their default settings. PPO has MAPPO's,
-so that the two differ only in what the critic sees.
+episodes that training never saw. PPO has MAPPO's settings, so that the two differ only in what the
+critic sees. The others have their defaults.
 """
 
 import argparse
@@ -30,7 +30,7 @@ LIKE_MAPPO = {
     "network.hidden": [128, 128],
     "network.activation": "relu",
 }
-AGENTS = {"mappo": {}, "ppo": LIKE_MAPPO, "mat": {}, "vdn": {}}
+AGENTS = {"mappo": {}, "ppo": LIKE_MAPPO, "mat": {}, "vdn": {}, "qmix": {}}
 
 
 def main() -> None:

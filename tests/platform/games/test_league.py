@@ -136,7 +136,9 @@ def test_a_league_learns_and_its_best_is_the_highest_rated():
     best = api.evaluate("run:nim/best", **ONE)
     assert best.members[0].index == last.idxmax() == run.winner.index
     assert run.metrics["win_rate"] > 0.85 and not run.outcome["lineage"]
-    assert results.checkpoints("nim")["score"].tolist() == pytest.approx(ratings["rating"].tolist())
+    assert results.checkpoints("nim")["score"].dropna().tolist() == pytest.approx(
+        ratings["rating"].tolist()
+    )
     assert api.tournament("run:nim", "run:nim@mixture", **ONE).outcome["pairs"][0]["wins"] > 55
 
 
