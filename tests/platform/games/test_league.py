@@ -7,7 +7,7 @@ import pytest
 
 import cavvy as api
 from cavvy import results
-from cavvy.contracts import Candidate, Matchmaker
+from cavvy.contracts import Callback, Candidate, Matchmaker
 from cavvy.results import bradley_terry
 from cavvy_plugins import matchmakers
 from tests.plugins.games import heuristic, named
@@ -221,3 +221,20 @@ def test_only_qmix_finds_the_better_branch_of_the_two_step_game(agent, best):
     options = {"steps": 4000, "seeds": 2, "eval_every": 0, **ONE}
     run = api.train(agent, named("TwoStep"), settings=settings, **options)
     assert [own.score for own in run.members] == [best] * 2
+
+
+def test_a_member_that_diverges_is_replaced_and_the_league_goes_on():
+    class Spoil(Callback):
+        def on_start(self, run):
+            run.members[0].retune({"learning_rate": 1e30})
+
+        def on_evaluation(self, run):
+            for member in run.members:
+                member.retune({"learning_rate": 1e-3})
+
+    options = {"settings": SMALL | {"n_epochs": 4}, "callbacks": [Spoil()], "eval_every": 32}
+    run = api.league("ppo", NIM, **BRIEF | options)
+    first = run.outcome["generations"][0]["members"]
+    assert "NaN" in first[0]["failure"] and first[0]["objective"] is None
+    assert [(own["member"], own["source"]) for own in run.outcome["lineage"]] == [(0, 1)]
+    assert run.status == "completed" and run.outcome["ratings"][1] is not None
