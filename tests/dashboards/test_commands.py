@@ -31,6 +31,8 @@ EXTRAS = {
     "eval_env_args": {"level": 5},
     "log_info": ["lives"],
     "episodes": 3,
+    "policies": ["random", "run:my run/1@5"],
+    "sides": ["a,b", "c*"],
 }
 
 

@@ -59,7 +59,7 @@ def test_bash_completes_commands_and_flags(cavvy):
         done = subprocess.run(["bash"], input=script + ask, capture_output=True, text=True)
         return set(done.stdout.split())
 
-    assert offered("t") == {"train", "tune"}
+    assert offered("t") == {"tournament", "train", "tune"}
     assert offered("feedback", "l") == {"list", "loop"}
     assert offered("train", "ppo", "CartPole-v1", "--se") == {"--seed", "--seeds", "--set"}
     assert offered("completion", "z") == {"zsh"}

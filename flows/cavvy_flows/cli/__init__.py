@@ -24,7 +24,7 @@ _COMMANDS = {
     "train": ("jobs", "Train an agent on several seeds at once."),
     "pbt": ("jobs", "Train a population whose worst members copy the best."),
     "league": ("jobs", "Train a population whose members play each other."),
-    "tournament": ("tournaments", "Play policies against each other, and rate them."),
+    "tournament": ("jobs", "Play policies against each other, and rate them."),
     "tune": ("jobs", "Search settings with Optuna."),
     "offline": ("jobs", "Learn from a dataset alone, with no need of an environment."),
     "imitate": ("jobs", "Learn from demonstrations or from an expert."),

@@ -12,6 +12,7 @@ from cavvy.errors import suggest
 from cavvy.runs.launching import start_run
 from cavvy.specs.base import Spec
 from cavvy.specs.catalog import RegisteredJob, find_job, job_names
+from cavvy.specs.games import TournamentSpec
 from cavvy.specs.jobs import TuneSpec
 from cavvy_flows.cli.flags import Command, with_flags
 from cavvy_flows.cli.output import Json, Output, Quiet, RunName
@@ -88,6 +89,20 @@ def resume(
     report(
         Output(json), lambda: cavvy.resume(run, allow_changes=allow_changes, quiet=quiet, **given)
     )
+
+
+_OF_TOURNAMENTS = TournamentSpec.model_fields
+
+
+@with_flags(TournamentSpec, only=[key for key in reversed(_OF_TOURNAMENTS) if key != "policies"])
+def tournament(
+    given: dict[str, Any],
+    *policies: Annotated[str, Parameter(help=_OF_TOURNAMENTS["policies"].description)],
+    quiet: Quiet = False,
+    json: Json = False,
+) -> None:
+    job = find_job("tournament")
+    report(Output(json), lambda: start_run(job, job.parse(given | {"policies": policies}), quiet))
 
 
 def report(output: Output, work: Callable[[], "Result"]) -> None:
