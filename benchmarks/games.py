@@ -46,7 +46,7 @@ def tic_tac_toe(seed: int, fraction: float) -> Figures:
 def connect_four(seed: int, fraction: float) -> Figures:
     with timed():
         run = cavvy.league(
-            "ppo", f"{CLASSIC}connect_four_v3", **budget(seed, 150_000 * fraction, 2)
+            "ppo", f"{CLASSIC}connect_four_v3", **budget(seed, 350_000 * fraction, 2)
         )
     by_step = results.ratings(run.name).groupby("step")["rating"].mean()
     first = f"run:{run.name}/{run.winner.index}@0"
@@ -90,7 +90,7 @@ def tag(seed: int, fraction: float) -> Figures:
     settings = {"policies": {"adversary_*": "predators", "agent_*": "prey"}}
     with timed():
         run = cavvy.train(
-            "mappo", env, settings=settings, eval_every=0, **budget(seed, 50_000 * fraction)
+            "mappo", env, settings=settings, eval_every=0, **budget(seed, 150_000 * fraction)
         )
     options: dict[str, Any] = {"episodes": MATCH, "opponent": "random", **QUIET}
     trained = cavvy.evaluate(run, **options).policy_returns
