@@ -25,7 +25,10 @@ def stored():
         },
         "feedback": [record.to_json() for record in feedback.records()],
         "queries": [list(map(str, query.targets)) for query in feedback.open_queries("first")],
-        "environments": sorted(own.name for own in feedback.known_environments()),
+        # The releases listed only those with one agent.
+        "environments": sorted(
+            own.name for own in feedback.known_environments() if "agents" not in own.spaces
+        ),
     }
     return json.loads(json.dumps(found, default=str))
 
