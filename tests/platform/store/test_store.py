@@ -101,7 +101,7 @@ def test_the_migrations_make_the_tables_of_the_models(either):
 def test_a_workspace_from_a_newer_version_is_refused(either, monkeypatch):
     with Workspace.current().writing() as session:
         session.execute(sa.text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
-    monkeypatch.setattr(connections, "_ready", set())
+    monkeypatch.setattr(connections, "_ready", {})
     with pytest.raises(cavvy.InputError, match="newer version"):
         results.runs()
 

@@ -13,6 +13,7 @@ import cavvy
 from cavvy import results
 from cavvy.store import checkpoints, parts, snapshots
 from cavvy.store.backends.connections import close_connections
+from cavvy.store.workspace import Workspace
 from tests.dashboards.harness import load_page, open_page
 from tests.kills import SERVER
 from tests.platform.dials import Dial, Echo
@@ -46,6 +47,15 @@ def test_eight_jobs_make_one_workspace_at_once_beside_the_dashboard(workspace):
 def contents(folder):
     close_connections()
     return {file: file.is_file() and file.read_bytes() for file in folder.rglob("*")}
+
+
+def test_closing_reaches_the_latest_of_many_workspaces(tmp_path, monkeypatch):
+    for number in range(64):
+        monkeypatch.setenv("CAVVY_HOME", str(tmp_path / str(number)))
+        with Workspace.current().writing() as session:
+            session.connection().exec_driver_sql("CREATE TABLE note (text)")
+    close_connections()
+    assert [n for n in range(56, 64) if (tmp_path / f"{n}/cavvy.db-wal").exists()] == []
 
 
 @pytest.mark.parametrize("left", ["closed", "killed", "without a log"])

@@ -19,7 +19,8 @@ from cavvy.store.backends.addresses import scrubbed, shown
 VERSION_TABLE = "cavvy_version"  # Not Alembic's default, which Optuna uses.
 _MIGRATIONS = Path(__file__).parents[1] / "migrations"
 _RETRIES = 4
-_ready: set[sa.URL] = set()
+_ready: dict[sa.URL, None] = {}
+"""The databases that are migrated, with the one used last at the end."""
 _opening = threading.RLock()
 
 Arguments = ParamSpec("Arguments")
@@ -42,7 +43,7 @@ def open_engine(home: Path, url: sa.URL, reading: bool = False) -> sa.Engine:
             if url not in _ready or not exists(url):
                 engine.dispose()
                 _migrate(home, url)
-                _ready.add(url)
+            _ready[url] = _ready.pop(url, None)
     except Unwritable:
         if reading and _peek(url) == _revisions()[-1]:
             return _engine(url, untouched=True)
@@ -65,7 +66,7 @@ def is_up_to_date(url: sa.URL) -> bool:
 def close(url: sa.URL) -> None:
     """Close this process's connections to one database."""
     with _opening:
-        _ready.discard(url)
+        _ready.pop(url, None)
         _engine(url).dispose()
 
 
@@ -85,7 +86,7 @@ def explain(error: BaseException, url: sa.URL) -> None:
     if sqlite.is_full(error) or state == postgres.DISK_FULL:
         raise disk_full(shown(url)) from error
     if sqlite.is_read_only(error, url.database or "") or state == postgres.READ_ONLY:
-        _ready.discard(url)  # Connections stay read-only even after their file no longer is.
+        _ready.pop(url, None)  # Connections stay read-only even after their file no longer is.
         raise read_only(shown(url)) from error
 
 
@@ -187,5 +188,5 @@ def _revisions() -> list[str]:
 @atexit.register
 def close_connections() -> None:
     """The last to close a SQLite file moves the log into it, so that the file alone is whole."""
-    while _ready:
-        close(_ready.pop())
+    while _ready:  # The latest first, or making engines for the old would evict theirs unclosed.
+        close(next(reversed(_ready)))
