@@ -314,7 +314,7 @@ class Evaluator:
             None,
         )
         rest = seeds, plan.spaces, width, self._device, not eval_config.stochastic
-        if any((seating.side & ~seating.driven).any() for seating in each):
+        if any(seating.needs_copy for seating in each):
             own = Seated(choices, weights, *rest, random=eval_config.random)
         if opponents:
             theirs = Seated.of_opponents(opponents, self._catalog, *rest)

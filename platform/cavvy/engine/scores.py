@@ -10,7 +10,7 @@ from cavvy.engine.meter import SUCCESS_RATE, Meter, success_rate
 from cavvy.spaces import Spaces
 
 WIN_RATE, DRAW_RATE = "win_rate", "draw_rate"
-OF_POLICY = "return/"
+_OF_POLICY = "return/"
 """Among metrics, the prefix of a policy's return."""
 LEVEL = 1e-9  # Returns that differ by less than this differ only by rounding.
 
@@ -23,7 +23,7 @@ def agent_means(agents: Sequence[str], episodes: Sequence[Mapping[Any, float]]) 
 
 def game_metrics(spaces: Spaces, has_opponent: bool) -> list[str]:
     """Those that every evaluation has."""
-    return [OF_POLICY + name for name in spaces.roles] + [WIN_RATE, DRAW_RATE] * has_opponent
+    return [_OF_POLICY + name for name in spaces.roles] + [WIN_RATE, DRAW_RATE] * has_opponent
 
 
 def returns_by_agent(ending: FinishedEpisode, seats: Sequence[str]) -> dict[str, float]:
@@ -41,7 +41,7 @@ def returns_by_policy(by_agent: Mapping[str, float], spaces: Spaces) -> dict[str
     each = {
         n: [by_agent[a] for a in own.agents if a in by_agent] for n, own in spaces.roles.items()
     }
-    return {OF_POLICY + name: statistics.fmean(own) for name, own in each.items() if own}
+    return {_OF_POLICY + name: statistics.fmean(own) for name, own in each.items() if own}
 
 
 def _margin(ending: FinishedEpisode, spaces: Spaces) -> float | None:
@@ -73,7 +73,7 @@ def score_of(
     if rate is not None:
         metrics.setdefault(SUCCESS_RATE, rate)
     by_policy = [returns_by_policy(own, spaces) for own in each]
-    metrics |= agent_means([OF_POLICY + name for name in spaces.roles], by_policy)
+    metrics |= agent_means([_OF_POLICY + name for name in spaces.roles], by_policy)
     margins = [own for ending in ordered if (own := _margin(ending, spaces)) is not None]
     if any(GAME in own.info and not own.info[GAME].side.all() for own in ordered):
         metrics[WIN_RATE] = statistics.fmean(own > LEVEL for own in margins)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-ELO = 400 / math.log(10)
+_ELO = 400 / math.log(10)
 # A normal prior keeps finite the rating of one who won every game. It is too wide to matter else.
-_PRECISION = (ELO / 1000) ** 2
+_PRECISION = (_ELO / 1000) ** 2
 _RESAMPLES = 1000
 _DOUBT = np.array([0.25, 0.5, 0.25])  # One more game, so that a sweep is not taken for certainty.
 
@@ -23,7 +23,7 @@ def fit(players: int, pairs: NDArray[Any], results: NDArray[Any]) -> NDArray[Any
     games, points = results.sum(1), results @ [1, 0.5, 0]
     strength = np.zeros(players)
     for _ in range(200):  # Newton's method, on a concave log-posterior.
-        chance = expected_score(ELO * (strength[first] - strength[second]))
+        chance = expected_score(_ELO * (strength[first] - strength[second]))
         surprise, weight = points - games * chance, games * chance * (1 - chance)
         slope = np.bincount(first, surprise, players) - np.bincount(second, surprise, players)
         curvature = np.zeros((players, players))
@@ -34,7 +34,7 @@ def fit(players: int, pairs: NDArray[Any], results: NDArray[Any]) -> NDArray[Any
         strength += step / max(1, np.abs(step).max())
         if np.abs(step).max() < 1e-7:
             break
-    return ELO * strength
+    return _ELO * strength
 
 
 def intervals(players: int, pairs: NDArray[Any], results: NDArray[Any]) -> NDArray[Any]:
@@ -48,4 +48,4 @@ def intervals(players: int, pairs: NDArray[Any], results: NDArray[Any]) -> NDArr
 
 def expected_score(lead: Any) -> Any:
     """The share of the points that a lead in rating stands for."""
-    return 0.5 + 0.5 * np.tanh(lead / ELO / 2)
+    return 0.5 + 0.5 * np.tanh(lead / _ELO / 2)

@@ -32,6 +32,9 @@ class Match(NamedTuple):
     def from_json(cls, stored: Sequence[Any]) -> "Match":
         return cls(tuple(stored[0]), tuple(stored[1]), *stored[2:])
 
+    def to_json(self) -> list[Any]:
+        return [list(self.player), list(self.against), *self[2:]]
+
 
 def rate(matches: Sequence[Match]) -> dict[Player, float]:
     """Of everyone who played in one league. `random` has 0."""
@@ -43,7 +46,7 @@ def rate(matches: Sequence[Match]) -> dict[Player, float]:
     return dict(zip(players, (ratings - ratings[0]).tolist(), strict=True))
 
 
-def matches_in(generations: Iterable[Mapping[str, Any]], members: range) -> list[Match]:
+def _matches_in(generations: Iterable[Mapping[str, Any]], members: range) -> list[Match]:
     each = [entry for own in generations for entry in own["members"] if entry["member"] in members]
     return [Match.from_json(own) for entry in each for own in entry.get("matches", ())]
 
@@ -87,7 +90,7 @@ def pairs(run: str) -> "pd.DataFrame":
 def _leagues(result: Result) -> list[list[Match]]:
     size, generations = result.spec["population"], result.outcome["generations"]
     starts = range(0, len(result.members), size)
-    return [matches_in(generations, range(start, start + size)) for start in starts]
+    return [_matches_in(generations, range(start, start + size)) for start in starts]
 
 
 def _reference(result: Result, player: Player) -> str:

@@ -12,10 +12,10 @@ def copy_files(folder: Artifact, store: Artifact) -> list[int]:
     """Copy a folder's files to the same paths in another store, and return their sizes."""
     files = (own for own in folder.files() if not own.path.endswith(".partial"))
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(pool.map(lambda file: copy_file(file, store), files))
+        return list(pool.map(lambda file: _copy_file(file, store), files))
 
 
-def copy_file(file: Artifact, store: Artifact) -> int:
+def _copy_file(file: Artifact, store: Artifact) -> int:
     data, twin = file.read(), Artifact(store.root, file.path)
     if twin.write(data) != twin.digest():
         raise RunError(f"{twin} does not read back as it was written.")

@@ -22,6 +22,10 @@ class Seating(NamedTuple):
     """Those, and the ones that a copy of the member plays."""
     scored: NDArray[Any]
 
+    @property
+    def needs_copy(self) -> bool:
+        return bool((self.side & ~self.driven).any())
+
 
 def sides_of(
     seats: Sequence[str], given: Sequence[str], absent: Sequence[str] = ()

@@ -75,7 +75,7 @@ class GameEnvs(TrainingEnvs):
                 self._device,
             )
 
-        needs_own = any((own.side & ~own.driven).any() for own in self._seatings())
+        needs_own = any(own.needs_copy for own in self._seatings())
         return (
             seated(1, 0) if needs_own else None,
             seated(opponents_at_once(self._width), 1) if plan.is_league else None,

@@ -48,7 +48,7 @@ class Ladder:
             past = [past[n] for n in generator.permutation(len(past)) if past[n] not in own]
             opponents[player] = [RANDOM, *own, *self._peers(player, players, _PEERS), *past[:_PAST]]
         matches = self._play(opponents, self._games, 2 * generation)
-        self._state["matches"] += [[*map(list, own[:2]), *own[2:]] for own in matches]
+        self._state["matches"] += [own.to_json() for own in matches]
         self._ratings = {}
 
     def play_off(self) -> list[Match]:

@@ -130,9 +130,7 @@ class League(PBT):
         return {
             own.index: {
                 "objective": self._ladder.ratings(own.index).get(self._ladder.latest(own.index)),
-                "matches": [
-                    [*map(list, m[:2]), *m[2:]] for m in matches if m.player[0] == own.index
-                ],
+                "matches": [m.to_json() for m in matches if m.player[0] == own.index],
             }
             for own in self.candidates
         }
