@@ -61,7 +61,7 @@ from .records.sources import (
 from .records.step_sampler import StepSampler as StepSampler
 from .records.steps import PolicyInput as PolicyInput, PolicyOutput as PolicyOutput, Steps as Steps
 from .records.targets import Query as Query, Target as Target
-from .reward import RewardSource as RewardSource
+from .reward import RewardEncoder as RewardEncoder, RewardSource as RewardSource
 from .sampler import Pool as Pool, Sampler as Sampler
 from .settings import (
     Added as Added,

@@ -101,5 +101,8 @@ class ImitationMethod:
         raise NotImplementedError
 
     def reusable_reward(self) -> dict[str, Any] | None:
-        """The settings of a reward source that takes the weights of `part`, for `reward_from`."""
+        """The settings of a reward source that takes the weights of `part`, for `reward_from`.
+
+        A network that one of them names, as the method does, keeps its own settings.
+        """
         return None

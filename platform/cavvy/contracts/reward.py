@@ -1,11 +1,17 @@
 """Reward sources change the reward that a learner sees. Scores keep the true one."""
 
-from typing import ClassVar
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from cavvy.contracts.component import Component
-from cavvy.contracts.records.steps import Steps
+from cavvy.contracts.component import Component, Outputs
+from cavvy.contracts.records.steps import PolicyInput, Steps
+from cavvy.contracts.settings import Settings, part
+from cavvy.errors import InputError
+from cavvy.spaces import Spaces
 
 
 class RewardSource(Component):
@@ -21,3 +27,52 @@ class RewardSource(Component):
     def reward(self, steps: Steps) -> Tensor:
         """The reward to learn from, `[member, time, batch]`, for raw one-step records."""
         raise NotImplementedError
+
+
+class RewardEncoder(nn.Module):
+    """The network, if any, that stands between the observation and a learned reward's layers.
+
+    It maps rows `[member, ..., column]` that begin with the flattened observation. The network's
+    last hidden layer replaces those columns, and any others, such as the action's, stay.
+    """
+
+    class Settings(Settings):
+        encoder: str | None = part(
+            "network", None, "A network that reads the observation first, such as cnn for pictures."
+        )
+
+    def __init__(
+        self,
+        settings: Settings,
+        spaces: Spaces,
+        build: Callable[[str, Outputs], Any],
+        for_critic: bool = False,
+    ) -> None:
+        """`build` is a context's `network`."""
+        super().__init__()
+        self._observations = observations = (
+            spaces.for_critic() if for_critic else spaces
+        ).observations
+        outputs = Outputs(None, for_critic=for_critic)
+        self.network = None if settings.encoder is None else build("encoder", outputs)
+        if self.network is not None and self.network.memory_size:
+            message = "A learned reward looks at one step, so its encoder can have no memory."
+            raise InputError(message, "settings")
+        self.size: int = observations.features if self.network is None else self.network.size
+        self.standardized = [
+            self.network is None or leaf.is_measurement
+            for leaf in observations.leaves
+            for _ in range(math.prod(leaf.encoded_shape))
+        ]
+        """Which of the observation's columns to standardise. A network expects pixels and
+        categories as they are."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if self.network is None:
+            return rows
+        width = len(self.standardized)
+        seen = rows[..., :width].reshape(*rows.shape[:2], -1, width)
+        first = seen.new_ones(seen.shape[:3], dtype=torch.bool)
+        inputs = PolicyInput(observation=self._observations.unflatten(seen), first=first)
+        features = self.network(inputs)[0].reshape(*rows.shape[:-1], self.size)
+        return torch.cat([features, rows[..., width:]], dim=-1)

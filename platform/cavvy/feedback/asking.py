@@ -118,8 +118,8 @@ def sample_queries(
     for key, value in {"count": count, "segment": segment}.items():
         if value is not None and value < 1:
             raise InputError(f"'{key}' should be at least 1, not {value}.", key)
-    spec = Spec.parse({"plugins": plugins, "seed": seed})
-    chooser = make_sampler(Catalog(spec.plugins), name_object(sampler), settings or {})
+    catalog = Catalog(Spec.parse({"plugins": plugins, "seed": seed}).plugins)
+    chooser = make_sampler(catalog, name_object(sampler), settings or {})
     given = [datasets] if isinstance(datasets, str) else datasets
     names = list(dict.fromkeys(cache.record(name).name for name in given))
     for name in names:
@@ -136,7 +136,7 @@ def sample_queries(
     if reward_from:
         from cavvy.feedback.ensemble import stored_returns
 
-        returns = stored_returns(getattr(reward_from, "id", reward_from), cache, names)
+        returns = stored_returns(getattr(reward_from, "id", reward_from), cache, names, catalog)
     generator = np.random.default_rng([seed, zlib.crc32(rater.encode())])
     proposed = chooser.propose(Pool(targets, size, returns), generator)
     groups = ([cache.found(Target.parse(own)) for own in group] for group in proposed)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,10 +12,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from cavvy.contracts.records.targets import Target
+from cavvy.contracts.reward import RewardEncoder
+from cavvy.engine.agents.networks import networks_of
 from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DatasetCache
 from cavvy.feedback.model import RewardModel, RewardSettings
 from cavvy.feedback.preferences import Preference, Preferences, Span
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.choices import Choice, resolve_part
 from cavvy.runs.rewards import find_reward
 from cavvy.spaces import Spaces
 from cavvy.specs.feedback import REWARD
@@ -45,9 +49,8 @@ class Fitter:
     moves only where a segment that terminated is set against a longer one.
     """
 
-    def __init__(
-        self, preferences: Preferences, spaces: Spaces, settings: RewardSettings, seed: int
-    ) -> None:
+    def __init__(self, preferences: Preferences, spaces: Spaces, choice: Choice, seed: int) -> None:
+        self._choice, settings = choice, cast(RewardSettings, choice.settings)
         if settings.use_action and preferences.lacks_actions:
             message = "Some episodes were stored without actions. Set reward.use_action=false."
             raise InputError(message, "settings")
@@ -80,13 +83,15 @@ class Fitter:
 
     def _fit(self, pairs: Sequence[Preference]) -> RewardModel:
         settings, generator = self._settings, np.random.default_rng([self._seed, 1])
-        model = RewardModel(Members([0]), self._spaces, settings)
+        model = RewardModel.alone(self._choice, self._spaces)
         known, _ = _rows(list(dict.fromkeys(c for pair in pairs for c in (pair.left, pair.right))))
         self._standardise(model, known)
         count = settings.ensemble
-        networks = MLP(Members(generator.integers(2**62, size=count).tolist()), model.sizes)
-        alive = nn.Parameter(torch.zeros(count, 1))
-        optimizer = Adam([networks.weights, alive])
+        members = Members(generator.integers(2**62, size=count).tolist())
+        networks, alive = MLP(members, model.sizes), nn.Parameter(torch.zeros(count, 1))
+        build = networks_of(self._choice, members, self._spaces)
+        encoders = RewardEncoder(settings, self._spaces, build).train()
+        optimizer = Adam([networks.weights, alive, *encoders.parameters()])
         # The Bayesian bootstrap: each network trusts each answer to its own degree.
         trust = torch.from_numpy(generator.exponential(size=(count, len(pairs)))).float()
         shares, lives = torch.tensor([pair.share for pair in pairs]), _lives(pairs)
@@ -97,30 +102,32 @@ class Fitter:
         ):
             rows, owners = _rows([c for n in batch for c in (pairs[n].left, pairs[n].right)])
             inputs = model.standard(self._inputs(model, rows))
-            outputs = networks(inputs.expand(count, -1, -1).contiguous())[..., 0]
+            outputs = networks(encoders(inputs.expand(count, -1, -1)).contiguous())[..., 0]
             odds = _log_odds(outputs - outputs.mean(1, keepdim=True), owners, alive, lives[batch])
             loss = preference_loss(odds, shares[batch], settings.mistakes)
             optimizer.backward((trust[:, batch] * loss).mean(1))
             rate = settings.learning_rate * (1 - update / settings.updates)
             optimizer.step(torch.full((count,), rate))
-        self._settle(model, networks.weights.detach(), alive.detach(), known)
+        for trained, each in (networks, model.networks), (encoders, model.encoders):
+            for row, own in enumerate(each):
+                own.load_state_dict({k: v[row : row + 1] for k, v in trained.state_dict().items()})
+        self._settle(model, alive.detach(), known)
         return model
 
     def _standardise(self, model: RewardModel, rows: Tensor) -> None:
-        total = squares = torch.zeros(model.sizes[0], dtype=torch.float64)
+        total = squares = torch.zeros(len(model.standardized), dtype=torch.float64)
         for some in rows.split(_at_once(model)):
             inputs = self._inputs(model, some)[0].double()
             total, squares = total + inputs.sum(0), squares + inputs.square().sum(0)
         mean = total / len(rows)
         spread = (squares / len(rows) - mean.square()).clamp(min=0).sqrt()
-        model.centre[0] = mean
-        model.spread[0] = spread.where(spread > _SMALLEST_SPREAD, 1.0)
+        wanted = torch.tensor(model.standardized)
+        model.centre[0] = mean.where(wanted, 0.0)
+        model.spread[0] = spread.where(wanted & (spread > _SMALLEST_SPREAD), 1.0)
 
-    def _settle(self, model: RewardModel, weights: Tensor, alive: Tensor, rows: Tensor) -> None:
-        """Take the weights over, with each output's bias set so that its mean is `alive`."""
+    def _settle(self, model: RewardModel, alive: Tensor, rows: Tensor) -> None:
+        """Set each output's bias so that its mean is `alive`, and the model's scale."""
         networks: Any = model.networks
-        for network, own in zip(networks, weights, strict=True):
-            network.weights[0] = own
         outputs = self._outputs(model, rows)
         shifts = alive - outputs.mean(1, keepdim=True)
         for network, shift in zip(networks, shifts, strict=True):
@@ -175,7 +182,7 @@ def split(
 
 
 def stored_returns(
-    reference: str, cache: DatasetCache, datasets: Sequence[str]
+    reference: str, cache: DatasetCache, datasets: Sequence[str], catalog: Catalog
 ) -> Callable[[Sequence[Target]], NDArray[Any]]:
     """What the model of a run predicts for stored targets. Of several members, the first's."""
 
@@ -187,7 +194,8 @@ def stored_returns(
             message = f"The reward of '{reward.name}' does not fit '{name}': {reason}."
             raise InputError(message, "reward_from")
     own = {k.removeprefix("reward."): v for k, v in reward.settings.items() if k != "reward"}
-    model = RewardModel.loaded(reward.weights[0], reward.spaces, RewardSettings(**own))
+    choice = resolve_part(catalog, "reward", REWARD, own)
+    model = RewardModel.alone(choice, reward.spaces, reward.weights[0])
     return functools.partial(model.returns, read=cache.episode)
 
 
@@ -215,7 +223,7 @@ def _log_odds(centred: Tensor, owners: Tensor, alive: Tensor, lives: Tensor) -> 
 
 
 def _at_once(model: RewardModel) -> int:
-    return max(1, _NUMBERS_AT_ONCE // max(model.sizes))
+    return max(1, _NUMBERS_AT_ONCE // max(len(model.standardized), *model.sizes))
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """The reward model as learners use it: an ensemble for each member."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from cavvy.contracts.component import Outputs
 from cavvy.contracts.records.episode import Episode
 from cavvy.contracts.records.targets import Target
-from cavvy.contracts.settings import Settings, structural
+from cavvy.contracts.reward import RewardEncoder
+from cavvy.contracts.settings import structural
+from cavvy.engine.agents.networks import networks_of
+from cavvy.errors import InputError
+from cavvy.registry.choices import Choice
 from cavvy.spaces import Observation, Spaces
 from cavvy.stacked import MLP, Members, State
 
@@ -20,7 +25,7 @@ _PREFIX = "model."
 """Where the reward source keeps its model."""
 
 
-class RewardSettings(Settings):
+class RewardSettings(RewardEncoder.Settings):
     ensemble: int = structural(3, "How many networks to fit.", ge=1, le=64)
     hidden: tuple[PositiveInt, ...] = structural((64, 64), "Each network's hidden layers.")
     use_action: bool = structural(True, "Let the reward depend on the action.")
@@ -43,22 +48,35 @@ class RewardModel(nn.Module):
     spread: Tensor
     scale: Tensor
 
-    def __init__(self, members: Members, spaces: Spaces, settings: RewardSettings) -> None:
+    def __init__(
+        self,
+        members: Members,
+        spaces: Spaces,
+        settings: RewardSettings,
+        build: Callable[[str, Outputs], Any],
+    ) -> None:
         super().__init__()
         self.spaces, self.settings = spaces, settings
-        actions = spaces.actions.features * settings.use_action
-        self.sizes = [spaces.observations.features + actions, *settings.hidden, 1]
-        self.networks = nn.ModuleList(MLP(members, self.sizes) for _ in range(settings.ensemble))
-        self.register_buffer("centre", torch.zeros(len(members), self.sizes[0]))
-        self.register_buffer("spread", torch.ones(len(members), self.sizes[0]))
+        actions, each = spaces.actions.features * settings.use_action, range(settings.ensemble)
+        encoders = [RewardEncoder(settings, spaces, build) for _ in each]
+        self.standardized = encoders[0].standardized + [True] * actions
+        self.sizes = [encoders[0].size + actions, *settings.hidden, 1]
+        self.encoders = nn.ModuleList(encoders)
+        self.networks = nn.ModuleList(MLP(members, self.sizes) for _ in each)
+        self.register_buffer("centre", torch.zeros(len(members), len(self.standardized)))
+        self.register_buffer("spread", torch.ones(len(members), len(self.standardized)))
         self.register_buffer("scale", torch.zeros(len(members)))
-        self.requires_grad_(False)
+        self.requires_grad_(False).eval()
 
     @classmethod
-    def loaded(cls, weights: State, spaces: Spaces, settings: RewardSettings) -> Self:
-        """One member's model, from the weights of its reward source."""
-        model = cls(Members([0]), spaces, settings)
-        model.load_state_dict({key.removeprefix(_PREFIX): own for key, own in weights.items()})
+    def alone(cls, choice: Choice, spaces: Spaces, weights: State | None = None) -> Self:
+        """One member's model outside its learner. `weights` are those of its reward source."""
+        if reason := choice.refusal(spaces):
+            raise InputError(f"{reason}.", "settings")
+        members, settings = Members([0]), cast(RewardSettings, choice.settings)
+        model = cls(members, spaces, settings, networks_of(choice, members, spaces))
+        if weights is not None:
+            model.load_state_dict({key.removeprefix(_PREFIX): own for key, own in weights.items()})
         return model
 
     def weights(self) -> State:
@@ -77,7 +95,8 @@ class RewardModel(nn.Module):
     def forward(self, observation: Observation, action: Tensor) -> Tensor:
         """Each network's output, `[network, member, ...]`."""
         inputs = self.standard(self.inputs(observation, action))
-        return torch.stack([network(inputs)[..., 0] for network in self.networks])
+        each = zip(self.encoders, self.networks, strict=True)
+        return torch.stack([network(encoder(inputs))[..., 0] for encoder, network in each])
 
     def inputs(self, observation: Observation, action: Tensor) -> Tensor:
         observations = self.spaces.observations

@@ -196,6 +196,15 @@ class Observations:
         parts = [encoded[leaf.key].flatten(-len(leaf.encoded_shape)) for leaf in self.leaves]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
 
+    def unflatten(self, flat: Tensor) -> Observation:
+        """The inverse of `flatten`."""
+        shapes = self.shapes
+        parts = flat.split([math.prod(shape) for shape in shapes.values()], dim=-1)
+        return {
+            key: torch.unflatten(part, -1, shape)
+            for (key, shape), part in zip(shapes.items(), parts, strict=True)
+        }
+
     def unpack(self, raw: dict[str, NDArray[Any]], index: int | tuple[int, ...]) -> Any:
         """One observation out of raw arrays, nested as the environment gave it."""
 

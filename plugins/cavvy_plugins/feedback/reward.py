@@ -15,7 +15,7 @@ class FromFeedback(RewardSource):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.model = RewardModel(self.members, self.spaces, self.settings)
+        self.model = RewardModel(self.members, self.spaces, self.settings, context.network)
 
     def reward(self, steps: Steps) -> Tensor:
         return self.model.reward(steps.observation, steps.action)

@@ -19,7 +19,7 @@ from cavvy.contracts import (
     structural,
 )
 from cavvy.spaces import Spaces
-from cavvy.stacked import Adam, TrainingOnly, tree_map
+from cavvy.stacked import Adam, TrainingOnly, batch_statistics, tree_map
 from cavvy_plugins.rewards.learned import Learned, LearnedSettings
 
 
@@ -66,7 +66,9 @@ class Discriminator(Learned):
         )
         self._size = len(context.demonstrations)
         self.pending = Pending(len(self.members), device)
-        self.optimizer = Adam([*self.network.parameters(), *self.more_parameters()])
+        self.optimizer = Adam(
+            [*self.network.parameters(), *self.encoder.parameters(), *self.more_parameters()]
+        )
 
     def more_parameters(self) -> Iterable[Tensor]:
         return ()
@@ -93,7 +95,7 @@ class Discriminator(Learned):
             shuffled = torch.cat([rows for rows, _ in batches], dim=2)
             both = torch.cat([expert, shuffled], dim=1)
             if not epoch:
-                self.moments.update(both[..., : self.seen + self.done], both[..., -1] > 0)
+                self.moments.update(self.measured(both), both[..., -1] > 0)
             terms += [self._step(rows) for rows in both.split(settings.disc_batch_size, dim=2)]
         loss, accuracy = torch.stack(terms).mean(0)
         return {"discriminator_loss": loss, "discriminator_accuracy": accuracy}
@@ -106,7 +108,10 @@ class Discriminator(Learned):
 
     def _step(self, rows: Tensor) -> Tensor:
         """`rows` are `[member, 2, batch, column]`, with the expert's first."""
-        logits, absorbed = self.logits(rows)
+        self.encoder.train()
+        with batch_statistics(rows[..., -1] > 0):
+            logits, absorbed = self.logits(rows)
+        self.encoder.eval()
         sign = 1 - 2 * torch.arange(2, device=rows.device).view(1, 2, 1)
         endings, valid = rows[..., -2].sum(-1, keepdim=True), rows[..., -1]
         # Each termination adds one visit to the absorbing state.

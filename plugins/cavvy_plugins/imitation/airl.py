@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from cavvy import InputError
 from cavvy.contracts import Context, Demonstrations, Steps
@@ -12,10 +13,11 @@ from cavvy.spaces import Spaces
 from cavvy.stacked import MLP, TrainingOnly, tree_map
 from cavvy_plugins.imitation.adversarial import Adversarial, Discriminator
 from cavvy_plugins.imitation.cloning import require_actions
+from cavvy_plugins.rewards.learned import LearnedSettings
 
 
 class Shaping(TrainingOnly):
-    """The potential h. It is left out of the reward that another run reuses."""
+    """The potential h. It shares g's encoder, and is left out of the reward that is reused."""
 
     def __init__(self, potential: MLP) -> None:
         super().__init__()
@@ -40,7 +42,8 @@ class Shaped(Discriminator):
         self._policy = context.policy
 
     def more_parameters(self) -> Iterable[Tensor]:
-        self.shaping = Shaping(MLP(self.members, [self.seen + 1, *self.settings.hidden, 1]))
+        sizes = [self.encoder.size + 1, *self.settings.hidden, 1]
+        self.shaping = Shaping(MLP(self.members, sizes))
         return self.shaping.parameters()
 
     def more_columns(self, steps: Steps) -> list[Tensor]:
@@ -66,9 +69,12 @@ class Shaped(Discriminator):
     ) -> tuple[Tensor, Tensor]:
         potential, gamma = self.shaping.potential, self.context.gamma
         at_rest = self.absorbed(potential)
-        before = potential(self.standard(inputs[..., : self.seen]))[..., 0]
-        after = torch.where(terminated, at_rest, potential(self.standard(following))[..., 0])
-        shaped = self.network(self.standard(inputs))[..., 0] + gamma * after - before
+        now, then = self.features(inputs), self.features(pad(following, (0, self.done)))
+        before, after = (
+            potential(pad(own[..., : self.encoder.size], (0, 1)))[..., 0] for own in (now, then)
+        )
+        after = torch.where(terminated, at_rest, after)
+        shaped = self.network(now)[..., 0] + gamma * after - before
         return shaped, self.absorbed(self.network) + (gamma - 1) * at_rest
 
 
@@ -84,5 +90,5 @@ class AIRL(Adversarial):
         super().__init__(settings, spaces, demonstrations, gamma)
 
     def reusable_reward(self) -> dict[str, Any]:
-        own = self.settings.model_dump(mode="json", include={"hidden", "use_action", "centralized"})
+        own = self.settings.model_dump(mode="json", include=set(LearnedSettings.model_fields))
         return {"reward": "learned"} | {f"reward.{key}": value for key, value in own.items()}

@@ -12,11 +12,11 @@ from cavvy_plugins.imitation.adversarial import Adversarial, Discriminator
 
 class Classifier(Discriminator):
     def logits(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return self.network(self.standard(rows[..., :-2]))[..., 0], self.absorbed(self.network)
+        return self.network(self.features(rows[..., :-2]))[..., 0], self.absorbed(self.network)
 
     def reward(self, steps: Steps) -> Tensor:
         """Minus the log of the chance that the step is the learner's."""
-        logits = self.network(self.standard(self.pairs(steps)))[..., 0]
+        logits = self.network(self.features(self.pairs(steps)))[..., 0]
         return self.with_absorbing(softplus(logits), softplus(self.absorbed(self.network)), steps)
 
 

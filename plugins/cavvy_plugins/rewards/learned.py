@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from cavvy.contracts import Context, RewardSource, Settings, Steps, structural
+from cavvy.contracts import Context, RewardEncoder, RewardSource, Steps, structural
 from cavvy.spaces import Observation
 from cavvy.stacked import MLP, RunningMoments
 
@@ -14,7 +14,7 @@ _LIMIT = 10.0
 _LONGEST_WAIT = 1000
 
 
-class LearnedSettings(Settings):
+class LearnedSettings(RewardEncoder.Settings):
     hidden: tuple[PositiveInt, ...] = structural((32, 32), "The reward network's hidden layers.")
     use_action: bool = structural(True, "Let the reward depend on the action.")
     centralized: bool = structural(
@@ -32,6 +32,7 @@ class Learned(RewardSource):
     Settings = LearnedSettings
     settings: LearnedSettings
     needs_weights = True
+    _standardized: Tensor
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -39,11 +40,17 @@ class Learned(RewardSource):
         self._observations = spaces.observations
         self.seen = spaces.observations.features
         self.done = spaces.actions.features * self.settings.use_action
-        self.moments = RunningMoments(self.members, self.seen + self.done)
-        self.network = MLP(self.members, [self.seen + self.done + 1, *self.settings.hidden, 1])
+        self.encoder = RewardEncoder(
+            self.settings, self.spaces, context.network, self.settings.centralized
+        )
+        columns = torch.tensor(self.encoder.standardized + [True] * self.done).nonzero()[:, 0]
+        self.register_buffer("_standardized", columns, persistent=False)
+        self.moments = RunningMoments(self.members, len(columns))
+        sizes = [self.encoder.size + self.done + 1, *self.settings.hidden, 1]
+        self.network = MLP(self.members, sizes)
 
     def reward(self, steps: Steps) -> Tensor:
-        ordinary = self.network(self.standard(self.pairs(steps)))
+        ordinary = self.network(self.features(self.pairs(steps)))
         return self.with_absorbing(ordinary[..., 0], self.absorbed(self.network), steps)
 
     def pairs(self, steps: Steps) -> Tensor:
@@ -65,12 +72,16 @@ class Learned(RewardSource):
             return seen
         return torch.cat([seen, self.spaces.actions.encode(action)], dim=-1)
 
-    def standard(self, inputs: Tensor) -> Tensor:
-        """Standardised, with a last 0 that says that this is not the absorbing state."""
-        width = inputs.shape[-1]
-        mean, deviation = self.moments.mean[..., :width], self.moments.deviation[..., :width]
-        scaled = ((inputs - mean) / deviation).float().clamp(-_LIMIT, _LIMIT)
-        return torch.nn.functional.pad(scaled, (0, 1))
+    def measured(self, inputs: Tensor) -> Tensor:
+        """The columns that `moments` is of."""
+        return inputs.index_select(-1, self._standardized)
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """Standardised and encoded, with a last 0 that says that this is no absorbing state."""
+        scaled = (self.measured(inputs) - self.moments.mean) / self.moments.deviation
+        scaled = scaled.float().clamp(-_LIMIT, _LIMIT)
+        encoded = self.encoder(inputs.float().index_copy(-1, self._standardized, scaled))
+        return torch.nn.functional.pad(encoded, (0, 1))
 
     def absorbed(self, network: MLP) -> Tensor:
         """A network's output for the absorbing state, `[member, 1, 1]`."""

@@ -7,9 +7,11 @@ import torch
 
 import cavvy
 from cavvy import InputError, feedback, results
-from cavvy.feedback import RewardModel, RewardSettings, give
+from cavvy.feedback import RewardModel, give
 from cavvy.feedback.ensemble import preference_loss, split
 from cavvy.feedback.preferences import Preference, Span
+from cavvy.registry.catalog import Catalog
+from cavvy.registry.choices import resolve_part
 from cavvy.runs.rewards import find_reward
 from tests.platform.rated import Cliff, Dial, dials
 
@@ -22,7 +24,8 @@ def fit(datasets="dials", **options):
 
 def learned(run, seen, actions):
     reward = find_reward(run.name)
-    model = RewardModel.loaded(reward.weights[0], reward.spaces, RewardSettings(hidden=[16]))
+    choice = resolve_part(Catalog(), "reward", "feedback", {"hidden": [16]})
+    model = RewardModel.alone(choice, reward.spaces, reward.weights[0])
     observation = {"observation": torch.tensor(seen).float().view(1, -1, 1)}
     return model.reward(observation, torch.tensor(actions).view(1, -1, 1))[0].numpy()
 

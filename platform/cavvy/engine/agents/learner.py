@@ -22,7 +22,7 @@ from cavvy.contracts import (
     Steps,
 )
 from cavvy.engine.agents.member_values import MemberValues
-from cavvy.engine.agents.modules import ModuleNetwork
+from cavvy.engine.agents.networks import make_network
 from cavvy.engine.agents.solo import SoloAgentAdapter, SoloExplorerAdapter
 from cavvy.engine.agents.training_data import TrainingData
 from cavvy.engine.agents.view import MemberView
@@ -331,16 +331,13 @@ class Learner:
         if choice.kind == "method":
             taught = replace(context, demonstrations=self._demonstrations, expert=self._expert)
             return plugin.part(replace(taught, policy=self))
-        bases = getattr(plugin, "__mro__", ())
         if outputs is not None:
-            is_stacked = Network in bases
-            made = (
-                plugin(context, outputs) if is_stacked else ModuleNetwork(context, outputs, plugin)
-            )
+            made = make_network(plugin, context, outputs)
             if prefix == "network." and self._explores:
                 self.choices[0].parts["explorer"].plugin.prepare(self._context("explorer."), made)
                 self._prepared.append(made)
             return self._give_memory(made)
+        bases = getattr(plugin, "__mro__", ())
         if contracts.SoloAgent in bases:
             return SoloAgentAdapter(context, plugin)
         if contracts.SoloExplorer in bases:

@@ -10,6 +10,7 @@ from cavvy.errors import InputError
 from cavvy.feedback.dataset_cache import DatasetCache, require_one_agent
 from cavvy.feedback.ensemble import Fitter
 from cavvy.feedback.ledger import records
+from cavvy.feedback.model import RewardModel
 from cavvy.feedback.preferences import Preferences
 from cavvy.feedback.translators import Feedback
 from cavvy.references.objects import display_name
@@ -75,10 +76,11 @@ class Fit(Job):
         self.check(spec)
         self.cache = DatasetCache()
         self.first = self.cache.open(spec.datasets[0])
-        spaces, settings = self.first.spaces, self.choice.settings
+        spaces = self.first.spaces
+        RewardModel.alone(self.choice, spaces)  # So that an unfit encoder leaves no run behind.
         preferences = Preferences(_chosen(spec), self.cache, spaces, spec.seed)
         self.used = preferences.used
-        self.fitter = Fitter(preferences, spaces, settings, spec.seed) if self.used else None  # type: ignore[arg-type]
+        self.fitter = Fitter(preferences, spaces, self.choice, spec.seed) if self.used else None
         self.lack = (
             f"No feedback on {', '.join(self.cache.record(n).name for n in spec.datasets)} can "
             "teach a reward. Give comparisons, rankings, unequal ratings, corrections or "

@@ -82,7 +82,7 @@ class Loop(TrainingJob):
 
     def drive(self) -> None:
         self.asker = Asker(self.spec, self.population, self.context, self._sampler)
-        self.reward: Any = self.setup.choice.parts["reward"]
+        self.reward = self.setup.choice.parts["reward"]
         self._publish()
         self.train()
         if left := len(self.state["plan"]) - self._done:
@@ -117,7 +117,7 @@ class Loop(TrainingJob):
     def _models(self) -> dict[int, RewardModel]:
         spaces = self.population.plan.spaces
         models = {
-            index: RewardModel.loaded(weights, spaces, self.reward.settings)
+            index: RewardModel.alone(self.reward, spaces, weights)
             for index, weights in self.population.rewards().items()
         }
         return {index: model for index, model in models.items() if model.is_fitted}
@@ -163,12 +163,12 @@ class Loop(TrainingJob):
             if not preferences.pairs:
                 self.context.reporter.warn(f"Member {index} has no answer to learn from yet.")
                 continue
-            fitter = Fitter(preferences, spaces, self.reward.settings, seed)
+            fitter = Fitter(preferences, spaces, self.reward, seed)
             fresh = Preferences(self._about(own, cache, index, new), cache, spaces, seed)
             if index not in models:
                 hits, tries = fitter.held_out()
             elif fresh.pairs:
-                judge = Fitter(fresh, spaces, self.reward.settings, seed)
+                judge = Fitter(fresh, spaces, self.reward, seed)
                 hits, tries = judge.score(models[index], fresh.pairs)
             else:
                 hits, tries = 0, 0

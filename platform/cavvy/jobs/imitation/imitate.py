@@ -66,10 +66,12 @@ class Imitate(Iterations):
         self.kind = kind = catalog.load("method", spec.method)
         # A name that both have is the method's. A stored spec has its prefix on every one.
         bare = {} if resumed else settings_model(kind).model_fields
-        keys = {key for key in spec.settings if key.startswith(METHOD) or key in bare}
+        keys = {
+            key for key in spec.settings if key.startswith(METHOD) or key.partition(".")[0] in bare
+        }
         own = {key.removeprefix(METHOD): spec.settings[key] for key in keys}
         others = {key: value for key, value in spec.settings.items() if key not in keys}
-        self._choice = resolve_part(catalog, "method", spec.method, own)
+        self.choice = resolve_part(catalog, "method", spec.method, own)
         if kind.needs_expert and not spec.expert:
             raise InputError(
                 f"{name} asks an expert as it goes. Give a policy as 'expert'.", "expert"
@@ -91,6 +93,10 @@ class Imitate(Iterations):
                 ) from None
             raise
         require_one_policy(setup.choice, "Imitation")
+        spaces = setup.plan.spaces
+        # A method's networks may read what the critic sees.
+        if reason := self.choice.refusal(spaces.for_critic()) and self.choice.refusal(spaces):
+            raise InputError(f"{reason}.", "settings")
         source = setup.choice.parts.get("reward")
         if source and issubclass(kind.part, RewardSource):
             message = f"{name} supplies the reward, so the learner cannot have '{source.name}' too."
@@ -141,9 +147,9 @@ class Imitate(Iterations):
     def _take(self, examples: Examples) -> None:
         spec, setup, self.examples = self._spec, self.setup, examples
         gamma, plan = setup.choice.flat()["gamma"], setup.plan
-        self.method = self.kind(self._choice.settings, plan.spaces, examples.demonstrations, gamma)
+        self.method = self.kind(self.choice.settings, plan.spaces, examples.demonstrations, gamma)
         steps = self.method.budget(spec.steps, setup.preset_steps)
-        choice = replace(self._choice, settings=self.method.settings)
+        choice = replace(self.choice, settings=self.method.settings)
         imitating = Imitating(spec.method, choice.flat(), examples.demonstrations)
         imitating = replace(imitating, expert_weights=examples.expert_weights)
         if expert := examples.expert:

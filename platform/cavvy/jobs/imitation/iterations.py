@@ -10,6 +10,7 @@ from cavvy.contracts.records.point import Point
 from cavvy.engine.evaluator import EvalConfig
 from cavvy.jobs.imitation.examples import Examples
 from cavvy.jobs.training.job import TrainingJob
+from cavvy.registry.choices import Choice
 from cavvy.results import estimate
 from cavvy.runs.rewards import save_reward
 from cavvy.runs.scoring import HELD_OUT_EPISODES
@@ -19,6 +20,8 @@ class Iterations(TrainingJob):
     """`state` has the method's `memory`, and the `outcome` so far."""
 
     method: ImitationMethod
+    choice: Choice
+    """The method's settings, with those of its parts."""
     examples: Examples
 
     def drive(self) -> None:
@@ -30,6 +33,8 @@ class Iterations(TrainingJob):
         self._publish()
         self.train()
         if reward := self.method.reusable_reward():
+            for field, part in self.choice.parts.items():
+                reward |= part.flat(f"reward.{field}.") if f"reward.{field}" in reward else {}
             save_reward(self.context.writer, reward, self.population.rewards())
         self.finish()
 
