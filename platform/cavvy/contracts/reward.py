@@ -53,7 +53,7 @@ class RewardEncoder(nn.Module):
         self._observations = observations = (
             spaces.for_critic() if for_critic else spaces
         ).observations
-        outputs = Outputs(None, for_critic=for_critic)
+        outputs = Outputs(None, gains=(), for_critic=for_critic)
         self.network = None if settings.encoder is None else build("encoder", outputs)
         if self.network is not None and self.network.memory_size:
             message = "A learned reward looks at one step, so its encoder can have no memory."

@@ -62,7 +62,7 @@ class Shaped(Discriminator):
     def reward(self, steps: Steps) -> Tensor:
         """f. The paper also subtracts log pi, which is the agent's own bonus for entropy."""
         shaped, absorbed = self._shaped(self.pairs(steps), self.following(steps), steps.terminated)
-        return self.with_absorbing(shaped, absorbed, steps)
+        return shaped - absorbed
 
     def _shaped(
         self, inputs: Tensor, following: Tensor, terminated: Tensor

@@ -17,7 +17,7 @@ class Classifier(Discriminator):
     def reward(self, steps: Steps) -> Tensor:
         """Minus the log of the chance that the step is the learner's."""
         logits = self.network(self.features(self.pairs(steps)))[..., 0]
-        return self.with_absorbing(softplus(logits), softplus(self.absorbed(self.network)), steps)
+        return softplus(logits) - softplus(self.absorbed(self.network))
 
 
 class GAIL(Adversarial):

@@ -11,7 +11,6 @@ from cavvy.spaces import Observation
 from cavvy.stacked import MLP, RunningMoments
 
 _LIMIT = 10.0
-_LONGEST_WAIT = 1000
 
 
 class LearnedSettings(RewardEncoder.Settings):
@@ -25,8 +24,10 @@ class LearnedSettings(RewardEncoder.Settings):
 class Learned(RewardSource):
     """The reward that AIRL learned. `reward_from` chooses it and gives it its weights.
 
-    A termination leads to a state that is never left, whose own learned reward is collected all
-    at once. So neither ending an episode nor prolonging it is worth anything in itself.
+    A termination leads to a state that is never left, and that has a learned reward of its own. So
+    neither ending an episode nor prolonging it is worth anything in itself. A learner takes all
+    that follows a termination to be worth 0, so that reward is subtracted from every other, which
+    changes no policy's rank. Paying it in one sum instead would bury the rest under its noise.
     """
 
     Settings = LearnedSettings
@@ -51,7 +52,7 @@ class Learned(RewardSource):
 
     def reward(self, steps: Steps) -> Tensor:
         ordinary = self.network(self.features(self.pairs(steps)))
-        return self.with_absorbing(ordinary[..., 0], self.absorbed(self.network), steps)
+        return ordinary[..., 0] - self.absorbed(self.network)
 
     def pairs(self, steps: Steps) -> Tensor:
         """The network's inputs for what was seen and done."""
@@ -89,9 +90,3 @@ class Learned(RewardSource):
         inputs[..., -1] = 1
         output: Tensor = network(inputs)
         return output[..., 0]
-
-    def with_absorbing(self, reward: Tensor, absorbed: Tensor, steps: Steps) -> Tensor:
-        gamma = self.context.gamma
-        # No time limit shortens it, since a learner bootstraps through one in every other state.
-        wait = (gamma / (1 - gamma)).clamp(max=_LONGEST_WAIT)
-        return reward + (wait * absorbed).where(steps.terminated, 0.0)

@@ -182,17 +182,19 @@ def test_airls_reward_teaches_a_fresh_agent_of_another_kind():
         cavvy.train("dqn", "CartPole-v1", reward_from=run, **BRIEF)
 
 
-def test_a_termination_collects_the_absorbing_reward_for_ever():
+def test_a_step_is_worth_what_it_pays_beyond_the_absorbing_state():
     made, catalog = env_config(Counting), Catalog()
     found = made.spaces(catalog)
     episode = {"observations": np.zeros((3, 1)), "actions": [0, 0], "terminated": True}
     shown = Demonstrations.of(list(cavvy.dataset([episode])), found)
-    plan = Plan("ppo", made, made, found, imitating=Imitating("gail", {}, shown))
-    source = assemble(plan, catalog, [{"gamma": 0.75}], Members([0]), Progress()).reward
-    source.network.weights.data.zero_()
-    assert source.reward(shown.steps).flatten().tolist() == pytest.approx(
-        [np.log(2), 4 * np.log(2)]
-    )
+    plan = Plan("ppo", made, made, found, imitating=Imitating("gail", {"hidden": []}, shown))
+    source = assemble(plan, catalog, [{}], Members([0]), Progress()).reward
+    # The absorbing state has odds of 3 to 1 of being the expert's, and all other steps even odds.
+    matrix, _ = source.network.layers()[0]
+    with torch.no_grad():
+        source.network.weights.zero_()
+        matrix[0, 0, -1] = np.log(3)
+    assert source.reward(shown.steps).flatten().tolist() == pytest.approx([np.log(2 / 4)] * 2)
     assert torch.equal(shown.steps.reward, torch.zeros(1, 2, 1))
 
 
