@@ -35,6 +35,10 @@ ACCEPTED = [
     "stages: {a: {job: imitate, method: bc, expert: random, settings: {patience: 3, gamma: 0.9}}}",
     "stages: {a: {job: imitate, method: gail, expert: random, settings: {method.hidden: [8]}}}",
     "stages: {a: {job: feedback_loop, agent: ppo, settings: {reward.ensemble: 2}}}",
+    "stages: {a: {job: feedback_loop, agent: ppo, "
+    "settings: {reward.encoder: mlp, reward.encoder.hidden: [8]}}}",
+    "stages: {a: {job: imitate, method: gail, expert: random, "
+    "settings: {encoder: mlp, encoder.hidden: [8]}}}",
     "agent: ppo\nstages: {a: {job: train, Agent: dqn, eval-every: 0, settings: {Double: true}}}",
     "agent: ppo\nstages: {a: {job: train, agent: dqn, settings: {double: true}}}",
     "stages: {a: {job: train, matrix: {agent: {dqn: {double: true}, ppo: }}}}",

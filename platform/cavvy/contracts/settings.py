@@ -80,7 +80,7 @@ class Added:
     before: Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     """Marks a field that names another plugin."""
 

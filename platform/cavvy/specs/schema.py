@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Union
 
 from pydantic import ConfigDict, Field, create_model
@@ -110,15 +110,20 @@ def installed(catalog: Catalog, kind: str) -> dict[str, type[Settings]]:
     return found
 
 
-def of_kind(catalog: Catalog, kind: str, prefix: str = "") -> Fields:
-    return merged({name: fields_of(own) for name, own in installed(catalog, kind).items()}, prefix)
+def of_kind(catalog: Catalog, kind: str, prefix: str = "", within: Sequence[str] = ()) -> Fields:
+    """`within` are the kinds above it. Below a kind that repeats, parts are not listed."""
+    each = {
+        name: fields_of(own) if kind in within else with_parts(catalog, own, [*within, kind])
+        for name, own in installed(catalog, kind).items()
+    }
+    return merged(each, prefix)
 
 
-def with_parts(catalog: Catalog, settings: type[Settings]) -> Fields:
-    """An agent's settings. A part is a name with dotted keys beside it, or a mapping."""
+def with_parts(catalog: Catalog, settings: type[Settings], within: Sequence[str] = ()) -> Fields:
+    """A plugin's settings. A part is a name with dotted keys beside it, or a mapping."""
     fields = fields_of(settings)
     for key, part in marked(settings, Part).items():
-        own = of_kind(catalog, part.kind)
+        own = of_kind(catalog, part.kind, within=within)
         name: Any = Literal[*catalog.names(part.kind)] | str
         bare = {key for other in installed(catalog, part.kind).values() for key in other.unprefixed}
         mapping = model(part.kind, own | {"name": (name, Field())})
