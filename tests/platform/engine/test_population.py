@@ -121,3 +121,13 @@ def test_a_worker_on_each_core_gets_one_thread(monkeypatch):
     run = cavvy.train("random", Threads, steps=1, seeds=2, log_info=["torch", "blas"])
     for name in ("info/torch", "info/blas"):
         assert results.metrics(run.name, name).value.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("width", "threads"), [(8, 1), (1024, 2)])
+def test_only_a_wide_policy_is_evaluated_on_several_threads(monkeypatch, width, threads):
+    monkeypatch.setattr("cavvy.engine.processes.placement.cores", lambda: 2)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    settings = {"network.hidden": [width, width], "n_steps": 2, "batch_size": 2, "n_epochs": 1}
+    run = cavvy.train("ppo", Threads, steps=2, seeds=1, eval_episodes=1, settings=settings)
+    played = cavvy.evaluate(run, episodes=1, metrics=["torch"])
+    assert played.metrics["torch"] == threads

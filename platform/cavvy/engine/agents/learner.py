@@ -121,9 +121,7 @@ class Learner:
 
     @property
     def has_large_products(self) -> bool:
-        """Whether one network's pass over a batch is worth sharing among threads."""
-        largest = max((weight[0].numel() for weight in self._trained), default=0)
-        return bool(largest * getattr(self.choices[0].settings, "batch_size", 256) >= WORTH_SHARING)
+        return is_worth_sharing(self._trained, getattr(self.choices[0].settings, "batch_size", 256))
 
     @property
     def replays(self) -> bool:
@@ -348,6 +346,11 @@ class Learner:
         network.memory_start = self.memory_size
         self.memory_size += network.memory_size
         return network
+
+
+def is_worth_sharing(weights: Iterable[Tensor], batch: int = 256) -> bool:
+    """Whether one network's pass over a batch is worth sharing among threads."""
+    return max((weight[0].numel() for weight in weights), default=0) * batch >= WORTH_SHARING
 
 
 def compile_with(compiler: Compiler, learners: Iterable[Learner]) -> None:

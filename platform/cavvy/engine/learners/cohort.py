@@ -12,7 +12,7 @@ import torch
 from cavvy.contracts import Progress, ReplayBuffer, RewardSource, Steps
 from cavvy.contracts.population import Member, Score
 from cavvy.contracts.records.point import Point
-from cavvy.engine.agents.learner import LARGE, Learner, compile_with
+from cavvy.engine.agents.learner import LARGE, Learner, compile_with, is_worth_sharing
 from cavvy.engine.agents.lineup import Lineup
 from cavvy.engine.collection import LOST_EPISODES, Collection
 from cavvy.engine.envs.batches import Spares
@@ -89,8 +89,11 @@ class Cohort:
             if self._stacked:
                 with self._generators:
                     self._start(state, weights)
-                if not (has_pictures or self._learner.has_large_products):
-                    torch.set_num_threads(1)  # The others would only spin while they wait.
+            is_wide = is_worth_sharing(w for own in self._stopped.values() for w in own.values())
+            if not (
+                has_pictures or (self._learner.has_large_products if self._stacked else is_wide)
+            ):
+                torch.set_num_threads(1)  # The others would only spin while they wait.
             if state and "generators" in state:
                 self._generators.restore(unpack(state["generators"])[0])
             self._resources = self._resources.pop_all()
