@@ -79,6 +79,10 @@ class Policy(Protocol):
 
     memory_size: int
 
+    @property
+    def replays(self) -> bool:
+        """Whether it learns from a replay buffer. Ask once training has begun."""
+
     def decide(self, inputs: PolicyInput) -> PolicyOutput:
         """The greedy output for raw inputs over any times, with gradients.
 

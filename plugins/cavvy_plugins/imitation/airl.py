@@ -47,12 +47,7 @@ class Shaped(Discriminator):
         return self.shaping.parameters()
 
     def more_columns(self, steps: Steps) -> list[Tensor]:
-        output, actions = self._policy.decide(steps.policy_input()), self.spaces.actions
-        policy, action = output.distribution, steps.action
-        assert policy is not None
-        if actions.is_continuous and actions.is_bounded:
-            action = actions.from_unit(actions.to_unit(action).clamp(-1, 1))
-        return [self.following(steps), policy.log_prob(action).unsqueeze(-1)]
+        return [self.following(steps), self._log_prob(steps).unsqueeze(-1)]
 
     def logits(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         inputs, following, rest = rows.split([self.seen + self.done, self.seen, 3], dim=-1)
@@ -60,9 +55,19 @@ class Shaped(Discriminator):
         return shaped - rest[..., 0], absorbed
 
     def reward(self, steps: Steps) -> Tensor:
-        """f. The paper also subtracts log pi, which is the agent's own bonus for entropy."""
+        """The log odds. With replay it is f alone, and the learner's bonus for entropy stands for
+        log pi, which would pay the most for the oldest actions.
+        """
         shaped, absorbed = self._shaped(self.pairs(steps), self.following(steps), steps.terminated)
-        return shaped - absorbed
+        return shaped - absorbed - (0 if self._policy.replays else self._log_prob(steps))
+
+    def _log_prob(self, steps: Steps) -> Tensor:
+        output, actions = self._policy.decide(steps.policy_input()), self.spaces.actions
+        policy, action = output.distribution, steps.action
+        assert policy is not None
+        if actions.is_continuous and actions.is_bounded:
+            action = actions.from_unit(actions.to_unit(action).clamp(-1, 1))
+        return policy.log_prob(action).where(steps.valid, 0.0)
 
     def _shaped(
         self, inputs: Tensor, following: Tensor, terminated: Tensor

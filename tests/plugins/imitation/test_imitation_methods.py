@@ -198,6 +198,20 @@ def test_a_step_is_worth_what_it_pays_beyond_the_absorbing_state():
     assert torch.equal(shown.steps.reward, torch.zeros(1, 2, 1))
 
 
+@pytest.mark.parametrize(("agent", "paid"), [("ppo", 0.5 * np.log(2 * np.pi)), ("sac", 0)])
+def test_airl_subtracts_the_log_chance_of_the_action_unless_its_learner_replays(agent, paid):
+    made, catalog = env_config("Pendulum-v1"), Catalog()
+    found = made.spaces(catalog)
+    episode = {"observations": np.zeros((2, 3)), "actions": [[0.0]]}
+    shown = Demonstrations.of(list(cavvy.dataset([episode], env="Pendulum-v1")), found)
+    plan = Plan(agent, made, made, found, imitating=Imitating("airl", {}, shown))
+    settings = {"scale_actions": False} if agent == "ppo" else {}
+    source = assemble(plan, catalog, [settings], Members([0]), Progress()).reward
+    source.network.weights.data.zero_()
+    source.shaping.potential.weights.data.zero_()
+    assert source.reward(shown.steps).item() == pytest.approx(paid)
+
+
 @pytest.mark.parametrize(
     ("method", "agent", "settings"),
     [
