@@ -8,7 +8,7 @@ import os
 import tempfile
 from typing import Any
 
-from helpers import limits, measure
+from helpers import limits, measure, returns
 from helpers.works import WORKS
 
 import cavvy
@@ -16,13 +16,15 @@ from cavvy import feedback
 from cavvy.results import Result
 
 EPISODES, TARGET = 100, 0.8
+ENOUGH = 1000
+"""The comparisons with which a learned reward must reach the target."""
 WORK = WORKS["ppo-pendulum"]
 LOOP = {"teacher": "scripted", "rounds": 10, "segment": 25}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--queries", type=int, nargs="+", default=[1000], help="for each seed")
+    parser.add_argument("--queries", type=int, nargs="+", default=[ENOUGH], help="for each seed")
     parser.add_argument("--samplers", nargs="+", default=["disagreement", "random"])
     parser.add_argument("--noise", type=float, default=0.0, help="the share of coin tosses")
     parser.add_argument("--steps", type=int, default=WORK.steps)
@@ -36,12 +38,11 @@ def main() -> None:
     def played(policy: Any, **more: Any) -> Result:
         return cavvy.evaluate(policy, episodes=EPISODES, **common, **more)
 
-    def row(name: str, result: Result, answers: Any = "-", accuracy: str = "-") -> None:
+    def row(name: str, result: Result, answers: float = 0, accuracy: str = "-") -> None:
         way = (result.score.iqm - low.score.iqm) / (high.score.iqm - low.score.iqm)
         each = ", ".join(f"{member.score:.0f}" for member in result.members)
-        outcome = "" if answers == "-" else ", met" if way >= TARGET else ", missed"
-        measure.row(name, answers, result.score, each, f"{way:.1%}{outcome}", accuracy)
-        if answers != "-":
+        measure.row(name, f"{answers:,.0f}", result.score, each, f"{way:.1%}", accuracy)
+        if answers >= ENOUGH:
             limits.at_least(f"the share of the way for a reward {name}", way, TARGET)
 
     measure.header(
@@ -53,6 +54,7 @@ def main() -> None:
         row("none: random actions", low)
         row("true", high)
         for queries in options.queries:
+            each = []
             for sampler in options.samplers:
                 asking = LOOP | {"queries": queries, "sampler": sampler, "noise": options.noise}
                 run = feedback.loop(
@@ -60,7 +62,10 @@ def main() -> None:
                 )
                 answers = len(feedback.records(run.outcome["dataset"])) / options.seeds
                 accuracy = f"{run.outcome['feedback']['accuracy']:.1%}"
-                row(f"learned, by {sampler} sampling", played(run), f"{answers:,.0f}", accuracy)
+                row(f"learned, by {sampler} sampling", result := played(run), answers, accuracy)
+                each.append([member.score for member in result.members])
+            if len(each) == 2:
+                print("The first sampler beats the second:", returns.improvement(*each))
     limits.finish()
 
 

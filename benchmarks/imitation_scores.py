@@ -9,7 +9,7 @@ import tempfile
 from dataclasses import dataclass, field
 from typing import Any
 
-from helpers import measure
+from helpers import measure, returns
 
 import cavvy
 
@@ -17,13 +17,18 @@ EPISODES = 100
 CARTPOLE = {"demos": "imitation:{data}/imitation/cartpole.npz"}
 PENDULUM = {"demos": "imitation:{data}/imitation/pendulum.npz"}
 ZOO_EXPERT = {"expert": "zoo:{data}/zoo/a2c/MountainCar-v0_1", "max_demos": 100}
-# With the default learner, most iterations settle on a slower swing than the expert's.
+DQN_EXPERT = {"expert": "dqn", "max_demos": 100}
+ILPYT_EXPERT = -101
+# A fresh learner settles on a slower swing than the expert's, or never leaves the valley.
 EXPLORING = {
-    "iterations": 6,
+    "warm_start": True,
+    "iterations": 20,
+    "patience": 20,
     "n_envs": 32,
     "batch_size": 256,
     "learning_rate": "lin_0.003",
-    "ent_coef": "lin_0.05",
+    "ent_coef": "lin_0.1",
+    "gae_lambda": 0.95,
 }
 BOT = {"expert": "babyai:bot", "max_demos": 2000}
 BABYAI = {"network": "babyai", "share_trunk": True, "batch_size": 128, "learning_rate": "lin_0.003"}
@@ -41,17 +46,22 @@ class Case:
 CASES = {
     "apprenticeship-cartpole": Case("apprenticeship", "CartPole-v0", CARTPOLE, 200_000),
     "apprenticeship-mountaincar": Case(
-        "apprenticeship", "MountainCar-v0", ZOO_EXPERT, 900_000, EXPLORING
+        "apprenticeship", "MountainCar-v0", DQN_EXPERT, 1_400_000, EXPLORING
     ),
     "bc-cartpole": Case("bc", "CartPole-v1", CARTPOLE),
-    "gail-cartpole": Case("gail", "CartPole-v1", CARTPOLE),
     "airl-cartpole": Case("airl", "CartPole-v1", CARTPOLE),
     "bc-pendulum": Case("bc", "Pendulum-v1", PENDULUM),
-    "gail-pendulum": Case("gail", "Pendulum-v1", PENDULUM),
     "airl-pendulum": Case("airl", "Pendulum-v1", PENDULUM),
     "dagger-mountaincar": Case("dagger", "MountainCar-v0", ZOO_EXPERT),
     "bc-gotolocal": Case("bc", "babyai:GoToLocal", BOT, 150_000, BABYAI),
 }
+
+
+def dqn_expert(env: str) -> str:
+    """Of 8 seeds of the Zoo's DQN, the best snapshot that scores most like ilpyt's expert."""
+    run = cavvy.train("dqn", env, preset="zoo", seeds=8, workers=1, quiet=True)
+    gaps = [abs(own - ILPYT_EXPERT) for own in returns.played(f"run:{run.name}@best")]
+    return f"run:{run.name}/{gaps.index(min(gaps))}@best"
 
 
 def score(name: str, seeds: int, fraction: float, workers: int | None) -> None:
@@ -60,6 +70,8 @@ def score(name: str, seeds: int, fraction: float, workers: int | None) -> None:
         key: value.format(data=data) if isinstance(value, str) else value
         for key, value in case.examples.items()
     }
+    if examples.get("expert") == "dqn":
+        examples["expert"] = dqn_expert(case.env)
     common = {"workers": workers, "quiet": True}
     steps = case.steps if fraction == 1 else int((case.steps or 200_000) * fraction)
     run = cavvy.imitate(

@@ -26,24 +26,30 @@ SETTINGS = {
 }
 
 
+def imitation_seeds(
+    method: str, env: str, demos: Path, steps: int, seeds: int, episodes: int
+) -> list[float]:
+    """The library's return with each seed, with one single-threaded process on each core."""
+    script = [imitation_python(), "-W", "ignore", Path(__file__).parent / "peers/imitation_peer.py"]
+    commands = [[*script, method, env, demos, steps, seed, episodes] for seed in range(seeds)]
+    variables = measure.ONE_THREAD | VARIABLES | {"TQDM_DISABLE": "1"}
+    with ThreadPoolExecutor(measure.CORES) as pool:
+        done = pool.map(lambda command: measure.measure(command, variables), commands)
+        return [own.output["return"] for own in done]
+
+
 def compare(method: str, seeds: int, peer_seeds: int, fraction: float) -> None:
     demos, steps = Path(os.environ["CAVVY_TEST_DATA"], "imitation", "cartpole.npz"), STEPS[method]
-    steps, python = int(steps * fraction), imitation_python()
+    steps = int(steps * fraction)
+    imitation_python()  # Its first use installs it, which must not be timed.
     command = [sys.executable, "-m", "cavvy_flows", "imitate", method, "CartPole-v1", "--json"]
     command += ["--demos", f"imitation:{demos}", "--steps", steps, "--seeds", seeds, "--quiet"]
     command += ["--eval-every", 0, "--eval-episodes", EPISODES]
     with tempfile.TemporaryDirectory() as home:
         flags = [f"--set={setting}" for setting in SETTINGS[method]]
         ours = measure.measure([*command, *flags], {"CAVVY_HOME": home})
-
-    def peer(seed: int) -> measure.Measured:
-        script = Path(__file__).parent / "peers/imitation_peer.py"
-        own = [python, "-W", "ignore", script, method, demos, steps, seed, EPISODES]
-        return measure.measure(own, measure.ONE_THREAD | VARIABLES | {"TQDM_DISABLE": "1"})
-
     started = time.perf_counter()
-    with ThreadPoolExecutor(measure.CORES) as pool:
-        peers = list(pool.map(peer, range(peer_seeds)))
+    peers = imitation_seeds(method, "CartPole-v1", demos, steps, peer_seeds, EPISODES)
     theirs = (time.perf_counter() - started) * seeds / peer_seeds
     measure.row(
         method,
@@ -52,7 +58,7 @@ def compare(method: str, seeds: int, peer_seeds: int, fraction: float) -> None:
         f"{theirs:.1f}",
         f"{theirs / ours.seconds:.1f}",
         estimate([member["return"] for member in ours.output["members"]]),
-        estimate([own.output["return"] for own in peers]),
+        estimate(peers),
     )
 
 

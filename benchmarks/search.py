@@ -2,15 +2,19 @@
 
 import argparse
 import json
+import os
 import statistics
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from helpers import measure
+from helpers import measure, returns
 from helpers.works import WORKS, Work
+
+import cavvy
 
 PPO_RANGES = {
     "learning_rate": "log:1e-5:3e-3",
@@ -19,11 +23,12 @@ PPO_RANGES = {
     "clip_range": "uniform:0.1:0.4",
     "ent_coef": "log:1e-6:0.1",
 }
-DQN_RANGES = {
-    "learning_rate": "log:1e-5:1e-2",
-    "gamma": "discount:0.9:0.999",
-    "exploration_final_eps": "uniform:0:0.2",
-}
+LANDER = Work(
+    "ppo",
+    "envpool:LunarLander-v3",
+    200_000,
+    {"n_envs": 8, "n_steps": 256, "batch_size": 256, "n_epochs": 4},
+)
 PEER_TRIALS = 4
 
 
@@ -31,43 +36,27 @@ def flags(ranges: dict[str, str]) -> list[str]:
     return [f"--search={key}={text}" for key, text in ranges.items()]
 
 
-def outcome(fraction: float, repeats: int = 5) -> None:
-    """Random search is the same population, from the same settings, with nobody ever replaced."""
-    steps = int(30_000 * fraction)
-    ppo, dqn = (replace(WORKS[name], steps=steps) for name in ("ppo-cartpole", "dqn-cartpole"))
-    dqn = replace(dqn, settings=dqn.settings | {"network.hidden": [64, 64]})
-    never = ["--warmup", 2 * steps, "--interval", steps]
-    measure.header("Agent", "Method", "IQM of winners", "Each winner", "Mean of all members")
-    for work, ranges, method, more in [
-        (ppo, PPO_RANGES, "PBT", []),
-        (ppo, PPO_RANGES, "random search", never),
-        (dqn, DQN_RANGES, "PBT, shared buffer", ["--shared-buffer"]),
-        (dqn, DQN_RANGES, "random search", never),
-    ]:
-        run = measure.cavvy(
-            "pbt", work, "--seeds", repeats, "--eval-every=0", *flags(ranges), *more
-        )
-        measure.row(work.agent, method, *described(run.output))
-
-
-def strategies(fraction: float, repeats: int = 6) -> None:
-    """Populations of four, which start from the same settings under each strategy."""
-    work = replace(WORKS["ppo-cartpole"], steps=int(16_000 * fraction))
-    work = replace(work, settings=work.settings | {"n_epochs": 4})
-    options = ["--seeds", repeats, "--population=4", "--eval-every=0", "--workers=1"]
-    measure.header("Strategy", "IQM of winners", "Each winner", "Mean of all members")
-    for strategy in ("truncation", "pb2"):
-        run = measure.cavvy("pbt", work, *options, "--strategy", strategy, *flags(PPO_RANGES))
-        measure.row(strategy, *described(run.output))
-
-
-def described(result: dict[str, Any]) -> tuple[str, str, str]:
-    returns = [member["return"] for member in result["members"]]
-    return (
-        "{iqm:.0f} [{low:.0f}, {high:.0f}]".format(**result["return"]),
-        ", ".join(f"{returns[index]:.0f}" for index in result["reported"]),
-        f"{statistics.fmean(own for own in returns if own is not None):.0f}",
-    )
+def outcome(fraction: float, repeats: int = 10) -> None:
+    """Random search is the same populations, from the same settings, with nobody ever replaced."""
+    steps = int(LANDER.steps * fraction)
+    methods: dict[str, dict[str, Any]] = {
+        "random search": {"warmup": 2 * steps, "interval": steps},
+        "truncation": {"strategy": "truncation"},
+        "pb2": {"strategy": "pb2"},
+        "truncation by training return": {"strategy": "truncation", "objective": "rollout/return"},
+    }
+    common = {"steps": steps, "seeds": repeats, "population": 4, "eval_every": 0, "quiet": True}
+    common |= {"settings": LANDER.settings, "search": PPO_RANGES}
+    winners = {}
+    measure.header("Method", "IQM of winners", "Each winner", "Mean of all", "Beats random search")
+    with tempfile.TemporaryDirectory() as os.environ["CAVVY_HOME"]:
+        for name, options in methods.items():
+            run = cavvy.pbt(LANDER.agent, LANDER.env, **common, **options)
+            chosen = [f"run:{run.name}/{member.index}" for member in run.reported]
+            winners[name] = own = [returns.played(policy, 50)[0] for policy in chosen]
+            everyone = statistics.fmean(m.score for m in run.members if m.score is not None)
+            chance = returns.improvement(own, winners["random search"])
+            measure.row(name, *returns.described(own), f"{everyone:.0f}", chance)
 
 
 def cost(fraction: float, repeats: int = 2) -> None:
@@ -125,7 +114,7 @@ def peer_trials(steps: int, seeds: int, sampler_seed: int) -> list[float]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (outcome, strategies, cost, tuning)}
+    parts = {part.__name__: part for part in (outcome, cost, tuning)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--fraction", type=float, default=1.0, help="of each budget")

@@ -1,6 +1,6 @@
-"""One seed of the `imitation` library's BC or GAIL on CartPole. It runs in that library's Python.
+"""One seed of the `imitation` library's BC or GAIL. It runs in that library's Python.
 
-imitation_peer.py METHOD DEMONSTRATIONS STEPS SEED EPISODES    prints the mean return as JSON
+imitation_peer.py METHOD ENV DEMONSTRATIONS STEPS SEED EPISODES    prints the mean return as JSON
 """
 
 import contextlib
@@ -19,10 +19,10 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 
 
-def train(method, episodes, steps, seed, log):
+def train(method, name, episodes, steps, seed, log):
     generator = np.random.default_rng(seed)
     torch.manual_seed(seed)
-    env = util.make_vec_env("CartPole-v1", rng=generator, n_envs=8)
+    env = util.make_vec_env(name, rng=generator, n_envs=8)
     if method == "bc":
         trainer = BC(
             observation_space=env.observation_space,
@@ -59,10 +59,12 @@ def train(method, episodes, steps, seed, log):
 
 
 def main():
-    method, path, steps, seed, count = *sys.argv[1:3], *map(int, sys.argv[3:])
+    method, name, path, steps, seed, count = *sys.argv[1:4], *map(int, sys.argv[4:])
     with contextlib.redirect_stdout(sys.stderr), tempfile.TemporaryDirectory() as folder:
-        policy = train(method, serialize.load(path), steps, seed, logger.configure(folder, []))
-        env = util.make_vec_env("CartPole-v1", rng=np.random.default_rng(seed + 1000), n_envs=10)
+        policy = train(
+            method, name, serialize.load(path), steps, seed, logger.configure(folder, [])
+        )
+        env = util.make_vec_env(name, rng=np.random.default_rng(seed + 1000), n_envs=10)
         mean, _ = evaluate_policy(policy, env, count)
     print(json.dumps({"return": float(mean)}))
 

@@ -176,6 +176,34 @@ class TwoStep(Rounds):
         return dict.fromkeys(actions, float(reward))
 
 
+class Windfall(Rounds):
+    """Each agent should name the cue that it sees, and the team gets the share who do: 4 at best.
+
+    Each also sees its own luck, which lasts for the episode. The team's luck, times `spread`, is
+    added to every reward. It drowns the cues for a critic that sees only one agent's.
+    """
+
+    possible_agents: ClassVar = ["first", "second", "third"]
+    seen: ClassVar = dict.fromkeys(possible_agents, spaces.Box(-np.inf, np.inf, (6,)))
+    done: ClassVar = dict.fromkeys(possible_agents, spaces.Discrete(4))
+    length = 4
+
+    def __init__(self, spread=0):
+        self.spread = spread
+
+    def begin(self):
+        self.luck = self.random.normal(size=3)
+
+    def observations(self):
+        self.cues = self.random.integers(4, size=3)
+        rows = np.column_stack([np.eye(4)[self.cues], self.luck, [self.time] * 3])
+        return dict(zip(self.seen, rows.astype(np.float32), strict=True))
+
+    def play(self, actions):
+        right = np.mean([actions[agent] for agent in self.seen] == self.cues)
+        return dict.fromkeys(actions, float(right + self.spread * self.luck.sum()))
+
+
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 
 
