@@ -19,17 +19,15 @@ PENDULUM = {"demos": "imitation:{data}/imitation/pendulum.npz"}
 ZOO_EXPERT = {"expert": "zoo:{data}/zoo/a2c/MountainCar-v0_1", "max_demos": 100}
 DQN_EXPERT = {"expert": "dqn", "max_demos": 100}
 ILPYT_EXPERT = -101
-# A fresh learner settles on a slower swing than the expert's, or never leaves the valley.
+# With the default learner, most iterations settle on a slower swing than the expert's.
 EXPLORING = {
-    "warm_start": True,
-    "iterations": 20,
-    "patience": 20,
+    "iterations": 6,
     "n_envs": 32,
     "batch_size": 256,
     "learning_rate": "lin_0.003",
-    "ent_coef": "lin_0.1",
-    "gae_lambda": 0.95,
+    "ent_coef": "lin_0.05",
 }
+FROM_A_CLONE = {"iterations": 8, "n_envs": 32, "batch_size": 256, "learning_rate": "lin_0.0003"}
 BOT = {"expert": "babyai:bot", "max_demos": 2000}
 BABYAI = {"network": "babyai", "share_trunk": True, "batch_size": 128, "learning_rate": "lin_0.003"}
 
@@ -41,12 +39,16 @@ class Case:
     examples: dict[str, Any]
     steps: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    starts_cloned: bool = False
 
 
 CASES = {
     "apprenticeship-cartpole": Case("apprenticeship", "CartPole-v0", CARTPOLE, 200_000),
     "apprenticeship-mountaincar": Case(
-        "apprenticeship", "MountainCar-v0", DQN_EXPERT, 1_400_000, EXPLORING
+        "apprenticeship", "MountainCar-v0", ZOO_EXPERT, 900_000, EXPLORING
+    ),
+    "apprenticeship-cloned": Case(
+        "apprenticeship", "MountainCar-v0", DQN_EXPERT, 400_000, FROM_A_CLONE, starts_cloned=True
     ),
     "bc-cartpole": Case("bc", "CartPole-v1", CARTPOLE),
     "airl-cartpole": Case("airl", "CartPole-v1", CARTPOLE),
@@ -74,6 +76,14 @@ def score(name: str, seeds: int, fraction: float, workers: int | None) -> None:
         examples["expert"] = dqn_expert(case.env)
     common = {"workers": workers, "quiet": True}
     steps = case.steps if fraction == 1 else int((case.steps or 200_000) * fraction)
+    if case.starts_cloned:
+        cloning = {"seeds": seeds, "settings": {"normalize_observations": True}, "eval_every": 0}
+        clone = examples["start_from"] = cavvy.imitate(
+            "bc", case.env, **cloning | examples | common
+        )
+        measure.row(
+            f"{name}, the clone", f"{clone.steps:,}", *returns.described(returns.played(clone))
+        )
     run = cavvy.imitate(
         case.method,
         case.env,

@@ -78,8 +78,6 @@ class ImitationMethod:
 
     iteration_steps: int | None = None
     """If set, a fresh learner trains for each stretch of this many steps, and then `review`."""
-    warm_start = False
-    """Whether that learner starts from the policy that stands for its member so far."""
 
     def __init__(
         self, settings: Any, spaces: Spaces, demonstrations: Demonstrations | None, gamma: float

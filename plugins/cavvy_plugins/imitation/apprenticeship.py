@@ -60,9 +60,6 @@ class ApprenticeshipSettings(Settings):
         f"or {_ITERATION_STEPS:,}.",
         ge=1,
     )
-    warm_start: bool = structural(
-        False, "Start each learner from the policy that has come nearest to the expert so far."
-    )
     episodes: int = structural(64, "Episodes behind each estimate of feature expectations.", ge=1)
 
 
@@ -107,7 +104,6 @@ class Apprenticeship(ImitationMethod):
         super().__init__(settings, spaces, demonstrations, gamma)
         assert demonstrations is not None
         self._features = make_features(settings, spaces, demonstrations)
-        self.warm_start = settings.warm_start
         self._expert = self._expectations(demonstrations, only_whole=True)
 
     def budget(self, given: int | None, of_preset: int | None) -> int:

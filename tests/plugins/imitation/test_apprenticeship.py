@@ -5,11 +5,8 @@ import torch
 import cavvy
 from cavvy import InputError, results
 from cavvy.contracts import Demonstrations
-from cavvy.engine.learners.population import Population
 from cavvy.jobs.imitation.iterations import Iterations
-from cavvy.policies.finding import find_policies
 from cavvy.registry.catalog import Catalog
-from cavvy.specs.jobs import Spec
 from cavvy_plugins.imitation.apprenticeship import Apprenticeship, ApprenticeshipSettings
 from cavvy_plugins.imitation.projection import Projection
 from tests.kills import run_and_kill
@@ -25,7 +22,7 @@ from tests.plugins.gridworld import (
     value_of,
     walk,
 )
-from tests.support import env_config, same
+from tests.support import env_config
 
 HERE = {"workers": 1, "quiet": True}
 EPSILON = 0.15
@@ -141,10 +138,7 @@ def test_feature_expectations_are_discounted_sums_over_whole_episodes():
 
 @pytest.mark.parametrize(
     ("agent", "settings"),
-    [
-        ("ppo", {"n_envs": 2, "n_epochs": 1, "warm_start": True}),
-        ("dqn", {"learning_starts": 16, "train_freq": 16}),
-    ],
+    [("ppo", {"n_envs": 2, "n_epochs": 1}), ("dqn", {"learning_starts": 16, "train_freq": 16})],
 )
 def test_a_run_killed_within_an_iteration_ends_as_an_undisturbed_one(agent, settings):
     demos = cavvy.collect("random", env="CartPole-v1", episodes=3, **HERE).name
@@ -162,26 +156,6 @@ def test_a_run_killed_within_an_iteration_ends_as_an_undisturbed_one(agent, sett
     assert resumed.outcome == whole.outcome
     assert [m.weights_sha256 for m in resumed.members] == [m.weights_sha256 for m in whole.members]
     assert len(results.metrics("cut", "imitation/margin")) == 6
-
-
-@pytest.mark.parametrize("warm_start", [False, True])
-def test_a_warm_start_takes_over_the_nearest_policy_so_far(warm_start, monkeypatch):
-    given, restart = [], Population.restart
-
-    def noting(self, steps, weights):
-        given.append(weights)
-        restart(self, steps, weights)
-
-    monkeypatch.setattr(Population, "restart", noting)
-    run = on_the_grid(iterations=5, warm_start=warm_start)
-    assert len(given) == 5
-    for count, weights in enumerate(given):
-        if not (count and warm_start):
-            assert not weights
-            continue
-        nearest = min(run.outcome["iterations"][:count], key=lambda own: own["distance"])
-        policies = find_policies(f"run:{run.name}/0@{nearest['step']}", Spec())
-        assert same(weights[0], policies.weights[0])
 
 
 def test_training_starts_from_its_policy_with_the_normaliser_and_the_other_way_round():

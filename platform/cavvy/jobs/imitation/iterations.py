@@ -2,7 +2,6 @@
 
 import statistics
 import sys
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -15,7 +14,6 @@ from cavvy.registry.choices import Choice
 from cavvy.results import estimate
 from cavvy.runs.rewards import save_reward
 from cavvy.runs.scoring import HELD_OUT_EPISODES
-from cavvy.stacked import State
 
 
 class Iterations(TrainingJob):
@@ -45,8 +43,8 @@ class Iterations(TrainingJob):
         return [self.next_multiple(every), self.spec.budget or 0] if every else []
 
     def review(self) -> None:
-        finals = self._conclude_iteration(is_last=self.steps >= (self.spec.budget or 0))
-        self._restart(finals if self.method.warm_start else None)
+        self._conclude_iteration(is_last=self.steps >= (self.spec.budget or 0))
+        self._restart()
         self._publish()
 
     def _begin(self) -> None:
@@ -60,17 +58,13 @@ class Iterations(TrainingJob):
             outcome |= {"iterations": [], "conclusions": []}
             self._restart()
 
-    def _restart(self, steps: Mapping[int, int] | None = None) -> None:
-        """`steps` name the snapshot that each member's new learner starts from."""
-        if running := [member.index for member in self.population.running]:
-            starts = steps and {index: self._weights(index, steps[index]) for index in running}
+    def _restart(self) -> None:
+        if self.population.running:
             end = min(self.next_multiple(self.method.iteration_steps or 1), self.spec.budget or 0)
-            self.population.restart(end - self.steps, starts or self.examples.starts)
+            self.population.restart(end - self.steps, self.examples.starts)
             self.state["since"] = self.steps
 
-    def _conclude_iteration(self, is_last: bool) -> dict[int, int]:
-        """Returns the step of the policy that stands for each member."""
-        finals = {}
+    def _conclude_iteration(self, is_last: bool) -> None:
         population, outcome, step = self.population, self.state["outcome"], self.steps
         running = [member.index for member in population.running]
         self.store(population.flush())
@@ -92,23 +86,17 @@ class Iterations(TrainingJob):
                 for key, value in iteration_result.record.items()
                 if isinstance(value, float)
             ]
-            records = [*earlier, record]
-            finals[index] = records[(iteration_result.final or len(records)) - 1]["step"]
             if iteration_result.stop or is_last:
-                self._stop(index, iteration_result, records)
+                self._stop(index, iteration_result, [*earlier, record])
         self.store(points)
-        return finals
-
-    def _weights(self, index: int, step: int) -> State:
-        [snapshot] = [own for own in self.snapshots.by_member()[index] if own.step == step]
-        return self.snapshots.read(snapshot)
 
     def _stop(
         self, index: int, iteration_result: IterationResult, records: list[dict[str, Any]]
     ) -> None:
         outcome, reason = self.state["outcome"], iteration_result.stop or "used up its steps"
         final = records[(iteration_result.final or len(records)) - 1]
-        self.population.retire_all([index], reason, self._weights(index, final["step"]))
+        [snapshot] = [own for own in self.snapshots.by_member()[index] if own.step == final["step"]]
+        self.population.retire_all([index], reason, self.snapshots.read(snapshot))
         random = {"step": None, "return": outcome["random_return"]}
         parts = [
             {"step": own["step"], "share": share, "return": own["return"]}
