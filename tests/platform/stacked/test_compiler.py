@@ -113,9 +113,10 @@ def test_the_trace_of_every_agent_does_what_its_update_does(case, without_induct
 
 
 @pytest.mark.parametrize("case", REALLY_COMPILED)
-def test_so_does_the_machine_code(case, capfd):
+def test_so_does_the_machine_code(case, capfd, monkeypatch):
     if compiled.find_compiler() is None:
         pytest.skip("needs a C++ compiler")
+    monkeypatch.setenv("PYTHONOPTIMIZE", "1")  # Inductor must not inherit it.
     agrees_with_plain(case, capfd)
 
 

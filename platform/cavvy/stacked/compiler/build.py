@@ -92,6 +92,8 @@ def call(name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def build(source: str, library: Path) -> None:
+    if not __debug__:
+        raise SystemExit("without Python's assertions, Inductor makes wrong code")
     scope: dict[str, Any] = {"torch": torch, "call": call}
     exec(source, scope)
     kernels = _kernels()

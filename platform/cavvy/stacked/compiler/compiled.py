@@ -198,7 +198,8 @@ def _build(source: str, announces: bool) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         given, made, log = (Path(folder, name) for name in ("update.py", "update.so", "log"))
         given.write_text(source)
-        options: dict[str, Any] = {"env": os.environ | {"TORCHINDUCTOR_CACHE_DIR": folder}}
+        variables = {"TORCHINDUCTOR_CACHE_DIR": folder, "PYTHONOPTIMIZE": ""}
+        options: dict[str, Any] = {"env": os.environ | variables}
         with log.open("wb") as output:
             options |= {"stdout": output, "stderr": subprocess.STDOUT}
             with Child(f"{__package__}.build", str(given), str(made), **options) as child:
