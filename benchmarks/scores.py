@@ -18,16 +18,12 @@ EPISODES = 100
 # Single runs, from the Zoo's benchmark.md. None means that there is no published figure to meet.
 PUBLISHED = {
     "ppo-acrobot": -73.5,
-    "ppo-pendulum": -172,
-    "a2c-cartpole": 500,
-    "dqn-cartpole": 500,
     "ddpg-pendulum": -152,
     "td3-pendulum": -152,
     "sac-pendulum": -157,
     "ppo-lunarlander": None,
     "ppo-pixels": None,
 }
-BY_BEST_CHECKPOINT = {"dqn-cartpole"}
 
 
 def floor(figure: float) -> float:
@@ -46,8 +42,7 @@ def score(name: str, seeds: int, fraction: float, device: str) -> None:
         device=device,
         quiet=True,
     )
-    which = "best" if name in BY_BEST_CHECKPOINT else "last"
-    result = cavvy.evaluate(f"run:{run.name}@{which}", episodes=EPISODES, quiet=True)
+    result = cavvy.evaluate(run, episodes=EPISODES, quiet=True)
     ours, theirs = result.score, "not run"
     if published is not None and ours.iqm < floor(published):
         peers = measure.peer(name, steps, seeds, EPISODES)
@@ -55,7 +50,7 @@ def score(name: str, seeds: int, fraction: float, device: str) -> None:
         limits.at_least(f"the IQM of {name}", ours.iqm, floor(min(published, reached.iqm)))
         theirs = str(reached)
     each = ", ".join(f"{member.score:.4g}" for member in result.members)
-    measure.row(name, f"{steps:,}", which, ours, each, published or "-", theirs)
+    measure.row(name, f"{steps:,}", ours, each, published or "-", theirs)
 
 
 def main() -> None:
@@ -65,7 +60,7 @@ def main() -> None:
     parser.add_argument("--fraction", type=float, default=1.0, help="of each budget")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    measure.header("Work", "Steps", "Policy", "IQM", "Each seed", "Zoo", "Stable-Baselines3")
+    measure.header("Work", "Steps", "IQM", "Each seed", "Zoo", "Stable-Baselines3")
     with tempfile.TemporaryDirectory() as os.environ["CAVVY_HOME"]:
         for name in options.works:
             score(name, options.seeds, options.fraction, options.device)

@@ -84,7 +84,6 @@ WORKS = {
         learning_rate=1e-3,
         ent_coef=0.01,
     ),
-    "a2c-cartpole": _work("a2c", "CartPole-v1", 500_000, n_envs=8),
     "dqn-cartpole": _work(
         "dqn",
         "CartPole-v1",

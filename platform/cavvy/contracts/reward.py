@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from cavvy.contracts import settings as base
 from cavvy.contracts.component import Component, Outputs
 from cavvy.contracts.records.steps import PolicyInput, Steps
-from cavvy.contracts.settings import Settings, part
 from cavvy.errors import InputError
 from cavvy.spaces import Spaces
 
@@ -36,8 +36,8 @@ class RewardEncoder(nn.Module):
     last hidden layer replaces those columns, and any others, such as the action's, stay.
     """
 
-    class Settings(Settings):
-        encoder: str | None = part(
+    class Settings(base.Settings):
+        encoder: str | None = base.part(
             "network", None, "A network that reads the observation first, such as cnn for pictures."
         )
 

@@ -51,7 +51,7 @@ class Learned(RewardSource):
         self.network = MLP(self.members, sizes)
 
     def reward(self, steps: Steps) -> Tensor:
-        ordinary = self.network(self.features(self.pairs(steps)))
+        ordinary: Tensor = self.network(self.features(self.pairs(steps)))
         return ordinary[..., 0] - self.absorbed(self.network)
 
     def pairs(self, steps: Steps) -> Tensor:

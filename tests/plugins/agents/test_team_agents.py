@@ -9,7 +9,7 @@ import cavvy
 from cavvy.contracts import decode_video
 from cavvy.engine.envs.config import EnvConfig
 from cavvy.testing import check_agent
-from tests.plugins import relay
+from tests.plugins import games, relay
 from tests.plugins.connectors.test_pettingzoo import collect
 from tests.plugins.relay import BEST, ENV, Relay
 from tests.support import learner
@@ -87,6 +87,16 @@ def test_the_transformers_agents_know_only_the_earlier_choices():
         output.action[:, :, 1] = (output.action[:, :, 1] + 1) % 4
         changed = one.agent.policy(inputs, output.action)[0].logits
     assert (changed != logits).flatten(3).any(-1).tolist() == [[[False, False, True]]]
+
+
+@pytest.mark.parametrize(("agent", "least", "most"), [("ppo", 0, 0.6), ("mappo", 0.9, 1)])
+def test_only_a_centralised_critic_predicts_what_the_other_agents_see(agent, least, most):
+    """An agent's own luck is a third of the return's variance."""
+    settings = ON_POLICY | {"normalize_values": "moments", "gae_lambda": 1}
+    options = {"steps": 1920, "seeds": 1, "env_args": {"spread": 10}, "settings": settings}
+    run = cavvy.train(agent, games.named("Windfall"), **options, **BRIEF)
+    explained = cavvy.results.metrics(run.name, "train/explained_variance")["value"]
+    assert least < explained[-5:].mean() < most
 
 
 def test_a_centralised_critic_cannot_share_the_actors_trunk():
