@@ -69,5 +69,5 @@ stages:
   dqn-curves:
     job: compare
     runs: stage:dqn
-    labels: {dqn/cavvy: Cavvy, zoo-dqn/sb3: Stable-Baselines3}
+    labels: {dqn/cavvy: Cavvy, zoo-dqn/sb3 (zoo): Stable-Baselines3}
     to: curves:sb3/dqn.png
