@@ -50,9 +50,8 @@ class RewardEncoder(nn.Module):
     ) -> None:
         """`build` is a context's `network`."""
         super().__init__()
-        self._observations = observations = (
-            spaces.for_critic() if for_critic else spaces
-        ).observations
+        spaces = spaces.for_critic() if for_critic else spaces
+        self._observations = observations = spaces.observations
         outputs = Outputs(None, gains=(), for_critic=for_critic)
         self.network = None if settings.encoder is None else build("encoder", outputs)
         if self.network is not None and self.network.memory_size:

@@ -89,10 +89,10 @@ class Cohort:
             if self._stacked:
                 with self._generators:
                     self._start(state, weights)
-            is_wide = is_worth_sharing(w for own in self._stopped.values() for w in own.values())
-            if not (
-                has_pictures or (self._learner.has_large_products if self._stacked else is_wide)
-            ):
+                is_wide = self._learner.has_large_products
+            else:
+                is_wide = any(is_worth_sharing(own.values()) for own in self._stopped.values())
+            if not (has_pictures or is_wide):
                 torch.set_num_threads(1)  # The others would only spin while they wait.
             if state and "generators" in state:
                 self._generators.restore(unpack(state["generators"])[0])
