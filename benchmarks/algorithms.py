@@ -1,4 +1,4 @@
-"""Do hindsight replay and the distributional and normalised agents learn as well as published?
+"""Do the agents that `sb3.yaml` leaves out learn as well as published?
 
 Each seed's last policy is scored on 100 unseen episodes. In a race, a seed stops once 100 episodes
 average -200 on Pendulum. `fetch` needs gymnasium-robotics with MuJoCo 3.3, and `pqn-minatar` needs
@@ -47,8 +47,10 @@ MINATAR |= {"n_envs": 32, "n_steps": 32, "n_epochs": 2, "learning_rate": "lin_0.
 MINATAR |= {"exploration_fraction": 0.1}
 RAINBOW = {"double": True, "duelling": True, "n_steps": 3, "buffer": "prioritized"}
 RAINBOW |= {"explorer": "noisy"}
-FETCH = "gymnasium_robotics:FetchReach-v4"
+FETCH, PIXELS = "gymnasium_robotics:FetchReach-v4", WORKS["ppo-pixels"]
 SCORED = {
+    "ddpg-pendulum": Task("ddpg", "Pendulum-v1", 20_000, {}, "zoo", -152),
+    "ppo-pixels": Task(PIXELS.agent, PIXELS.env, PIXELS.steps, PIXELS.settings),
     "bits-her": Task("dqn", f"{TASKS}:ten_bits", 5000, BITS | HER, success=(0.9, 1)),
     "bits-replay": Task("dqn", f"{TASKS}:ten_bits", 5000, BITS, success=(0, 0.5)),
     "pqn-cartpole": Task(

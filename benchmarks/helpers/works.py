@@ -19,8 +19,6 @@ def _work(agent: str, env: str, steps: int, **settings: Any) -> Work:
     return Work(agent, env, steps, {key.replace("__", "."): v for key, v in settings.items()})
 
 
-_DETERMINISTIC = {"gamma": 0.98, "buffer_size": 200_000, "learning_starts": 10_000}
-
 WORKS = {
     "ppo-cartpole": _work(
         "ppo",
@@ -37,17 +35,6 @@ WORKS = {
         clip_range="lin_0.2",
     ),
     "ppo-defaults": _work("ppo", "CartPole-v1", 50_000),  # Stable-Baselines3's defaults.
-    "ppo-acrobot": _work(
-        "ppo",
-        "Acrobot-v1",
-        1_000_000,
-        n_envs=16,
-        n_steps=256,
-        n_epochs=4,
-        gae_lambda=0.94,
-        normalize_observations=True,
-        scale_rewards="deviation",
-    ),
     "ppo-pendulum": _work(
         "ppo",
         "Pendulum-v1",
@@ -99,8 +86,6 @@ WORKS = {
         exploration_final_eps=0.04,
         network__hidden=[256, 256],
     ),
-    "ddpg-pendulum": _work("ddpg", "Pendulum-v1", 20_000, explorer__sigma=0.1, **_DETERMINISTIC),
-    "td3-pendulum": _work("td3", "Pendulum-v1", 20_000, explorer__sigma=0.1, **_DETERMINISTIC),
     "sac-pendulum": _work("sac", "Pendulum-v1", 20_000, learning_rate=1e-3),
     "sac-narrow": _work(  # RLtools' defaults.
         "sac", "Pendulum-v1", 10_000, network__hidden=[64, 64], batch_size=100, learning_rate=1e-3
