@@ -19,6 +19,8 @@ ENV, STEPS, FLOOR = WORKS["ppo-pixels"].env, 50_000, 0.8
 SMALL = {"convolutions": [[8, 4, 4], [16, 3, 2]], "hidden": [64]}
 ENCODER = {"encoder": "cnn"} | {f"encoder.{key}": value for key, value in SMALL.items()}
 LEARNER = WORKS["ppo-pixels"].settings | {f"network.{key}": value for key, value in SMALL.items()}
+# With less, some seeds stop trying one of the moves before they have learned to see the ball.
+LEARNER |= {"ent_coef": 0.05}
 METHODS = ("gail", "airl", "feedback")
 
 
@@ -31,9 +33,7 @@ def learn(method: str, **options: Any) -> cavvy.results.Result:
     if method == "feedback":
         reward = {f"reward.{key}": value for key, value in ENCODER.items()}
         # A catch is rare at first, and must not be taken for a teacher's mistake.
-        settings = (
-            LEARNER | reward | {"reward.mistakes": 0, "reward.updates": 500, "ent_coef": 0.05}
-        )
+        settings = LEARNER | reward | {"reward.mistakes": 0, "reward.updates": 500}
         asking = {"teacher": "scripted", "queries": 2000, "round_episodes": 200, "segment": 2}
         return feedback.loop("ppo", ENV, settings=settings, **asking, **options)
     shown = {"expert": f"heuristic:{__file__}:expert", "max_demos": 100}
