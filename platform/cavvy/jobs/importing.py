@@ -45,9 +45,8 @@ class Import(Job):
         """Give a job's `run` a folder that outlasts an interruption. Other code gets another."""
         job.check(spec)
         code = provenance.record(Catalog(spec.plugins), spec.model_dump())["files"]
-        key = hashlib.sha256(
-            f"{launch.job}{spec.model_dump_json()}{code or ''}".encode()
-        ).hexdigest()
+        work = spec.model_copy(update={"workers": None}).model_dump_json()
+        key = hashlib.sha256(f"{launch.job}{work}{code or ''}".encode()).hexdigest()
         folder = Workspace.current().home / "work" / key[:16]
         folder.mkdir(parents=True, exist_ok=True)
         try:

@@ -72,6 +72,20 @@ def test_the_zoo_trains_each_seed_once_and_the_result_is_a_run(tmp_path, monkeyp
     assert cavvy.load("run:theirs/0@20").predict([0, 0]).shape == (1,)
 
 
+def test_an_attempt_with_other_workers_finds_the_same_folder(monkeypatch):
+    job, folders = find_job("zoo"), []
+
+    def interrupted(self, spec, folder, say):
+        folders.append(folder)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ZooTrainer, "run", interrupted)
+    for given in ({}, {"workers": 1}, {"steps": 64}):
+        with pytest.raises(KeyboardInterrupt):
+            start_run(job, job.parse({"agent": "ppo", "env": "CartPole-v1"} | given), quiet=True)
+    assert folders[0] == folders[1] != folders[2]
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
