@@ -19,7 +19,7 @@ ENV, STEPS, FLOOR = WORKS["ppo-pixels"].env, 50_000, 0.8
 SMALL = {"convolutions": [[8, 4, 4], [16, 3, 2]], "hidden": [64]}
 ENCODER = {"encoder": "cnn"} | {f"encoder.{key}": value for key, value in SMALL.items()}
 LEARNER = WORKS["ppo-pixels"].settings | {f"network.{key}": value for key, value in SMALL.items()}
-# With less, some seeds stop trying one of the moves before they have learned to see the ball.
+# With 0.01, some seeds stop trying one direction, and so miss every ball on that side.
 LEARNER |= {"ent_coef": 0.05}
 METHODS = ("gail", "airl", "feedback")
 

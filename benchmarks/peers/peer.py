@@ -18,7 +18,6 @@ import torch
 from helpers.works import WORKS, Work
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
 
@@ -27,14 +26,8 @@ def build(work: Work, seed: int, device: str = "cpu") -> Any:
     settings = dict(work.settings)
     settings.pop("scale_actions", None)
     env: Any = make_vec_env(work.env, settings.pop("n_envs", 1), seed=seed)
-    if settings.pop("normalize_observations", False):
-        scaled = settings.pop("scale_rewards", None) is not None
-        env = VecNormalize(env, norm_reward=scaled, gamma=settings.get("gamma", 0.99))
     if hidden := settings.pop("network.hidden", None):
         settings["policy_kwargs"] = {"net_arch": hidden}
-    if sigma := settings.pop("explorer.sigma", None):
-        zeros = np.zeros(env.action_space.shape)
-        settings["action_noise"] = NormalActionNoise(zeros, zeros + sigma)
     for key, value in settings.items():
         if isinstance(value, str) and value.startswith("lin_"):
             settings[key] = lambda remaining, start=float(value[4:]): max(remaining, 0) * start
